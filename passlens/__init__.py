@@ -1,0 +1,67 @@
+"""See what an optimizer does to an ONNX model: every rewrite explained, every result checked."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from passlens.runtime.editing.editor import Editor
+    from passlens.runtime.execution.timing import benchmark
+    from passlens.runtime.execution.verification import verify
+    from passlens.runtime.graph.builder import GraphBuilder
+    from passlens.runtime.graph.errors import PasslensError
+    from passlens.runtime.graph.model import Model, Node
+    from passlens.runtime.graph.patch import Patch, Refusal
+    from passlens.runtime.graph.reading import load
+    from passlens.runtime.inference import InferenceSession
+    from passlens.runtime.passes.manager import optimize
+    from passlens.runtime.passes.pattern import Match, op
+    from passlens.runtime.passes.rule import rule
+
+__all__ = [
+    "Editor",
+    "GraphBuilder",
+    "InferenceSession",
+    "Match",
+    "Model",
+    "Node",
+    "PasslensError",
+    "Patch",
+    "Refusal",
+    "benchmark",
+    "load",
+    "op",
+    "optimize",
+    "rule",
+    "verify",
+]
+
+# Each is imported on first use, so that `passlens --help` need not wait for onnx and NumPy.
+_MODULES = {
+    "Editor": "editing.editor",
+    "GraphBuilder": "graph.builder",
+    "InferenceSession": "inference",
+    "Match": "passes.pattern",
+    "Model": "graph.model",
+    "Node": "graph.model",
+    "PasslensError": "graph.errors",
+    "Patch": "graph.patch",
+    "Refusal": "graph.patch",
+    "benchmark": "execution.timing",
+    "load": "graph.reading",
+    "op": "passes.pattern",
+    "optimize": "passes.manager",
+    "rule": "passes.rule",
+    "verify": "execution.verification",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _MODULES:
+            raise AttributeError(f"module 'passlens' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"passlens.runtime.{_MODULES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__

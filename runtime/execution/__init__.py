@@ -1,0 +1,1 @@
+"""Running models: plans, sessions, providers, input generation, timing and verification."""

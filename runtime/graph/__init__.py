@@ -1,0 +1,1 @@
+"""The immutable model, patches, reading and writing, shapes and structural comparison."""

@@ -1,0 +1,34 @@
+"""The errors that passlens raises on purpose."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+
+
+class PasslensError(Exception):
+    """Bad input or usage. The message names the thing, the cause and the way out."""
+
+
+class ModelError(PasslensError):
+    """A model cannot be read, written or changed as asked."""
+
+
+class LimitError(PasslensError):
+    """The work would pass one of the adjustable limits."""
+
+
+def unknown_name(kind: str, name: str, known: Iterable[str]) -> PasslensError:
+    """The error for a name that is not among `known`, suggesting the nearest one that is."""
+    names = list(known)
+    if nearest := difflib.get_close_matches(name, names, n=1, cutoff=0.5):
+        return PasslensError(f'There is no {kind} "{name}". Did you mean "{nearest[0]}"?')
+    listed = ", ".join(names[:12]) + (", ..." if len(names) > 12 else "")
+    return PasslensError(f'There is no {kind} "{name}".' + (f" Known: {listed}." if names else ""))
+
+
+def one_line(error: BaseException) -> str:
+    """Another library's error message, fit to be quoted in one of ours."""
+    message = error.args[0] if len(error.args) == 1 else error
+    text = message.decode(errors="replace") if isinstance(message, bytes) else str(message)
+    return " ".join(text.split())[:400] or type(error).__name__

@@ -1,0 +1,73 @@
+"""The record of an optimization. Timeline, diffs, node history and baselines are views of it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from passlens.runtime.graph.model import Model, Node, Scope
+from passlens.runtime.graph.patch import Patch, patch_model
+
+
+@dataclass(frozen=True, eq=False)
+class Rewrite:
+    """One patch that was applied."""
+
+    rule: str
+    reason: str
+    removed: tuple[Node, ...] = ()
+    added: tuple[Node, ...] = ()
+    changed: tuple[Node, ...] = ()
+    scope: Scope = ()
+    patch: Patch | None = field(default=None, repr=False)
+    """None for a change to the whole model, such as its opset."""
+
+
+@dataclass(frozen=True, eq=False)
+class NearMiss:
+    """A rule that matched at `node` and changed nothing, and why."""
+
+    rule: str
+    reason: str
+    node: Node | None = None
+    scope: Scope = ()
+    needs_opset: int | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """One run of one pass, or one edit."""
+
+    name: str
+    before: Model
+    after: Model
+    rewrites: tuple[Rewrite, ...] = ()
+    refusals: tuple[NearMiss, ...] = ()
+    round: int = 1
+    seconds: float = 0.0
+
+    @property
+    def changed(self) -> bool:
+        return self.after is not self.before
+
+    def after_rewrites(self, count: int) -> Model:
+        """The model after only the first `count` rewrites."""
+        if count <= 0:
+            return self.before
+        patches = [(rewrite.scope, rewrite.patch) for rewrite in self.rewrites if rewrite.patch]
+        if count >= len(self.rewrites) or len(patches) < len(self.rewrites):
+            return self.after
+        return patch_model(self.before, patches[:count])
+
+
+@dataclass(frozen=True, eq=False)
+class Trace:
+    """The steps from `original` to `model`."""
+
+    original: Model
+    steps: tuple[Step, ...] = ()
+    converged: bool = True
+    """False if the passes still had work to do when the rounds ran out."""
+
+    @property
+    def model(self) -> Model:
+        return self.steps[-1].after if self.steps else self.original

@@ -1,0 +1,1 @@
+"""Pictures, tables and charts of models, steps and runs."""
