@@ -1,48 +1,92 @@
 """Which function computes which operator.
 
 A kernel is a plain function. Inputs are positional, and an omitted optional one is None.
-Attributes are keywords: lists arrive as tuples and tensors as arrays. Two more keywords are given
-to kernels that ask for them: `outputs`, the number that the node has, and `opset`. A kernel returns
-one value, or a tuple for several. A sequence is a list and an empty optional is None. A kernel
-never writes to its inputs, may return views of them, and raises ValueError for what it cannot do.
+Attributes are keywords: lists arrive as tuples, tensors as arrays and graphs as functions. A kernel
+returns one value, or a tuple for several. A sequence is a list and an empty optional is None. A
+kernel never writes to its inputs, may return views of them, and raises ValueError for what it
+cannot do. Arrays come and go in any memory order.
+
+Four more keywords are given to the kernels that ask for them:
+
+- `outputs`: how many outputs the node has.
+- `opset`: the version of the node's domain.
+- `once`: `once(function, *arguments)` calls the function, and keeps the result for later runs if
+  every array among the arguments is a constant. This is how weights are packed.
+- `overwrite`: true if nothing else needs the first input, so the result may take its place.
 """
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, TypeVar
+
+import numpy as np
 
 from passlens.runtime.graph.errors import PasslensError
 from passlens.runtime.graph.model import Node
 from passlens.runtime.graph.tensor import Array, SparseTensor, Tensor
 
-__all__ = ["KERNELS", "Array", "Kernel", "find_kernel", "kernel"]
+__all__ = ["EVERY_TIME", "KERNELS", "Array", "Kernel", "Once", "find_kernel", "kernel"]
 
 F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
+
+
+class Once:
+    """Keeps what one node derives from its constant inputs: one result for each function."""
+
+    def __init__(self, constants: Iterable[Array] = ()) -> None:
+        self._constants = {id(array): array for array in constants}
+        self._kept: dict[Callable[..., Any], tuple[list[Any], Any]] = {}
+
+    def __call__(self, function: Callable[..., T], *arguments: Any) -> T:
+        key = [id(value) if isinstance(value, np.ndarray) else value for value in arguments]
+        kept = self._kept.get(function)
+        if kept is None or kept[0] != key:
+            kept = (key, function(*arguments))
+            arrays = [id(value) for value in arguments if isinstance(value, np.ndarray)]
+            if arrays and all(identity in self._constants for identity in arrays):
+                self._kept[function] = kept
+        result: T = kept[1]
+        return result
+
+
+EVERY_TIME = Once()
+"""The default for `once`. It knows no constants, so it keeps nothing."""
 
 
 @dataclass(frozen=True)
 class Kernel:
     function: Callable[..., Any]
     since: int
+    fresh: bool = False
+    """Its results share memory with no input, unless it was told to `overwrite` that one."""
 
     @cached_property
     def keywords(self) -> dict[str, inspect.Parameter]:
         parameters = inspect.signature(self.function).parameters
         return {name: p for name, p in parameters.items() if p.kind is p.KEYWORD_ONLY}
 
-    def bind(self, node: Node, opset: int) -> Callable[..., Any]:
+    def bind(
+        self, node: Node, opset: int, constants: Iterable[Array] = (), overwrite: bool = False
+    ) -> Callable[..., Any]:
         """The function with the node's attributes filled in, to be called with its inputs."""
+        if not self.keywords and not node.attributes:
+            return self.function
+        given = {
+            "outputs": len(node.outputs),
+            "opset": opset,
+            "once": Once(constants),
+            "overwrite": overwrite,
+        }
         for name in node.attributes:
-            if name not in self.keywords:
+            if name not in self.keywords or name in given:
                 raise PasslensError(f'{node}: the attribute "{name}" is not supported.')
         arguments = {name: _argument(value) for name, value in node.attributes.items()}
-        for name, value in (("outputs", len(node.outputs)), ("opset", opset)):
-            if name in self.keywords:
-                arguments[name] = value
+        arguments |= {name: value for name, value in given.items() if name in self.keywords}
         for name, parameter in self.keywords.items():
             if parameter.default is parameter.empty and name not in arguments:
                 raise PasslensError(f'{node} lacks the attribute "{name}".')
@@ -53,12 +97,17 @@ KERNELS: dict[tuple[str, str], list[Kernel]] = {}
 """By domain and op type, oldest first."""
 
 
-def kernel(op_type: str, *, since: int = 1, domain: str = "") -> Callable[[F], F]:
-    """Register a function for `op_type`, from opset `since` until a later kernel takes over."""
+def kernel(
+    op_type: str, *, since: int = 1, domain: str = "", fresh: bool = False
+) -> Callable[[F], F]:
+    """Register a function for `op_type`, from opset `since` until a later kernel takes over.
+
+    Say `fresh` if it always returns new arrays: the next node may then work in place on them.
+    """
 
     def register(function: F) -> F:
         versions = KERNELS.setdefault((domain, op_type), [])
-        versions.append(Kernel(function, since))
+        versions.append(Kernel(function, since, fresh))
         versions.sort(key=lambda entry: entry.since)
         return function
 

@@ -1,0 +1,48 @@
+"""The providers that can run a model: the built-in runtime, and those that onnxruntime reports."""
+
+from __future__ import annotations
+
+import importlib
+import os
+from typing import Any
+
+from passlens.runtime.graph.errors import PasslensError
+
+BUILTIN = "builtin"
+CPU = "CPUExecutionProvider"
+
+
+def import_onnxruntime() -> Any:
+    """The module, or None if it is not installed."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # It is read once, at import.
+    try:
+        module = importlib.import_module("onnxruntime")
+    except ImportError:
+        return None
+    module.disable_telemetry_events()  # In case the caller imported it first.
+    return module
+
+
+def available_providers() -> list[str]:
+    """The built-in runtime first, and then onnxruntime's providers by their full names."""
+    onnxruntime = import_onnxruntime()
+    return [BUILTIN, *(onnxruntime.get_available_providers() if onnxruntime else ())]
+
+
+def resolve_provider(name: str) -> str:
+    """The full name of an available provider, from that or a short one such as `cuda`."""
+    wanted = _short(CPU if str(name).lower() == "onnxruntime" else str(name))
+    if wanted == BUILTIN:
+        return BUILTIN
+    available = available_providers()
+    for provider in available:
+        if _short(provider) == wanted:
+            return provider
+    hint = " For others, install passlens[onnxruntime]." if len(available) == 1 else ""
+    raise PasslensError(
+        f'The provider "{name}" is not available. Available: {", ".join(available)}.{hint}'
+    )
+
+
+def _short(name: str) -> str:
+    return name.lower().removesuffix("executionprovider")

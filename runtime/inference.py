@@ -1,0 +1,110 @@
+"""The public session, shaped like onnxruntime's so that one can stand in for the other."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from onnx import TensorProto
+
+from passlens.runtime.execution.options import Options
+from passlens.runtime.execution.session import Session
+from passlens.runtime.graph.model import Value
+from passlens.runtime.graph.reading import Source, load
+from passlens.runtime.graph.value_types import (
+    Dim,
+    MapType,
+    OptionalType,
+    SequenceType,
+    SparseType,
+    TensorType,
+    ValueType,
+)
+
+_ELEM_NAMES = {code: name.lower() for name, code in TensorProto.DataType.items()}
+
+
+@dataclass(frozen=True)
+class NodeArg:
+    """An input or output, described as onnxruntime describes it."""
+
+    name: str
+    type: str
+    """Such as `tensor(float)` or `seq(tensor(int64))`."""
+    shape: list[Dim]
+
+
+class InferenceSession:
+    """A model that is ready to run. Several threads may use one session at once.
+
+    `level` optimizes the model first; the default runs the graph as given. `provider` is "builtin"
+    or one of onnxruntime's, such as "cpu" or "CUDAExecutionProvider". `options` is a mapping or a
+    string such as "threads=1".
+    """
+
+    def __init__(
+        self,
+        model: Source,
+        level: str = "none",
+        provider: str = "builtin",
+        options: Options = None,
+    ) -> None:
+        loaded = load(model)
+        if level != "none":
+            from passlens.runtime.passes.manager import optimize  # Slow to import.
+
+            loaded = optimize(loaded, level=level).model
+        self._session = Session(loaded, provider, options)
+
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        *,
+        cancel: threading.Event | None = None,
+        timeout: float | None = None,
+    ) -> list[Any]:
+        """The outputs named, or all of them for None.
+
+        The run stops with a PasslensError once `cancel` is set or `timeout` seconds have passed.
+        It never writes to its inputs, and the results are the caller's to keep or change.
+        """
+        return self._session.run(output_names, input_feed, cancel=cancel, timeout=timeout)
+
+    def get_inputs(self) -> list[NodeArg]:
+        """The inputs that must be given."""
+        return list(map(_describe, self._session.model.graph.required_inputs))
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        """The inputs that have a default."""
+        graph = self._session.model.graph
+        required = {value.name for value in graph.required_inputs}
+        return [_describe(value) for value in graph.inputs if value.name not in required]
+
+    def get_outputs(self) -> list[NodeArg]:
+        return list(map(_describe, self._session.model.graph.outputs))
+
+    def get_providers(self) -> list[str]:
+        return [self._session.provider]
+
+
+def _describe(value: Value) -> NodeArg:
+    shape = value.type.shape if isinstance(value.type, TensorType | SparseType) else None
+    return NodeArg(value.name, _type_name(value.type), list(shape or ()))
+
+
+def _type_name(value_type: ValueType | None) -> str:
+    match value_type:
+        case TensorType(elem_type):
+            return f"tensor({_ELEM_NAMES.get(elem_type)})"
+        case SparseType(elem_type):
+            return f"sparse_tensor({_ELEM_NAMES.get(elem_type)})"
+        case SequenceType(element):
+            return f"seq({_type_name(element)})"
+        case OptionalType(element):
+            return f"optional({_type_name(element)})"
+        case MapType(key_type, element):
+            return f"map({_ELEM_NAMES.get(key_type)},{_type_name(element)})"
+    return str(value_type or "")
