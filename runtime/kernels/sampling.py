@@ -1,0 +1,105 @@
+"""Random operators. A node with a seed gives the same values every time it runs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from passlens.runtime.graph.value_types import to_dtype, to_elem_type
+from passlens.runtime.kernels.allocation import check_allocation
+from passlens.runtime.kernels.narrow import like, widened
+from passlens.runtime.kernels.registry import Array, kernel
+
+
+def _generator(seed: float | None) -> np.random.Generator | np.random.RandomState:
+    if seed is None:
+        return np.random.default_rng()
+    # Unlike Generator, RandomState promises the same stream in every release of NumPy.
+    return np.random.RandomState((int(seed) if seed % 1 == 0 else hash(seed)) % 2**32)
+
+
+@kernel("RandomNormal", fresh=True)
+def random_normal(
+    *,
+    shape: Sequence[int],
+    dtype: int = 1,
+    mean: float = 0.0,
+    scale: float = 1.0,
+    seed: float | None = None,
+) -> Array:
+    check_allocation(shape, np.float64)
+    return _generator(seed).normal(mean, scale, shape).astype(to_dtype(dtype))
+
+
+@kernel("RandomNormalLike", fresh=True)
+def random_normal_like(
+    x: Array, *, dtype: int = 0, mean: float = 0.0, scale: float = 1.0, seed: float | None = None
+) -> Array:
+    dtype = dtype or to_elem_type(x.dtype)
+    return random_normal(shape=x.shape, dtype=dtype, mean=mean, scale=scale, seed=seed)
+
+
+@kernel("RandomUniform", fresh=True)
+def random_uniform(
+    *,
+    shape: Sequence[int],
+    dtype: int = 1,
+    low: float = 0.0,
+    high: float = 1.0,
+    seed: float | None = None,
+) -> Array:
+    check_allocation(shape, np.float64)
+    return _generator(seed).uniform(low, high, shape).astype(to_dtype(dtype))
+
+
+@kernel("RandomUniformLike", fresh=True)
+def random_uniform_like(
+    x: Array, *, dtype: int = 0, low: float = 0.0, high: float = 1.0, seed: float | None = None
+) -> Array:
+    dtype = dtype or to_elem_type(x.dtype)
+    return random_uniform(shape=x.shape, dtype=dtype, low=low, high=high, seed=seed)
+
+
+@kernel("Bernoulli", since=15, fresh=True)
+def bernoulli(chance: Array, *, dtype: int = 0, seed: float | None = None) -> Array:
+    drawn = _generator(seed).uniform(size=chance.shape) < widened(chance)
+    return np.asarray(drawn).astype(to_dtype(dtype) if dtype else chance.dtype)
+
+
+@kernel("Multinomial", since=7, fresh=True)
+def multinomial(
+    logits: Array, *, dtype: int = 6, sample_size: int = 1, seed: float | None = None
+) -> Array:
+    check_allocation(shape := (len(logits), sample_size), np.float64)
+    wide = logits.astype(np.float64)
+    bounds = np.exp(wide - wide.max(1, keepdims=True)).cumsum(1)
+    draws = _generator(seed).uniform(size=shape) * bounds[:, -1:]
+    classes = [row.searchsorted(drawn, "right") for row, drawn in zip(bounds, draws, strict=True)]
+    return np.array(classes, to_dtype(dtype)).reshape(shape)
+
+
+@kernel("Dropout", since=12)
+def dropout(
+    x: Array,
+    ratio: Array | None = None,
+    training: Array | None = None,
+    *,
+    seed: int | None = None,
+    outputs: int,
+) -> Any:
+    if training is None or not training.item():
+        return x if outputs == 1 else (x, np.ones(x.shape, bool))
+    rate = 0.5 if ratio is None else float(ratio.item())
+    if not 0 <= rate < 1:
+        raise ValueError(f"the ratio is {rate}, but must be at least 0 and below 1")
+    mask = np.asarray(_generator(seed).uniform(size=x.shape) >= rate)
+    y = like(widened(x) * mask / (1 - rate), x)
+    return y if outputs == 1 else (y, mask)
+
+
+@kernel("Dropout", since=7)
+def dropout_in_inference(x: Array, *, ratio: float = 0.5, outputs: int, opset: int) -> Any:
+    """Before opset 12 there is no training mode, which is where `ratio` would apply."""
+    return x if outputs == 1 else (x, np.ones(x.shape, bool if opset >= 10 else x.dtype))
