@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from google.protobuf.message import Message
 from onnx import AttributeProto, TensorProto
 
 from passlens.runtime.graph.errors import ModelError, one_line
-from passlens.runtime.graph.external import locate_external
+from passlens.runtime.graph.external import DataFiles
 from passlens.runtime.graph.limits import NESTING
 from passlens.runtime.graph.model import EmptyList, Function, Graph, Model, Node, Reference, Value
 from passlens.runtime.graph.tensor import Array, SparseTensor, Tensor, bits_per_element
@@ -51,12 +50,11 @@ _FUNCTION_FIELDS = frozenset(onnx.FunctionProto.DESCRIPTOR.fields_by_name) - {
     "opset_import",
 }
 _MODEL_FIELDS = frozenset({"graph", "functions", "doc_string", "producer_name", "metadata_props"})
-_TENSOR_FIELDS = [field for field in TensorProto.DESCRIPTOR.fields if field.name != "raw_data"]
+_TENSOR_FIELDS = [f for f in TensorProto.DESCRIPTOR.fields if f.name != "raw_data"]
 
 
-def decode_model(proto: onnx.ModelProto, folder: Path | None = None) -> Model:
-    """`folder` is where the model's external data files are, if it came from a file."""
-    decoder = Decoder(folder, lists_constants=0 < proto.ir_version < 4)
+def decode_model(proto: onnx.ModelProto, files: DataFiles | None = None) -> Model:
+    decoder = Decoder(files, lists_constants=0 < proto.ir_version < 4)
     return Model(
         graph=decoder.graph(proto.graph),
         opsets=decode_opsets(proto.opset_import),
@@ -75,7 +73,7 @@ def decode_opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
 
 @dataclass
 class Decoder:
-    folder: Path | None = None
+    files: DataFiles | None = None
     lists_constants: bool = False
     depth: int = 0
 
@@ -163,21 +161,21 @@ class Decoder:
         if min(shape, default=0) < 0:
             raise ModelError(f"{subject} has a negative size in its shape {list(shape)}.")
 
-        raw: Callable[[], Any]
-        unavailable = ""
+        raw: memoryview | bytes | str
         if proto.data_location == TensorProto.EXTERNAL:
             nbytes = (math.prod(shape) * bits_per_element(elem_type) + 7) // 8
-            raw, unavailable = locate_external(proto, nbytes, self.folder)
-            rest = _tensor_rest(
-                proto, skip=() if unavailable else ("external_data", "data_location")
-            )
+            raw = (self.files or DataFiles()).find(proto, nbytes)
+            if isinstance(raw, str):
+                return Tensor(elem_type, shape, lambda: np.empty(0), raw, _tensor_rest(proto))
+            rest = _tensor_rest(proto, skip=("external_data", "data_location"))
         elif proto.HasField("raw_data"):
-            raw, rest = partial(memoryview, proto.raw_data), _tensor_rest(proto)
+            raw, rest = proto.raw_data, _tensor_rest(proto)
         else:
             rest = proto.SerializeToString()
             return Tensor(elem_type, shape, partial(_from_fields, subject, rest), rest=rest)
-        decode = partial(_from_raw, subject, TensorType(elem_type, shape), raw)
-        return Tensor(elem_type, shape, decode, unavailable, rest)
+        return Tensor(
+            elem_type, shape, partial(_from_raw, subject, elem_type, shape, raw), rest=rest
+        )
 
     def sparse(self, proto: onnx.SparseTensorProto) -> SparseTensor:
         return SparseTensor(self.tensor(proto.values), self.tensor(proto.indices), (*proto.dims,))
@@ -209,21 +207,25 @@ def _kind_by_field(proto: AttributeProto) -> Any:
     return next(present, AttributeProto.INTS)
 
 
-def _from_raw(subject: str, declared: TensorType, raw: Callable[[], Any]) -> Array:
-    dtype, shape = to_dtype(declared.elem_type), [int(dim or 0) for dim in declared.shape or ()]
+def _from_raw(
+    subject: str, elem_type: int, shape: tuple[int, ...], raw: memoryview | bytes
+) -> Array:
+    dtype = to_dtype(elem_type)
     try:
-        if bits_per_element(declared.elem_type) < 8:
-            packed = TensorProto(data_type=declared.elem_type, dims=shape, raw_data=bytes(raw()))
+        if bits_per_element(elem_type) < 8:
+            packed = TensorProto(data_type=elem_type, dims=shape, raw_data=bytes(raw))
             return onnx.numpy_helper.to_array(packed)
-        return np.frombuffer(raw(), dtype).reshape(shape)
-    except ValueError as error:
+        array = np.frombuffer(raw, dtype).reshape(shape)
+    except (ValueError, onnx.checker.ValidationError) as error:
+        declared = TensorType(elem_type, shape)
         raise ModelError(f"{subject} does not hold a {declared}: {one_line(error)}") from error
+    return array if array.flags.aligned else array.copy()  # BLAS would copy it on every call.
 
 
 def _from_fields(subject: str, serialized: bytes) -> Array:
     try:
         return onnx.numpy_helper.to_array(TensorProto.FromString(serialized))
-    except (KeyError, TypeError, ValueError) as error:
+    except (KeyError, TypeError, ValueError, onnx.checker.ValidationError) as error:
         raise ModelError(f"{subject} is damaged: {one_line(error)}") from error
 
 
@@ -252,7 +254,7 @@ def _tensor_rest(proto: TensorProto, skip: tuple[str, ...] = ()) -> bytes:
         for field in _TENSOR_FIELDS
         if field.name not in skip and (field.is_repeated or proto.HasField(field.name))
     }
-    if not kept.get("external_data"):
+    if kept.get("data_location") != TensorProto.EXTERNAL:
         kept["raw_data"] = b""  # Tells the writer that the values go here.
     return TensorProto(**kept).SerializeToString()
 

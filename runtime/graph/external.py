@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
+import errno
 import mmap
 import os
-import weakref
+import sys
 from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path, PureWindowsPath
 
 from onnx import TensorProto
 
 from passlens.runtime.graph.errors import ModelError
 
-_mappings: weakref.WeakValueDictionary[tuple[int, ...], mmap.mmap] = weakref.WeakValueDictionary()
+
+def leads_out(location: str) -> ModelError:
+    return ModelError(
+        f'"{location}" leads out of the model\'s folder. '
+        "Data files must be in that folder, and not links to elsewhere."
+    )
 
 
 def inside(folder: Path, location: str) -> Path:
@@ -22,44 +30,69 @@ def inside(folder: Path, location: str) -> Path:
     except (OSError, RuntimeError, ValueError) as error:
         raise ModelError(f'"{location}" is not a usable file name: {error}') from error
     if PureWindowsPath(location).anchor or not path.is_relative_to(folder.resolve()):
-        raise ModelError(
-            f'"{location}" leads out of the model\'s folder. '
-            "Data files must be in that folder, and not links to elsewhere."
-        )
+        raise leads_out(location)
     return path
 
 
-def locate_external(
-    proto: TensorProto, nbytes: int, folder: Path | None
-) -> tuple[Callable[[], memoryview | bytes], str]:
-    """A function giving the tensor's bytes, and the reason why there are none, if so.
+@dataclass
+class DataFiles:
+    """The data files of one model, each mapped once.
 
-    The file is mapped now, which reads nothing, so that the model stays whole if the file is
-    later replaced or deleted.
+    Mapping reads nothing, and keeps the model whole if the file is later replaced or deleted.
     """
-    entries = {str(entry.key): str(entry.value) for entry in proto.external_data}
-    location, offset = entries.get("location", ""), entries.get("offset") or "0"
-    missing = f'The weights file "{location}" is missing. Open the model with that file beside it.'
-    if not (offset.isascii() and offset.isdigit() and len(offset) < 20):
-        raise ModelError(f'The tensor "{proto.name}" has the offset "{offset}", not a number.')
-    if folder is None or not os.path.isfile(path := inside(folder, location)):  # noqa: PTH113
-        return bytes, missing
-    if nbytes == 0:
-        return bytes, ""
-    start, end = int(offset), int(offset) + nbytes
-    try:
-        if (size := path.stat().st_size) < end:
-            return bytes, f'The weights file "{location}" is cut short: {size:,} of {end:,} bytes.'
-        mapping = _map(path)
-    except OSError as error:
-        return bytes, f'The weights file "{location}" cannot be read: {error.strerror}.'
-    return lambda: memoryview(mapping)[start:end], ""
+
+    locate: Callable[[str], Path | None] = lambda location: None
+    _opened: dict[str, memoryview | str] = field(default_factory=dict)
+
+    @classmethod
+    def in_folder(cls, folder: Path) -> DataFiles:
+        return cls(partial(inside, folder))
+
+    def find(self, proto: TensorProto, nbytes: int) -> memoryview | str:
+        """The tensor's bytes, or the reason why they cannot be had."""
+        entries = {str(entry.key): str(entry.value) for entry in proto.external_data}
+        location, offset = entries.get("location", ""), entries.get("offset") or "0"
+        if not offset.isdecimal() or len(offset) > 19:
+            raise ModelError(f'The tensor "{proto.name}" has the offset "{offset}", not a number.')
+        if location not in self._opened:
+            self._opened[location] = self._open(location)
+        content, end = self._opened[location], int(offset) + nbytes
+        if isinstance(content, str):
+            return content
+        if len(content) < end:
+            return f'The weights file "{location}" is cut short, at {len(content):,} bytes.'
+        return content[int(offset) : end]
+
+    def _open(self, location: str) -> memoryview | str:
+        path = self.locate(location)
+        try:
+            if path is None or not path.is_file():
+                return (
+                    f'The weights file "{location}" is missing. Open the model with it alongside.'
+                )
+            return _map(path)
+        except OSError as error:
+            if error.errno == errno.EMFILE and _allow_more_open_files():
+                return self._open(location)
+            return f'The weights file "{location}" cannot be read: {error.strerror}.'
 
 
-def _map(path: Path) -> mmap.mmap:
+def _map(path: Path) -> memoryview:
     with path.open("rb") as file:
-        status = os.fstat(file.fileno())
-        identity = (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns)
-        if (mapping := _mappings.get(identity)) is None:
-            mapping = _mappings[identity] = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        return mapping
+        if os.fstat(file.fileno()).st_size <= mmap.PAGESIZE:
+            return memoryview(file.read())
+        return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+
+
+def _allow_more_open_files() -> bool:
+    """Each mapping keeps its file open, and some exporters write a file for each tensor."""
+    if sys.platform == "win32":
+        return False
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    try:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (2 * soft, hard))
+    except (OSError, ValueError):
+        return False
+    return True

@@ -42,6 +42,9 @@ class Limit:
 
 FILE_MB = Limit("PASSLENS_MAX_FILE_MB", 2048, "MB")
 UNZIPPED_MB = Limit("PASSLENS_MAX_UNZIPPED_MB", 16384, "MB")
+ZIP_FILES = Limit("PASSLENS_MAX_ZIP_FILES", 20000, "files")
 NESTING = Limit("PASSLENS_MAX_NESTING", 24, "levels")
 TENSOR_MB = Limit("PASSLENS_MAX_TENSOR_MB", 8192, "MB")
 RUN_SECONDS = Limit("PASSLENS_MAX_RUN_SECONDS", 600, "seconds")
+VISITOR_SECONDS = Limit("PASSLENS_VISITOR_SECONDS", 300, "seconds")
+"""How long the app keeps a visitor's work after their last page has closed."""

@@ -16,6 +16,7 @@ from typing import Any, TypeAlias
 
 import onnx
 
+from passlens.runtime.graph.display import Displayable
 from passlens.runtime.graph.tensor import SparseTensor, Tensor
 from passlens.runtime.graph.value_types import ValueType
 
@@ -203,7 +204,7 @@ class Function:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Model:
+class Model(Displayable):
     """An ONNX model. It never changes: optimizing and editing return new ones."""
 
     graph: Graph

@@ -1,0 +1,65 @@
+"""The command line. Exit 0: fine; 1: a difference or a failed verification; 2: bad input.
+
+Each command imports the engine inside its function, so that `--help` is quick.
+"""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import typer
+
+from passlens.app.cli.console import complain
+from passlens.runtime.graph.errors import PasslensError
+
+COMMANDS = (
+    *("app", "inspect", "optimize", "passes", "run", "bench"),
+    *("edit", "diff", "render", "report", "check"),
+)
+
+
+def build() -> typer.Typer:
+    cli = typer.Typer(
+        help="See what an optimizer does to an ONNX model. `passlens MODEL` opens it in the app.",
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    )
+    for name in COMMANDS:
+        if importlib.util.find_spec(f"{__name__}.{name}"):
+            cli.command(name)(getattr(importlib.import_module(f"{__name__}.{name}"), name))
+    return cli
+
+
+def main(args: Sequence[str] | None = None) -> None:
+    args = list(sys.argv[1:] if args is None else args)
+    if args == ["--version"]:
+        from importlib.metadata import version
+
+        print(f"passlens {version('passlens')}")
+        return
+    if _means_app(args):
+        args.insert(0, "app")
+    try:
+        build()(args, prog_name="passlens")
+    except PasslensError as error:
+        complain(str(error))
+        sys.exit(2)
+    except MemoryError:
+        complain("There is not enough memory for this model at this size.")
+        sys.exit(2)
+
+
+def _means_app(args: Sequence[str]) -> bool:
+    """With no command, a model or an option is meant for the app. A bare word is a typo."""
+    if not args:
+        return True
+    first = args[0]
+    if first in (*COMMANDS, "-h", "--help"):
+        return False
+    return not first.isalpha() or Path(first).is_file()

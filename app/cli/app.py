@@ -1,0 +1,52 @@
+"""`passlens app`"""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from passlens.app.cli.options import MODEL_HELP, Level, Rules, rules_of
+
+
+def app(
+    model: Annotated[str | None, typer.Argument(metavar="[MODEL]", help=MODEL_HELP)] = None,
+    port: Annotated[
+        int, typer.Option(min=1, max=65535, metavar="N", help="If it is busy, the next free one.")
+    ] = 8501,
+    host: Annotated[
+        str,
+        typer.Option(metavar="H", help="The address to serve on. Off loopback implies --shared."),
+    ] = "127.0.0.1",
+    shared: Annotated[
+        bool, typer.Option("--shared", help="Keep visitors from the server's files and each other.")
+    ] = False,
+    no_browser: Annotated[bool, typer.Option("--no-browser", help="Open no browser.")] = False,
+    level: Level = "extended",
+    rules: Rules = None,
+    models: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The models for the Review page.")
+    ] = None,
+    baselines: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The baselines for the Review page.")
+    ] = None,
+) -> None:
+    """Open the app in the browser."""
+    from passlens.app.server import is_loopback, serve
+    from passlens.app.settings import Settings
+    from passlens.runtime.graph.reading import load
+    from passlens.runtime.passes.manager import pipeline
+
+    own_rules = tuple(rules_of(rules))
+    pipeline(level, rules=own_rules)  # Refuses an unknown level here, not on the first page.
+    settings = Settings(
+        model=load(model) if model else None,
+        source=model or "",
+        shared=shared or not is_loopback(host),
+        level=level,
+        rules=own_rules,
+        models=models,
+        baselines=baselines,
+    )
+    serve(settings, host, port, open_browser=not no_browser)

@@ -1,0 +1,134 @@
+"""The arguments and options that several commands share, and what they stand for."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from passlens.app.cli.console import progress
+from passlens.runtime.graph.errors import PasslensError, unknown_name
+
+if TYPE_CHECKING:
+    from passlens.runtime.graph.model import Model
+    from passlens.runtime.passes.rule import Rule
+    from passlens.runtime.passes.trace import Trace
+
+MODEL_HELP = "A model file, a zip, sample:NAME or hf://OWNER/REPO/PATH."
+
+ModelArgument = Annotated[str, typer.Argument(metavar="MODEL", help=MODEL_HELP)]
+Level = Annotated[
+    str, typer.Option("--level", metavar="LEVEL", help="none, basic, extended or all.")
+]
+Passes = Annotated[
+    str | None, typer.Option("--passes", metavar="A,B", help="Run these passes, in this order.")
+]
+Rules = Annotated[
+    list[Path] | None,
+    typer.Option("--rules", metavar="FILE.py", help="Also run the rules in this Python file."),
+]
+Provider = Annotated[
+    str,
+    typer.Option(
+        "--provider", metavar="NAME", help="builtin, or one of onnxruntime's: cpu, cuda..."
+    ),
+]
+ProviderOptions = Annotated[
+    str | None, typer.Option("--options", metavar="K=V;K=V", help="Options for the provider.")
+]
+Dims = Annotated[
+    list[str] | None,
+    typer.Option("--dim", metavar="NAME=N", help="The size of a symbolic dimension."),
+]
+InputFiles = Annotated[
+    list[str] | None,
+    typer.Option("--input", metavar="NAME=FILE", help="One input: .npy, .pb, JSON, CSV or image."),
+]
+InputArchive = Annotated[
+    Path | None, typer.Option("--inputs", metavar="FILE", help="Inputs by name: .npz or JSON.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+
+
+def parse_pairs(pairs: Sequence[str] | None, form: str) -> dict[str, str]:
+    """Repeated NAME=VALUE options as a mapping. `form` shows the expected form in errors."""
+    parsed: dict[str, str] = {}
+    for pair in pairs or ():
+        name, _, value = pair.partition("=")
+        if not name or not value:
+            raise PasslensError(f'"{pair}" is not of the form {form}.')
+        if name in parsed:
+            raise PasslensError(f'"{name}" is given twice in {form}.')
+        parsed[name] = value
+    return parsed
+
+
+def parse_dims(dims: Sequence[str] | None) -> dict[str, int]:
+    pairs = parse_pairs(dims, "--dim NAME=N")
+    for name, size in pairs.items():
+        if not size.isdecimal() or len(size) > 18:
+            raise PasslensError(f'The size of "{name}" must be a whole number, not "{size}".')
+    return {name: int(size) for name, size in pairs.items()}
+
+
+def parse_passes(passes: str | None) -> list[str] | None:
+    return None if passes is None else [name.strip() for name in passes.split(",") if name.strip()]
+
+
+def rules_of(files: Sequence[Path] | None) -> list[Rule]:
+    from passlens.runtime.passes.user_rules import load_rules
+
+    return [rule for file in files or () for rule in load_rules(file)]
+
+
+def trace_of(
+    model: Model, level: str, passes: str | None = None, rules: Sequence[Path] | None = None
+) -> Trace:
+    from passlens.runtime.passes.manager import optimize
+
+    with progress("Optimizing") as report:
+        return optimize(
+            model,
+            level,
+            passes=parse_passes(passes),
+            rules=rules_of(rules),
+            on_step=lambda step: report(None, f"Optimizing: {step.name}"),
+        )
+
+
+def given_feeds(model: Model, archive: Path | None, files: Sequence[str] | None) -> dict[str, Any]:
+    """The inputs that the user gave with --inputs and --input."""
+    if not archive and not files:
+        return {}
+    from passlens.runtime.execution.tensor_files import read_feeds, read_tensor
+
+    feeds = dict(read_feeds(archive, model)) if archive else {}
+    declared = {value.name: value for value in model.graph.inputs}
+    for name, file in parse_pairs(files, "--input NAME=FILE").items():
+        if name not in declared:
+            raise unknown_name("input", name, declared)
+        feeds[name] = read_tensor(Path(file), declared[name])
+    return feeds
+
+
+def feeds_of(
+    model: Model,
+    archive: Path | None = None,
+    files: Sequence[str] | None = None,
+    dims: Sequence[str] | None = None,
+) -> dict[str, Any]:
+    """The user's inputs, completed by generated ones."""
+    from passlens.runtime.execution.inputs import generate_inputs
+
+    return generate_inputs(model, parse_dims(dims), given=given_feeds(model, archive, files))
+
+
+def check_output(path: Path) -> None:
+    """Refuse a hopeless output path before the work, not after it."""
+    if os.path.isdir(path):  # noqa: PTH112  Path.is_dir raises for a name that is too long.
+        raise PasslensError(f'Cannot write "{path}": it is a folder.')
+    if not os.path.isdir(path.parent):  # noqa: PTH112
+        raise PasslensError(f'Cannot write "{path}": its folder does not exist.')

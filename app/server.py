@@ -1,0 +1,91 @@
+"""Starting Streamlit, with defaults that keep a user's models on their own machine."""
+
+from __future__ import annotations
+
+import errno
+import ipaddress
+import socket
+import threading
+import time
+import webbrowser
+from contextlib import suppress
+from typing import Any
+
+import streamlit as st
+from starlette.middleware import Middleware
+
+from passlens.app.cli.console import say
+from passlens.app.gate import Gate
+from passlens.app.main import main
+from passlens.app.settings import Settings, configure
+from passlens.app.theme import THEME
+from passlens.runtime.graph.errors import PasslensError
+from passlens.runtime.graph.limits import FILE_MB
+
+PORTS_TO_TRY = 100
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def serve(settings: Settings, host: str, port: int, *, open_browser: bool) -> None:
+    """Serve until Ctrl-C."""
+    configure(settings)
+    port = free_port(host, port)
+    threading.Thread(target=_announce, args=(host, port, open_browser), daemon=True).start()
+    with suppress(KeyboardInterrupt):
+        st.App(main, middleware=[Middleware(Gate)]).run(
+            config=streamlit_config(settings, host, port)
+        )
+
+
+def streamlit_config(settings: Settings, host: str, port: int) -> dict[str, Any]:
+    return {
+        "server.address": host,
+        "server.port": port,
+        # A page that points its own domain at 127.0.0.1 must not get to open the user's files.
+        "server.allowedHosts": [] if settings.shared else ["localhost", "127.0.0.1", "::1", host],
+        "server.headless": True,  # Else Streamlit asks for an email address and writes to home.
+        "server.fileWatcherType": "none",
+        "server.maxUploadSize": int(FILE_MB.value),
+        "server.maxMessageSize": int(FILE_MB.value),
+        "browser.gatherUsageStats": False,
+        "global.developmentMode": False,
+        "logger.hideWelcomeMessage": True,  # Printing it looks up the machine's public address.
+        "logger.level": "warning",
+        "client.toolbarMode": "viewer",
+        "client.showErrorDetails": "type" if settings.shared else "full",
+        "client.showErrorLinks": False,
+        "runner.postScriptGC": False,  # A full collection after each click costs 100 ms.
+        "runner.magicEnabled": False,
+        **THEME,
+    }
+
+
+def free_port(host: str, first: int) -> int:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    for port in range(first, min(first + PORTS_TO_TRY, 2**16)):
+        try:
+            with socket.create_server((host, port), family=family):
+                return port
+        except OSError as error:
+            if error.errno != errno.EADDRINUSE:
+                raise PasslensError(f"Cannot serve on {host}:{port}: {error.strerror}.") from error
+    raise PasslensError(f"The ports from {first} on are all busy. Choose another with --port.")
+
+
+def _announce(host: str, port: int, open_browser: bool) -> None:
+    """Give the address once it answers."""
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    while True:
+        with suppress(OSError), socket.create_connection((host, port), timeout=1):
+            break
+        time.sleep(0.05)
+    url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    say(f"passlens is at {url} (Ctrl-C stops it)")
+    if open_browser:
+        webbrowser.open(url)

@@ -1,0 +1,34 @@
+"""What the server was started with."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from passlens.runtime.graph.model import Model
+from passlens.runtime.passes.rule import Rule
+
+
+@dataclass(frozen=True)
+class Settings:
+    model: Model | None = None
+    """What every visitor starts with; a sample if None."""
+    source: str = ""
+    shared: bool = False
+    """Visitors are strangers: they may not name server paths or hub addresses, or write files."""
+    level: str = "extended"
+    rules: tuple[Rule, ...] = ()
+    models: Path | None = None
+    baselines: Path | None = None
+
+
+_settings = Settings()
+
+
+def settings() -> Settings:
+    return _settings
+
+
+def configure(chosen: Settings) -> None:
+    global _settings
+    _settings = chosen

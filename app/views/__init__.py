@@ -1,0 +1,1 @@
+"""The pages of the app. Each has a `show` function."""

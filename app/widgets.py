@@ -1,0 +1,112 @@
+"""Small pieces that several pages use."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+import streamlit as st
+
+from passlens.app.jobs import Job
+from passlens.app.settings import settings
+from passlens.runtime.graph.errors import PasslensError
+from passlens.runtime.graph.model import Model
+from passlens.runtime.graph.reading import load, load_files
+from passlens.sample_models import SAMPLES
+
+T = TypeVar("T")
+
+WORD_JOINER = "\u2060"
+
+
+def plain(text: object) -> str:
+    """`text` escaped for the labels, captions and alerts that Streamlit reads as Markdown."""
+    flat = " ".join(str(text).split())
+    # Links, emoji and icons are found after escapes are read, so an invisible mark breaks them up.
+    flat = re.sub(r"(:(?=\S)|@|(?<=www)\.)", WORD_JOINER + r"\1", flat, flags=re.IGNORECASE)
+    flat = re.sub(r":(?=\S)", ":" + WORD_JOINER, flat)
+    return re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", flat)
+
+
+@contextmanager
+def reporting_errors() -> Iterator[None]:
+    """Show bad input as a message where it happened, and carry on with the page."""
+    try:
+        yield
+    except PasslensError as error:
+        st.error(plain(error), icon=":material/error:")
+    except MemoryError:
+        st.error("There is not enough memory for this.", icon=":material/error:")
+
+
+def await_job(job: Job[T], label: str, stoppable: bool = False) -> T:
+    """Show progress until the job ends, and return its result. A click elsewhere still works."""
+    if not job.wait(0.2):
+        place = st.empty()
+        with place.container(horizontal=True, vertical_alignment="center"):
+            bar = st.progress(0.0, plain(label))
+            if stoppable:
+                st.button(
+                    "Stop", icon=":material/stop:", key=f"stop {label}", on_click=job.cancel.set
+                )
+        while not job.wait(0.2):
+            text = f"{label}: {job.text}" if job.text else label
+            bar.progress(min(max(job.fraction or 0.0, 0.0), 1.0), plain(text))
+        place.empty()
+    return job.result()
+
+
+def model_picker(key: str) -> tuple[Model, str] | None:
+    """Choose a model by upload, from the samples or by path.
+
+    Returns the model and its name in the one run in which the user chose it. A sample's name is
+    `sample:NAME`.
+    """
+    ways = ["Upload", "Sample"] + ([] if settings().shared else ["Path"])
+    way = st.segmented_control(
+        "Source",
+        ways,
+        default="Upload",
+        required=True,
+        key=f"{key}_way",
+        label_visibility="collapsed",
+    )
+    with reporting_errors():
+        if way == "Upload":
+            return _upload(key)
+        return _sample(key) if way == "Sample" else _path(key)
+    return None
+
+
+def _upload(key: str) -> tuple[Model, str] | None:
+    files = st.file_uploader(
+        "A model, with its data files if it has any, or a zip of them",
+        accept_multiple_files=True,
+        key=f"{key}_upload_{st.session_state.get(f'{key}_uploads', 0)}",
+    )
+    if not files:
+        return None
+    # A new, empty uploader takes over, so that the next model does not join these files.
+    st.session_state[f"{key}_uploads"] = st.session_state.get(f"{key}_uploads", 0) + 1
+    with st.spinner("Opening"):
+        return load_files({file.name: file.getvalue() for file in files})
+
+
+def _sample(key: str) -> tuple[Model, str] | None:
+    name = st.selectbox("Sample", list(SAMPLES), key=f"{key}_sample")
+    st.caption(plain(SAMPLES[name].description))
+    if st.button("Open", key=f"{key}_open_sample", type="primary"):
+        return load(SAMPLES[name].path), f"sample:{name}"
+    return None
+
+
+def _path(key: str) -> tuple[Model, str] | None:
+    with st.form(f"{key}_path_form", border=False):
+        path = st.text_input("A path, or hf://owner/repo/file.onnx", key=f"{key}_path")
+        if not st.form_submit_button("Open", type="primary") or settings().shared:
+            return None
+    source = path.strip().strip('"')  # File managers copy paths in quotes.
+    model = await_job(Job(lambda job: load(source, on_progress=job.report)), "Opening")
+    return model, re.split(r"[/\\]", source)[-1]

@@ -1,0 +1,201 @@
+"""One visitor's open model, with its edits, pipeline and inputs, and what is computed from them."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from passlens.app.jobs import Job
+from passlens.runtime.editing.editor import Editor
+from passlens.runtime.execution.inputs import generate_inputs, symbolic_dims
+from passlens.runtime.graph.errors import unknown_name
+from passlens.runtime.graph.model import Model, Value
+from passlens.runtime.graph.reading import load
+from passlens.runtime.graph.value_types import TensorType
+from passlens.runtime.passes.blame import TraceVerification, verify_trace
+from passlens.runtime.passes.manager import optimize
+from passlens.runtime.passes.rule import Rule
+from passlens.runtime.passes.trace import Step, Trace
+from passlens.sample_models import SAMPLES, sample_inputs
+
+KEPT_TRACES = 3
+"""Enough for undo, and for switching a level back, to be instant."""
+
+
+@dataclass
+class Document:
+    name: str
+    editor: Editor
+    sample: str | None = None
+    feeds: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class Optimization:
+    tracing: Job[Trace]
+    verifying: Job[TraceVerification] | None = None
+    verified_with: dict[str, Any] = field(default_factory=dict)
+
+    def cancel(self) -> None:
+        self.tracing.cancel.set()
+        if self.verifying:
+            self.verifying.cancel.set()
+
+
+class Workbench:
+    def __init__(self, document: Document, level: str, rules: Sequence[Rule]) -> None:
+        self.document = document
+        self.shelf: list[Document] = []
+        """Models that had edits when another was opened."""
+        self.level = level
+        self.passes: tuple[str, ...] | None = None
+        self.rules = tuple(rules)
+        self.dims: dict[str, int] = {}
+        self.jobs: dict[str, Job[Any]] = {}
+        """Pages keep their long work here, so that it stops when the visitor leaves."""
+        self._optimizations: dict[Hashable, Optimization] = {}
+        self._lock = threading.RLock()
+
+    @property
+    def name(self) -> str:
+        return self.document.name
+
+    @property
+    def sample(self) -> str | None:
+        return self.document.sample
+
+    @property
+    def editor(self) -> Editor:
+        return self.document.editor
+
+    @property
+    def model(self) -> Model:
+        return self.editor.model
+
+    @property
+    def feeds(self) -> dict[str, Any]:
+        return self.document.feeds
+
+    @feeds.setter
+    def feeds(self, feeds: dict[str, Any]) -> None:
+        self.document.feeds = feeds
+
+    @property
+    def has_edits(self) -> bool:
+        return bool(self.editor.steps or self.shelf)
+
+    def open(self, model: Model, name: str) -> None:
+        self.switch_to(Document(name, Editor(model)))
+
+    def open_sample(self, name: str) -> None:
+        self.switch_to(sample_document(name))
+
+    def switch_to(self, document: Document) -> None:
+        self.shelf = [shelved for shelved in self.shelf if shelved is not document]
+        if self.editor.steps:
+            self.shelf.append(self.document)
+        self.close()
+        self.document, self.dims = document, {}
+
+    def close(self) -> None:
+        """Stop all work, and let go of its results."""
+        with self._lock:
+            for optimization in self._optimizations.values():
+                optimization.cancel()
+            for job in self.jobs.values():
+                job.cancel.set()
+            self._optimizations, self.jobs = {}, {}
+
+    def inputs(self) -> dict[str, Any]:
+        """The user's input values, completed by generated ones."""
+        free = symbolic_dims(self.model)
+        dims = {name: size for name, size in self.dims.items() if name in free}
+        return generate_inputs(self.model, dims, given=self._fitting_feeds())
+
+    def tracing(self) -> Job[Trace]:
+        return self._optimization().tracing
+
+    def verifying(self) -> Job[TraceVerification]:
+        with self._lock:
+            optimization, feeds = self._optimization(), self._fitting_feeds()
+            known, job = optimization.verified_with, optimization.verifying
+            same = known.keys() == feeds.keys() and all(known[n] is feeds[n] for n in feeds)
+            if job and same and not job.cancel.is_set():
+                return job
+            if job:
+                job.cancel.set()
+            tracing = optimization.tracing
+            optimization.verified_with = feeds
+            optimization.verifying = Job(
+                lambda job: verify_trace(
+                    tracing.result(),
+                    inputs=[feeds] if feeds else (),
+                    each_step=True,
+                    cancel=job.cancel,
+                    on_progress=job.report,
+                )
+            )
+            return optimization.verifying
+
+    def _key(self) -> Hashable:
+        return (
+            self.model,
+            self.level,
+            self.passes and tuple(self.passes),
+            tuple(map(id, self.rules)),
+        )
+
+    def _optimization(self) -> Optimization:
+        with self._lock:
+            key = self._key()
+            current = self._optimizations.pop(key, None) or Optimization(self._start_tracing())
+            for other_key, other in list(self._optimizations.items()):
+                if not other.tracing.done or len(self._optimizations) >= KEPT_TRACES:
+                    self._optimizations.pop(other_key).cancel()
+                elif other.verifying and not other.verifying.done:
+                    other.verifying.cancel.set()
+            self._optimizations[key] = current
+            return current
+
+    def _start_tracing(self) -> Job[Trace]:
+        model, level, passes, rules = self.model, self.level, self.passes, self.rules
+
+        def work(job: Job[Trace]) -> Trace:
+            def on_step(step: Step) -> None:
+                job.stop_if_cancelled()
+                job.report(None, f"round {step.round}, {step.name}")
+
+            return optimize(model, level, passes=passes, rules=rules, on_step=on_step)
+
+        return Job(work)
+
+    def _fitting_feeds(self) -> dict[str, Any]:
+        """An edit may have changed an input since its values were given."""
+        inputs = self.model.graph.inputs
+        feeds = self.feeds
+        return {
+            v.name: feeds[v.name] for v in inputs if v.name in feeds and _fits(feeds[v.name], v)
+        }
+
+
+def sample_document(name: str) -> Document:
+    if name not in SAMPLES:
+        raise unknown_name("sample", name, SAMPLES)
+    model = load(SAMPLES[name].path)
+    return Document(name, Editor(model), name, dict(sample_inputs(name) or {}))
+
+
+def _fits(array: Any, value: Value) -> bool:
+    if not isinstance(value.type, TensorType):
+        return True
+    declared = array.shape if value.type.shape is None else value.type.shape
+    return (
+        array.dtype == value.type.dtype
+        and len(declared) == array.ndim
+        and all(
+            not isinstance(d, int) or d == size
+            for d, size in zip(declared, array.shape, strict=True)
+        )
+    )

@@ -1,0 +1,225 @@
+"""Whether two models compute the same thing, judged by running both."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from passlens.runtime.execution.closeness import compare_values, is_float, tolerance_for
+from passlens.runtime.execution.inputs import dims_of, generate_inputs
+from passlens.runtime.execution.seeding import unseeded, with_seeds
+from passlens.runtime.execution.session import Session
+from passlens.runtime.execution.trials import WANTED, candidate_inputs, overriding_defaults
+from passlens.runtime.graph.errors import LimitError, PasslensError
+from passlens.runtime.graph.model import Model
+from passlens.runtime.graph.reading import Source, load
+
+Status: TypeAlias = Literal["equal", "different", "not checked"]
+Feeds: TypeAlias = Mapping[str, Any]
+Options: TypeAlias = Mapping[str, Any] | str | None
+
+
+@dataclass(frozen=True)
+class Verification:
+    """A verdict with its evidence. It is true only if the models were shown to be equal."""
+
+    status: Status
+    reason: str
+    trials: int = 0
+    """On how many sets of inputs both models ran."""
+    max_error: float = 0.0
+    inputs: Feeds | None = field(default=None, repr=False, compare=False)
+    """The inputs on which the models differ."""
+
+    def __bool__(self) -> bool:
+        return self.status == "equal"
+
+    def __str__(self) -> str:
+        return f"{self.status.capitalize()}: {self.reason}"
+
+
+def verify(
+    before: Source,
+    after: Source,
+    *,
+    inputs: Feeds | Sequence[Feeds] = (),
+    provider: str = "builtin",
+    options: Options = None,
+    seed: int = 0,
+) -> Verification:
+    """Run both models on generated inputs of several sizes, and on your own `inputs`."""
+    return Verifier(load(before), inputs, provider, options, seed).check(load(after))
+
+
+@dataclass(frozen=True)
+class _Trial:
+    feeds: Feeds
+    outputs: list[Any]
+
+
+@dataclass
+class Verifier:
+    """Runs `original` once, and compares any number of other models with it."""
+
+    original: Model
+    inputs: Feeds | Sequence[Feeds] = ()
+    provider: str = "builtin"
+    options: Options = None
+    seed: int = 0
+    cancel: threading.Event | None = None
+    _references: dict[bool, list[_Trial] | str] = field(default_factory=dict, init=False)
+
+    def check(self, model: Model, *, quick: bool = False) -> Verification:
+        """If `quick`, one set of inputs is enough."""
+        if mismatch := _interface_mismatch(self.original, model):
+            return Verification("different", mismatch)
+        seeds = self._seeds_for(model)
+        trials = self._reference(matched=seeds is not None)
+        if isinstance(trials, str):
+            return Verification("not checked", trials)
+        if quick and not _uninformative(self.original, trials[:1]):
+            trials = trials[:1]
+        try:
+            session = self._open(with_seeds(model, seeds or {}))
+        except PasslensError as error:
+            return Verification("not checked", f"The second model cannot be run. {error}")
+
+        worst = 0.0
+        for count, trial in enumerate(trials, 1):
+            where = _describe(self.original, [trial])
+            try:
+                outputs = session.run(None, trial.feeds, cancel=self.cancel)
+            except PasslensError as error:
+                if self._gave_up(error):
+                    return Verification("not checked", str(error), count - 1)
+                reason = f"Only the first model runs{where}. {error}"
+                return Verification("different", reason, count, np.inf, trial.feeds)
+            for value, want, got in zip(model.graph.outputs, trial.outputs, outputs, strict=True):
+                dtype = want.dtype if isinstance(want, np.ndarray) else np.float32
+                difference = compare_values(want, got, tolerance_for(self.original, dtype))
+                worst = max(worst, difference.max_error)
+                if not difference.equal:
+                    reason = f'The output "{value.name}" {difference.description}{where}.'
+                    return Verification("different", reason, count, worst, trial.feeds)
+        if doubt := _uninformative(self.original, trials):
+            return Verification("not checked", doubt, len(trials))
+        runs = f"{len(trials)} sets of inputs" if len(trials) > 1 else "one set of inputs"
+        closeness = f"within tolerance (largest error {worst:.1e})" if worst else "exactly"
+        reason = f"The outputs agree {closeness} on {runs}{_describe(self.original, trials)}."
+        return Verification("equal", reason, len(trials), worst)
+
+    def _seeds_for(self, model: Model) -> dict[int, int] | None:
+        """A seed of its own for each random node, so that merging two of them shows.
+
+        None if a node has no counterpart in the original: then all must share one seed.
+        """
+        originals = list(enumerate(unseeded(self.original), 1))
+        by_id = {node.id: seed for seed, node in originals}
+        by_output = {node.outputs: seed for seed, node in originals}
+        if len(by_output) < len(by_id):  # Sibling subgraphs may reuse a name.
+            by_output = {}
+        seeds = {n.id: by_id.get(n.id) or by_output.get(n.outputs, 0) for n in unseeded(model)}
+        return seeds if all(seeds.values()) else None
+
+    def _reference(self, matched: bool) -> list[_Trial] | str:
+        if matched not in self._references:
+            seeds = self._seeds_for(self.original) if matched else None
+            self._references[matched] = self._run_original(with_seeds(self.original, seeds or {}))
+        return self._references[matched]
+
+    def _run_original(self, model: Model) -> list[_Trial] | str:
+        """The trials, or why there are none. The user's own inputs must run."""
+        try:
+            session = self._open(model)
+        except PasslensError as error:
+            return f"The first model cannot be run. {error}"
+        own = [self.inputs] if isinstance(self.inputs, Mapping) else self.inputs
+        completed = [generate_inputs(model, seed=self.seed, given=feeds) for feeds in own]
+        given = [_Trial(feeds, session.run(None, feeds, cancel=self.cancel)) for feeds in completed]
+
+        trials: list[_Trial] = []
+        failures: list[PasslensError] = []
+
+        def attempt(feeds: Feeds) -> None:
+            try:
+                trials.append(_Trial(feeds, session.run(None, feeds, cancel=self.cancel)))
+            except PasslensError as error:
+                if self._gave_up(error):
+                    raise
+                failures.append(error)
+
+        try:
+            for feeds in candidate_inputs(model, self.seed):
+                attempt(feeds)
+                if len(trials) == WANTED:
+                    break
+            if trials and (feeds_ := overriding_defaults(model, trials[0].feeds, self.seed)):
+                attempt(feeds_)
+        except PasslensError as error:
+            failures.append(error)
+        return trials + given or (
+            f"The first model does not run on generated inputs; give inputs of your own. "
+            f"{failures[0]}"
+        )
+
+    def _open(self, model: Model) -> Session:
+        return Session(model, self.provider, self.options)
+
+    def _gave_up(self, error: PasslensError) -> bool:
+        return isinstance(error, LimitError) or bool(self.cancel and self.cancel.is_set())
+
+
+def _interface_mismatch(before: Model, after: Model) -> str:
+    for kind, old, new in (
+        (
+            "inputs",
+            sorted(_names(before.graph.required_inputs)),
+            sorted(_names(after.graph.required_inputs)),
+        ),
+        ("outputs", _names(before.graph.outputs), _names(after.graph.outputs)),
+    ):
+        if old != new:
+            return f"The {kind} are {', '.join(new) or 'none'}, not {', '.join(old) or 'none'}."
+    return ""
+
+
+def _names(values: Sequence[Any]) -> list[str]:
+    return [f'"{value.name}"' for value in values]
+
+
+def _uninformative(model: Model, trials: Sequence[_Trial]) -> str:
+    """Why agreement on these trials would prove nothing, if so."""
+    if not any(np.size(out) for trial in trials for out in _members(trial.outputs)):
+        return "Every output was empty, which proves nothing."
+    for at, value in enumerate(model.graph.outputs):
+        arrays = [out for trial in trials for out in _members([trial.outputs[at]]) if out.size]
+        if arrays and all(is_float(out.dtype) and np.isnan(out).all() for out in arrays):
+            return (
+                f'The output "{value.name}" was all NaN, which proves nothing. '
+                "Give inputs of your own."
+            )
+    return ""
+
+
+def _members(values: Sequence[Any]) -> list[Any]:
+    """The arrays in `values`, out of any sequences and maps."""
+    arrays = []
+    for value in values:
+        if isinstance(value, list | dict):
+            arrays += _members(value if isinstance(value, list) else list(value.values()))
+        elif value is not None:
+            arrays.append(np.asarray(value))
+    return arrays
+
+
+def _describe(model: Model, trials: Sequence[_Trial]) -> str:
+    sizes: dict[str, set[int]] = {}
+    for trial in trials:
+        for name, size in dims_of(model, trial.feeds).items():
+            sizes.setdefault(name, set()).add(size)
+    listed = [f"{name} = {', '.join(map(str, sorted(seen)))}" for name, seen in sizes.items()]
+    return f" with {'; '.join(listed)}" if listed else ""

@@ -1,0 +1,30 @@
+"""How much a model stores."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from passlens.runtime.graph.constants import constant_tensor
+from passlens.runtime.graph.model import Model
+from passlens.runtime.graph.tensor import SparseTensor, Tensor
+
+
+def stored_tensors(model: Model) -> Iterator[Tensor]:
+    """The initializers and the values of Constant nodes, through subgraphs and functions."""
+    for root in (model.graph, *(function.body for function in model.functions)):
+        for _, graph in root.scopes():
+            yield from graph.initializers.values()
+            yield from (sparse.values for sparse in graph.sparse_initializers.values())
+            for node in graph.nodes:
+                if isinstance(sparse := node.attributes.get("sparse_value"), SparseTensor):
+                    yield sparse.values
+                elif tensor := constant_tensor(node):
+                    yield tensor
+
+
+def parameter_count(model: Model) -> int:
+    return sum(tensor.size for tensor in stored_tensors(model))
+
+
+def weight_bytes(model: Model) -> int:
+    return sum(tensor.nbytes for tensor in stored_tensors(model))

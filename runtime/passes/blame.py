@@ -1,0 +1,80 @@
+"""Verifying a whole trace, and finding the first rewrite that changed the results."""
+
+from __future__ import annotations
+
+import threading
+from bisect import bisect_left
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from passlens.runtime.execution.verification import Feeds, Options, Status, Verification, Verifier
+from passlens.runtime.passes.trace import Rewrite, Step, Trace
+
+
+@dataclass(frozen=True)
+class TraceVerification:
+    status: Status
+    reason: str
+    steps: Mapping[int, Verification] = field(default_factory=dict)
+    """The verdicts on single steps, by their index in the trace."""
+    guilty_step: int | None = None
+    guilty_rewrite: Rewrite | None = None
+
+    def __bool__(self) -> bool:
+        return self.status == "equal"
+
+    def __str__(self) -> str:
+        return f"{self.status.capitalize()}: {self.reason}"
+
+
+def verify_trace(
+    trace: Trace,
+    *,
+    inputs: Feeds | Sequence[Feeds] = (),
+    each_step: bool = False,
+    provider: str = "builtin",
+    options: Options = None,
+    cancel: threading.Event | None = None,
+    on_progress: Callable[[float, str], None] = lambda fraction, text: None,
+) -> TraceVerification:
+    """Compare the result with the original, and on a difference name the first guilty rewrite.
+
+    With `each_step`, every step that changed the model gets a verdict of its own.
+    """
+    verifier = Verifier(trace.original, inputs, provider, options, cancel=cancel)
+    on_progress(0.0, "Checking the result")
+    overall = verifier.check(trace.model)
+    changed = {index: step for index, step in enumerate(trace.steps) if step.changed}
+    if overall.status == "not checked":
+        return TraceVerification(overall.status, overall.reason, dict.fromkeys(changed, overall))
+    if overall and not each_step:
+        return TraceVerification(overall.status, overall.reason)
+
+    verdicts: dict[int, Verification] = {}
+    result = TraceVerification(overall.status, overall.reason, verdicts)
+    for done, (index, step) in enumerate(changed.items()):
+        on_progress(done / len(changed), f"Checking {step.name}")
+        if overall and step.after is trace.model:
+            verdicts[index] = overall
+        else:
+            verdicts[index] = verifier.check(step.after, quick=bool(overall))
+        if verdicts[index].status != "different":
+            continue
+        if result.guilty_step is None:
+            rewrite = _guilty_rewrite(verifier, step)
+            culprit = f", in the rewrite {rewrite.rule}: {rewrite.reason}" if rewrite else "."
+            reason = f"{verdicts[index].reason} The first guilty pass is {step.name}{culprit}"
+            result = TraceVerification("different", reason, verdicts, index, rewrite)
+        if not each_step:
+            break
+        verifier = replace(verifier, original=step.after)  # Later steps answer only for themselves.
+    return result
+
+
+def _guilty_rewrite(verifier: Verifier, step: Step) -> Rewrite | None:
+    def differs(count: int) -> bool:
+        return verifier.check(step.after_rewrites(count)).status == "different"
+
+    if not step.rewrites:
+        return None
+    return step.rewrites[bisect_left(range(1, len(step.rewrites)), True, key=differs)]

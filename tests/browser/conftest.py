@@ -1,0 +1,65 @@
+import os
+from contextlib import ExitStack
+from urllib.parse import urlsplit
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.serving import WINDOW, find_chromium, launch_chromium, running_app
+
+PATIENCE_MS = 60_000
+expect.set_options(timeout=PATIENCE_MS)
+
+
+@pytest.fixture(scope="session")
+def browser():
+    if not find_chromium():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("There is no Chromium on PATH.")
+    with sync_playwright() as playwright:
+        yield launch_chromium(playwright)
+
+
+@pytest.fixture(scope="session")
+def app_url(browser):
+    with running_app() as (url, _):
+        yield url
+
+
+@pytest.fixture
+def serve(browser):
+    """`serve(*args)` starts an app of the test's own and returns its address."""
+    with ExitStack() as stack:
+        yield lambda *args, env=None: stack.enter_context(running_app(*args, env=env))[0]
+
+
+@pytest.fixture
+def new_page(browser):
+    """`new_page()` is a new visitor. None may meet a script error or reach for another host."""
+    contexts, faults = [], []
+
+    def guard(route):
+        faults.append(f"asked for {route.request.url}")
+        route.abort()
+
+    def is_foreign(url):
+        return urlsplit(url).scheme in ("http", "https") and urlsplit(url).hostname != "127.0.0.1"
+
+    def open_page(**options):
+        contexts.append(context := browser.new_context(viewport=WINDOW, **options))
+        context.set_default_timeout(PATIENCE_MS)
+        context.route(is_foreign, guard)
+        page = context.new_page()
+        page.on("pageerror", lambda error: faults.append(f"raised {error}"))
+        return page
+
+    yield open_page
+    for context in contexts:
+        for page in context.pages:
+            faults += page.get_by_test_id("stException").all_inner_texts()
+        context.close()
+    assert not faults
+
+
+@pytest.fixture
+def page(new_page):
+    return new_page()
