@@ -1,0 +1,146 @@
+"""The activations that real models spend their time in."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from passlens.runtime.kernels.layout import RUN, flat_pair, periodic, widened
+from passlens.runtime.kernels.registry import Array, kernel
+
+_BLOCK = 16384
+"""A chain of passes over this many elements and its temporaries stays in the cache."""
+_ZEROS = np.zeros(RUN, np.float32)
+
+# erf(x) = x P(x²) / Q(x²) on [-4, 4], beyond which it is ±1 in float32. A minimax fit, highest
+# power first; evaluated in float32 it is within 5e-7.
+_ERF_P = np.array([0.053093556, 7.604672, 103.77907, 1419.0789, 5172.279, 30154.424], np.float32)
+_ERF_Q = np.array([1.0, 31.683237, 406.39722, 3082.5933, 13491.68, 26723.662], np.float32)
+
+
+@kernel("Relu", fresh=True)
+def relu(x: Array, *, overwrite: bool = False) -> Array:
+    if x.dtype != np.float32 or x.size < RUN:
+        return np.asarray(np.maximum(x, x.dtype.type(0)))
+    y, source, target = flat_pair(x, overwrite)
+    periodic(np.maximum, source, _ZEROS, target)  # Against a scalar, NumPy does not vectorize.
+    return y
+
+
+@kernel("Clip", since=11, fresh=True)
+def clip(
+    x: Array, low: Array | None = None, high: Array | None = None, *, overwrite: bool = False
+) -> Array:
+    bounds = [None if bound is None else bound.reshape(()) for bound in (low, high)]
+    if low is None and high is None:
+        return x.copy("K")
+    y = x if overwrite else np.empty_like(x)
+    return np.asarray(x.clip(*bounds, out=y, casting="unsafe"))
+
+
+@kernel("Clip", fresh=True)
+def clip_by_attributes(
+    x: Array, *, min: float = -3.4028235e38, max: float = 3.4028235e38, overwrite: bool = False
+) -> Array:
+    return clip(x, np.array(min, x.dtype), np.array(max, x.dtype), overwrite=overwrite)
+
+
+@kernel("Erf", since=9, fresh=True)
+def erf(x: Array, *, overwrite: bool = False) -> Array:
+    return _in_blocks(_erf, x, overwrite)
+
+
+@kernel("Gelu", since=20, fresh=True)
+def gelu(x: Array, *, approximate: str = "none", overwrite: bool = False) -> Array:
+    if approximate not in ("none", "tanh"):
+        raise ValueError(f'approximate is "{approximate}", not "none" or "tanh"')
+    return _in_blocks(_gelu if approximate == "none" else _gelu_tanh, x, overwrite)
+
+
+def _in_blocks(function: Callable[[Array, Array], None], x: Array, overwrite: bool) -> Array:
+    wide = x.astype(np.float64) if x.dtype.kind in "iu" else widened(x)
+    y, source, target = flat_pair(wide, overwrite or wide is not x)
+    for at in range(0, x.size, _BLOCK):
+        function(source[at : at + _BLOCK], target[at : at + _BLOCK])
+    return y.astype(x.dtype, copy=False)
+
+
+def _erf(x: Array, out: Array) -> None:
+    if x.dtype == np.float64:
+        out[:] = [math.erf(element) for element in x.tolist()]
+        return
+    x = x.clip(-4, 4, out=out)
+    square = x * x
+    numerator = square * _ERF_P[0]
+    for coefficient in _ERF_P[1:-1]:
+        numerator += coefficient
+        numerator *= square
+    numerator += _ERF_P[-1]
+    numerator *= x
+    denominator = np.add(square, _ERF_Q[1], out)  # The leading coefficient is 1.
+    for coefficient in _ERF_Q[2:]:
+        denominator *= square
+        denominator += coefficient
+    np.divide(numerator, denominator, out).clip(-1, 1, out=out)
+
+
+def _gelu(x: Array, out: Array) -> None:
+    gate = x * math.sqrt(0.5)
+    _erf(gate, gate)
+    gate += 1
+    gate *= 0.5
+    np.multiply(x, gate, out)
+
+
+def _gelu_tanh(x: Array, out: Array) -> None:
+    """(1 + tanh u) / 2 is 1 / (1 + exp(-2u)), and NumPy's exp takes half the time of its tanh."""
+    factor = -2 * math.sqrt(2 / math.pi)
+    gate = x * x
+    gate *= 0.044715 * factor
+    gate += factor
+    gate *= x
+    np.exp(gate, gate)
+    gate += 1
+    np.divide(x, gate, out)
+
+
+@kernel("Softmax", since=13, fresh=True)
+def softmax(x: Array, *, axis: int = -1, overwrite: bool = False) -> Array:
+    weights = _shifted(x, axis, overwrite)
+    np.exp(weights, weights)
+    weights /= weights.sum(axis, keepdims=True)
+    return weights.astype(x.dtype, copy=False)
+
+
+@kernel("LogSoftmax", since=13, fresh=True)
+def log_softmax(x: Array, *, axis: int = -1, overwrite: bool = False) -> Array:
+    logits = _shifted(x, axis, overwrite)
+    logits -= np.log(np.exp(logits).sum(axis, keepdims=True))
+    return logits.astype(x.dtype, copy=False)
+
+
+def _shifted(x: Array, axis: int, overwrite: bool) -> Array:
+    """`x` less its maximum, so that exp cannot overflow."""
+    wide = widened(x)
+    largest = wide.max(normalize_axis_index(axis, x.ndim), keepdims=True, initial=-np.inf)
+    shifted: Array = np.subtract(wide, largest, wide if overwrite else None)
+    return shifted
+
+
+@kernel("Softmax", fresh=True)
+def softmax_flattened(x: Array, *, axis: int = 1, overwrite: bool = False) -> Array:
+    """Before opset 13, all the axes from `axis` on count as one."""
+    return softmax(_flatten_from(x, axis), overwrite=overwrite).reshape(x.shape)
+
+
+@kernel("LogSoftmax", fresh=True)
+def log_softmax_flattened(x: Array, *, axis: int = 1, overwrite: bool = False) -> Array:
+    return log_softmax(_flatten_from(x, axis), overwrite=overwrite).reshape(x.shape)
+
+
+def _flatten_from(x: Array, axis: int) -> Array:
+    axis = normalize_axis_index(axis, x.ndim)
+    return x.reshape(*x.shape[:axis], math.prod(x.shape[axis:]))

@@ -1,0 +1,129 @@
+"""Scaled dot-product attention."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from passlens.runtime.graph.value_types import to_dtype
+from passlens.runtime.kernels.activation import softmax
+from passlens.runtime.kernels.budget import check_size
+from passlens.runtime.kernels.layout import widened
+from passlens.runtime.kernels.registry import Array, kernel
+
+
+@kernel("Attention", since=23, fresh=True)
+def attention(
+    q: Array,
+    k: Array,
+    v: Array,
+    mask: Array | None = None,
+    past_key: Array | None = None,
+    past_value: Array | None = None,
+    nonpad_kv_seqlen: Array | None = None,
+    *,
+    is_causal: int = 0,
+    kv_num_heads: int = 0,
+    left_window_size: int = -1,
+    q_num_heads: int = 0,
+    qk_matmul_output_mode: int = 0,
+    right_window_size: int = -1,
+    scale: float | None = None,
+    softcap: float = 0.0,
+    softmax_precision: int = 0,
+    outputs: int = 1,
+) -> Array | tuple[Array, ...]:
+    if (past_key is None) != (past_value is None):
+        raise ValueError("past_key and past_value must be given together")
+    if not 0 <= qk_matmul_output_mode <= 3:
+        raise ValueError(f"qk_matmul_output_mode is {qk_matmul_output_mode}, not 0, 1, 2 or 3")
+    packed = q.ndim == 3
+    q, k, v = _heads(q, q_num_heads), _heads(k, kv_num_heads), _heads(v, kv_num_heads)
+    batch, heads, queries, depth = q.shape
+    offset: Array | int = 0
+    lengths = None if nonpad_kv_seqlen is None else nonpad_kv_seqlen.reshape(-1, 1, 1, 1)
+    if past_key is not None and past_value is not None:
+        offset = past_key.shape[2]
+        k, v = np.concatenate([past_key, k], 2), np.concatenate([past_value, v], 2)
+    elif lengths is not None:
+        offset = lengths - queries
+    shared, keys = k.shape[1:3]
+    if heads % shared:
+        raise ValueError(f"its {heads} query heads cannot share {shared} key heads")
+
+    # Query heads that share a key head get an axis of their own, over which the keys broadcast.
+    grouped = (batch, shared, heads // shared, queries)
+    scaled = widened(q) * (1 / math.sqrt(depth) if scale is None else scale)
+    check_size((batch, heads, queries, keys), scaled.dtype)
+    scores = scaled.reshape(*grouped, depth) @ widened(k)[:, :, None].mT
+    scores = scores.reshape(batch, heads, queries, keys)
+    stages = {}
+
+    def keep(stage: int) -> None:
+        if outputs > 3 and stage == qk_matmul_output_mode:
+            stages[stage] = scores.astype(q.dtype)
+
+    keep(0)
+    if softcap:
+        scores = softcap * np.tanh(scores / softcap)
+    keep(1)
+    right = 0 if is_causal else right_window_size
+    bias = _bias(scores, mask, lengths, offset, left_window_size, right)
+    if bias is not None and bias.any():
+        scores += bias
+    keep(2)
+    if softmax_precision:
+        precise = softmax(scores.astype(to_dtype(softmax_precision)), overwrite=True)
+        scores = precise.astype(scores.dtype)
+    else:
+        scores = softmax(scores, overwrite=True)
+    if (
+        bias is not None
+        and (blind := bias.max(-1, keepdims=True, initial=-np.inf) == -np.inf).any()
+    ):
+        np.copyto(scores, 0, where=blind)  # A query that may see no key gives zeros, not NaN.
+    keep(3)
+
+    y = scores.reshape(*grouped, keys) @ widened(v)[:, :, None].astype(scores.dtype, copy=False)
+    y = y.reshape(batch, heads, queries, v.shape[3]).astype(q.dtype, copy=False)
+    if packed:
+        y = y.transpose(0, 2, 1, 3).reshape(batch, queries, heads * v.shape[3])
+    if outputs == 1:
+        return y
+    present = (k, v) if past_key is not None else (k.copy(), v.copy())
+    return y, *present, *stages.values()
+
+
+def _heads(x: Array, count: int) -> Array:
+    """As [batch, head, position, depth]."""
+    if x.ndim == 4:
+        return x
+    if x.ndim != 3 or count < 1 or x.shape[2] % count:
+        raise ValueError(f"cannot split {list(x.shape)} into {count} heads")
+    return x.reshape(*x.shape[:2], count, x.shape[2] // count).transpose(0, 2, 1, 3)
+
+
+def _bias(
+    scores: Array,
+    mask: Array | None,
+    lengths: Array | None,
+    offset: Array | int,
+    left: int,
+    right: int,
+) -> Array | None:
+    """What to add to the scores: the mask, and minus infinity for the keys that are hidden."""
+    queries, keys = scores.shape[2:]
+    zero, hidden = scores.dtype.type(0), scores.dtype.type(-np.inf)
+    bias = None
+    if mask is not None:
+        bias = np.atleast_1d(np.where(mask, zero, hidden) if mask.dtype == bool else widened(mask))
+        if mask.ndim and (missing := keys - mask.shape[-1]) > 0:
+            bias = np.pad(bias, [(0, 0)] * (bias.ndim - 1) + [(0, missing)], constant_values=hidden)
+    key, query = np.arange(keys), np.arange(queries)[:, None] + offset
+    visible = [key < lengths] if lengths is not None else []
+    visible += [key >= query - left] if left >= 0 else []
+    visible += [key <= query + right] if right >= 0 else []
+    for allowed in visible:
+        bias = np.where(allowed, zero if bias is None else bias, hidden)
+    return bias
