@@ -1,0 +1,257 @@
+"""The form in which the user gives the open model's inputs their values."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import pandas as pd
+import streamlit as st
+
+from passlens.app.state import workbench
+from passlens.app.widgets import plain, reporting_errors
+from passlens.app.workbench import Workbench
+from passlens.runtime.execution import tensor_files, tensor_grid, tensor_images
+from passlens.runtime.execution.inputs import dims_of, symbolic_dims
+from passlens.runtime.execution.tensor_fitting import integer_limits, tensor_type
+from passlens.runtime.execution.tensor_generators import (
+    KINDS,
+    Generator,
+    default_generator,
+    generate,
+)
+from passlens.runtime.execution.tensor_images import NORMALIZATIONS, ImageOptions
+from passlens.runtime.graph.model import Value
+from passlens.runtime.graph.tensor import Array
+from passlens.runtime.graph.value_types import format_shape
+
+APPLY = "Use these values"
+
+
+@dataclass(frozen=True)
+class Origin:
+    values: Array
+    source: str | Generator
+
+
+_origins: WeakKeyDictionary[Workbench, dict[str, Origin]] = WeakKeyDictionary()
+
+
+def input_form() -> None:
+    """Sets `workbench().feeds` and `workbench().dims`."""
+    bench = workbench()
+    inputs = {value.name: value for value in bench.model.graph.inputs}
+    if not inputs:
+        st.caption("This model has no inputs.")
+        return
+    with reporting_errors():
+        _sizes(bench)
+    names = list(inputs)
+    value = inputs[st.selectbox("Input", names, key="input_name") if len(names) > 1 else names[0]]
+    key = f"input {id(bench.document)} {value.name} {value.type}"
+    with reporting_errors():
+        _status(bench, value, key)
+    forms = {"Generate": _generate, "Grid": _grid, "Text": _text, "File": _file}
+    way = st.segmented_control("Change the values", list(forms), key="input_way")
+    if way:
+        with reporting_errors():
+            forms[way](bench, value, key)
+
+
+def _source(bench: Workbench, name: str) -> str | Generator:
+    origin = _origins.get(bench, {}).get(name)
+    if origin and origin.values is bench.feeds.get(name):
+        return origin.source
+    return "from the sample" if bench.sample else "given"
+
+
+def _give(bench: Workbench, feeds: dict[str, Array], source: str | Generator) -> None:
+    bench.feeds = {**bench.feeds, **feeds}
+    _origins.setdefault(bench, {}).update({n: Origin(a, source) for n, a in feeds.items()})
+
+
+def _settled_sizes(bench: Workbench) -> dict[str, int]:
+    """Generated values follow the sizes. All others set them."""
+    fixed = {n: a for n, a in bench.feeds.items() if not isinstance(_source(bench, n), Generator)}
+    return dims_of(bench.model, fixed)
+
+
+def _current_sizes(bench: Workbench) -> dict[str, int]:
+    sizes = symbolic_dims(bench.model)
+    return {name: bench.dims.get(name, size) for name, size in sizes.items()} | _settled_sizes(
+        bench
+    )
+
+
+def _regenerate(bench: Workbench) -> None:
+    sizes = _current_sizes(bench)
+    for value in bench.model.graph.inputs:
+        if isinstance(source := _source(bench, value.name), Generator):
+            _give(bench, {value.name: generate(source, value, sizes)}, source)
+
+
+def _apply(bench: Workbench, feeds: dict[str, Array], source: str | Generator) -> None:
+    _give(bench, feeds, source)
+    _regenerate(bench)
+    st.rerun()
+
+
+def _sizes(bench: Workbench) -> None:
+    sizes, settled = _current_sizes(bench), _settled_sizes(bench)
+    if not sizes:
+        return
+    row, changed = st.container(horizontal=True), {}
+    for name, size in sizes.items():
+        chosen = row.number_input(
+            plain(name),
+            min_value=0,
+            value=size,
+            width=130,
+            disabled=name in settled,
+            help="Set by the values given. Reset them to change it." if name in settled else None,
+            key=f"input_size {id(bench.document)} {name} {settled.get(name)}",
+        )
+        if chosen != size:
+            changed[name] = chosen
+    if changed:
+        bench.dims = {**bench.dims, **changed}
+        _regenerate(bench)
+        st.rerun()
+
+
+def _status(bench: Workbench, value: Value, key: str) -> None:
+    given = bench.feeds.get(value.name)
+    if given is None:
+        required = any(value is other for other in bench.model.graph.required_inputs)
+        state = "made up to suit the model" if required else "the model's default"
+    elif bench.inputs().get(value.name) is given:
+        state = f"{format_shape(given.shape)}, {_source(bench, value.name)}"
+    else:
+        state = "made up, as the values given no longer fit"
+    row = st.container(horizontal=True, vertical_alignment="center")
+    row.markdown(
+        f"**{plain(value.name)}** :gray[{plain(value.type or '')}]  \n{plain('Values: ' + state)}",
+        width="stretch",
+    )
+    if given is not None and row.button("Reset", icon=":material/undo:", key=f"{key} reset"):
+        bench.feeds = {name: array for name, array in bench.feeds.items() if name != value.name}
+        _regenerate(bench)
+        st.rerun()
+
+
+def _generate(bench: Workbench, value: Value, key: str) -> None:
+    row = st.container(horizontal=True)
+    kind = row.selectbox("Kind", KINDS, format_func=str.capitalize, key=f"{key} kind", width=130)
+    start = default_generator(bench.model, value, kind)
+    whole = integer_limits(tensor_type(value).elem_type) is not None
+
+    def number(label: str, default: float | None, **more: Any) -> Any:
+        step = 1 if whole or label == "Seed" else 0.1
+        typed = None if default is None else type(step)(default)
+        return row.number_input(
+            label, value=typed, step=step, key=f"{key} {kind} {label}", width=130, **more
+        )
+
+    low, high, seed = start.low, start.high, 0
+    if kind == "normal" and not whole:
+        mean, deviation = number("Mean", 0), number("Deviation", 1, min_value=1e-30)
+        low, high = mean - deviation, mean + deviation
+    elif kind == "range":
+        low = number("From", low)
+        wraps = high is not None and row.checkbox(
+            "Stay valid", True, key=f"{key} wraps", help=f"Start over on reaching {high}."
+        )
+        high = high if wraps else None
+    elif kind in ("normal", "uniform"):
+        low, high = number("From", low), number("Below", high)
+    if kind in ("normal", "uniform"):
+        seed = number("Seed", 0, min_value=0)
+    if st.button(APPLY, type="primary", key=f"{key} generate"):
+        generator = Generator(kind, low, high, seed)
+        _apply(bench, {value.name: generate(generator, value, _current_sizes(bench))}, generator)
+
+
+def _current(bench: Workbench, value: Value) -> Array:
+    tensor_type(value)  # Refuses sequences and maps.
+    values: Array | None = bench.inputs().get(value.name)
+    if values is None:
+        graph = bench.model.graph
+        default = graph.initializers.get(value.name) or graph.sparse_initializers[value.name].dense
+        return default.array
+    return values
+
+
+def _grid(bench: Workbench, value: Value, key: str) -> None:
+    values = _current(bench, value)
+    if not 0 < values.size <= tensor_grid.MAX_CELLS or values.dtype.kind == "c":
+        st.caption(
+            f"The grid takes 1 to {tensor_grid.MAX_CELLS:,} real values, and this input has "
+            f"{values.size:,}. Use a file or a generator."
+        )
+        return
+    grid = pd.DataFrame(tensor_grid.to_grid(values)).rename(columns=str)
+    edited = st.data_editor(
+        grid, key=f"{key} grid {values.shape}", height=min(38 + 35 * len(grid), 250)
+    )
+    if st.button(APPLY, type="primary", key=f"{key} use grid"):
+        cells = edited.astype(object).mask(edited.isna() & grid.notna(), None).to_numpy()
+        _apply(bench, {value.name: tensor_grid.from_grid(cells, values.shape, value)}, "typed")
+
+
+def _text(bench: Workbench, value: Value, key: str) -> None:
+    values = _current(bench, value)
+    shown = 0 < values.size <= tensor_grid.MAX_CELLS and values.dtype.kind != "c"
+    with st.form(f"{key} text form", border=False):
+        text = st.text_area(
+            "Rows of values, or nested lists",
+            tensor_grid.to_text(values) if shown else "",
+            placeholder="1, 2, 3\n4, 5, 6",
+            height=130,
+        )
+        if st.form_submit_button(APPLY, type="primary"):
+            _apply(bench, {value.name: tensor_files.parse_tensor(text, value)}, "typed")
+
+
+def _file(bench: Workbench, value: Value, key: str) -> None:
+    file = st.file_uploader(
+        "NumPy, ONNX .pb, JSON, CSV, TSV or a picture. An .npz or JSON file can set several inputs.",
+        key=f"{key} file",
+    )
+    if file is None:
+        return
+    content, options = file.getvalue(), None
+    if tensor_files.is_picture(content, file.name):
+        options = _image_options(content, value, key)
+    request = (file.file_id, options, tuple(bench.dims.items()) if options else ())
+    if st.session_state.get(f"{key} read") != request:
+        feeds = tensor_files.read_feeds(
+            content, bench.model, name=file.name, dims=bench.dims, image=options, target=value
+        )
+        st.session_state[f"{key} read"] = request
+        _apply(bench, feeds, f"from {file.name}")
+
+
+def _image_options(content: bytes, value: Value, key: str) -> ImageOptions:
+    preview = tensor_images.preview(content)
+    row = st.container(horizontal=True, vertical_alignment="bottom")
+    row.image(preview, width=68)
+    layout = row.selectbox(
+        "Layout", tensor_images.layouts_for(value), key=f"{key} layout", width=110
+    )
+    normalization = row.selectbox(
+        "Normalization",
+        list(NORMALIZATIONS),
+        list(NORMALIZATIONS).index(tensor_images.default_normalization(value)),
+        format_func=lambda name: NORMALIZATIONS[name].label,
+        key=f"{key} normalization",
+        width=140,
+    )
+    row = st.container(horizontal=True)
+    return ImageOptions(
+        layout,
+        normalization,
+        bgr=row.checkbox("BGR", key=f"{key} bgr"),
+        invert=row.checkbox("Invert", key=f"{key} invert", help="For light strokes on dark."),
+        crop=row.checkbox("Crop", key=f"{key} crop", help="Cut the edges instead of stretching."),
+    )
