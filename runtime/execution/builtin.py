@@ -10,12 +10,12 @@ from typing import Any
 
 from numpy import ndarray
 
-from passlens.runtime.execution.broadcasting import BROADCASTING
 from passlens.runtime.execution.feeds import FeedChecker
 from passlens.runtime.execution.options import ProviderOptions
 from passlens.runtime.execution.ownership import VIEWS
 from passlens.runtime.execution.plan import QUIET, WATCHER, Plan
 from passlens.runtime.execution.planner import plan_model
+from passlens.runtime.execution.shortcuts import UFUNCS
 from passlens.runtime.execution.threads import blas_threads
 from passlens.runtime.execution.watching import ObserverFailed, Report, Stopwatch
 from passlens.runtime.graph.errors import unknown_name
@@ -30,7 +30,7 @@ class BuiltinBackend:
             raise unknown_name("option of the built-in runtime called", key, ["threads"])
         self._model = model
         self._threads = options.integer("threads") or None
-        if all(node.op in BROADCASTING or node.op in VIEWS for node in model.graph.nodes):
+        if all(node.op in UFUNCS or node.op in VIEWS for node in model.graph.nodes):
             self._threads = None  # Nothing calls BLAS, and setting its threads takes microseconds.
         self._seconds = RUN_SECONDS.value
         self._feeds = FeedChecker(model.graph)

@@ -12,10 +12,10 @@ from functools import cached_property, lru_cache
 from operator import itemgetter
 from typing import Any
 
-from passlens.runtime.execution import broadcasting
 from passlens.runtime.execution.expansion import inlined, standard_body, type_of
 from passlens.runtime.execution.ownership import Ownership
 from passlens.runtime.execution.plan import DISCARDED, FIRST_ARGUMENT, OMITTED, Instruction, Plan
+from passlens.runtime.execution.shortcuts import UFUNCS, shortcut
 from passlens.runtime.execution.support import check_inputs, check_support
 from passlens.runtime.graph.constants import constant_tensor
 from passlens.runtime.graph.errors import ModelError, PasslensError
@@ -69,7 +69,7 @@ class Planner:
         slot = {name: at for at, name in enumerate(names, FIRST_ARGUMENT)} | {"": OMITTED}
         outputs = [value.name for value in graph.outputs]
         kernels = [self._kernel(node) for node in nodes]
-        fresh = [_fresh(node, kernel) for node, kernel in zip(nodes, kernels, strict=True)]
+        fresh = [kernel is not None and kernel.fresh for kernel in kernels]
         ownership = Ownership(nodes, fresh, outputs)
         freed = _last_uses(nodes, {*produced} - {*outputs})
         instructions = []
@@ -117,10 +117,8 @@ class Planner:
             return self._bind_control_flow(node, kernel, constants, scope)
         known = [constants[name] for name in node.inputs if name in constants]
         call = kernel.bind(node, opset, known, overwrite=spare[0])
-        if node.op in broadcasting.BROADCASTING and not (node.attributes and opset < 7):
-            if node.op in broadcasting.ARITHMETIC:
-                return broadcasting.arithmetic(node.op, call, spare[0], spare[1]), node.inputs
-            return broadcasting.limited(node.op, call), node.inputs
+        if node.op in UFUNCS and not node.attributes:
+            call = shortcut(UFUNCS[node.op], call, spare[0], spare[1])
         return call, node.inputs
 
     def _plan_call(self, node: Node, function: Function, constants: Mapping[str, Array]) -> Plan:
@@ -203,10 +201,6 @@ def _in_order(graph: Graph) -> Sequence[Node]:
                 raise ModelError(f'{node} defines "{name}", which is already defined.')
             defined.add(name)
     return sort_nodes(graph.nodes)
-
-
-def _fresh(node: Node, kernel: Kernel | None) -> bool:
-    return kernel is not None and (kernel.fresh or node.op in broadcasting.ARITHMETIC)
 
 
 def _last_uses(nodes: Sequence[Node], temporaries: set[str]) -> list[list[str]]:

@@ -6,9 +6,10 @@ import math
 from collections.abc import Callable
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
-from passlens.runtime.kernels.layout import RUN, flat_pair, periodic, widened
+from passlens.runtime.kernels.arguments import axis_index
+from passlens.runtime.kernels.memory_order import RUN, flat_pair, periodic
+from passlens.runtime.kernels.narrow import widened
 from passlens.runtime.kernels.registry import Array, kernel
 
 _BLOCK = 16384
@@ -125,7 +126,7 @@ def log_softmax(x: Array, *, axis: int = -1, overwrite: bool = False) -> Array:
 def _shifted(x: Array, axis: int, overwrite: bool) -> Array:
     """`x` less its maximum, so that exp cannot overflow."""
     wide = widened(x)
-    largest = wide.max(normalize_axis_index(axis, x.ndim), keepdims=True, initial=-np.inf)
+    largest = wide.max(axis_index(axis, x.ndim), keepdims=True, initial=-np.inf)
     shifted: Array = np.subtract(wide, largest, wide if overwrite else None)
     return shifted
 
@@ -142,5 +143,5 @@ def log_softmax_flattened(x: Array, *, axis: int = 1, overwrite: bool = False) -
 
 
 def _flatten_from(x: Array, axis: int) -> Array:
-    axis = normalize_axis_index(axis, x.ndim)
+    axis = axis_index(axis, x.ndim)
     return x.reshape(*x.shape[:axis], math.prod(x.shape[axis:]))

@@ -8,8 +8,8 @@ import numpy as np
 
 from passlens.runtime.graph.value_types import to_dtype
 from passlens.runtime.kernels.activation import softmax
-from passlens.runtime.kernels.budget import check_size
-from passlens.runtime.kernels.layout import widened
+from passlens.runtime.kernels.allocation import check_allocation
+from passlens.runtime.kernels.narrow import widened
 from passlens.runtime.kernels.registry import Array, kernel
 
 
@@ -55,7 +55,7 @@ def attention(
     # Query heads that share a key head get an axis of their own, over which the keys broadcast.
     grouped = (batch, shared, heads // shared, queries)
     scaled = widened(q) * (1 / math.sqrt(depth) if scale is None else scale)
-    check_size((batch, heads, queries, keys), scaled.dtype)
+    check_allocation((batch, heads, queries, keys), scaled.dtype)
     scores = scaled.reshape(*grouped, depth) @ widened(k)[:, :, None].mT
     scores = scores.reshape(batch, heads, queries, keys)
     stages = {}

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from passlens.runtime.graph.value_types import TensorType
-from passlens.runtime.kernels.budget import check_size
+from passlens.runtime.kernels.allocation import check_allocation
 from passlens.runtime.kernels.interruption import checkpoint
 from passlens.runtime.kernels.registry import Array, kernel
 
@@ -141,7 +141,7 @@ def _gather(scans: list[list[Array]], results: list[Array]) -> None:
             raise ValueError(
                 f"a scan output changed shape from {list(slices[0].shape)} to {list(result.shape)}"
             )
-        check_size((len(slices) + 1, *result.shape), result.dtype)
+        check_allocation((len(slices) + 1, *result.shape), result.dtype)
         slices.append(result)
 
 

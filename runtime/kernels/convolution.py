@@ -1,4 +1,4 @@
-"""Convolution as matrix products, with channels last in memory (see layout.py)."""
+"""Convolution as matrix products, with channels last in memory (see memory_order.py)."""
 
 from __future__ import annotations
 
@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from passlens.runtime.kernels.budget import check_size
+from passlens.runtime.kernels.allocation import check_allocation
 from passlens.runtime.kernels.interruption import checkpoint
-from passlens.runtime.kernels.layout import (
+from passlens.runtime.kernels.matmul import centered, exact_type, requantize
+from passlens.runtime.kernels.memory_order import (
     RUN,
     channels_first,
     channels_last,
     periodic,
     repeated,
-    widened,
 )
-from passlens.runtime.kernels.matmul import centered, exact_type, requantize
+from passlens.runtime.kernels.narrow import widened
 from passlens.runtime.kernels.registry import EVERY_TIME, Array, Once, kernel
 from passlens.runtime.kernels.windows import Axis, Ints, per_axis, slide, split_padding
 
@@ -46,7 +46,7 @@ def conv(
     axes = slide(x.shape[2:], w.shape[2:], strides, dilations, pads, auto_pad)
     shape = (len(x), *[axis.windows for axis in axes], len(w))
     image = channels_last(widened(x))
-    check_size((len(x), len(w), *shape[1:-1]), image.dtype)
+    check_allocation((len(x), len(w), *shape[1:-1]), image.dtype)
     y = np.empty(shape, image.dtype)
     if not (y.size and w.size):
         y[...] = 0
@@ -91,7 +91,7 @@ def _windows(image: Array, axes: Sequence[Axis]) -> Array:
 
 def _pad(image: Array, axes: Sequence[Axis]) -> Array:
     shape = (len(image), *[axis.padded for axis in axes], image.shape[-1])
-    check_size(shape, image.dtype)
+    check_allocation(shape, image.dtype)
     padded = inner = np.empty(shape, image.dtype)
     for at, axis in enumerate(axes, 1):
         lead, end = (slice(None),) * at, axis.before + axis.size
@@ -118,7 +118,7 @@ def _by_patches(windows: Array, weights: Array, y: Array) -> None:
     for part in parts:
         checkpoint()
         block = windows[part]
-        check_size(block.shape, block.dtype)
+        check_allocation(block.shape, block.dtype)
         if groups > 1:
             block = np.moveaxis(block.reshape(*block.shape[:-1], groups, -1), -2, 0)
         patches = np.ascontiguousarray(block).reshape(groups, -1, depth)
@@ -196,7 +196,7 @@ def conv_transpose(
 
     image = np.ascontiguousarray(channels_last(widened(x)))
     sizes = [axis.size for axis in axes]
-    check_size((len(x), filters, *sizes), image.dtype)
+    check_allocation((len(x), filters, *sizes), image.dtype)
     y = np.full((len(x), *sizes, filters), 0 if bias is None else widened(bias), image.dtype)
     share = np.empty((*image.shape[:-1], filters), image.dtype)
     count = math.prod(image.shape[:-1])

@@ -9,8 +9,8 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike
 
-from passlens.runtime.kernels.budget import SMALL, check_size
-from passlens.runtime.kernels.layout import widened
+from passlens.runtime.kernels.allocation import check_allocation
+from passlens.runtime.kernels.narrow import widened
 from passlens.runtime.kernels.registry import EVERY_TIME, Array, Once, kernel
 
 _EXACT_IN_FLOAT32 = 2**24
@@ -57,7 +57,7 @@ def _any_product(a: Array, b: Array, transpose: bool, once: Once) -> Array:
     if b.itemsize < 4:
         a, b = widened(a), once(widened, b)
     b = b.T if transpose else b
-    if a.dtype.kind in "iu" and a.size > SMALL:
+    if a.dtype.kind in "iu" and a.size > 64:
         bound = _magnitude(a) * _magnitude(b) * a.shape[-1]
         if bound < min(_EXACT_IN_FLOAT64, np.iinfo(a.dtype).max):
             return product(a.astype(np.float64), b.astype(np.float64)).astype(a.dtype)
@@ -74,13 +74,13 @@ def product(a: Array, b: Array) -> Array:
         raise ValueError(f"cannot multiply {list(a.shape)} by {list(b.shape)}")
     if b.ndim == 2:
         shape = (*a.shape[:-1], b.shape[1])
-        check_size(shape, a.dtype)
+        check_allocation(shape, a.dtype)
         # One tall product, where NumPy would make one for each matrix of the batch.
         return (a.reshape(math.prod(shape[:-1]), len(b)) @ b).reshape(shape)
     if b.ndim > 2:
         batch = a.shape[:-2]
         batch = batch if batch == b.shape[:-2] else np.broadcast_shapes(batch, b.shape[:-2])
-        check_size((*batch, *a.shape[-2:-1], b.shape[-1]), a.dtype)
+        check_allocation((*batch, *a.shape[-2:-1], b.shape[-1]), a.dtype)
     return np.asarray(a @ b)
 
 

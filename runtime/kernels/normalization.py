@@ -5,16 +5,16 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
 from passlens.runtime.graph.value_types import to_dtype
-from passlens.runtime.kernels.layout import (
+from passlens.runtime.kernels.arguments import axis_index
+from passlens.runtime.kernels.memory_order import (
     channels_first,
     channels_last,
     periodic,
     repeated,
-    widened,
 )
+from passlens.runtime.kernels.narrow import widened
 from passlens.runtime.kernels.registry import EVERY_TIME, Array, Once, kernel
 
 
@@ -108,7 +108,7 @@ def layer_normalization(
     outputs: int = 1,
     overwrite: bool = False,
 ) -> Array | tuple[Array, ...]:
-    axis = normalize_axis_index(axis, x.ndim)
+    axis = axis_index(axis, x.ndim)
     rows, *statistics = _standardize(_rows(x, axis, stash_type), epsilon, overwrite)
     y = _scale_and_shift(rows.reshape(x.shape), scale, bias).astype(x.dtype, copy=False)
     if outputs == 1:
@@ -121,7 +121,7 @@ def layer_normalization(
 def rms_normalization(
     x: Array, scale: Array, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Array:
-    rows = _rows(x, normalize_axis_index(axis, x.ndim), stash_type)
+    rows = _rows(x, axis_index(axis, x.ndim), stash_type)
     y = (rows * _inverse_rms(rows, epsilon)).reshape(x.shape)
     return _scale_and_shift(y, scale, None).astype(scale.dtype, copy=False)
 

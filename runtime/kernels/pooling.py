@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from passlens.runtime.kernels.budget import check_size
+from passlens.runtime.kernels.allocation import check_allocation
 from passlens.runtime.kernels.interruption import checkpoint
-from passlens.runtime.kernels.layout import widened
+from passlens.runtime.kernels.narrow import widened
 from passlens.runtime.kernels.registry import Array, kernel
 from passlens.runtime.kernels.windows import Axis, Ints, per_axis, slide
 
@@ -32,7 +32,7 @@ def max_pool(
     lowest = np.iinfo(x.dtype).min if x.dtype.kind in "iu" else -np.inf
     if outputs == 1:
         return _pool(widened(x), axes, np.maximum, lowest).astype(x.dtype, copy=False)
-    check_size(x.shape, np.int64)
+    check_allocation(x.shape, np.int64)
     indices = np.arange(x.size, dtype=np.int64)
     if storage_order:
         flipped = indices.reshape(*x.shape[:2], *x.shape[:1:-1])
@@ -103,7 +103,7 @@ def _pool(x: Array, axes: Sequence[Axis], combine: np.ufunc, neutral: Any) -> Ar
 def _filled(x: Array, at: int, axis: Axis, value: Any) -> Array:
     """Like `x`, in its memory order too, but with one element a window along axis `at`."""
     shape = (*x.shape[:at], axis.windows, *x.shape[at + 1 :])
-    check_size(shape, x.dtype)
+    check_allocation(shape, x.dtype)
     return np.full_like(x, value, shape=shape)
 
 
@@ -144,7 +144,7 @@ def max_unpool(
         for at, size in enumerate(x.shape[2:])
     )
     shape = (*x.shape[:2], *sizes) if output_shape is None else tuple(output_shape.tolist())
-    check_size(shape, x.dtype)
+    check_allocation(shape, x.dtype)
     if indices.size and not 0 <= indices.min() <= indices.max() < math.prod(shape):
         raise ValueError(f"an index lies outside its output of shape {list(shape)}")
     y = np.zeros(shape, x.dtype)
