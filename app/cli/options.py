@@ -50,6 +50,10 @@ InputFiles = Annotated[
 InputArchive = Annotated[
     Path | None, typer.Option("--inputs", metavar="FILE", help="Inputs by name: .npz or JSON.")
 ]
+Normalization = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="For an image as input: unit, raw, signed or imagenet."),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 
@@ -99,18 +103,27 @@ def trace_of(
         )
 
 
-def given_feeds(model: Model, archive: Path | None, files: Sequence[str] | None) -> dict[str, Any]:
+def given_feeds(
+    model: Model,
+    archive: Path | None,
+    files: Sequence[str] | None,
+    dims: Sequence[str] | None = None,
+    normalization: str | None = None,
+) -> dict[str, Any]:
     """The inputs that the user gave with --inputs and --input."""
     if not archive and not files:
         return {}
     from passlens.runtime.execution.tensor_files import read_feeds, read_tensor
+    from passlens.runtime.execution.tensor_images import ImageOptions
 
-    feeds = dict(read_feeds(archive, model)) if archive else {}
+    sizes = parse_dims(dims)
+    image = ImageOptions(normalization=normalization) if normalization else None
+    feeds = dict(read_feeds(archive, model, dims=sizes, image=image)) if archive else {}
     declared = {value.name: value for value in model.graph.inputs}
     for name, file in parse_pairs(files, "--input NAME=FILE").items():
         if name not in declared:
             raise unknown_name("input", name, declared)
-        feeds[name] = read_tensor(Path(file), declared[name])
+        feeds[name] = read_tensor(Path(file), declared[name], dims=sizes, image=image)
     return feeds
 
 
@@ -119,11 +132,13 @@ def feeds_of(
     archive: Path | None = None,
     files: Sequence[str] | None = None,
     dims: Sequence[str] | None = None,
+    normalization: str | None = None,
 ) -> dict[str, Any]:
     """The user's inputs, completed by generated ones."""
     from passlens.runtime.execution.inputs import generate_inputs
 
-    return generate_inputs(model, parse_dims(dims), given=given_feeds(model, archive, files))
+    given = given_feeds(model, archive, files, dims, normalization)
+    return generate_inputs(model, parse_dims(dims), given=given)
 
 
 def check_output(path: Path) -> None:

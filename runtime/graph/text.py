@@ -10,6 +10,12 @@ from passlens.runtime.graph.decoding import decode_model
 from passlens.runtime.graph.errors import ModelError, one_line
 from passlens.runtime.graph.limits import NESTING
 from passlens.runtime.graph.model import Model
+from passlens.runtime.graph.text_supplement import (
+    apply_supplement,
+    remove_unprintable,
+    write_supplement,
+)
+from passlens.runtime.graph.textfile import decode_text
 
 _LITERAL = r'"(?:[^"\\]|\\.)*"|#[^\n]*'
 """A string or a comment, in which nothing is syntax."""
@@ -26,6 +32,12 @@ class TextError(ModelError):
 
 
 def parse_proto(text: str) -> onnx.ModelProto:
+    proto = _parse_syntax(text)
+    apply_supplement(text, proto)
+    return proto
+
+
+def _parse_syntax(text: str) -> onnx.ModelProto:
     _check_nesting(text)
     if "\0" in text:  # The parser would take it for the end, and drop what follows.
         raise TextError("a NUL character is not text.", text.count("\n", 0, text.index("\0")) + 1)
@@ -45,7 +57,18 @@ def parse_model(text: str) -> Model:
 
 
 def print_model(model: Model) -> str:
-    return onnx.printer.to_text(model.to_proto())
+    """Text that `parse_model` turns back into the same model."""
+    original, printable = model.to_proto(), model.to_proto()
+    remove_unprintable(printable)
+    try:
+        text = onnx.printer.to_text(printable).rstrip("\n") + "\n"
+        # Read back as from a file, where line ends inside strings would change.
+        return text + write_supplement(original, _parse_syntax(decode_text(text.encode())))
+    except (ModelError, RuntimeError, ValueError) as error:
+        reason = one_line(error)
+        raise ModelError(
+            f"The model cannot be written as text; save it as .onnx. {reason}"
+        ) from error
 
 
 def _quote_names(text: str) -> str:

@@ -1,0 +1,152 @@
+"""`passlens optimize`"""
+
+from __future__ import annotations
+
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from passlens.app.cli import options as shared
+from passlens.app.cli.console import complain, print_json, print_table, progress, say
+
+if TYPE_CHECKING:
+    from passlens.runtime.passes.blame import TraceVerification
+    from passlens.runtime.passes.trace import Trace
+
+VERDICT_STYLES = {"equal": "green", "different": "bold red", "not checked": "yellow"}
+
+
+def optimize(
+    model: shared.ModelArgument,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="OUT", help="Without it, nothing is written."),
+    ] = None,
+    level: shared.Level = "extended",
+    passes: shared.Passes = None,
+    rules: shared.Rules = None,
+    no_verify: Annotated[bool, typer.Option("--no-verify", help="Do not run the models.")] = False,
+    explain: Annotated[
+        bool, typer.Option("--explain", help="Print every rewrite and near miss.")
+    ] = False,
+    archive: shared.InputArchive = None,
+    files: shared.InputFiles = None,
+    normalization: shared.Normalization = None,
+    provider: shared.Provider = "builtin",
+    options: shared.ProviderOptions = None,
+    as_json: shared.Json = False,
+) -> None:
+    """Optimize a model, check that its results are the same, and save it."""
+    from passlens.runtime.graph.reading import load
+    from passlens.runtime.passes.blame import TraceVerification, verify_trace
+
+    if output:
+        shared.check_output(output)
+    original = load(model)
+    feeds = shared.given_feeds(original, archive, files, normalization=normalization)
+    trace = shared.trace_of(original, level, passes, rules)
+    verdict = TraceVerification("not checked", "--no-verify was given.")
+    if not no_verify:
+        with progress("Verifying") as report:
+            verdict = verify_trace(
+                trace,
+                inputs=[feeds] if feeds else (),
+                provider=provider,
+                options=options,
+                on_progress=report,
+            )
+    written = None if verdict.status == "different" else output
+    if written:
+        trace.model.save(written)
+
+    if as_json:
+        print_json(_as_data(trace, verdict, written))
+    else:
+        _print_trace(trace, explain)
+        say(str(verdict), VERDICT_STYLES[verdict.status])
+        say(f"Wrote {written}" if written else "Nothing was written.")
+    if not trace.converged:
+        complain("The passes still had work to do when the rounds ran out.", "Warning")
+    if verdict.status == "different":
+        raise typer.Exit(1)
+
+
+def _print_trace(trace: Trace, explain: bool) -> None:
+    from passlens.viz.tables import op_count_table, step_label
+
+    steps = [step for step in trace.steps if step.changed]
+    misses = _near_misses(trace)
+    if explain:
+        for step in steps:
+            say(step_label(step), "bold")
+            for rewrite in step.rewrites:
+                say(f"  {rewrite.rule}: {rewrite.reason}")
+        if misses:
+            say("Near misses", "bold")
+        for miss in misses:
+            place = f' at "{miss["node"]}"' if miss["node"] else ""
+            say(f"  {miss['rule']}{place}: {miss['reason']}")
+        say()
+    elif steps:
+        rewrites, change = Counter[str](), Counter[str]()
+        for step in steps:
+            rewrites[step.name] += len(step.rewrites)
+            change[step.name] += step.after.op_counts().total() - step.before.op_counts().total()
+        rows = [(name, count, _signed(change[name])) for name, count in rewrites.items()]
+        print_table(["Pass", "Rewrites", "Nodes"], rows)
+    table = op_count_table(trace.original, trace.model)
+    print_table(table.header, [(*row[:-1], _signed(row[-1])) for row in table.rows])
+    if misses and not explain:
+        say(f"Near misses: {len(misses)}. --explain gives the reasons.")
+
+
+def _near_misses(trace: Trace) -> list[dict[str, Any]]:
+    """Those that still stood when each pass last ran, at nodes that are in the result."""
+    kept = {node.id for node in trace.model.graph.walk()}
+    return [
+        {"rule": miss.rule, "node": miss.node and miss.node.label, "reason": miss.reason}
+        for step in {step.name: step for step in trace.steps}.values()
+        for miss in step.refusals
+        if miss.node is None or miss.node.id in kept
+    ]
+
+
+def _as_data(trace: Trace, verdict: TraceVerification, written: Path | None) -> dict[str, Any]:
+    guilty = None if verdict.guilty_step is None else trace.steps[verdict.guilty_step]
+    return {
+        "output": written,
+        "before": dict(trace.original.op_counts()),
+        "after": dict(trace.model.op_counts()),
+        "steps": [
+            {
+                "name": step.name,
+                "round": step.round,
+                "nodes": step.after.op_counts().total(),
+                "rewrites": [
+                    {
+                        "rule": rewrite.rule,
+                        "reason": rewrite.reason,
+                        "removed": [node.label for node in rewrite.removed],
+                        "added": [node.label for node in rewrite.added],
+                        "changed": [node.label for node in rewrite.changed],
+                    }
+                    for rewrite in step.rewrites
+                ],
+            }
+            for step in trace.steps
+            if step.changed
+        ],
+        "near_misses": _near_misses(trace),
+        "verification": {
+            "status": verdict.status,
+            "reason": verdict.reason,
+            "guilty_pass": guilty and guilty.name,
+            "guilty_rule": verdict.guilty_rewrite and verdict.guilty_rewrite.rule,
+        },
+    }
+
+
+def _signed(change: int) -> str:
+    return f"{change:+,}" if change else ""

@@ -1,0 +1,113 @@
+"""The Model page: open a model, and see what is in it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import streamlit as st
+
+from passlens.app.jobs import Job
+from passlens.app.state import go_to, workbench
+from passlens.app.widgets import await_job, model_picker, plain
+from passlens.app.workbench import Workbench
+from passlens.runtime.graph.model import Model
+from passlens.runtime.graph.reading import SAMPLE_PREFIX
+from passlens.runtime.graph.summary import summarize
+from passlens.runtime.passes.wording import show_bytes
+
+LISTED_PROBLEMS = 5
+
+
+def show() -> None:
+    bench = workbench()
+    opening, facts = st.columns([1, 2.4], gap="large")
+    with opening:
+        _open(bench)
+    with facts:
+        _describe(bench)
+
+
+def _open(bench: Workbench) -> None:
+    st.subheader("Open a model", anchor=False)
+    if picked := model_picker("open"):
+        model, name = picked
+        if name.startswith(SAMPLE_PREFIX):
+            bench.open_sample(name.removeprefix(SAMPLE_PREFIX))
+        else:
+            bench.open(model, name)
+        st.rerun()
+    if bench.shelf:
+        st.subheader("Edited earlier", anchor=False)
+    for at, document in enumerate(bench.shelf):
+        edits = len(document.editor.steps)
+        label = f"{plain(document.name)} ({edits} edit{'s' * (edits != 1)})"
+        st.button(label, key=f"shelf_{at}", on_click=bench.switch_to, args=(document,))
+
+
+def _describe(bench: Workbench) -> None:
+    with st.container(horizontal=True, vertical_alignment="center"):
+        st.subheader(plain(bench.name), anchor=False)
+        if st.button("Explore the passes", type="primary", icon=":material/account_tree:"):
+            go_to("explore")
+    facts = _facts(bench.model)
+    if facts["doc"]:
+        st.caption(plain(facts["doc"][:600]))
+    with st.container(horizontal=True):
+        st.metric("Nodes", f"{facts['nodes']:,}", border=True)
+        st.metric("Parameters", f"{facts['parameters']:,}", border=True)
+        st.metric("Weights", show_bytes(facts["weight_bytes"]), border=True)
+        st.metric("Opset", bench.model.opset or "none", border=True)
+    _list_problems(facts["problems"])
+
+    interface, operators = st.columns([1.5, 1], gap="medium")
+    with interface:
+        inputs = [
+            (v["name"], v["type"] + (", has a default" if v["has_default"] else ""))
+            for v in facts["inputs"]
+        ]
+        _table(("Input", "Type"), inputs)
+        _table(("Output", "Type"), [(v["name"], v["type"]) for v in facts["outputs"]])
+        _table(("Property", "Value"), _properties(facts))
+    with operators:
+        counts = facts["op_counts"]
+        most = max(counts.values(), default=1)
+        st.dataframe(
+            {"Operator": list(counts), "Count": list(counts.values())},
+            column_config={"Count": st.column_config.ProgressColumn(format="%d", max_value=most)},
+            hide_index=True,
+            height="content" if len(counts) <= 18 else 620,
+        )
+
+
+def _facts(model: Model) -> dict[str, Any]:
+    known, job = st.session_state.get("model_facts", (None, None))
+    if known is not model:
+        job = Job(lambda _: summarize(model))
+        st.session_state["model_facts"] = model, job
+    facts: dict[str, Any] = await_job(job, "Checking the model")
+    return facts
+
+
+def _list_problems(problems: list[str]) -> None:
+    for problem in problems[:LISTED_PROBLEMS]:
+        st.warning(plain(problem), icon=":material/warning:")
+    if more := problems[LISTED_PROBLEMS:]:
+        with st.expander(f"{len(more):,} more"):
+            st.dataframe({"Problem": more}, hide_index=True)
+
+
+def _properties(facts: dict[str, Any]) -> list[tuple[str, str]]:
+    rows = [
+        ("Producer", facts["producer"]),
+        ("IR version", str(facts["ir_version"])),
+        *((f"Opset {domain}", str(version)) for domain, version in facts["opsets"].items()),
+        *(("Function", name) for name in facts["functions"]),
+        *facts["metadata"].items(),
+    ]
+    return [row for row in rows if row[1]]
+
+
+def _table(header: tuple[str, str], rows: list[tuple[str, str]]) -> None:
+    st.dataframe(
+        {name: [row[at] for row in rows] for at, name in enumerate(header)}, hide_index=True
+    )
