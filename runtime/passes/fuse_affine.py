@@ -1,0 +1,247 @@
+"""Folding a constant scale and shift of each channel into the weights of a layer."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from passlens.runtime.graph.model import Node
+from passlens.runtime.graph.patch import Patch, Refusal
+from passlens.runtime.graph.tensor import Array
+from passlens.runtime.graph.value_types import format_shape
+from passlens.runtime.graph.workspace import Workspace
+from passlens.runtime.passes.operands import (
+    FLOATS,
+    brief,
+    constant_operand,
+    made_by,
+    not_constant,
+    rank,
+    would_untie,
+)
+from passlens.runtime.passes.pattern import Match, op
+from passlens.runtime.passes.rule import rule
+
+ARITHMETIC = ("Add", "Sub", "Mul", "Div")
+LAYERS = ("Conv", "ConvTranspose", "Gemm", "BatchNormalization", "InstanceNormalization")
+"""Their inputs are data, weight and bias, and their results have the channels on axis 1."""
+
+
+@dataclass(frozen=True)
+class Affine:
+    """`x * scale + shift`, in float64 so that the folded weights are rounded only once."""
+
+    scale: Array
+    shift: Array
+
+    def __str__(self) -> str:
+        parts = [f"scale ({brief(self.scale)})"] if (self.scale != 1).any() else []
+        if self.shift.any() or not parts:
+            parts.append(f"shift ({brief(self.shift)})")
+        return " and ".join(parts)
+
+
+@rule(op("BatchNormalization", op(LAYERS, as_="layer"), ...))
+def fold_batch_norm(match: Match) -> Patch | Refusal | None:
+    """At inference, BatchNormalization only scales and shifts each channel by constants.
+
+    The Conv, ConvTranspose or Gemm before it can do that for free, with other weights.
+    """
+    graph, norm = match.graph, match.root
+    if refusal := _not_per_channel_inference(graph, norm):
+        return refusal
+    parameters = []
+    for name in norm.inputs[1:]:
+        if (values := graph.constant(name)) is None:
+            return not_constant(graph, name)
+        parameters.append(values.astype(np.float64))
+    if len(parameters) != 4 or any(p.shape != (parameters[0].size,) for p in parameters):
+        return None
+    gamma, beta, mean, variance = parameters
+    with np.errstate(all="ignore"):
+        scale = gamma / np.sqrt(variance + graph.attribute(norm, "epsilon"))
+        affine = Affine(scale, beta - mean * scale)
+    return _fold_after(graph, match["layer"], norm, affine)
+
+
+@rule(op(ARITHMETIC, op(LAYERS, as_="layer"), "k"), op("Sub", "k", op(LAYERS, as_="layer")))
+def fold_channel_arithmetic(match: Match) -> Patch | Refusal | None:
+    """A constant added to each channel is a bias, and a factor on each is a scale of the weights.
+
+    The constant must run along the channel axis alone: a plain vector runs along the last one.
+    """
+    graph, layer = match.graph, match["layer"]
+    if not (affine := affine_of(graph, match.root)):
+        return None
+    count = 2 if layer.op == "Gemm" else rank(graph, layer.outputs[0])
+    if count is None and layer.op.startswith("Conv"):
+        count = rank(graph, layer.inputs[1])
+    if count is None:
+        return None
+    if not (flat := along_axis(affine, 1, count)):
+        shape = format_shape(affine.scale.shape)
+        return Refusal(f'"{match.value("k")}" {shape} does not run along the channels of {layer}.')
+    return _fold_after(graph, layer, match.root, flat)
+
+
+@rule(op(("Mul", "Div"), op(("MatMul", "Add"), as_="last"), "k"))
+def fold_scale_into_matmul(match: Match) -> Patch | Refusal | None:
+    """A constant factor on the columns of `x @ W` or `x @ W + b` moves into W and b."""
+    graph, last = match.graph, match["last"]
+    product, bias = last.outputs[0], ""
+    if last.op == "Add":
+        product, bias = constant_operand(graph, last) or ("", "")
+    matmul = made_by(graph, product, "MatMul")
+    if not matmul or not (affine := affine_of(graph, match.root)):
+        return None
+    weight, count = graph.constant(matmul.inputs[1]), rank(graph, product) or 1
+    if weight is None or weight.ndim != 2 or len(graph.consumers(last.outputs[0])) > 1:
+        return None
+    if not (flat := along_axis(affine, count - 1, count)):
+        return None
+    if flat.scale.size not in (1, weight.shape[1]):
+        return None
+    if refusal := would_untie(graph, matmul.inputs[1]):
+        return refusal
+    scaled = {matmul.inputs[1]: scale_weight(weight, flat.scale, weight.dtype)}
+    if (offsets := graph.constant(bias)) is not None:
+        if offsets.size > weight.shape[1] or offsets.shape[-1:] not in ((), (offsets.size,)):
+            return None
+        scaled[bias] = scale_weight(offsets, flat.scale, weight.dtype)
+    names = {old: graph.fresh(f"{old}_scaled") for old in scaled}
+    initializers = {names[old]: new for old, new in scaled.items() if new is not None}
+    if len(initializers) < len(scaled):
+        return out_of_range(matmul, weight)
+    nodes = [replace(matmul, inputs=(matmul.inputs[0], names[matmul.inputs[1]]))]
+    if bias:
+        nodes.append(replace(last, inputs=(graph.fresh(product), names[bias])))
+        nodes[0] = replace(nodes[0], outputs=nodes[1].inputs[:1])
+    nodes[-1] = replace(nodes[-1], outputs=match.root.outputs)
+    reason = f"The {flat} of {match.root} moved into the weights of {matmul}."
+    return Patch(reason, [match.root], nodes, initializers)
+
+
+def affine_of(graph: Workspace, node: Node) -> Affine | None:
+    """What a float Add, Sub, Mul or Div with one constant does to its other operand."""
+    if not (pair := constant_operand(graph, node)) or graph.elem_type(pair[1]) not in FLOATS:
+        return None
+    constant = np.asarray(graph.constant(pair[1]), np.float64)
+    ones, zeros = np.ones_like(constant), np.zeros_like(constant)
+    match node.op, node.inputs[0] == pair[0]:
+        case "Add", _:
+            return Affine(ones, constant)
+        case "Sub", True:
+            return Affine(ones, -constant)
+        case "Sub", False:
+            return Affine(-ones, constant)
+        case "Mul", _:
+            return Affine(constant, zeros)
+        case "Div", True if constant.all():
+            return Affine(1 / constant, zeros)
+    return None
+
+
+def along_axis(affine: Affine, axis: int, count: int) -> Affine | None:
+    """`affine` as vectors, if against a value of rank `count` it varies along `axis` alone."""
+    shape = (1,) * (count - affine.scale.ndim) + affine.scale.shape
+    if len(shape) > count or axis >= count or shape[axis] != affine.scale.size:
+        return None
+    return Affine(affine.scale.reshape(-1), affine.shift.reshape(-1))
+
+
+def scale_weight(weight: Array, scale: Array, dtype: np.dtype[np.generic]) -> Array | None:
+    """`weight * scale` as `dtype`, or None if that overflows, or underflows a whole channel."""
+    limits = np.finfo(dtype.name)
+    with np.errstate(all="ignore"):
+        scaled = np.empty(np.broadcast_shapes(weight.shape, scale.shape), dtype)
+        np.multiply(weight, scale, out=scaled, dtype=np.float64, casting="unsafe")
+        if not np.isfinite(scaled).all():
+            return None
+        if limits.bits == 16:  # Wider types only underflow where the result is lost anyway.
+            sizes = (1,) * (scaled.ndim - scale.ndim) + scale.shape
+            within = tuple(axis for axis, size in enumerate(sizes) if size == 1)
+            peaks = np.abs(weight * scale).max(within, initial=0)
+            if ((peaks > 0) & (peaks < limits.tiny)).any():
+                return None
+    return scaled
+
+
+def out_of_range(layer: Node, weight: Array) -> Refusal:
+    return Refusal(f"The folded weights of {layer} would not fit in {weight.dtype}.")
+
+
+def _not_per_channel_inference(graph: Workspace, norm: Node) -> Refusal | None:
+    training = graph.attribute(norm, "training_mode") or not graph.attribute(norm, "is_test", 1)
+    if training or any(norm.outputs[1:]):
+        return Refusal(f"{norm} is in training mode, where it uses each batch's own statistics.")
+    if not graph.attribute(norm, "spatial", 1):
+        return Refusal(f"{norm} has spatial=0: its parameters are not one to a channel.")
+    return None
+
+
+def _fold_after(
+    graph: Workspace, layer: Node, follower: Node, affine: Affine
+) -> Patch | Refusal | None:
+    """Make `layer` compute `affine` of its result, which is what `follower` did."""
+    if layer.op == "BatchNormalization" and (refusal := _not_per_channel_inference(graph, layer)):
+        return refusal
+    for name in filter(None, layer.inputs[1:3]):
+        if graph.tensor(name) is None:
+            return not_constant(graph, name)
+    weight, bias = graph.constant(layer.input(1)), graph.constant(layer.input(2))
+    if weight is None or graph.elem_type(layer.inputs[1]) not in FLOATS:
+        return None
+    if (layer.op == "Gemm" and graph.opset < 7) or not (rows := _channel_of(graph, layer, weight)):
+        return None
+    channels, grouped, channel_of = rows
+    if affine.scale.size not in (1, channels):
+        return Refusal(f"{follower} has {affine.scale.size} channels, but {layer} has {channels}.")
+    if bias is not None and bias.shape[-1:] not in ((), (1,), (channels,)):
+        return None
+    if bias is not None and bias.size > 1 and bias.shape[-1] != channels:
+        return Refusal(f"The bias of {layer} runs along its rows, not its channels.")
+
+    scale = np.broadcast_to(affine.scale, channels)
+    inputs, attributes = [*layer.inputs, ""][: max(3, len(layer.inputs))], dict(layer.attributes)
+    initializers: dict[str, Array] = {}
+    if (scale != 1).any():
+        if refusal := would_untie(graph, inputs[1]):
+            return refusal
+        if (scaled := scale_weight(grouped, scale[channel_of], weight.dtype)) is None:
+            return out_of_range(layer, weight)
+        inputs[1] = graph.fresh(f"{inputs[1]}_scaled")
+        initializers[inputs[1]] = scaled.reshape(weight.shape)
+    if bias is not None or affine.shift.any():
+        with np.errstate(all="ignore"):
+            old = 0.0 if bias is None else bias.astype(np.float64) * attributes.pop("beta", 1.0)
+            shifted = (old * scale + affine.shift).astype(weight.dtype)
+        if not np.isfinite(shifted).all():
+            return out_of_range(layer, weight)
+        attributes.pop("beta", None)
+        inputs[2] = graph.fresh(f"{inputs[2]}_shifted" if inputs[2] else f"{layer.label}_bias")
+        initializers[inputs[2]] = shifted
+    fused = replace(
+        layer, inputs=(*filter(None, inputs),), outputs=follower.outputs[:1], attributes=attributes
+    )
+    reason = f"The {affine} of {follower} moved into the weights of {layer}."
+    return Patch(reason, [follower], [fused], initializers)
+
+
+def _channel_of(graph: Workspace, layer: Node, weight: Array) -> tuple[int, Array, Array] | None:
+    """The number of output channels, a view of the weight, and the channel of each of its values.
+
+    None for a weight of a shape that the layer cannot have.
+    """
+    if not weight.size or not weight.ndim or (layer.op == "Gemm" and weight.ndim != 2):
+        return None
+    if layer.op == "ConvTranspose":  # [inputs, outputs of one group, ...]
+        groups = graph.attribute(layer, "group")
+        if weight.ndim < 3 or groups < 1 or weight.shape[0] % groups:
+            return None
+        channels = groups * weight.shape[1]
+        view = weight.reshape(groups, weight.shape[0] // groups, weight.shape[1], -1)
+        return channels, view, np.arange(channels).reshape(groups, 1, -1, 1)
+    if layer.op == "Gemm" and not graph.attribute(layer, "transB"):
+        return weight.shape[1], weight, np.arange(weight.shape[1])
+    return len(weight), weight.reshape(len(weight), -1), np.arange(len(weight))[:, None]

@@ -1,0 +1,147 @@
+"""The questions that fusions keep asking about a node's operands."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from onnx import TensorProto
+
+from passlens.runtime.graph.model import Node
+from passlens.runtime.graph.patch import Refusal
+from passlens.runtime.graph.tensor import Array
+from passlens.runtime.graph.value_types import Dim, Shape, elem_name
+from passlens.runtime.graph.workspace import Workspace
+
+FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE)
+SHORT_FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16)
+"""For operators that hold their constants as float32 attributes, or that runtimes lack in
+float64."""
+CHEAP_COPY_BYTES = 1024
+"""A shared weight up to this size takes about as much room as the node that a copy of it saves."""
+
+
+def wrong_type(
+    graph: Workspace, value: str, op_type: str, allowed: Sequence[int] = SHORT_FLOATS
+) -> Refusal | None:
+    elem_type = graph.elem_type(value)
+    if elem_type is None:
+        return Refusal(f'The element type of "{value}" is unknown.')
+    if elem_type not in allowed:
+        names = " and ".join(map(elem_name, allowed))
+        return Refusal(f'"{value}" is {elem_name(elem_type)}; {op_type} is only safe for {names}.')
+    return None
+
+
+def rank(graph: Workspace, value: str) -> int | None:
+    shape = graph.shape(value)
+    return None if shape is None else len(shape)
+
+
+def same_dims(first: Sequence[Dim], second: Sequence[Dim]) -> bool:
+    """Whether the sizes are certain to be equal. Two unknown ones are not."""
+    return tuple(first) == tuple(second) and None not in first
+
+
+def broadcasts_into(operand: Shape, shape: Shape) -> bool:
+    """Whether broadcasting `operand` against `shape` is certain to give `shape`."""
+    return len(operand) <= len(shape) and all(
+        size == 1
+        or same_dims([size], [full])
+        # Against a fixed size, the model only runs at all if an open one is that size or 1.
+        or (isinstance(full, int) and full > 1 and not isinstance(size, int))
+        for size, full in zip(reversed(operand), reversed(shape), strict=False)
+    )
+
+
+def scalar(graph: Workspace, value: str) -> float | None:
+    """The number in a constant of one element, of any rank."""
+    tensor = graph.tensor(value)
+    if tensor is None or tensor.size != 1 or tensor.array.dtype.kind not in "fiu":
+        return None
+    return float(tensor.array.item())
+
+
+def constant_operand(graph: Workspace, node: Node) -> tuple[str, str] | None:
+    """The names (variable, constant) of an operator of two inputs, if exactly one is constant."""
+    if len(node.inputs) != 2 or "axis" in node.attributes:  # Broadcasting from before opset 7.
+        return None
+    left, right = node.inputs
+    if (graph.tensor(left) is None) == (graph.tensor(right) is None):
+        return None
+    return (right, left) if graph.tensor(left) else (left, right)
+
+
+def scaling(graph: Workspace, node: Node | None) -> tuple[str, float] | None:
+    """(x, factor) if `node` is a float x times, or over, one finite number, and keeps its rank."""
+    if not node or node.op not in ("Mul", "Div") or not (pair := constant_operand(graph, node)):
+        return None
+    x, constant = pair
+    number = scalar(graph, constant)
+    if not number or not np.isfinite(number) or graph.elem_type(constant) not in FLOATS:
+        return None
+    if (constant_rank := rank(graph, constant)) and constant_rank > (rank(graph, x) or 0):
+        return None
+    if node.op == "Mul":
+        return x, number
+    return (x, 1 / number) if x == node.inputs[0] else None
+
+
+def made_by(graph: Workspace, value: str, *ops: str) -> Node | None:
+    """The producer of `value`, if it is one of `ops`."""
+    node = graph.producer(value)
+    return node if node and node.op in ops and node.outputs[0] == value else None
+
+
+def only_reader(graph: Workspace, value: str, *ops: str) -> Node | None:
+    """The consumer of `value`, if it is one of `ops` and nothing else needs the value."""
+    readers = graph.consumers(value)
+    if len(readers) == 1 and readers[0].op in ops and value not in graph.outputs:
+        return readers[0]
+    return None
+
+
+def is_private(graph: Workspace, nodes: Iterable[Node], result: str) -> bool:
+    """Whether `result` is all that the rest of the graph reads of `nodes`."""
+    group = {node.id: node for node in nodes}
+    return all(
+        name not in graph.outputs and all(reader.id in group for reader in graph.consumers(name))
+        for node in group.values()
+        for name in node.outputs
+        if name and name != result
+    )
+
+
+def would_untie(graph: Workspace, weight: str) -> Refusal | None:
+    """Refuses to change a weight that is read in several places, since that takes a copy."""
+    home, tensor = graph.home(weight), graph.tensor(weight)
+    if home is None or tensor is None or tensor.nbytes <= CHEAP_COPY_BYTES:
+        return None
+    reads = int(weight in home.outputs)
+    for reader in home.consumers(weight):
+        reads += reader.inputs.count(weight)
+        for _, inner in (pair for sub in reader.subgraphs.values() for pair in sub.scopes()):
+            reads += sum(node.inputs.count(weight) for node in inner.nodes)
+            reads += sum(value.name == weight for value in inner.outputs)
+    if reads <= 1:
+        return None
+    return Refusal(
+        f'The weight "{weight}" is shared: a changed copy would add {tensor.nbytes:,} bytes.'
+    )
+
+
+def not_constant(graph: Workspace, value: str) -> Refusal:
+    home = graph.home(value)
+    if home and value in home.inputs and value in home.initializers:
+        return Refusal(f'"{value}" is only a default, which the caller may override.')
+    return Refusal(f'"{value}" is not a constant.')
+
+
+def brief(values: Array | float) -> str:
+    """A constant, for a sentence: its value, or else its size and range."""
+    array = np.asarray(values)
+    if array.size == 1:
+        return f"{array.item():.6g}"
+    if not array.size:
+        return "no values"
+    return f"{array.size} values from {array.min():.4g} to {array.max():.4g}"
