@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 from passlens.runtime.graph.constants import constant_tensor
+from passlens.runtime.graph.limits import MB
 from passlens.runtime.graph.model import Graph, Model, Node, Scope
 from passlens.runtime.graph.naming import Names, keep_apart
 from passlens.runtime.graph.order import sort_nodes
@@ -39,6 +40,8 @@ class Workspace:
         self.positions: dict[int, int] = {}
         self._producers: dict[str, int] = {}
         self._consumers: defaultdict[str, dict[int, None]] = defaultdict(dict)
+        self._by_op: defaultdict[str, set[int]] = defaultdict(set)
+        self._owners: set[int] = set()
         for position, node in enumerate(graph.nodes):
             self.insert(node, position)
         self.changed = False
@@ -57,6 +60,21 @@ class Workspace:
     def consumers(self, name: str) -> list[Node]:
         """The nodes that read `name`, as an input or from inside a subgraph."""
         return [self.nodes[node_id] for node_id in self._consumers.get(name, ())]
+
+    def reader_count(self, name: str) -> int:
+        """How many nodes read `name`, with one more if it is a graph output."""
+        return len(self._consumers.get(name, ())) + (name in self.outputs)
+
+    def find(self, ops: Iterable[str] | None = None) -> Iterator[Node]:
+        """The nodes of the given operators, or all, in order. Patches may be applied meanwhile."""
+        ids = self.nodes if ops is None else [i for op in ops for i in self._by_op.get(op, ())]
+        for node_id in sorted(ids, key=self.positions.__getitem__):
+            if node := self.nodes.get(node_id):
+                yield node
+
+    def owners(self) -> list[Node]:
+        """The nodes that have subgraphs, in order."""
+        return [self.nodes[i] for i in sorted(self._owners, key=self.positions.__getitem__)]
 
     def is_used(self, name: str) -> bool:
         return name in self.outputs or bool(self._consumers.get(name))
@@ -121,6 +139,12 @@ class Workspace:
         return Names(self.model.graph)
 
     @cached_property
+    def spare_bytes(self) -> int:
+        """How much larger folding may still make the model. Ask the main graph's workspace."""
+        weights = (t for _, graph in self.model.graph.scopes() for t in graph.initializers.values())
+        return MB + sum(tensor.nbytes for tensor in weights) // 50
+
+    @cached_property
     def _types(self) -> Types:
         return infer_types(self.model)
 
@@ -134,6 +158,9 @@ class Workspace:
                 self._producers[name] = node.id
         for name in node.uses:
             self._consumers[name][node.id] = None
+        self._by_op[node.op].add(node.id)
+        if node.attributes and node.subgraphs:
+            self._owners.add(node.id)
         self.changed = True
 
     def delete(self, node: Node) -> int:
@@ -143,6 +170,8 @@ class Workspace:
             self._producers.pop(name, None)
         for name in node.uses:
             self._consumers[name].pop(node.id, None)
+        self._by_op[node.op].discard(node.id)
+        self._owners.discard(node.id)
         self.changed = True
         return self.positions.pop(node.id)
 
@@ -189,7 +218,7 @@ class Workspace:
         nodes = []
         earlier = {*self.inputs, *self.initializers}
         for position, node in enumerate(sort_nodes(wished)):
-            if node.attributes and node.subgraphs:
+            if node.id in self._owners:
                 self.nodes[node.id] = node = keep_apart(node, earlier, self.root.names)
             self.positions[node.id] = position
             earlier.update(node.outputs)

@@ -2,9 +2,30 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
+from passlens.runtime.passes.cse import CSE
+from passlens.runtime.passes.dead_code import DEAD_CODE
+from passlens.runtime.passes.folding import FOLD_CONSTANTS
 from passlens.runtime.passes.fusions import FUSIONS
-from passlens.runtime.passes.rule import Pass
+from passlens.runtime.passes.initializers import LIFT_CONSTANTS, MERGE_INITIALIZERS
+from passlens.runtime.passes.no_ops import NO_OPS
+from passlens.runtime.passes.rule import Pass, Rule
 
 LEVELS = ("none", "basic", "extended", "all")
 
-PASSES: tuple[Pass, ...] = (*FUSIONS,)
+PASSES: tuple[Pass, ...] = (
+    LIFT_CONSTANTS,
+    DEAD_CODE,
+    MERGE_INITIALIZERS,
+    NO_OPS,
+    CSE,
+    FOLD_CONSTANTS,
+    *FUSIONS,
+)
+
+
+def find_rule(name: str, rules: Sequence[Rule] = ()) -> Rule | None:
+    """The rule of that name, among the user's `rules` and the built-in ones. An edit has none."""
+    built_in = (rule for definition in PASSES for rule in definition.rules)
+    return next((rule for rule in (*rules, *built_in) if rule.name == name), None)

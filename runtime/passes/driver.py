@@ -7,9 +7,9 @@ from collections import deque
 from dataclasses import replace
 
 from passlens.runtime.graph.model import Node
-from passlens.runtime.graph.patch import Refusal, apply_patch
+from passlens.runtime.graph.patch import Patch, Refusal, apply_patch
 from passlens.runtime.graph.workspace import Workspace
-from passlens.runtime.passes.pattern import find_matches
+from passlens.runtime.passes.pattern import Pattern, find_matches
 from passlens.runtime.passes.rule import Pass, Rule
 from passlens.runtime.passes.trace import NearMiss, Rewrite, Step
 
@@ -22,53 +22,69 @@ def run_pass(definition: Pass, graph: Workspace, round: int = 1) -> Step:
     run = _Run(definition.rules)
     run.visit(graph)
     after = graph.snapshot()
-    present = {node.id for node in after.graph.walk()} if run.misses else set()
-    misses = tuple(miss for (_, node_id), miss in run.misses.items() if node_id in present)
+    misses = tuple(run.misses.values())
+    if misses and run.rewrites:
+        present = {node.id for node in after.graph.walk()}
+        misses = tuple(miss for miss in misses if miss.node is None or miss.node.id in present)
     seconds = time.perf_counter() - started
     return Step(definition.name, before, after, tuple(run.rewrites), misses, round, seconds)
 
 
 class _Run:
     def __init__(self, rules: tuple[Rule, ...]) -> None:
-        self.candidates = [(rule, pattern) for rule in rules for pattern in rule.patterns]
+        self.graph_rules = [rule for rule in rules if not rule.patterns]
+        patterns = [(rule, pattern) for rule in rules for pattern in rule.patterns]
+        self.for_any_op = [(rule, pattern) for rule, pattern in patterns if not pattern.ops]
+        self.by_op: dict[str, list[tuple[Rule, Pattern]]] = {
+            op: [entry for entry in patterns if op in entry[1].ops or not entry[1].ops]
+            for _, pattern in patterns
+            for op in pattern.ops
+        }
         self.rewrites: list[Rewrite] = []
         self.misses: dict[tuple[str, int], NearMiss] = {}
 
     def visit(self, graph: Workspace) -> None:
+        for rule in self.graph_rules:
+            for patch in rule.function(graph):
+                self._apply(graph, rule, patch, next(iter(patch.remove), None))
+        self._visit_nodes(graph)
+        for owner in graph.owners():
+            for key in owner.subgraphs if owner.id in graph.nodes else ():
+                self.visit(inner := graph.enter(owner, key))
+                if swept := inner.leave():
+                    last = self.rewrites[-1]
+                    self.rewrites[-1] = replace(last, removed=(*last.removed, *swept))
+
+    def _visit_nodes(self, graph: Workspace) -> None:
         """Try the rules on each node in order, and again on the nodes that they bring."""
-        pending = deque(node.id for node in graph.freeze().nodes)
-        for _ in range(VISITS_PER_NODE * len(pending) + 1000):
+        pending = deque(node.id for node in graph.find(None if self.for_any_op else self.by_op))
+        for _ in range(VISITS_PER_NODE * len(graph.nodes) + 100):
             if not pending:
                 break
-            if not (node := graph.nodes.get(pending.popleft())):
-                continue
-            if rewrite := self._rewrite(graph, node):
-                self.rewrites.append(rewrite)
-                pending.extendleft(new.id for new in reversed(rewrite.changed + rewrite.added))
-            elif node.attributes:
-                self._visit_subgraphs(graph, node)
-
-    def _visit_subgraphs(self, graph: Workspace, node: Node) -> None:
-        for key in node.subgraphs:
-            self.visit(inner := graph.enter(node, key))
-            if swept := inner.leave():
-                last = self.rewrites[-1]
-                self.rewrites[-1] = replace(last, removed=(*last.removed, *swept))
+            node = graph.nodes.get(pending.popleft())
+            if node and (rewrite := self._rewrite(graph, node)):
+                pending.extendleft(new.id for new in reversed(rewrite.added + rewrite.changed))
 
     def _rewrite(self, graph: Workspace, node: Node) -> Rewrite | None:
-        op = node.op
-        for rule, pattern in self.candidates:
-            if pattern.ops and op not in pattern.ops:
-                continue
+        for rule, pattern in self.by_op.get(node.op, self.for_any_op):
             for match in find_matches(pattern, graph, node):
-                if (patch := rule.function(match)) is None:
-                    continue
-                result = patch if isinstance(patch, Refusal) else apply_patch(graph, patch)
-                if isinstance(result, Refusal):
-                    miss = NearMiss(rule.name, result.reason, node, graph.scope, result.needs_opset)
-                    self.misses.setdefault((rule.name, node.id), miss)
-                elif not isinstance(patch, Refusal):
-                    self.misses.pop((rule.name, node.id), None)
-                    nodes = (result.removed, result.added, result.changed)
-                    return Rewrite(rule.name, patch.reason, *nodes, graph.scope, patch)
+                answer = rule.function(match)
+                if answer is not None and (rewrite := self._apply(graph, rule, answer, node)):
+                    return rewrite
         return None
+
+    def _apply(
+        self, graph: Workspace, rule: Rule, answer: Patch | Refusal, node: Node | None
+    ) -> Rewrite | None:
+        result = answer if isinstance(answer, Refusal) else apply_patch(graph, answer)
+        key = (rule.name, node.id if node else -1)
+        if isinstance(result, Refusal):
+            miss = NearMiss(rule.name, result.reason, node, graph.scope, result.needs_opset)
+            if key not in self.misses or (miss.needs_opset and not self.misses[key].needs_opset):
+                self.misses[key] = miss
+            return None
+        assert isinstance(answer, Patch)
+        self.misses.pop(key, None)
+        nodes = (result.removed, result.added, result.changed)
+        self.rewrites.append(Rewrite(rule.name, answer.reason, *nodes, graph.scope, answer))
+        return self.rewrites[-1]

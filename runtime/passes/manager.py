@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from passlens.runtime.graph.errors import unknown_name
+from passlens.runtime.graph.errors import PasslensError, unknown_name
+from passlens.runtime.graph.model import Model
 from passlens.runtime.graph.reading import Source, load
 from passlens.runtime.graph.workspace import Workspace
-from passlens.runtime.passes.catalog import LEVELS, PASSES
+from passlens.runtime.passes.catalog import LEVELS, PASSES, find_rule
 from passlens.runtime.passes.driver import run_pass
 from passlens.runtime.passes.rule import Pass, Rule
 from passlens.runtime.passes.trace import Step, Trace
+from passlens.runtime.passes.user_rules import guarded
 
-MAX_ROUNDS = 10
+MAX_ROUNDS = 20
 
 
 def pipeline(
@@ -21,13 +23,23 @@ def pipeline(
     """The passes that `optimize` runs with the same arguments, in order."""
     if level not in LEVELS:
         raise unknown_name("level", level, LEVELS)
-    own = [Pass(rule.name, "none", rule.doc, (rule,)) for rule in rules]
-    known = {definition.name: definition for definition in (*PASSES, *own)}
+    known = {definition.name: definition for definition in PASSES}
+    for rule in rules:
+        if not isinstance(rule, Rule):
+            raise PasslensError(f"{rule!r} is not a rule. Put @passlens.rule(...) on a function.")
+        if rule.name in known or find_rule(rule.name):
+            raise PasslensError(f'The name "{rule.name}" is taken. Rename your rule\'s function.')
+        known[rule.name] = Pass(rule.name, "none", rule.doc.split("\n\n")[0], (guarded(rule),))
     if passes is None:
         return [p for p in known.values() if LEVELS.index(p.level) <= LEVELS.index(level)]
+    if isinstance(passes, str):
+        raise PasslensError(f'passes takes a list of names, as in passes=["{passes}"].')
     for name in passes:
-        if name not in known:
-            raise unknown_name("pass", name, known)
+        if name in known:
+            continue
+        if owner := next((p for p in PASSES if any(r.name == name for r in p.rules)), None):
+            raise PasslensError(f'"{name}" is a rule, not a pass. Did you mean "{owner.name}"?')
+        raise unknown_name("pass", name, known)
     return [known[name] for name in passes]
 
 
@@ -44,16 +56,31 @@ def optimize(
     Each of your own `rules` is a pass under its function's name. `on_step` sees each step as it
     ends.
     """
-    original = load(model)
     chosen = pipeline(level, passes, rules)
+    original = load(model)
     steps: list[Step] = []
+
+    def record(step: Step) -> None:
+        steps.append(step)
+        if on_step:
+            on_step(step)
+
+    converged = not chosen or _run_rounds(original, chosen, record)
+    return Trace(original, tuple(steps), converged)
+
+
+def _run_rounds(model: Model, chosen: Sequence[Pass], record: Callable[[Step], None]) -> bool:
+    """Returns whether the passes ran out of work before the rounds ran out."""
+    graph = Workspace(model)
+    latest: dict[str, Step] = {}
     for round in range(1, MAX_ROUNDS + 1):
-        start = steps[-1].after if steps else original
-        graph = Workspace(start)
+        start = graph.snapshot()
         for definition in chosen:
-            steps.append(run_pass(definition, graph, round))
-            if on_step:
-                on_step(steps[-1])
+            last = latest.get(definition.name)
+            if last and last.before is graph.snapshot():
+                continue  # It has already found nothing to do in this very model.
+            latest[definition.name] = step = run_pass(definition, graph, round)
+            record(step)
         if graph.snapshot() is start:
-            return Trace(original, tuple(steps))
-    return Trace(original, tuple(steps), converged=False)
+            return True
+    return False

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
+from passlens.runtime.graph.errors import PasslensError
 from passlens.runtime.graph.patch import Patch, Refusal
+from passlens.runtime.graph.workspace import Workspace
 from passlens.runtime.passes.pattern import Match, Pattern
 
 RuleFunction: TypeAlias = Callable[[Match], Patch | Refusal | None]
@@ -16,7 +18,8 @@ RuleFunction: TypeAlias = Callable[[Match], Patch | Refusal | None]
 @dataclass(frozen=True)
 class Rule:
     patterns: tuple[Pattern, ...]
-    function: RuleFunction
+    """Empty for a rule that looks at a whole graph."""
+    function: Callable[..., Any]
 
     @property
     def name(self) -> str:
@@ -40,7 +43,14 @@ def rule(*patterns: Pattern) -> Callable[[RuleFunction], Rule]:
     It returns a Patch, a Refusal for a near miss that is worth explaining, or None. Its docstring
     is the text that the app shows.
     """
+    if not patterns or not all(isinstance(pattern, Pattern) for pattern in patterns):
+        raise PasslensError('A rule needs a pattern, as in @rule(op("Relu", "x")).')
     return lambda function: Rule(patterns, function)
+
+
+def graph_rule(function: Callable[[Workspace], Iterator[Patch]]) -> Rule:
+    """Make a generator a rule over a whole graph. Each patch is applied before it resumes."""
+    return Rule((), function)
 
 
 @dataclass(frozen=True)

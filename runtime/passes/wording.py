@@ -1,0 +1,41 @@
+"""The pieces of the sentences that explain rewrites."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from passlens.runtime.graph.tensor import Array, Tensor
+
+SHOWN = 8
+"""A sentence spells out a tensor or a list of up to this many elements."""
+
+
+def show_list(values: Iterable[object]) -> str:
+    return "[" + ", ".join("?" if value is None else str(value) for value in values) + "]"
+
+
+def show_tensor(tensor: Tensor | Array) -> str:
+    """The values of a small tensor, or the type of a large one."""
+    if not isinstance(tensor, Tensor):
+        tensor = Tensor.of(tensor)
+    if tensor.unavailable or tensor.size > SHOWN or len(tensor.shape) > 1:
+        return f"a tensor of {tensor.type}"
+    values = [
+        f"{v:g}" if isinstance(v, float) else repr(v) for v in np.ravel(tensor.array).tolist()
+    ]
+    return show_list(values) if tensor.shape else values[0]
+
+
+def show_names(names: Iterable[str]) -> str:
+    quoted = [f'"{name}"' for name in names if name]
+    if len(quoted) > SHOWN:
+        quoted[SHOWN - 1 :] = [f"{len(quoted) - SHOWN + 1} more"]
+    return " and ".join(filter(None, [", ".join(quoted[:-1]), *quoted[-1:]]))
+
+
+def show_bytes(count: int) -> str:
+    if count < 2**10:
+        return f"{count} bytes"
+    return f"{count / 2**10:.1f} KB" if count < 2**20 else f"{count / 2**20:,.1f} MB"
