@@ -18,7 +18,7 @@ _FEW = 4096
 def check_allocation(shape: Sequence[int], dtype: DTypeLike) -> None:
     if min(shape, default=0) < 0:
         raise ValueError(f"the shape {list(shape)} has a negative size")
-    if (count := math.prod(shape)) > _FEW:
+    if (count := math.prod(map(int, shape))) > _FEW:
         megabytes = count * np.dtype(dtype).itemsize / MB
         TENSOR_MB.check(megabytes, f"A tensor of shape {list(shape)}")
 

@@ -9,17 +9,13 @@ from passlens.runtime.kernels.arguments import check_choice
 from passlens.runtime.kernels.narrow import like, widened
 from passlens.runtime.kernels.registry import Array, kernel
 
-_SMALL = 64
-"""Two tensors up to this size can neither pass the memory limit nor gain from working in place."""
-
 
 def combine(ufunc: np.ufunc, a: Array, b: Array, overwrite: bool = False) -> Array:
-    """`ufunc(a, b)`, in the memory of `a` if that is allowed and has room."""
-    if a.size > _SMALL or b.size > _SMALL:
-        if overwrite and a.dtype == b.dtype and np.broadcast(a, b).shape == a.shape:
-            ufunc(a, b, out=a)
-            return a
-        check_broadcast(a, b)
+    """`ufunc(a, b)`, in the memory of `a` if that is allowed, has room and saves time."""
+    if overwrite and a.size > 64 and a.dtype == b.dtype and np.broadcast(a, b).shape == a.shape:
+        ufunc(a, b, out=a)
+        return a
+    check_broadcast(a, b)
     return np.asarray(ufunc(a, b))
 
 
@@ -60,11 +56,15 @@ def power(base: Array, exponent: Array) -> Array:
     if base.dtype.kind in "iu":
         return _integer_power(base, exponent)
     x = widened(base)
-    if exponent.size == 1 and exponent.ndim <= x.ndim and exponent.item() in (2, 3):
+    single = exponent.size == 1 and exponent.ndim <= x.ndim
+    if single and exponent.item() in (2, 3):
         result = x * x  # Many times faster than pow, and these are what networks use.
         if exponent.item() == 3:
             result *= x
         return like(result, base)
+    if single and exponent.dtype.kind == "f":
+        # As a Python number it takes the type of x, and NumPy turns 0.5 into a square root.
+        return like(x ** float(exponent.item()), base)
     # An integer exponent keeps its type: rounded to float32, a large odd one would turn even.
     return like(combine(np.power, x, widened(exponent)), base)
 

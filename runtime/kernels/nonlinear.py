@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from passlens.runtime.kernels.arguments import axis_index, spread_along
+from passlens.runtime.kernels.arithmetic import multiply
 from passlens.runtime.kernels.layout import flatten
 from passlens.runtime.kernels.narrow import like, widened
 from passlens.runtime.kernels.registry import Array, kernel
@@ -51,7 +52,7 @@ def leaky_relu(x: Array, *, alpha: float = 0.01) -> Array:
 
 @kernel("PRelu", since=7, fresh=True)
 def parametric_relu(x: Array, slope: Array) -> Array:
-    return np.where(x < 0, x * slope, x)
+    return np.where(x < 0, multiply(x, slope), x)
 
 
 @kernel("ThresholdedRelu", since=10, fresh=True)
