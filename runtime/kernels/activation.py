@@ -8,18 +8,28 @@ from collections.abc import Callable
 import numpy as np
 
 from passlens.runtime.kernels.arguments import axis_index
-from passlens.runtime.kernels.memory_order import RUN, flat_pair, periodic
+from passlens.runtime.kernels.memory_order import RUN, flat_pair, periodic, sum_along
 from passlens.runtime.kernels.narrow import widened
 from passlens.runtime.kernels.registry import Array, kernel
 
-_BLOCK = 16384
+_BLOCK = 32768
 """A chain of passes over this many elements and its temporaries stays in the cache."""
-_ZEROS = np.zeros(RUN, np.float32)
+_ZEROS = np.zeros(_BLOCK, np.float32)
+
+
+def _polynomial(*coefficients: float) -> list[Array]:
+    """Arrays of rank 0, which NumPy takes as operands faster than it takes numbers."""
+    return [np.array(coefficient, np.float32) for coefficient in coefficients]
+
 
 # erf(x) = x P(x²) / Q(x²) on [-4, 4], beyond which it is ±1 in float32. A minimax fit, highest
 # power first; evaluated in float32 it is within 5e-7.
-_ERF_P = np.array([0.053093556, 7.604672, 103.77907, 1419.0789, 5172.279, 30154.424], np.float32)
-_ERF_Q = np.array([1.0, 31.683237, 406.39722, 3082.5933, 13491.68, 26723.662], np.float32)
+_ERF_P = _polynomial(0.053093556, 7.604672, 103.77907, 1419.0789, 5172.279, 30154.424)
+_ERF_Q = _polynomial(1.0, 31.683237, 406.39722, 3082.5933, 13491.68, 26723.662)
+# The logarithm of the normal distribution's upper tail on [0, 10], fitted in the same way.
+_LOG_TAIL = _polynomial(
+    2.0043357e-05, -0.0005054865, 0.0055025816, -0.036858805, -0.3181253, -0.79790854, -0.6931467
+)
 
 
 @kernel("Relu", fresh=True)
@@ -69,31 +79,38 @@ def _in_blocks(function: Callable[[Array, Array], None], x: Array, overwrite: bo
     return y.astype(x.dtype, copy=False)
 
 
+def _horner(coefficients: list[Array], x: Array) -> Array:
+    y: Array = x * coefficients[0]
+    for coefficient in coefficients[1:-1]:
+        y += coefficient
+        y *= x
+    y += coefficients[-1]
+    return y
+
+
 def _erf(x: Array, out: Array) -> None:
     if x.dtype == np.float64:
         out[:] = [math.erf(element) for element in x.tolist()]
         return
-    x = x.clip(-4, 4, out=out)
-    square = x * x
-    numerator = square * _ERF_P[0]
-    for coefficient in _ERF_P[1:-1]:
-        numerator += coefficient
-        numerator *= square
-    numerator += _ERF_P[-1]
-    numerator *= x
-    denominator = np.add(square, _ERF_Q[1], out)  # The leading coefficient is 1.
-    for coefficient in _ERF_Q[2:]:
-        denominator *= square
-        denominator += coefficient
-    np.divide(numerator, denominator, out).clip(-1, 1, out=out)
+    x.clip(-4, 4, out=out)
+    square = out * out
+    out *= _horner(_ERF_P, square)
+    out /= _horner(_ERF_Q, square)
+    out.clip(-1, 1, out=out)
 
 
 def _gelu(x: Array, out: Array) -> None:
-    gate = x * math.sqrt(0.5)
-    _erf(gate, gate)
-    gate += 1
-    gate *= 0.5
-    np.multiply(x, gate, out)
+    """x Φ(x) is relu(x) − |x| Φ(−|x|), which unlike 1 + erf keeps its digits for negative x."""
+    if x.dtype == np.float64:
+        out[:] = [element * math.erfc(-element / math.sqrt(2)) / 2 for element in x.tolist()]
+        return
+    size = np.abs(x)
+    size.clip(0, 10, out=size)
+    tail = _horner(_LOG_TAIL, size)
+    np.exp(tail, tail)
+    tail *= size
+    np.maximum(x, _ZEROS[: len(x)], out=out)
+    out -= tail
 
 
 def _gelu_tanh(x: Array, out: Array) -> None:
@@ -112,14 +129,17 @@ def _gelu_tanh(x: Array, out: Array) -> None:
 def softmax(x: Array, *, axis: int = -1, overwrite: bool = False) -> Array:
     weights = _shifted(x, axis, overwrite)
     np.exp(weights, weights)
-    weights /= weights.sum(axis, keepdims=True)
+    weights /= sum_along(weights, axis)
     return weights.astype(x.dtype, copy=False)
 
 
 @kernel("LogSoftmax", since=13, fresh=True)
 def log_softmax(x: Array, *, axis: int = -1, overwrite: bool = False) -> Array:
     logits = _shifted(x, axis, overwrite)
-    logits -= np.log(np.exp(logits).sum(axis, keepdims=True))
+    # The largest weight is exactly 1. Summed with it, the digits of tiny ones would be lost.
+    largest = logits == 0
+    others = np.where(largest, 0, np.exp(logits)).sum(axis, keepdims=True)
+    logits -= np.log1p(others + (largest.sum(axis, logits.dtype, keepdims=True) - 1))
     return logits.astype(x.dtype, copy=False)
 
 

@@ -48,3 +48,11 @@ def periodic(ufunc: np.ufunc, flat: Array, pattern: Array, out: Array) -> None:
         ufunc(flat[:whole].reshape(-1, width), pattern, out[:whole].reshape(-1, width))
     if whole < len(flat):
         ufunc(flat[whole:], pattern[: len(flat) - whole], out[whole:])
+
+
+def sum_along(x: Array, axis: int) -> Array:
+    """`x.sum(axis, keepdims=True)`. Over many short rows a product with ones is far faster."""
+    if axis in (-1, x.ndim - 1) and x.shape[-1] < RUN < x.size and x.flags.c_contiguous:
+        sums: Array = x.reshape(-1, x.shape[-1]) @ np.ones(x.shape[-1], x.dtype)
+        return sums.reshape(*x.shape[:-1], 1)
+    return np.asarray(x.sum(axis, keepdims=True))

@@ -13,6 +13,7 @@ from passlens.runtime.kernels.memory_order import (
     channels_last,
     periodic,
     repeated,
+    sum_along,
 )
 from passlens.runtime.kernels.narrow import widened
 from passlens.runtime.kernels.registry import EVERY_TIME, Array, Once, kernel
@@ -169,7 +170,7 @@ def _rows(x: Array, axis: int, stash_type: int) -> Array:
 
 def _standardize(rows: Array, epsilon: float, overwrite: bool) -> tuple[Array, Array, Array]:
     """The rows at mean 0 and variance 1, their means and their inverse deviations."""
-    mean = np.add.reduce(rows, 1, keepdims=True) / rows.shape[1]
+    mean = sum_along(rows, 1) / rows.shape[1]
     y = np.subtract(rows, mean, rows if overwrite else None)
     inverse = _inverse_rms(y, epsilon)
     y *= inverse
