@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from passlens.runtime.graph.errors import ModelError
 from passlens.runtime.graph.model import Graph, Model, Node, Value
 from passlens.runtime.graph.order import sort_nodes
+from passlens.runtime.graph.problems import find_problems
 from passlens.runtime.graph.schema import NEWEST_OPSET, conform
 from passlens.runtime.graph.shapes import infer_types
 from passlens.runtime.graph.tensor import Tensor
@@ -115,7 +116,7 @@ class GraphBuilder:
                 weights[given := self._fresh("constant")] = tensor
             reads.append(given or "")
         attributes = {
-            key: value._graph() if isinstance(value, GraphBuilder) else value
+            key: as_subgraph(value) if isinstance(value, GraphBuilder | Graph) else value
             for key, value in attributes.items()
             if value is not None
         }
@@ -151,11 +152,23 @@ class GraphBuilder:
         model = Model(self._graph(), dict(self._opsets), ir_version, producer="passlens")
         types = infer_types(model)[()]
         outputs = tuple(replace(v, type=v.type or types.get(v.name)) for v in self._outputs)
-        return replace(model, graph=replace(model.graph, outputs=outputs))
+        model = replace(model, graph=replace(model.graph, outputs=outputs))
+        problems = [problem for problem in find_problems(model) if problem.invalid]
+        for value in outputs if not any(problem.node for problem in problems) else ():
+            if (
+                value.name in model.graph.defined
+                and getattr(value.type, "shape", value.type) is None
+            ):
+                raise ModelError(
+                    f'The type or rank of the output "{value.name}" cannot be inferred. '
+                    "Give it to `output`."
+                )
+        if problems:
+            raise ModelError(problems[0].message)
+        return model
 
     def _graph(self) -> Graph:
-        # New ids, since one subgraph may be used twice.
-        nodes = sort_nodes([node.with_new_id() for node in self._nodes])
+        nodes = sort_nodes(self._nodes)
         inputs, outputs = tuple(self._inputs), tuple(self._outputs)
         return Graph(self._name, nodes, inputs, outputs, dict(self._initializers))
 
@@ -174,6 +187,16 @@ class GraphBuilder:
             number += 1
         self._taken.add(name)
         return name
+
+
+def as_subgraph(source: GraphBuilder | Graph) -> Graph:
+    """A copy with new node ids, since one subgraph may be used twice."""
+    graph = source._graph() if isinstance(source, GraphBuilder) else source
+    nodes = (
+        node.with_subgraphs({k: as_subgraph(g) for k, g in node.subgraphs.items()}).with_new_id()
+        for node in graph.nodes
+    )
+    return replace(graph, nodes=tuple(nodes))
 
 
 def _tensor(values: ArrayLike, subject: str) -> Tensor:

@@ -1,0 +1,128 @@
+"""What a form needs to know about an operator, and attributes as text that can be typed."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import AttributeProto
+
+from passlens.runtime.graph.encoding import attribute_kind
+from passlens.runtime.graph.errors import ModelError
+from passlens.runtime.graph.model import Model, Node
+from passlens.runtime.graph.schema import attribute_defaults, find_schema
+from passlens.runtime.graph.tensor import Tensor
+
+_SCALARS: dict[str, type] = {"int": int, "float": float, "string": str}
+
+
+@dataclass(frozen=True)
+class Field:
+    """One attribute in a form. `text` is empty where the node does not set it."""
+
+    name: str
+    kind: str
+    """As ONNX names it: "int", "floats", "graph" and so on."""
+    text: str
+    default: str = ""
+    required: bool = False
+    help: str = ""
+
+    @property
+    def typeable(self) -> bool:
+        return self.kind.removesuffix("s") in _SCALARS
+
+    def parse(self, text: str) -> Any:
+        """The value that `text` stands for; None for no text, which unsets the attribute."""
+        if not text.strip():
+            return None
+        scalar = _SCALARS[self.kind.removesuffix("s")]
+        try:
+            if not self.kind.endswith("s"):
+                return scalar(text)
+            if scalar is str and text.lstrip().startswith("["):
+                return [str(element) for element in json.loads(text)]
+            pieces = re.split(r"[,\s]+", text.strip().strip("[]()"))
+            return [scalar(piece) for piece in pieces if piece]
+        except (ValueError, RecursionError):
+            wanted = {"int": "a whole number", "float": "a number", "ints": "whole numbers"}
+            raise ModelError(
+                f'The attribute "{self.name}" takes {wanted.get(self.kind, self.kind)}, '
+                f'not "{text}".'
+            ) from None
+
+
+def operator_names(model: Model) -> list[str]:
+    """The operators that the model's opsets offer, and those that it calls already."""
+    names = {
+        f"{schema.domain}.{schema.name}".lstrip(".")
+        for schema in onnx.defs.get_all_schemas()
+        if (offered := find_schema(schema.name, model.opsets.get(schema.domain, 0), schema.domain))
+        and not offered.deprecated
+    }
+    return sorted(names | {node.op for node in model.graph.walk()}, key=str.lower)
+
+
+def attribute_fields(op: str, opsets: Mapping[str, int], node: Node | None = None) -> list[Field]:
+    """The form for `op` at the model's opset, filled in from `node`."""
+    domain, _, op_type = op.rpartition(".")
+    version = opsets.get(domain, 0)
+    schema = find_schema(op_type, version, domain)
+    given = dict(node.attributes) if node else {}
+    defaults = attribute_defaults(op_type, version, domain)
+    fields = [
+        Field(
+            name,
+            attribute.type.name.lower(),
+            format_attribute(given.pop(name, None)),
+            format_attribute(defaults.get(name)),
+            attribute.required,
+            " ".join(attribute.description.split()),
+        )
+        for name, attribute in (schema.attributes.items() if schema else ())
+    ]
+    fields.sort(key=lambda field: not field.required)
+    if node and (schema is None or node.op == op):  # Those that no schema lists can be mended too.
+        for name, value in given.items():
+            kind = AttributeProto.AttributeType.Name(attribute_kind(value)).lower()
+            fields.append(Field(name, kind, format_attribute(value)))
+    return fields
+
+
+def input_slots(op: str, opsets: Mapping[str, int], connected: int = 0) -> list[tuple[str, bool]]:
+    """Each input's name and whether it is required; a spare one ends a list of any length."""
+    domain, _, op_type = op.rpartition(".")
+    schema = find_schema(op_type, opsets.get(domain, 0), domain)
+    formal = list(schema.inputs) if schema else []
+    open_ended = schema is None or schema.max_input > len(formal)
+    slots = []
+    for position in range(max(len(formal), connected) + open_ended):
+        if open_ended and position >= len(formal) - 1:
+            name = f"{formal[-1].name if formal else 'input'} {position}"
+        else:
+            name = formal[position].name if position < len(formal) else f"input {position}"
+        slots.append((name, schema is not None and position < schema.min_input))
+    return slots
+
+
+def format_attribute(value: Any, *, brief: bool = False) -> str:
+    match value:
+        case None:
+            return ""
+        case float():
+            with np.errstate(over="ignore"):
+                return str(np.float32(value))
+        case tuple() | list() if brief and len(value) > 12:
+            return f"{len(value)} values"
+        case tuple() | list() if value and isinstance(value[0], str):
+            return json.dumps([str(element) for element in value], ensure_ascii=False)
+        case tuple() | list():
+            return "[" + ", ".join(map(format_attribute, value)) + "]"
+        case Tensor():
+            return str(value.type)
+    return str(value)

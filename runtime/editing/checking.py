@@ -1,0 +1,72 @@
+"""Whether an edit broke anything. Only new problems count, so a broken model can be repaired."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from weakref import WeakKeyDictionary
+
+from passlens.runtime.editing.retyping import inferred_types
+from passlens.runtime.graph.errors import ModelError
+from passlens.runtime.graph.model import Model, Node
+from passlens.runtime.graph.problems import Problem, find_problems
+
+_known: WeakKeyDictionary[Model, list[Problem]] = WeakKeyDictionary()
+
+
+class RefusedError(ModelError):
+    """An edit would leave the model with `problems` that it did not have."""
+
+    def __init__(self, problems: list[Problem]) -> None:
+        more = f" There are {len(problems) - 1} more problems." if len(problems) > 2 else ""
+        super().__init__(" ".join(p.message for p in problems[: 1 if more else 2]) + more)
+        self.problems = problems
+
+
+def faults(model: Model) -> list[Problem]:
+    """What makes the model invalid."""
+    if model not in _known:
+        _known[model] = [problem for problem in find_problems(model) if problem.invalid]
+    return _known[model]
+
+
+def check(before: Model, after: Model) -> None:
+    if before.graph.outputs and not after.graph.outputs:
+        raise ModelError("That would leave the model with no output. Add another output first.")
+    problems = faults(after)
+    if problems and (old := faults(before)):
+        allowed = Counter(map(_identity, old))
+        new = []
+        for problem in problems:
+            allowed[_identity(problem)] -= 1
+            if allowed[_identity(problem)] < 0 and not _was_hidden(problem, before, after):
+                new.append(problem)
+        problems = new
+    if problems:
+        raise RefusedError(problems)
+
+
+def _identity(problem: Problem) -> int | str:
+    """What tells that a problem is the same one, whatever was renamed."""
+    return problem.node.id if problem.node else re.sub(r'"[^"]*"|\'[^\']*\'', "", problem.message)
+
+
+def _was_hidden(problem: Problem, before: Model, after: Model) -> bool:
+    """Whether the edit merely let the check get as far as a problem that was there."""
+    repaired = len({*map(_identity, faults(before))} - {*map(_identity, faults(after))}) > 0
+    if not repaired:
+        return False
+    if problem.node is None:
+        return problem.message.startswith("onnx's checker")  # It stops at its first complaint.
+    types = inferred_types(before)
+    for scope, graph in before.graph.scopes():
+        for node in graph.nodes:
+            if node.id == problem.node.id:
+                visible = [types.get(scope[:depth], {}) for depth in range(len(scope) + 1)]
+                untyped = any(all(name not in known for known in visible) for name in node.uses)
+                return _same_call(node, problem.node) and untyped
+    return False
+
+
+def _same_call(old: Node, new: Node) -> bool:
+    return (old.op, old.attributes, len(old.inputs)) == (new.op, new.attributes, len(new.inputs))

@@ -1,0 +1,80 @@
+"""Edits of the inputs' shapes."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from dataclasses import replace
+
+from passlens.runtime.editing.resizing import resize
+from passlens.runtime.editing.surgery import Outcome, with_main
+from passlens.runtime.graph.errors import ModelError, unknown_name
+from passlens.runtime.graph.model import Model
+from passlens.runtime.graph.type_text import to_dim, to_shape
+from passlens.runtime.graph.value_types import Dim, Shape, TensorType, format_shape
+
+
+def set_dim(model: Model, dim: str | int, size: str | int | None) -> Outcome:
+    shapes = {name: shape for name, shape in input_shapes(model).items() if shape}
+    if isinstance(dim, str):
+        axes = {(n, at) for n, shape in shapes.items() for at, d in enumerate(shape) if d == dim}
+        if not axes:
+            symbols = (d for shape in shapes.values() for d in shape if isinstance(d, str))
+            error = unknown_name("symbolic dimension", dim, dict.fromkeys(symbols))
+            raise ModelError(f"{error} For a fixed or unnamed one, give its axis, such as 0.")
+    else:
+        required = [value.name for value in model.graph.required_inputs]
+        sizes = {n: shapes[n][dim] for n in required if 0 <= dim < len(shapes.get(n, ()))}
+        if not sizes:
+            raise ModelError(f"No input has an axis {dim}.")
+        axes = {(name, dim) for name, old in sizes.items() if old == next(iter(sizes.values()))}
+    new = {
+        name: [to_dim(size) if (name, at) in axes else old for at, old in enumerate(shape)]
+        for name, shape in shapes.items()
+    }
+    return set_shapes(model, new)
+
+
+def set_shapes(model: Model, shapes: dict[str, list[str | int | None]]) -> Outcome:
+    current = input_shapes(model)
+    wanted: dict[str, Shape] = {}
+    for name, given in shapes.items():
+        if name not in current:
+            raise unknown_name("tensor input", name, current)
+        if (shape := to_shape(given)) != current[name]:
+            wanted[name] = shape
+    if not wanted:
+        raise ModelError("The inputs have those shapes already.")
+
+    # A size that was not fixed is hard-coded nowhere, so it only needs declaring.
+    fixed: defaultdict[tuple[int, Dim], list[tuple[str, int]]] = defaultdict(list)
+    declared = dict(wanted)
+    for name, shape in wanted.items():
+        if (was := current[name]) is not None and len(was) == len(shape):
+            pairs = list(zip(was, shape, strict=True))
+            declared[name] = tuple(
+                old if isinstance(old, int) and old else new for old, new in pairs
+            )
+            for axis, (old, new) in enumerate(pairs):
+                if isinstance(old, int) and old and old != new:
+                    fixed[old, new].append((name, axis))
+    inputs = (
+        replace(value, type=replace(value.type, shape=declared[value.name]))
+        if value.name in declared and isinstance(value.type, TensorType)
+        else value
+        for value in model.graph.inputs
+    )
+    model = with_main(model, inputs=tuple(inputs))
+
+    sentences = [f'"{name}" is now {format_shape(shape)}.' for name, shape in wanted.items()]
+    for (old, new), axes in fixed.items():
+        resized = resize(model, axes, old, new)
+        model = resized.model
+        if counts := Counter(node.op for node in resized.mended):
+            listed = ", ".join(f"{count} {op}" for op, count in counts.items())
+            sentences.append(f"Mended what hard-coded the size {old}: {listed}.")
+        sentences.append(resized.evidence)
+    return Outcome(model, " ".join(sentences))
+
+
+def input_shapes(model: Model) -> dict[str, Shape | None]:
+    return {v.name: v.type.shape for v in model.graph.inputs if isinstance(v.type, TensorType)}

@@ -1,0 +1,138 @@
+"""Edits of weights: initializers, and Constant nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from onnx import TensorProto
+
+from passlens.runtime.editing.references import Place, Ref, find_value
+from passlens.runtime.editing.surgery import (
+    Outcome,
+    require_unused,
+    with_graph,
+    with_main,
+    with_node,
+    without,
+)
+from passlens.runtime.graph.constants import constant_tensor
+from passlens.runtime.graph.errors import ModelError, unknown_name
+from passlens.runtime.graph.model import Graph, Model, Value
+from passlens.runtime.graph.tensor import Tensor
+from passlens.runtime.graph.value_types import TensorType, elem_name, to_dtype, to_elem_type
+
+
+def weights_of(graph: Graph) -> dict[str, Tensor]:
+    """Every constant that `graph` defines."""
+    found = {name: sparse.dense for name, sparse in graph.sparse_initializers.items()}
+    for node in graph.nodes:
+        if node.outputs and (tensor := constant_tensor(node)):
+            found[node.outputs[0]] = tensor
+    return {**graph.initializers, **found}
+
+
+def add_weight(model: Model, name: str, values: Tensor) -> Outcome:
+    require_unused(model, Place((), model.graph), name)
+    model = with_main(model, initializers={**model.graph.initializers, name: values})
+    return Outcome(model, f'Added the weight "{name}", {values.type}.')
+
+
+def set_weight(model: Model, name: Ref, values: Tensor, type: str | None) -> Outcome:
+    place, name, old = _find_weight(model, name)
+    values = converted(values, to_elem_type(type) if type else old.elem_type, name)
+    graph = place.graph
+    if node := next((node for node in graph.nodes if name in node.outputs), None):
+        model = with_node(model, place, replace(node, attributes={"value": values}))
+    else:
+        model = with_graph(
+            model,
+            place,
+            initializers={**graph.initializers, name: values},
+            sparse_initializers=without(graph.sparse_initializers, [name]),
+        )
+    shown = f"{values.array.tolist()}" if values.size <= 6 else f"new values, {values.type}"
+    return Outcome(model, f'The weight "{name}" now holds {shown}.')
+
+
+def weight_to_input(model: Model, name: Ref) -> Outcome:
+    place, name, tensor = _find_weight(model, name)
+    graph = place.graph
+    model = with_graph(
+        model,
+        place,
+        nodes=tuple(node for node in graph.nodes if name not in node.outputs),
+        initializers=without(graph.initializers, [name]),
+        sparse_initializers=without(graph.sparse_initializers, [name]),
+        listed_inputs=tuple(value for value in graph.listed_inputs if value.name != name),
+    )
+    if place.scope:
+        require_unused(model, Place((), model.graph), name)
+    if all(value.name != name for value in model.graph.inputs):
+        model = with_main(model, inputs=(*model.graph.inputs, Value(name, tensor.type)))
+    return Outcome(model, f'The weight "{name}" is now an input, {tensor.type}.')
+
+
+def input_to_weight(
+    model: Model, name: str, values: Tensor | None, *, earlier: Sequence[Model]
+) -> Outcome:
+    """Without `values`, the input gets its default, or what it held in an `earlier` model."""
+    inputs = {value.name: value.type for value in model.graph.inputs}
+    if name not in inputs:
+        raise unknown_name("input", name, inputs)
+    if not isinstance(declared := inputs[name], TensorType):
+        raise ModelError(f'The input "{name}" is a {declared}. Only a tensor can be a weight.')
+    held = (
+        weights_of(graph).get(name)
+        for past in (model, *reversed(earlier))
+        for _, graph in past.graph.scopes()
+        if name in graph.defined
+    )
+    values = values or next(filter(None, held), None)
+    if values is None:
+        raise ModelError(f'The input "{name}" has never been a weight. Give its values.')
+    values = converted(values, declared.elem_type, name)
+    if declared.shape is not None and (
+        len(declared.shape) != len(values.shape)
+        or any(
+            isinstance(a, int) and a != b for a, b in zip(declared.shape, values.shape, strict=True)
+        )
+    ):
+        raise ModelError(f'The input "{name}" is {declared}, but the values are {values.type}.')
+    model = with_main(
+        model,
+        inputs=tuple(value for value in model.graph.inputs if value.name != name),
+        initializers={**model.graph.initializers, name: values},
+        sparse_initializers=without(model.graph.sparse_initializers, [name]),
+    )
+    return Outcome(model, f'The input "{name}" is now a weight, {values.type}.')
+
+
+def converted(values: Tensor, elem_type: int, name: str) -> Tensor:
+    """`values` as `elem_type`. Floats may round; anything else that changes a value is refused."""
+    if values.elem_type == elem_type:
+        return values
+    wanted = elem_name(elem_type)
+    if TensorProto.STRING in (values.elem_type, elem_type) or values.array.dtype.kind == "c":
+        raise ModelError(f'"{name}" takes {wanted} values, not {elem_name(values.elem_type)}.')
+    with np.errstate(all="ignore"):
+        array = values.array.astype(to_dtype(elem_type))
+        if "int" in wanted or wanted == "bool":
+            lost = array.astype(values.array.dtype) != values.array
+            lost |= (array < 0) != (values.array < 0)
+        else:
+            lost = np.isfinite(values.array) & ~np.isfinite(array)
+    if lost.any():
+        at = tuple(map(int, np.argwhere(lost)[0]))
+        raise ModelError(
+            f'"{name}" takes {wanted} values, which cannot hold {values.array[at]} at {list(at)}.'
+        )
+    return Tensor.of(array)
+
+
+def _find_weight(model: Model, ref: Ref) -> tuple[Place, str, Tensor]:
+    place, name = find_value(model, ref)
+    if (tensor := weights_of(place.graph).get(name)) is None:
+        raise ModelError(f'"{name}" is not a weight: it is an input, or a node computes it.')
+    return place, name, tensor
