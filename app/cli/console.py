@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -14,6 +15,9 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
+
+
+_NUMBER = re.compile(r"([-+−±]? ?\d\S*( \S+)?)?")
 
 
 def printable(text: str) -> str:
@@ -38,7 +42,7 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], title:
     cells = [[f"{v:,}" if isinstance(v, int) else str(v) for v in row] for row in rows]
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for at, header in enumerate(headers):
-        numeric = at > 0 and all(row[at].lstrip("+-−±")[:1] in "0123456789" for row in cells)
+        numeric = at > 0 and all(_NUMBER.fullmatch(row[at]) for row in cells)
         table.add_column(
             Text(printable(header)), justify="right" if numeric else "left", overflow="fold"
         )

@@ -11,16 +11,19 @@ import numpy as np
 
 from passlens.runtime.execution.closeness import compare_values, is_float, tolerance_for
 from passlens.runtime.execution.inputs import dims_of, generate_inputs
+from passlens.runtime.execution.options import Options
 from passlens.runtime.execution.seeding import unseeded, with_seeds
 from passlens.runtime.execution.session import Session
 from passlens.runtime.execution.trials import WANTED, candidate_inputs, overriding_defaults
 from passlens.runtime.graph.errors import LimitError, PasslensError
-from passlens.runtime.graph.model import Model
+from passlens.runtime.graph.model import Model, Value
 from passlens.runtime.graph.reading import Source, load
+from passlens.runtime.graph.text import parse_model
 
 Status: TypeAlias = Literal["equal", "different", "not checked"]
 Feeds: TypeAlias = Mapping[str, Any]
-Options: TypeAlias = Mapping[str, Any] | str | None
+
+_TRIVIAL = '<ir_version: 8, opset_import: ["" : 18]> g (float x) => (float y) { y = Neg(x) }'
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,10 @@ class Verifier:
     seed: int = 0
     cancel: threading.Event | None = None
     _references: dict[bool, list[_Trial] | str] = field(default_factory=dict, init=False)
+
+    def __post_init__(self) -> None:
+        # A mistyped provider or option is the user's error, not a model that cannot be checked.
+        self._open(parse_model(_TRIVIAL))
 
     def check(self, model: Model, *, quick: bool = False) -> Verification:
         """If `quick`, one set of inputs is enough."""
@@ -157,8 +164,8 @@ class Verifier:
                 attempt(feeds)
                 if len(trials) == WANTED:
                     break
-            if trials and (feeds_ := overriding_defaults(model, trials[0].feeds, self.seed)):
-                attempt(feeds_)
+            if trials and (overriding := overriding_defaults(model, trials[0].feeds, self.seed)):
+                attempt(overriding)
         except PasslensError as error:
             failures.append(error)
         return trials + given or (
@@ -187,7 +194,7 @@ def _interface_mismatch(before: Model, after: Model) -> str:
     return ""
 
 
-def _names(values: Sequence[Any]) -> list[str]:
+def _names(values: Sequence[Value]) -> list[str]:
     return [f'"{value.name}"' for value in values]
 
 

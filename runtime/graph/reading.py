@@ -56,7 +56,7 @@ def load(source: Source, *, on_progress: OnProgress | None = None) -> Model:
         return _load_file(SAMPLES[name].path)
     if not isinstance(source, str | os.PathLike):
         raise ModelError(
-            f"A model is a path, bytes or a ModelProto, not a {type(source).__name__}."
+            f"A model is a path, bytes or a ModelProto, not {type(source).__name__}."
         )
     return _load_file(Path(os.path.expanduser(source)))  # noqa: PTH111  It never raises.
 

@@ -1,0 +1,60 @@
+import gc
+import weakref
+
+import numpy as np
+import pytest
+
+import passlens
+from passlens.app import settings
+from passlens.app.visitors import Visitors
+from passlens.app.workbench import Workbench, sample_document
+
+
+def edited_workbench():
+    bench = Workbench(sample_document("digits_cnn"), "extended", ())
+    bench.editor.delete_node("dropout")
+    return bench
+
+
+def test_passes_follow_the_edits_and_undo_finds_the_old_trace():
+    bench = Workbench(sample_document("digits_cnn"), "extended", ())
+    first = bench.tracing().result()
+    bench.editor.delete_node("dropout")
+    assert "Dropout" not in bench.tracing().result().original.op_counts()
+    bench.editor.undo()
+    assert bench.tracing().result() is first
+    assert bench.verifying().result().status == "equal"
+
+
+def test_opening_another_model_keeps_the_edited_one():
+    bench = edited_workbench()
+    edited = bench.model
+    bench.open_sample("cse_basic")
+    bench.switch_to(bench.shelf[0])
+    assert (bench.model, bench.shelf) == (edited, [])
+
+
+def test_input_values_that_no_longer_fit_give_way_to_generated_ones():
+    bench = edited_workbench()
+    bench.feeds = {"image": np.ones((2, 1, 8, 8), np.float32)}
+    assert bench.inputs()["image"] is bench.feeds["image"]
+    bench.feeds = {"image": np.ones((2, 1, 8, 8), np.int64)}
+    assert bench.inputs()["image"].dtype == np.float32
+
+
+@pytest.mark.parametrize(("shared", "freed"), [(True, True), (False, False)])
+def test_a_visitors_edits_are_freed_when_they_leave_a_shared_server(monkeypatch, shared, freed):
+    monkeypatch.setattr(settings, "_settings", settings.Settings(shared=shared))
+    visitors = Visitors()
+    visitors.arrive("a")
+    visitors.get("a").workbench = edited_workbench()
+    model = weakref.ref(visitors.get("a").workbench.model)
+
+    reloading = visitors.depart("a")
+    visitors.arrive("a")
+    visitors.forget("a", reloading)
+    assert isinstance(model(), passlens.Model)
+
+    visitors.forget("a", visitors.depart("a"))
+    gc.collect()
+    assert (model() is None) is freed
