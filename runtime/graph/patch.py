@@ -32,6 +32,8 @@ class Patch:
     remove_initializers: Sequence[str] = ()
     opsets: Mapping[str, int] = field(default_factory=dict)
     """Domains that the new nodes need. One that the model already imports keeps its version."""
+    undeclare: Sequence[str] = ()
+    """Inner values whose declared types are dropped."""
 
 
 @dataclass(frozen=True)
@@ -86,14 +88,16 @@ def apply_patch(graph: Workspace, patch: Patch, *, sweep: bool = True) -> Change
         for consumer in graph.consumers(old):
             graph.update(rename_uses(consumer, {old: new}))
     for name in patch.remove_initializers:
-        graph.initializers.pop(name, None)
-        graph.sparse_initializers.pop(name, None)
+        graph.discard(name)
     for name, values in patch.initializers.items():
-        graph.initializers[name] = values if isinstance(values, Tensor) else Tensor.of(values)
+        graph.store(name, values if isinstance(values, Tensor) else Tensor.of(values))
     for node in coming:
-        graph.insert(node, positions.get(node.id, last))
+        named = node if node.id in going else graph.with_free_name(node)
+        graph.insert(named, positions.get(node.id, last))
     for new, output in renames.items():
         _rename(graph, new, output)
+    for name in patch.undeclare:
+        graph.declared.pop(name, None)
 
     removed = [node for node in going.values() if node.id not in graph.nodes]
     if sweep:
@@ -192,7 +196,8 @@ def _is_trivial(nodes: Iterable[Node]) -> bool:
 
 def _rename(graph: Workspace, old: str, new: str) -> None:
     if old in graph.initializers:
-        graph.initializers[new] = graph.initializers.pop(old)
+        graph.store(new, graph.initializers[old])
+        graph.discard(old)
     producer = graph.producer(old)
     for node in [*graph.consumers(old), *([producer] if producer else [])]:
         graph.update(rename_node(node, {old: new}))

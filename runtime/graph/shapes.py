@@ -1,38 +1,54 @@
-"""Inferred types and shapes."""
+"""The inferred types and shapes of a whole model, for showing."""
 
 from __future__ import annotations
 
+import contextlib
+from collections import ChainMap
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import TypeAlias
 
-import onnx
-
-from passlens.runtime.graph.encoding import encode_outline
+from passlens.runtime.graph.errors import ModelError
+from passlens.runtime.graph.facts import UNKNOWN, Facts
+from passlens.runtime.graph.inference import Inference
 from passlens.runtime.graph.model import Graph, Model, Scope
-from passlens.runtime.graph.value_types import ValueType, type_from_proto
+from passlens.runtime.graph.order import sort_nodes
+from passlens.runtime.graph.value_types import TensorType, ValueType
 
 Types: TypeAlias = dict[Scope, dict[str, ValueType]]
 
 
 def infer_types(model: Model) -> Types:
-    """For each graph, the types of the values that it defines. Unknown ones are left out."""
-    proto = encode_outline(model)
-    try:
-        proto = onnx.shape_inference.infer_shapes(proto, data_prop=True)
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
-        pass  # An invalid model keeps the types that it declares.
+    """For each graph, the types of the values that it defines. Unknown ones are left out.
+
+    A dimension is a number, an expression such as `12*batch`, or None. Declared types count only
+    for the model's inputs and for the results of operators that the standard does not define.
+    """
+    inference = Inference(model, trust_declared=True)
     types: Types = {}
-    _collect(model.graph, proto.graph, (), types)
+
+    def visit(
+        graph: Graph, scope: Scope, inputs: Sequence[Facts], outer: ChainMap[str, Facts]
+    ) -> None:
+        with contextlib.suppress(ModelError):  # In a cycle, what comes first stays unknown.
+            graph = replace(graph, nodes=sort_nodes(graph.nodes))
+        found = inference.graph(graph, inputs, lambda name: outer.get(name, UNKNOWN))
+        shown = {name: _shown(facts.type) for name, facts in found.items()}
+        types[scope] = {name: value_type for name, value_type in shown.items() if value_type}
+        visible = outer.new_child(found)
+        for node in graph.nodes:
+            for key, inner in node.subgraphs.items():
+                fed = inference.subgraph_inputs(node, key, lambda name: visible.get(name, UNKNOWN))
+                visit(inner, (*scope, (node.id, key)), fed, visible)
+
+    visit(model.graph, (), inference.main_inputs(model.graph), ChainMap())
+    types[()].update((value.name, value.type) for value in model.graph.inputs if value.type)
     return types
 
 
-def _collect(graph: Graph, proto: onnx.GraphProto, scope: Scope, types: Types) -> None:
-    found: dict[str, ValueType] = {name: t.type for name, t in graph.initializers.items()}
-    for value in (*proto.value_info, *proto.output, *proto.input):
-        if value_type := type_from_proto(value.type):
-            found[value.name] = value_type
-    types[scope] = found
-    for node, message in zip(graph.nodes, proto.node, strict=True):
-        for attribute in message.attribute:
-            if attribute.HasField("g"):
-                inner = (*scope, (node.id, attribute.name))
-                _collect(node.attributes[attribute.name], attribute.g, inner, types)
+def _shown(value_type: ValueType | None) -> ValueType | None:
+    """Without the names that inference made up, which mean nothing to a reader."""
+    if not isinstance(value_type, TensorType) or value_type.shape is None:
+        return value_type
+    dims = (None if isinstance(dim, str) and "?" in dim else dim for dim in value_type.shape)
+    return TensorType(value_type.elem_type, tuple(dims))

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 from passlens.runtime.graph.constants import constant_tensor
+from passlens.runtime.graph.facts import UNKNOWN, Facts
+from passlens.runtime.graph.inference import Inference
 from passlens.runtime.graph.limits import MB
-from passlens.runtime.graph.model import Graph, Model, Node, Scope
+from passlens.runtime.graph.model import Function, Graph, Model, Node, Scope
 from passlens.runtime.graph.naming import Names, keep_apart
 from passlens.runtime.graph.order import sort_nodes
 from passlens.runtime.graph.schema import attribute_defaults
-from passlens.runtime.graph.shapes import Types, infer_types
 from passlens.runtime.graph.tensor import Array, Tensor
 from passlens.runtime.graph.value_types import Shape, TensorType, ValueType
 
@@ -33,7 +34,11 @@ class Workspace:
         graph = parent.nodes[scope[-1][0]].subgraphs[scope[-1][1]] if parent else model.graph
         self._graph = graph
         self.inputs = frozenset(value.name for value in graph.inputs)
-        self.outputs = frozenset(value.name for value in graph.outputs)
+        self._outputs = {value.name: value for value in graph.outputs}
+        self.outputs = frozenset(self._outputs)
+        self.declared = {value.name: value for value in graph.value_info}
+        self._inference: Inference = parent._inference if parent else Inference(model)
+        self._facts: dict[str, Facts] = {}
         self.initializers = dict(graph.initializers)
         self.sparse_initializers = dict(graph.sparse_initializers)
         self.nodes: dict[int, Node] = {}
@@ -42,6 +47,7 @@ class Workspace:
         self._consumers: defaultdict[str, dict[int, None]] = defaultdict(dict)
         self._by_op: defaultdict[str, set[int]] = defaultdict(set)
         self._owners: set[int] = set()
+        self._node_names: Counter[str] = Counter()
         for position, node in enumerate(graph.nodes):
             self.insert(node, position)
         self.changed = False
@@ -115,24 +121,49 @@ class Workspace:
         version = self.opsets.get(node.domain, 0)
         return attribute_defaults(node.op_type, version, node.domain).get(name, fallback)
 
+    def facts(self, name: str) -> Facts:
+        """What is certain about `name` in the graph as it now stands. Worked out on demand."""
+        if (facts := self._facts.get(name)) is not None:
+            return facts
+        if not self.defines(name):
+            return self.parent.facts(name) if self.parent else UNKNOWN
+        pending, entered = [name], set()
+        while pending:
+            current = pending[-1]
+            node = self.producer(current)
+            if current in self._facts:
+                pending.pop()
+            elif node is None:
+                self._facts[current] = self._source_facts(current)
+            elif node.id not in entered:
+                entered.add(node.id)
+                pending += (n for n in node.uses if n not in self._facts and self.defines(n))
+            else:
+                self._infer(node)
+        return self._facts[name]
+
     def type_of(self, name: str) -> ValueType | None:
-        if tensor := self.tensor(name):
-            return tensor.type
-        home = self.home(name)
-        return self.root._types.get(home.scope, {}).get(name) if home else None
+        return self.facts(name).type
 
     def shape(self, name: str) -> Shape | None:
-        """None if the rank is unknown. Dimensions of the same symbolic name are equal."""
+        """None if the rank is unknown. Each dimension is a number or a name; equal names are equal
+        sizes. A size that is not known gets a name that starts with "?"."""
         value_type = self.type_of(name)
         return value_type.shape if isinstance(value_type, TensorType) else None
 
     def elem_type(self, name: str) -> int | None:
-        value_type = self.type_of(name)
-        return value_type.elem_type or None if isinstance(value_type, TensorType) else None
+        return self.facts(name).elem_type or None
 
     def fresh(self, hint: str) -> str:
         """A value name, like `hint`, that nothing in the model uses."""
         return self.root.names.fresh(hint)
+
+    def with_free_name(self, node: Node) -> Node:
+        """`node`, renamed if another has its name: onnxruntime refuses such a graph."""
+        name, number = node.name, len(self.nodes)
+        while name and self._node_names[name]:
+            name, number = f"{node.name}_{number}", number + 1
+        return node if name == node.name else replace(node, name=name)
 
     @cached_property
     def names(self) -> Names:
@@ -144,9 +175,42 @@ class Workspace:
         weights = (t for _, graph in self.model.graph.scopes() for t in graph.initializers.values())
         return MB + sum(tensor.nbytes for tensor in weights) // 50
 
+    # Inference
+
+    def _infer(self, node: Node) -> None:
+        def lookup(name: str) -> Facts:
+            # Only in a cycle is an input of this graph still missing here.
+            return self._facts.get(name) or (UNKNOWN if self.defines(name) else self.facts(name))
+
+        for at, facts in enumerate(self._inference.node(node, lookup)):
+            if name := node.outputs[at]:
+                declared = self.declared.get(name) or self._outputs.get(name)
+                self._facts[name] = self._inference.completed(facts, node, at, declared)
+
+    def _source_facts(self, name: str) -> Facts:
+        if name in self.inputs:
+            return self._input_facts[name]
+        if name in self.initializers:
+            return Facts.of_tensor(self.initializers[name])
+        sparse = self.sparse_initializers[name]
+        return Facts(sparse.values.elem_type, sparse.shape)
+
     @cached_property
-    def _types(self) -> Types:
-        return infer_types(self.model)
+    def _input_facts(self) -> dict[str, Facts]:
+        if self.parent:
+            owner, key = self.parent.nodes[self.scope[-1][0]], self.scope[-1][1]
+            facts = self._inference.subgraph_inputs(owner, key, self.parent.facts)
+        else:
+            facts = self._inference.main_inputs(self._graph)
+        return dict(zip((value.name for value in self._graph.inputs), facts, strict=True))
+
+    def _forget(self, names: Iterable[str]) -> None:
+        """Drop the facts about `names`, and all that were derived from them."""
+        pending = list(names)
+        while pending:
+            if self._facts.pop(name := pending.pop(), None) is not None:
+                for node_id in self._consumers.get(name, ()):
+                    pending += self.nodes[node_id].outputs
 
     # Changes
 
@@ -159,6 +223,7 @@ class Workspace:
         for name in node.uses:
             self._consumers[name][node.id] = None
         self._by_op[node.op].add(node.id)
+        self._node_names[node.name] += 1
         if node.attributes and node.subgraphs:
             self._owners.add(node.id)
         self.changed = True
@@ -171,12 +236,27 @@ class Workspace:
         for name in node.uses:
             self._consumers[name].pop(node.id, None)
         self._by_op[node.op].discard(node.id)
+        self._node_names[node.name] -= 1
         self._owners.discard(node.id)
+        self._forget(node.outputs)
         self.changed = True
         return self.positions.pop(node.id)
 
     def update(self, node: Node) -> None:
         self.insert(node, self.delete(self.nodes[node.id]))
+
+    def store(self, name: str, tensor: Tensor) -> None:
+        self._forget([name])
+        self.initializers[name] = tensor
+        self.changed = True
+
+    def discard(self, name: str) -> bool:
+        """Remove the initializer `name`. Returns whether there was one."""
+        if not (self.initializers.pop(name, None) or self.sparse_initializers.pop(name, None)):
+            return False
+        self._forget([name])
+        self.changed = True
+        return True
 
     def sweep(self, names: Iterable[str]) -> list[Node]:
         """Delete whatever made `names` if nothing uses it any more, and so on upstream."""
@@ -185,9 +265,9 @@ class Workspace:
             name = pending.pop()
             if self.is_used(name) or name in self.inputs:
                 continue
-            if self.initializers.pop(name, None) or self.sparse_initializers.pop(name, None):
-                self.changed = True
-            elif (node := self.producer(name)) and not any(map(self.is_used, node.outputs)):
+            if self.discard(name):
+                continue
+            if (node := self.producer(name)) and not any(map(self.is_used, node.outputs)):
                 self.delete(node)
                 swept.append(node)
                 pending += node.uses
@@ -228,7 +308,7 @@ class Workspace:
             nodes=tuple(nodes),
             initializers=dict(self.initializers),
             sparse_initializers=dict(self.sparse_initializers),
-            value_info=tuple(v for v in self._graph.value_info if self.home(v.name)),
+            value_info=tuple(v for v in self.declared.values() if self.home(v.name)),
         )
         self.changed = False
         return self._graph
@@ -237,5 +317,21 @@ class Workspace:
         """The model as it now stands. Ask the main graph's workspace, after leaving all others."""
         graph = self.freeze()
         if graph is not self.model.graph or self.opsets != self.model.opsets:
-            self.model = replace(self.model, graph=graph, opsets=dict(self.opsets))
+            before = self.model
+            self.model = replace(before, graph=graph, opsets=dict(self.opsets))
+            if before.functions and _called(before) - (called := _called(self.model)):
+                kept = tuple(function for function in before.functions if function in called)
+                self.model = replace(self.model, functions=kept)
         return self.model
+
+
+def _called(model: Model) -> set[Function]:
+    """The local functions that a run can reach."""
+    found: set[Function] = set()
+    pending = [model.graph]
+    while pending:
+        for node in pending.pop().walk():
+            if (function := model.function(node)) and function not in found:
+                found.add(function)
+                pending.append(function.body)
+    return found

@@ -45,8 +45,11 @@ class _Run:
 
     def visit(self, graph: Workspace) -> None:
         for rule in self.graph_rules:
-            for patch in rule.function(graph):
-                self._apply(graph, rule, patch, next(iter(patch.remove), None))
+            for answer in rule.function(graph):
+                if isinstance(answer, Patch):
+                    self._apply(graph, rule, answer, next(iter(answer.remove), None))
+                else:
+                    self._apply(graph, rule, answer[1], answer[0])
         self._visit_nodes(graph)
         for owner in graph.owners():
             for key in owner.subgraphs if owner.id in graph.nodes else ():

@@ -29,7 +29,7 @@ def read_list(
 def with_lists(
     graph: Workspace, node: Node, data: str, **lists: Sequence[int]
 ) -> tuple[Node, dict[str, Array]]:
-    """`node` reading `data` and the `lists`, in input order, with the initializers that it needs."""
+    """`node` reading `data` and the `lists`, in input order, and the initializers for them."""
     schema = schema_of(node, graph.opsets)
     if schema and schema.max_input == 1:
         known = {name: tuple(v) for name, v in lists.items() if name in schema.attributes}

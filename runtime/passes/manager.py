@@ -12,6 +12,7 @@ from passlens.runtime.passes.catalog import LEVELS, PASSES, find_rule
 from passlens.runtime.passes.driver import run_pass
 from passlens.runtime.passes.rule import Pass, Rule
 from passlens.runtime.passes.trace import Step, Trace
+from passlens.runtime.passes.upgrade import UPGRADE, raise_opset
 from passlens.runtime.passes.user_rules import guarded
 
 MAX_ROUNDS = 20
@@ -75,12 +76,21 @@ def _run_rounds(model: Model, chosen: Sequence[Pass], record: Callable[[Step], N
     latest: dict[str, Step] = {}
     for round in range(1, MAX_ROUNDS + 1):
         start = graph.snapshot()
-        for definition in chosen:
+        for definition in (p for p in chosen if p is not UPGRADE):
             last = latest.get(definition.name)
             if last and last.before is graph.snapshot():
                 continue  # It has already found nothing to do in this very model.
             latest[definition.name] = step = run_pass(definition, graph, round)
             record(step)
-        if graph.snapshot() is start:
+        if graph.snapshot() is not start:
+            continue
+        if UPGRADE not in chosen:
             return True
+        # Only now is it known which fusions wait for nothing but a newer opset.
+        misses = [miss for step in latest.values() for miss in step.refusals]
+        record(step := raise_opset(start, misses, round))
+        if not step.changed:
+            return True
+        spare_bytes, graph = graph.spare_bytes, Workspace(step.after)
+        graph.spare_bytes = spare_bytes
     return False

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from passlens.runtime.graph.patch import Patch, Refusal
-from passlens.runtime.graph.value_types import elem_name, format_shape
+from passlens.runtime.graph.value_types import elem_name
 from passlens.runtime.graph.workspace import Workspace
 from passlens.runtime.passes.forms import bypass, permutation, read_list, read_slice
 from passlens.runtime.passes.neutral import (
@@ -16,12 +16,12 @@ from passlens.runtime.passes.neutral import (
 from passlens.runtime.passes.pattern import Match, op
 from passlens.runtime.passes.purity import is_training
 from passlens.runtime.passes.rule import Pass, rule
-from passlens.runtime.passes.wording import show_list
+from passlens.runtime.passes.wording import show_list, show_sizes
 
 
 def keeps_shape(graph: Workspace, source: str, result: str) -> bool:
-    shape = graph.shape(source)
-    return shape is not None and None not in shape and shape == graph.shape(result)
+    shape = graph.facts(source).shape
+    return shape is not None and shape == graph.facts(result).shape
 
 
 @rule(op("Identity", "x"))
@@ -59,7 +59,7 @@ def remove_same_shape(match: Match) -> Patch | None:
     graph, node, x = match.graph, match.root, match.value("x")
     if not keeps_shape(graph, x, node.outputs[0]):
         return None
-    return bypass(node, x, f"keeps the shape {format_shape(graph.shape(x))}")
+    return bypass(node, x, f"keeps the shape {show_sizes(graph.shape(x) or ())}")
 
 
 @rule(op("Transpose", "x"))
@@ -75,9 +75,8 @@ def remove_transpose(match: Match) -> Patch | None:
 def remove_full_slice(match: Match) -> Patch | None:
     """A Slice that takes every element, forwards, does nothing."""
     graph, node, x = match.graph, match.root, match.value("x")
-    if any(
-        step != 1 for step in read_list(graph, node, "steps", 4, []) or [int(not node.input(4))]
-    ):
+    steps = read_list(graph, node, "steps", 4, [])
+    if steps is None or any(step != 1 for step in steps):
         return None
     cuts = read_slice(graph, node)
     unbounded = cuts is not None and all(start == 0 and end >= 2**62 for _, start, end, _ in cuts)

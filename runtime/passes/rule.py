@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from passlens.runtime.graph.errors import PasslensError
+from passlens.runtime.graph.model import Node
 from passlens.runtime.graph.patch import Patch, Refusal
 from passlens.runtime.graph.workspace import Workspace
 from passlens.runtime.passes.pattern import Match, Pattern
@@ -48,8 +49,11 @@ def rule(*patterns: Pattern) -> Callable[[RuleFunction], Rule]:
     return lambda function: Rule(patterns, function)
 
 
-def graph_rule(function: Callable[[Workspace], Iterator[Patch]]) -> Rule:
-    """Make a generator a rule over a whole graph. Each patch is applied before it resumes."""
+def graph_rule(function: Callable[[Workspace], Iterator[Patch | tuple[Node, Refusal]]]) -> Rule:
+    """Make a generator a rule over a whole graph. Each patch is applied before it resumes.
+
+    A near miss is yielded with the node that it is about.
+    """
     return Rule((), function)
 
 

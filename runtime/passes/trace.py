@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from passlens.runtime.graph.display import Displayable
 from passlens.runtime.graph.model import Model, Node, Scope
 from passlens.runtime.graph.patch import Patch, patch_model
 
@@ -34,7 +35,7 @@ class NearMiss:
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
+class Step(Displayable):
     """One run of one pass, or one edit."""
 
     name: str
@@ -60,7 +61,7 @@ class Step:
 
 
 @dataclass(frozen=True, eq=False)
-class Trace:
+class Trace(Displayable):
     """The steps from `original` to `model`."""
 
     original: Model

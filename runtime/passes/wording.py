@@ -16,6 +16,11 @@ def show_list(values: Iterable[object]) -> str:
     return "[" + ", ".join("?" if value is None else str(value) for value in values) + "]"
 
 
+def show_sizes(sizes: Iterable[object]) -> str:
+    """Like `show_list`, without the names that inference made up for unknown sizes."""
+    return show_list(None if "?" in str(size) else size for size in sizes)
+
+
 def show_tensor(tensor: Tensor | Array) -> str:
     """The values of a small tensor, or the type of a large one."""
     if not isinstance(tensor, Tensor):

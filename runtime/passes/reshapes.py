@@ -1,0 +1,111 @@
+"""Merges neighbouring nodes that change only the shape, and leave the elements in order."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from passlens.runtime.graph.facts import Entry
+from passlens.runtime.graph.model import Node
+from passlens.runtime.graph.patch import Patch
+from passlens.runtime.graph.workspace import Workspace
+from passlens.runtime.passes.forms import bypass, permutation, read_list, with_lists
+from passlens.runtime.passes.pattern import Match, op
+from passlens.runtime.passes.rule import rule
+from passlens.runtime.passes.wording import show_list, show_sizes
+
+_RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose")
+
+
+def constant_target(graph: Workspace, source: str, node: Node) -> list[int] | None:
+    """A Reshape target that gives `source` the shape of the result of `node`, for every size."""
+    before, after = graph.facts(source).shape or (), graph.facts(node.outputs[0]).shape
+    if after is None:
+        return None
+    target = []
+    for axis, size in enumerate(after):
+        if isinstance(size, int) and size > 0:
+            target.append(size)
+        else:
+            target.append(0 if before[axis : axis + 1] == (size,) else -1)
+    if -1 not in target:
+        return target
+    if target.count(-1) > 1 or after[target.index(-1)] == 0:
+        return None
+    given = graph.facts(node.input(1)).elements if node.op == "Reshape" else None
+    if given is None or len(given) != len(target):
+        return None if 0 in target or node.op == "Reshape" else target
+    if None in given:
+        return None  # An entry that is data may be 0, or have the run fail.
+    # Where the node itself has a -1 on that axis, it fails on an empty input just as well.
+    return target if 0 not in target or given[target.index(-1)] == -1 else None
+
+
+@rule(op(_RESHAPES, op(_RESHAPES, "x", ..., as_="first"), ...))
+def merge_reshapes(match: Match) -> Patch | None:
+    """Reshape, Flatten, Squeeze and Unsqueeze in a row cancel or become one node.
+
+    So does a Transpose that moves only axes of size 1. A 0 in a target copies from the node's own
+    input, so the target is worked out anew.
+    """
+    graph, first, second, x = match.graph, match["first"], match.root, match.value("x")
+    if not (_keeps_order(graph, first) and _keeps_order(graph, second)):
+        return None
+    before, after = graph.facts(x).shape, graph.facts(second.outputs[0]).shape
+    if before is not None and before == after:
+        return bypass(second, x, f"restores the shape {show_sizes(before)} that {first} changed")
+    if (merged := _single_step(graph, first, second, x)) is None:
+        return None
+    op_type, name, values = merged
+    node = second
+    if op_type != second.op_type:
+        node = Node(op_type, (), second.outputs, name=second.name, metadata=second.metadata)
+    node, stored = with_lists(graph, node, x, **{name: values})
+    reason = f"{first} and {second} are one {op_type} with the {name} {show_list(values)}."
+    return Patch(reason, remove=[second], add=[node], initializers=stored)
+
+
+def _single_step(
+    graph: Workspace, first: Node, second: Node, x: str
+) -> tuple[str, str, list[int]] | None:
+    """The operator that does the work of both, with the name and the value of its list."""
+    before, after = graph.facts(x).shape, graph.facts(second.outputs[0]).shape
+    if before is not None and after is not None:
+        if axes := _extra_ones(after, before):
+            return "Unsqueeze", "axes", axes
+        if axes := _extra_ones(before, after):
+            return "Squeeze", "axes", axes
+    if second.op == "Reshape":
+        target = read_list(graph, second, "shape", 1)
+        if target is not None and 0 not in target:
+            return "Reshape", "shape", target
+    elif first.op == second.op and first.op in ("Squeeze", "Unsqueeze"):
+        inner, outer = (read_list(graph, node, "axes", 1) for node in (first, second))
+        if inner and outer and min(inner + outer) >= 0:
+            fewer, more = (outer, inner) if first.op == "Squeeze" else (inner, outer)
+            others = [axis for axis in range(max(fewer) + len(more) + 1) if axis not in more]
+            return first.op, "axes", sorted(more + [others[axis] for axis in fewer])
+    target = constant_target(graph, x, second)
+    return None if target is None else ("Reshape", "shape", target)
+
+
+def _keeps_order(graph: Workspace, node: Node) -> bool:
+    if node.op != "Transpose":
+        return True
+    perm, shape = permutation(graph, node), graph.facts(node.inputs[0]).shape
+    if perm is None or shape is None or len(perm) != len(shape):
+        return False
+    moved = [axis for axis in perm if shape[axis] != 1]
+    return moved == sorted(moved)
+
+
+def _extra_ones(longer: Sequence[Entry], shorter: Sequence[Entry]) -> list[int] | None:
+    """The axes of size 1 without which `longer` is `shorter`."""
+    axes, matched = [], 0
+    for axis, size in enumerate(longer):
+        if matched < len(shorter) and size == shorter[matched]:
+            matched += 1
+        elif size == 1:
+            axes.append(axis)
+        else:
+            return None
+    return axes if matched == len(shorter) else None
