@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from onnx import TensorProto
 
 from passlens.runtime.execution.options import Options
-from passlens.runtime.execution.session import Session
+from passlens.runtime.execution.session import Runner
 from passlens.runtime.graph.model import Value
 from passlens.runtime.graph.reading import Source, load
 from passlens.runtime.graph.value_types import (
@@ -36,7 +33,7 @@ class NodeArg:
     shape: list[Dim]
 
 
-class InferenceSession:
+class InferenceSession(Runner):
     """A model that is ready to run. Several threads may use one session at once.
 
     `level` optimizes the model first; the default runs the graph as given. `provider` is "builtin"
@@ -56,38 +53,23 @@ class InferenceSession:
             from passlens.runtime.passes.manager import optimize  # Slow to import.
 
             loaded = optimize(loaded, level=level).model
-        self._session = Session(loaded, provider, options)
-
-    def run(
-        self,
-        output_names: Sequence[str] | None,
-        input_feed: Mapping[str, Any],
-        *,
-        cancel: threading.Event | None = None,
-        timeout: float | None = None,
-    ) -> list[Any]:
-        """The outputs named, or all of them for None.
-
-        The run stops with a PasslensError once `cancel` is set or `timeout` seconds have passed.
-        It never writes to its inputs, and the results are the caller's to keep or change.
-        """
-        return self._session.run(output_names, input_feed, cancel=cancel, timeout=timeout)
+        super().__init__(loaded, provider, options)
 
     def get_inputs(self) -> list[NodeArg]:
         """The inputs that must be given."""
-        return list(map(_describe, self._session.model.graph.required_inputs))
+        return list(map(_describe, self._model.graph.required_inputs))
 
     def get_overridable_initializers(self) -> list[NodeArg]:
         """The inputs that have a default."""
-        graph = self._session.model.graph
+        graph = self._model.graph
         required = {value.name for value in graph.required_inputs}
         return [_describe(value) for value in graph.inputs if value.name not in required]
 
     def get_outputs(self) -> list[NodeArg]:
-        return list(map(_describe, self._session.model.graph.outputs))
+        return list(map(_describe, self._model.graph.outputs))
 
     def get_providers(self) -> list[str]:
-        return [self._session.provider]
+        return [self._provider]
 
 
 def _describe(value: Value) -> NodeArg:

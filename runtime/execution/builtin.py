@@ -81,11 +81,14 @@ class BuiltinBackend:
         else:
             with blas_threads(self._threads):
                 results = plan.run(arguments)
-        for at, private in enumerate(plan.private):
-            result = results[at]
-            if not (private and type(result) is ndarray and result.flags.c_contiguous):
-                results[at] = _copy(result)
-        return results
+        outputs = []
+        for result in results:
+            in_order = type(result) is not ndarray or result.flags.c_contiguous
+            outputs.append(result if in_order else result.copy())
+        for at in plan.shared:
+            if outputs[at] is results[at]:
+                outputs[at] = _copy(results[at])
+        return outputs
 
 
 def _copy(value: Any) -> Any:

@@ -57,8 +57,8 @@ class Ownership:
             return False
         return sum(self._buffer.get(name) == buffer for name in node.inputs) == 1
 
-    def private(self, outputs: Sequence[str]) -> tuple[bool, ...]:
-        """For each output, whether it can be handed to the caller without a copy."""
+    def shared(self, outputs: Sequence[str]) -> tuple[int, ...]:
+        """The positions of the outputs that the caller must be given copies of."""
         buffers = [self._buffer.get(name) for name in outputs]
         first = {buffer: at for at, buffer in reversed(list(enumerate(buffers)))}
-        return tuple(b is not None and first[b] == at for at, b in enumerate(buffers))
+        return tuple(at for at, b in enumerate(buffers) if b is None or first[b] != at)

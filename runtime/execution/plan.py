@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextvars import Context, ContextVar
 from dataclasses import dataclass
 from time import monotonic, perf_counter
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy import ndarray
@@ -31,14 +31,14 @@ they are ordinary results here. Copying it costs a tenth of entering `np.errstat
 QUIET.run(np.seterr, all="ignore")
 
 
-class Instruction(NamedTuple):
-    call: Callable[..., Any]
-    fetch: Callable[[list[Any]], Sequence[Any]]
-    """Picks the call's arguments from the slots."""
-    targets: tuple[int, ...]
-    freed: tuple[int, ...]
-    """The slots that nothing reads after this."""
-    node: Node
+Fetch: TypeAlias = Callable[[list[Any]], Sequence[Any]]
+"""Picks some values from the slots."""
+
+Instruction: TypeAlias = tuple[
+    Callable[..., Any], Fetch, int | tuple[int, ...], Sequence[int], Node
+]
+"""What to call, on which slots, the slot or slots for its results, the slots that nothing reads
+after it, and the node. Python unpacks a plain tuple fastest."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -47,36 +47,35 @@ class Plan:
 
     instructions: tuple[Instruction, ...]
     slots: list[Any]
-    """As they are when a run starts: the constants, and None elsewhere."""
+    """Those after the arguments as a run starts: the constants, and None for the rest."""
     arguments: tuple[str, ...]
     """The graph's inputs, and then the captured values that are not constants."""
-    results: tuple[int, ...]
-    private: tuple[bool, ...]
-    """For each result, whether it shares no memory with inputs, constants or earlier results."""
+    results: Fetch
+    shared: tuple[int, ...]
+    """The positions of results that may share memory with inputs, constants or other results."""
     scope: Scope
     watched: bool
 
-    def run(self, arguments: Sequence[Any]) -> list[Any]:
-        slots = self.slots.copy()
-        slots[FIRST_ARGUMENT : FIRST_ARGUMENT + len(arguments)] = arguments
+    def run(self, arguments: Sequence[Any]) -> Sequence[Any]:
+        slots: list[Any] = [None, None, *arguments, *self.slots]
         if self.watched:
             self._run_watched(slots)
-            return [slots[slot] for slot in self.results]
+            return self.results(slots)
         deadline, cancel, _ = ALLOWANCE.get()
         for call, fetch, targets, freed, node in self.instructions:
             if monotonic() > deadline or (cancel is not None and cancel.is_set()):
                 checkpoint()
             try:
                 result = call(*fetch(slots))
-                if type(result) is ndarray and len(targets) == 1:
-                    slots[targets[0]] = result
+                if type(result) is ndarray and type(targets) is int:
+                    slots[targets] = result
                 else:
-                    _store(result, targets, slots)
+                    _store(result, _several(targets), slots)
             except Exception as error:
                 raise describe_failure(node, fetch(slots), error) from error
             for slot in freed:
                 slots[slot] = None
-        return [slots[slot] for slot in self.results]
+        return self.results(slots)
 
     def _run_watched(self, slots: list[Any]) -> None:
         watcher = WATCHER.get()
@@ -85,14 +84,18 @@ class Plan:
             inputs = fetch(slots)
             start = perf_counter()
             try:
-                _store(call(*inputs), targets, slots)
+                _store(call(*inputs), _several(targets), slots)
             except Exception as error:
                 raise describe_failure(node, inputs, error) from error
             end = perf_counter()
             slots[DISCARDED] = None
-            watcher(self.scope, node, inputs, [slots[slot] for slot in targets], start, end)
+            watcher(self.scope, node, inputs, [slots[at] for at in _several(targets)], start, end)
             for slot in freed:
                 slots[slot] = None
+
+
+def _several(targets: int | tuple[int, ...]) -> tuple[int, ...]:
+    return (targets,) if isinstance(targets, int) else targets
 
 
 def _store(result: Any, targets: tuple[int, ...], slots: list[Any]) -> None:

@@ -14,7 +14,14 @@ from typing import Any
 
 from passlens.runtime.execution.expansion import inlined, standard_body, type_of
 from passlens.runtime.execution.ownership import Ownership
-from passlens.runtime.execution.plan import DISCARDED, FIRST_ARGUMENT, OMITTED, Instruction, Plan
+from passlens.runtime.execution.plan import (
+    DISCARDED,
+    FIRST_ARGUMENT,
+    OMITTED,
+    Fetch,
+    Instruction,
+    Plan,
+)
 from passlens.runtime.execution.shortcuts import UFUNCS, shortcut
 from passlens.runtime.execution.support import check_inputs, check_support
 from passlens.runtime.graph.constants import constant_tensor
@@ -72,20 +79,22 @@ class Planner:
         fresh = [kernel is not None and kernel.fresh for kernel in kernels]
         ownership = Ownership(nodes, fresh, outputs)
         freed = _last_uses(nodes, {*produced} - {*outputs})
-        instructions = []
+        instructions: list[Instruction] = []
         for at, (node, kernel) in enumerate(zip(nodes, kernels, strict=True)):
             spare = [not self.as_drawn and ownership.spare(at, node, p) for p in (0, 1)]
             call, reads = self._bind(node, kernel, constants, spare, scope)
             targets = tuple(slot[name] if name else DISCARDED for name in node.outputs)
             dead = tuple(slot[name] for name in freed[at])
             fetch = _fetcher([slot[name] for name in reads])
-            instructions.append(Instruction(call, fetch, targets, dead, node))
+            instructions.append(
+                (call, fetch, targets[0] if len(targets) == 1 else targets, dead, node)
+            )
         return Plan(
             instructions=tuple(instructions),
-            slots=[None] * FIRST_ARGUMENT + [constants.get(name) for name in names],
+            slots=[*constants.values(), *[None] * len(produced)],
             arguments=arguments,
-            results=tuple(slot[name] for name in outputs),
-            private=ownership.private(outputs),
+            results=_fetcher([slot[name] for name in outputs]),
+            shared=ownership.shared(outputs),
             scope=scope,
             watched=self.watched,
         )
@@ -179,7 +188,7 @@ class _Body:
     plan: Plan
     captured: Sequence[Any]
 
-    def __call__(self, *inputs: Any) -> list[Any]:
+    def __call__(self, *inputs: Any) -> Sequence[Any]:
         if len(inputs) != len(self.graph.inputs):
             raise ValueError(f"its body takes {len(self.graph.inputs)} inputs, not {len(inputs)}")
         return self.plan.run((*inputs, *self.captured))
@@ -212,7 +221,7 @@ def _last_uses(nodes: Sequence[Node], temporaries: set[str]) -> list[list[str]]:
     return freed
 
 
-def _fetcher(slots: Sequence[int]) -> Callable[[list[Any]], Sequence[Any]]:
+def _fetcher(slots: Sequence[int]) -> Fetch:
     if len(slots) > 1:
         return itemgetter(*slots)
     return itemgetter(slice(slots[0], slots[0] + 1) if slots else slice(0))

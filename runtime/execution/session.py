@@ -14,21 +14,20 @@ from passlens.runtime.execution.watching import NodeTime, Observer, Profiler, Re
 from passlens.runtime.graph.errors import PasslensError, unknown_name
 from passlens.runtime.graph.model import Model
 
-__all__ = ["NodeTime", "Observer", "Session"]
+__all__ = ["NodeTime", "Observer", "Runner", "Session"]
 
 
-class Session:
-    """A model that is ready to run. Several threads may use one session at once."""
+class Runner:
+    """What the public session and the internal one share."""
 
-    def __init__(self, model: Model, provider: str = BUILTIN, options: Options = None) -> None:
-        self.model = model
-        self.provider = resolve_provider(provider)
-        self.options = ProviderOptions(options)
+    def __init__(self, model: Model, provider: str, options: Options) -> None:
+        self._model = model
+        self._provider = resolve_provider(provider)
         self._positions = {value.name: at for at, value in enumerate(model.graph.outputs)}
         self._backend = (
-            BuiltinBackend(model, self.options)
-            if self.provider == BUILTIN
-            else OnnxRuntimeBackend(model, self.provider, self.options)
+            BuiltinBackend(model, ProviderOptions(options))
+            if self._provider == BUILTIN
+            else OnnxRuntimeBackend(model, self._provider, ProviderOptions(options))
         )
 
     def run(
@@ -53,6 +52,16 @@ class Session:
                 raise unknown_name("output", str(name), self._positions)
         results = self._backend.run(input_feed, cancel, timeout)
         return [results[self._positions[name]] for name in output_names]
+
+
+class Session(Runner):
+    """A model that is ready to run and to be watched. Several threads may use it at once."""
+
+    def __init__(self, model: Model, provider: str = BUILTIN, options: Options = None) -> None:
+        super().__init__(model, provider, options)
+        self.model = model
+        self.provider = self._provider
+        self.options = ProviderOptions(options)
 
     def observe(
         self,

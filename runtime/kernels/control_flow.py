@@ -16,7 +16,7 @@ from passlens.runtime.kernels.registry import Array, kernel
 class Body(Protocol):
     """A graph attribute as a kernel gets it, with the values that it captures filled in."""
 
-    def __call__(self, *inputs: Any) -> list[Any]: ...
+    def __call__(self, *inputs: Any) -> Sequence[Any]: ...
 
     def output_type(self, position: int) -> TensorType | None: ...
 
@@ -74,7 +74,7 @@ def scan(
     for trip in range(len(sources[0])):
         checkpoint()
         results = body(*state, *(source[trip, ...] for source in sources))
-        state = results[: len(state)]
+        state = list(results[: len(state)])
         _gather(scans, results[len(state) :])
     stacked = [_stack(scan, body, len(state) + at) for at, scan in enumerate(scans)]
     for at, backward in enumerate(scan_output_directions):
@@ -133,7 +133,7 @@ def _only(tensor: Array, what: str) -> Any:
     return tensor.item()
 
 
-def _gather(scans: list[list[Array]], results: list[Array]) -> None:
+def _gather(scans: list[list[Array]], results: Sequence[Array]) -> None:
     if len(results) < len(scans):
         raise ValueError("its body has too few outputs")
     for slices, result in zip(scans, results, strict=False):
