@@ -47,9 +47,7 @@ def convert(x: Array, dtype: np.dtype[Any], saturate: int = 1, round_mode: str =
         return np.array([_format(value) for value in x.flat], object).reshape(x.shape)
     if dtype == ml_dtypes.float8_e8m0fnu:
         return _power_of_two(x, saturate, round_mode)
-    if dtype in NARROW_INTEGERS:
-        x = x.astype(np.int64)  # From an integer, the high bits are dropped.
-    elif saturate and dtype in FLOAT8:
+    if saturate and dtype in FLOAT8:
         largest = float(ml_dtypes.finfo(dtype).max)
         x = np.asarray(np.clip(x, -largest, largest))
     return x.astype(dtype, copy=False)

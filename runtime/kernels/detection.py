@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 
 import numpy as np
@@ -84,7 +85,7 @@ def _bins(first: int, last: int, count: int) -> list[slice]:
     edges = np.arange(count + 1, dtype=np.float32) * np.float32(max(last - first + 1, 1) / count)
     return [
         slice(max(first + math.floor(start), 0), max(first + math.ceil(end), 0))
-        for start, end in zip(edges[:-1], edges[1:], strict=True)
+        for start, end in itertools.pairwise(edges)
     ]
 
 

@@ -77,8 +77,10 @@ def element_subscript(x: Array, indices: Array, axis: int) -> tuple[Array, ...]:
 
 def tuple_subscript(x: Array, indices: Array, batch_dims: int = 0) -> tuple[Array, ...]:
     """The last axis of `indices` holds coordinates; its first `batch_dims` pair with those of x."""
-    if not indices.ndim or not 0 <= batch_dims <= x.ndim - indices.shape[-1]:
+    if not 0 <= batch_dims < indices.ndim or batch_dims + indices.shape[-1] > x.ndim:
         raise ValueError(f"the indices do not fit data of rank {x.ndim}")
+    if x.shape[:batch_dims] != indices.shape[:batch_dims]:
+        raise ValueError("the data and the indices differ in their batch axes")
     rank = indices.ndim - 1
     subscript = [spread_along(np.arange(x.shape[at]), at, rank) for at in range(batch_dims)]
     subscript += [indices[..., at] for at in range(indices.shape[-1])]

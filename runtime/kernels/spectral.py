@@ -21,8 +21,6 @@ def _numbers(x: Array) -> Array:
 
 def _transform(signal: Array, length: int, axis: int, inverse: int, onesided: int) -> Array:
     check_allocation([*signal.shape[:axis], length, *signal.shape[axis + 1 :]], np.complex128)
-    # In double precision, so that components that cancel come out as zero in single.
-    signal = signal.astype(np.promote_types(signal.dtype, np.float64))
     if inverse and onesided:
         return np.fft.irfft(signal, length, axis)[..., None]
     if onesided and np.iscomplexobj(signal):
