@@ -1,0 +1,141 @@
+"""The graph canvas as a Streamlit component."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import streamlit as st
+
+from passlens.app.state import workbench
+from passlens.runtime.graph.model import Model, Node, Scope
+from passlens.runtime.passes.trace import Rewrite, Step, Trace
+from passlens.viz.assets import script, styles
+from passlens.viz.explorer import Explorer, Json
+from passlens.viz.graph_index import FUNCTION_BODY
+from passlens.viz.graphviz_pool import warm_up
+
+warm_up()
+_component = st.components.v2.component("passlens_explorer", js=script("streamlit"), css=styles())
+
+
+@dataclass(frozen=True)
+class Selection:
+    node: Node
+    scope: Scope
+    pane: str
+    """ "before" or "after": which model `node` is from."""
+
+
+def graph_canvas(
+    before: Model,
+    after: Model | None = None,
+    *,
+    key: str,
+    rewrites: Sequence[Rewrite] = (),
+    heat: Mapping[int, float] | None = None,
+    focus: int | None = None,
+    height: int | str = 560,
+    inspector: bool = False,
+) -> Selection | None:
+    """Draw a model, or two whose nodes are matched by id, and return the selected node.
+
+    `heat` holds seconds by node id. A new `focus`, a node id, is brought into view and selected.
+    `height` is in pixels, or a CSS length. Only a change of selection reruns the caller.
+    """
+    kept = canvas_memory(key)
+    subject = (before, after, tuple(rewrites), heat and dict(heat))
+    if kept.get("subject") != subject:
+        steps = () if after is None else (Step("after", before, after, tuple(rewrites)),)
+        kept.update(subject=subject, explorer=Explorer(Trace(before, steps), heat=heat))
+    explorer: Explorer = kept["explorer"]
+    focused = None if focus is None else f"n{focus}"
+    if kept.get("focus") != focused and focused:
+        kept["selected"] = {"key": focused, "scope": [], "pane": "after"}
+    kept["focus"] = focused
+    _hear_selection(key, kept)
+
+    def start() -> Json:
+        opening = {"from": 0, "to": len(explorer.trace.steps), "place": {}, "camera": "change"}
+        if not _selection(explorer, selected := kept.get("selected")):
+            return opening
+        return opening | {"selection": selected, "place": {"reveal": selected["key"]}}
+
+    @st.fragment
+    def canvas() -> None:
+        options = {"height": f"{height}px" if isinstance(height, int) else height}
+        mount(explorer, key, options | {"inspector": inspector}, start, focus=focused)
+        if _hear_selection(key, kept):
+            st.rerun()
+
+    canvas()
+    return _selection(explorer, kept.get("selected"))
+
+
+def canvas_memory(key: str) -> dict[str, Any]:
+    """What a canvas keeps between runs. It goes with the session, or with the open model."""
+    by_document = st.session_state.setdefault("canvases", WeakKeyDictionary())
+    canvases: dict[str, dict[str, Any]] = by_document.setdefault(workbench().editor, {})
+    canvases[key] = canvases.pop(key, {})
+    if len(canvases) > 8:
+        del canvases[next(iter(canvases))]
+    return canvases[key]
+
+
+def page_state(key: str, explorer: Explorer) -> Json:
+    """What the browser last said: its `asks` and its `view`. Empty if it shows another trace."""
+    page: Json = (st.session_state.get(key) or {}).get("page") or {}
+    return page if page.get("serial") == explorer.serial else {}
+
+
+def mount(
+    explorer: Explorer, key: str, options: Json, start: Callable[[], Json], **news: Any
+) -> str | None:
+    """Show the explorer and answer its questions. Returns the key of a node to edit, if asked."""
+    page, kept = page_state(key, explorer), canvas_memory(key)
+    earlier = kept.get("answers", {})
+    kept["answers"] = answers = {
+        number: earlier.get(number) or explorer.answer(query)
+        for number, query in page.get("asks", {}).items()
+    }
+    data = {"key": key, "options": options, "outline": explorer.outline, "answers": answers}
+    data |= {"heard": bool(page), "name": workbench().name.rsplit(".", 1)[0], **news}
+    # The first scene comes unasked, which saves the first picture a round trip.
+    if not page:
+        data["start"] = opening = start()
+        place = opening["place"]
+        span = {} if "rewrite" in place else {"from": opening["from"], "to": opening["to"]}
+        query = {"kind": "scene", **span, **place}
+        data["known"] = [(query, explorer.answer(query))]
+    result = _component(key=key, data=data, on_page_change=_ignore, on_edit_change=_ignore)
+    edited: str | None = result.get("edit")
+    return edited
+
+
+def _ignore() -> None:
+    """Streamlit passes on only the state that has a callback."""
+
+
+def _hear_selection(key: str, kept: dict[str, Any]) -> bool:
+    """Take in a selection that the browser has made since it last spoke, if it has."""
+    view = page_state(key, kept["explorer"]).get("view")
+    if not view:
+        return False
+    said = view["selection"] and {name: view["selection"].get(name) for name in ("key", "pane")}
+    if said == kept.get("said"):
+        return False
+    known = _selection(kept["explorer"], kept.get("selected"))
+    kept.update(said=said, selected=view["selection"])
+    return _selection(kept["explorer"], kept["selected"]) != known
+
+
+def _selection(explorer: Explorer, selected: Json | None) -> Selection | None:
+    """A node in a function's body is not one that a page can act on."""
+    last = len(explorer.trace.steps)
+    for at in sorted({0, last}, reverse=selected["pane"] == "after") if selected else ():
+        found = explorer.find(selected["key"], (at, 0)) if selected else None
+        if found and all(name != FUNCTION_BODY for _, name in found[1]):
+            return Selection(*found, "after" if at else "before")
+    return None

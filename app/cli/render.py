@@ -1,0 +1,76 @@
+"""`passlens render`: a picture of a model, a step or a difference."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from passlens.app.cli import options
+from passlens.app.cli.console import say
+from passlens.runtime.graph.errors import PasslensError
+
+
+def render(
+    model: options.ModelArgument,
+    output: Annotated[
+        Path,
+        typer.Option("-o", "--output", metavar="FILE", help="A .svg, .png, .pdf or .dot file."),
+    ],
+    other: Annotated[
+        str | None, typer.Argument(metavar="[OTHER]", help="Draw how this differs from MODEL.")
+    ] = None,
+    step: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Draw what a pass changes: cse, cse.2 (round 2) or all."),
+    ] = None,
+    level: Annotated[
+        str | None,
+        typer.Option("--level", metavar="LEVEL", help="Optimize at none, basic, extended or all."),
+    ] = None,
+    passes: options.Passes = None,
+    rules: options.Rules = None,
+    overlay: Annotated[
+        bool, typer.Option("--overlay", help="Before and after in one graph, not side by side.")
+    ] = False,
+    boxes: Annotated[
+        int, typer.Option(metavar="N", min=10, help="Collapse groups to stay near this many boxes.")
+    ] = 1000,
+) -> None:
+    """Draw a model, what passes do to it, or how another differs from it."""
+    from passlens.runtime.graph.atomic import write_file
+    from passlens.runtime.graph.diff import diff_models
+    from passlens.runtime.graph.reading import load
+    from passlens.runtime.passes.trace import Step, Trace
+    from passlens.viz.picture import FORMATS, draw, scene_of
+    from passlens.viz.snapshots import Snapshots
+    from passlens.viz.timeline import find_span
+    from passlens.viz.view import hidden_count, step_view
+
+    form = output.suffix.lower().removeprefix(".")
+    if form not in FORMATS:
+        raise PasslensError(f'Cannot tell the format of "{output}". Use .svg, .png, .pdf or .dot.')
+    optimizes = any(option is not None for option in (step, level, passes, rules))
+    if other and optimizes:
+        raise PasslensError("Give either a second model or the passes to draw, not both.")
+    options.check_output(output)
+
+    trace = Trace(original := load(model))
+    if other:
+        trace = Trace(
+            original, (Step("diff", original, diff_models(original, load(other)).aligned),)
+        )
+    elif optimizes:
+        trace = options.trace_of(original, level or "extended", passes, rules)
+    first, last = find_span(trace, step or "all")
+    view = step_view(Snapshots(trace, boxes), first, last)
+    write_file(output, draw(scene_of(view), form, "overlay" if overlay else "side-by-side"))
+
+    say(f"Wrote {output}.")
+    if (other or optimizes) and not view.comparison.changes:
+        say("No node differs, so the model is drawn alone.")
+    if len(view.crumbs) > 1:
+        say(f"It shows {' › '.join(crumb['label'] for crumb in view.crumbs)}.")
+    if hidden := hidden_count(view):
+        say(f"{hidden:,} nodes are collapsed into groups. Raise --boxes to draw more of them.")

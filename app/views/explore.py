@@ -1,0 +1,110 @@
+"""The pass explorer: the timeline, the canvas and the inspector."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import streamlit as st
+
+from passlens.app.canvas import canvas_memory, mount, page_state
+from passlens.app.state import go_to, workbench
+from passlens.app.views.explore_toolbar import pipeline_link, restore_pipeline, toolbar
+from passlens.app.widgets import reporting_errors
+from passlens.app.workbench import Workbench
+from passlens.runtime.graph.errors import PasslensError
+from passlens.runtime.passes.trace import Trace
+from passlens.viz.explorer import Explorer, Json
+from passlens.viz.links import LINK_FIELDS, link_to, start_at
+from passlens.viz.timeline import verdicts
+
+KEY = "explorer"
+OPTIONS = {
+    "timeline": True,
+    "inspector": True,
+    "editable": True,
+    "pageKeys": True,
+    "height": "max(calc(100vh - 124px), 520px)",
+}
+SMALL_MODEL = 300
+"""The passes are over so soon on this many nodes that the page may as well open on them."""
+
+
+def show() -> None:
+    _follow_link()
+    toolbar()
+    _explorer()
+
+
+def _follow_link() -> None:
+    """An address that this page did not write is a link that the visitor followed."""
+    link = st.query_params.to_dict()
+    if link and link != st.session_state.get("explorer_link"):
+        st.session_state["explorer_link"] = link
+        with reporting_errors():
+            restore_pipeline(link)
+        canvas_memory(KEY).clear()
+        canvas_memory(KEY)["link"] = {name: link[name] for name in LINK_FIELDS if name in link}
+
+
+@st.fragment
+def _explorer() -> None:
+    bench, kept = workbench(), canvas_memory(KEY)
+    if "explorer" in kept and (view := page_state(KEY, kept["explorer"]).get("view")):
+        # Until the passes are done only the original is on show, which is not the visitor's choice.
+        if kept["traced"] or view["touched"]:
+            kept["link"] = link_to(kept["explorer"], view)
+    trace, news = _progress(bench, kept)
+    shown: Explorer | None = kept.get("explorer")
+    if shown is None or (
+        shown.trace is not trace
+        if trace
+        else kept["traced"] or shown.trace.model is not bench.model
+    ):
+        shown = Explorer(trace or Trace(bench.model), rules=bench.rules)
+        kept.update(explorer=shown, traced=trace is not None)
+    link = kept.get("link", {})
+    edited = mount(
+        shown, KEY, OPTIONS, lambda: start_at(shown, link) | {"camera": "change"}, **news
+    )
+    address = pipeline_link(bench) | link
+    if address != st.query_params.to_dict():
+        st.query_params.from_dict(address)
+    st.session_state["explorer_link"] = address
+    if edited:
+        _edit(shown, edited)
+
+
+def _progress(bench: Workbench, kept: dict[str, Any]) -> tuple[Trace | None, Json]:
+    """The trace if it is ready, and news of the work. Each job waits for the picture before it."""
+    shown: Explorer | None = kept.get("explorer")
+    is_drawn = shown is not None and bool(page_state(KEY, shown))
+    is_small = len(bench.model.graph.nodes) <= SMALL_MODEL
+    if shown is None and not is_small:
+        return None, _busy("Optimizing")
+    trace = None
+    try:
+        if not (tracing := bench.tracing()).wait(0 if is_drawn and not kept["traced"] else 0.4):
+            return None, _busy(f"Optimizing: {tracing.text}" if tracing.text else "Optimizing")
+        trace = tracing.result()
+        if not any(step.changed for step in trace.steps):
+            return trace, {}
+        if not (shown and is_drawn and shown.trace is trace):
+            return trace, _busy("Verifying")
+        if not (verifying := bench.verifying()).done:
+            return trace, _busy(verifying.text or "Verifying")
+        return trace, {"verdicts": verdicts(verifying.result())}
+    except (PasslensError, MemoryError) as error:
+        failed = "Not verified" if trace else "Not optimized"
+        return trace, {
+            "status": {"text": f"{failed}. {str(error) or 'There is too little memory.'}"}
+        }
+
+
+def _busy(text: str) -> Json:
+    return {"status": {"text": text, "busy": True}}
+
+
+def _edit(explorer: Explorer, key: str) -> None:
+    if found := explorer.find(key, (0, 0)):
+        st.session_state["edit_node"] = found[0].id
+        go_to("edit")

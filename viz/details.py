@@ -1,0 +1,143 @@
+"""What the inspector says about a node, an input, an output or a weight."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+from passlens.runtime.graph.model import Node
+from passlens.runtime.graph.schema import attribute_defaults, find_schema, schema_of
+from passlens.runtime.graph.value_types import ValueType
+from passlens.runtime.passes.history import node_history, node_near_misses
+from passlens.runtime.passes.trace import Trace
+from passlens.viz.faces import input_name, node_face
+from passlens.viz.graph_index import GraphIndex, bodies, node_key
+from passlens.viz.labels import attribute_text, clip, tensor_text, type_text
+from passlens.viz.tables import step_label
+from passlens.viz.weights import weight_statistics
+
+Json = dict[str, Any]
+
+_MAX_LINKS, _MAX_VALUES, _MAX_HISTOGRAMS = 40, 200, 8
+_LISTED_ELEMENTS = 16
+_KINDS = {"i": "Input", "o": "Output", "w": "Weight"}
+
+
+def describe(
+    side: GraphIndex, key: str, types: Mapping[str, ValueType], *, statistics: bool
+) -> Json:
+    """Without `statistics`, nothing is told of a weight beyond its type, unless it is tiny."""
+    node = side.nodes.get(key)
+    allowance = [_MAX_HISTOGRAMS if statistics else 0]
+
+    def value(name: str, role: str) -> Json:
+        entry: Json = {"role": role, "name": name, "type": type_text(types.get(name))}
+        home = side.home(name) if name else None
+        if tensor := home and (home.constant(name) or home.weight(name)):
+            entry["type"] = type_text(tensor.type)
+            if tensor.size <= _LISTED_ELEMENTS and len(tensor.shape) < 2 and not tensor.unavailable:
+                entry["values"] = tensor_text(tensor, _LISTED_ELEMENTS)
+            elif allowance[0]:
+                allowance[0] -= 1
+                entry["statistics"] = weight_statistics(tensor)
+        elif name and not home:
+            entry["problem"] = "Nothing defines this value."
+        return entry
+
+    def read(name: str, role: str) -> Json:
+        home = side.home(name)
+        source = home and home.sources.get(name)
+        return value(name, role) | {"links": [_link(home, source)] if home and source else []}
+
+    def made(name: str, role: str) -> Json:
+        readers = list(dict.fromkeys(side.readers.get(name, ())))
+        links = [_link(side, reader) for reader in readers[:_MAX_LINKS]]
+        return value(name, role) | {"links": links, "more": len(readers) - len(links)}
+
+    if node is None:
+        name = key[2:]
+        declared = (side.outputs if key[0] == "o" else side.inputs).get(name)
+        entry = read(name, "") if key[0] == "o" else made(name, "")
+        entry["type"] = type_text(declared and declared.type) or entry["type"]
+        return {
+            "title": _KINDS[key[0]],
+            "name": name,
+            "family": "shape",
+            "doc": declared.doc if declared else "",
+            "inputs" if key[0] == "o" else "outputs": [entry],
+        }
+
+    schema = schema_of(node, side.model.opsets)
+    roles = [formal.name for formal in schema.outputs] if schema else []
+    inputs = [(name, input_name(side, node, at)) for at, name in enumerate(node.inputs)]
+    inputs += ((name, "captured") for name in dict.fromkeys(node.uses) if name not in node.inputs)
+    return {
+        "title": node.op,
+        "name": node.label,
+        "family": node_face(side, key, {}, None).family,
+        "doc": node.doc[:4000],
+        "operator": [node.op_type, side.model.opsets.get(node.domain, 0), node.domain],
+        "attributes": _attributes(side, node),
+        "bodies": [[*side.scope, (node.id, name)] for name in bodies(side.model, node)],
+        "inputs": [read(name, role) for name, role in inputs[:_MAX_VALUES]],
+        "outputs": [
+            made(name, roles[at] if at < len(roles) else str(at))
+            for at, name in enumerate(node.outputs[:_MAX_VALUES])
+        ],
+        "unlisted": sum(max(len(names) - _MAX_VALUES, 0) for names in (inputs, node.outputs)),
+        "metadata": [(name, text[:300]) for name, text in node.metadata[:12]],
+    }
+
+
+def _link(side: GraphIndex, key: str) -> Json:
+    if node := side.nodes.get(key):
+        return {"key": key, "op": node.op_type, "name": clip(node.label, 120)}
+    return {"key": key, "op": _KINDS[key[0]], "name": key[2:], "scope": side.scope}
+
+
+def _attributes(side: GraphIndex, node: Node) -> list[Json]:
+    defaults = attribute_defaults(node.op_type, side.model.opsets.get(node.domain, 0), node.domain)
+    return [
+        {
+            "name": name,
+            "text": attribute_text(node, name, value),
+            "set": name in node.attributes,
+            "default": attribute_text(node, name, defaults[name]) if name in defaults else None,
+        }
+        for name, value in sorted({**defaults, **node.attributes}.items())
+    ]
+
+
+def operator_documentation(op_type: str, version: int, domain: str) -> Json:
+    """The standard's own text, at the model's opset."""
+    if not (schema := find_schema(op_type, version, domain)):
+        return {}
+    parts = (*schema.inputs, *schema.attributes.values(), *schema.outputs)
+    return {
+        "since": schema.since_version,
+        "text": inspect.cleandoc(schema.doc or ""),
+        "parts": [(part.name, " ".join(part.description.split())) for part in parts],
+    }
+
+
+def history(trace: Trace, node_id: int) -> Json:
+    """What each step did to a node, and why rules left it alone."""
+    events = [
+        {
+            "step": step_label(trace.steps[event.step_index]),
+            "rewrite": [
+                event.step_index,
+                trace.steps[event.step_index].rewrites.index(event.rewrite),
+            ],
+            "change": event.kind,
+            "reason": event.rewrite.reason[:600],
+            "related": [
+                {"key": node_key(node), "op": node.op_type, "name": clip(node.label, 120)}
+                for node in event.related[:_MAX_LINKS]
+            ],
+        }
+        for event in node_history(trace, node_id)
+    ]
+    misses = [(miss.rule, miss.reason[:600]) for miss in node_near_misses(trace, node_id)]
+    return {"events": events, "misses": misses}

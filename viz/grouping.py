@@ -1,0 +1,176 @@
+"""Collapsing a large graph: by name scope or exporter metadata, and else by topological bands."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TypeAlias
+
+from passlens.runtime.graph.model import Node
+from passlens.viz.comparison import Comparison
+
+MAX_BOXES = 300
+"""Layout time grows much faster than the number of boxes, so a view holds about this many."""
+
+_MAX_DEPTH = 8
+_MAX_CHILDREN = 120
+_BANDS_PER_GROUP = 24
+_OVERVIEW_BOXES = 30
+
+Path: TypeAlias = tuple[str, ...]
+
+
+@dataclass(eq=False)
+class Group:
+    label: str
+    children: list[Part]
+    """In topological order, as far as their first members go."""
+    key: str = ""
+    parent: Group | None = field(default=None, repr=False)
+
+    @cached_property
+    def members(self) -> list[str]:
+        """The keys of everything inside, at any depth."""
+        return [key for child in self.children for key in members_of(child)]
+
+
+Part: TypeAlias = str | Group
+
+
+def members_of(part: Part) -> Sequence[str]:
+    return part.members if isinstance(part, Group) else (part,)
+
+
+class Hierarchy:
+    """The tree of groups over one comparison. A graph that fits in `limit` boxes has none."""
+
+    def __init__(self, comparison: Comparison, limit: int = MAX_BOXES) -> None:
+        self.limit = limit
+        keys = comparison.keys
+        if len(keys) <= limit:
+            self.root = Group("", [*keys])
+        else:
+            paths = _scope_paths(comparison)
+            self.root = Group("", _nest([(key, paths.get(key, ())) for key in keys], 0))
+            _band(self.root, {key: at for at, key in enumerate(keys, 1)})
+        self.groups: dict[str, Group] = {"": self.root}
+        self.parents: dict[str, Group] = {}
+        pending = [self.root]
+        for group in pending:
+            for child in group.children:
+                if isinstance(child, Group):
+                    child.key, child.parent = f"{group.key or 'g:'}/{child.label}", group
+                    self.groups[child.key] = child
+                    pending.append(child)
+                else:
+                    self.parents[child] = group
+
+    def trail(self, group: Group) -> list[Group]:
+        """The groups from the root down to `group`."""
+        trail = [group]
+        while trail[-1].parent:
+            trail.append(trail[-1].parent)
+        return trail[::-1]
+
+    def view(self, group: Group, target: str | None) -> tuple[Group, list[Part]]:
+        """What to draw of `group` so that `target` has a box. It may take a deeper group."""
+        trail = self.trail(self.parents[target]) if target in self.parents else []
+        trail = trail[trail.index(group) :] if group in trail else [group]
+        while len(trail) > 1 and sum(len(inner.children) for inner in trail) > self.limit:
+            trail.pop(0)
+        group = trail[0]
+        if len(group.members) <= self.limit:
+            return group, [*group.members]
+        parts: list[Part] = [group]
+        for inner in trail:
+            parts = _opened(parts, {inner})
+        while closed := {part for part in parts if isinstance(part, Group)}:
+            if len(finer := _opened(parts, closed)) > _OVERVIEW_BOXES:
+                break
+            parts = finer
+        return group, self._fill(parts, parts.index(target) if target in parts else 0)
+
+    def _fill(self, parts: list[Part], start: int) -> list[Part]:
+        """Open whole groups, nearest to `start` first, for as long as there is room."""
+        room, whole = self.limit * 2 // 3 - len(parts), set()
+        for at in sorted(range(len(parts)), key=lambda at: abs(at - start)):
+            room -= len(members_of(parts[at])) - 1
+            if room < 0:
+                break
+            whole.add(at)
+        filled: list[Part] = []
+        for at, part in enumerate(parts):
+            filled += members_of(part) if at in whole else [part]
+        return filled
+
+
+def _opened(parts: list[Part], groups: set[Group]) -> list[Part]:
+    opened: list[Part] = []
+    for part in parts:
+        opened += part.children if isinstance(part, Group) and part in groups else [part]
+    return opened
+
+
+def scope_path(node: Node) -> Path:
+    """The modules that the exporter says the node came from, outermost first."""
+    for name, text in node.metadata:
+        if name == "pkg.torch.onnx.name_scopes":
+            modules = re.findall(r"'([^']+)'", text)[:-1]
+            outers = ["", *modules]
+            short = (m.removeprefix(f"{o}.") for o, m in zip(outers, modules, strict=False))
+            return tuple(short)[:_MAX_DEPTH]
+    if "/" not in node.label:
+        return ()
+    return tuple(filter(None, node.label.split("/")[:-1]))[:_MAX_DEPTH]
+
+
+def _scope_paths(comparison: Comparison) -> dict[str, Path]:
+    """A node without a scope, such as one that a pass made, joins that of a neighbour."""
+    nodes = {key: node for key in comparison.keys if (node := comparison.node(key))}
+    paths = {key: path for key, node in nodes.items() if (path := scope_path(node))}
+    if len(paths) < len(nodes) / 2:
+        return {}
+    for key in reversed(nodes):
+        if key not in paths and not nodes[key].name.startswith("/"):
+            around = (paths[other] for other in comparison.neighbours(key)[::-1] if other in paths)
+            paths[key] = next(around, ())
+    return paths
+
+
+def _nest(entries: list[tuple[str, Path]], depth: int) -> list[Part]:
+    sizes = Counter(path[depth] for _, path in entries if len(path) > depth)
+    inside: dict[str, list[tuple[str, Path]]] = {}
+    children: list[Part] = []
+    for key, path in entries:
+        if len(path) <= depth or sizes[path[depth]] < 4:
+            children.append(key)
+            continue
+        if path[depth] not in inside:
+            children.append(Group(path[depth], []))
+        inside.setdefault(path[depth], []).append((key, path))
+    for child in children:
+        if isinstance(child, Group):
+            child.children = _nest(inside[child.label], depth + 1)
+            if len(child.children) == 1 and isinstance(only := child.children[0], Group):
+                child.label, child.children = f"{child.label}/{only.label}", only.children
+    return children
+
+
+def _band(group: Group, positions: dict[str, int]) -> None:
+    """Cut each run of too many children into consecutive bands, and those into bands of bands."""
+    for child in group.children:
+        if isinstance(child, Group):
+            _band(child, positions)
+    most = _MAX_CHILDREN
+    while len(group.children) > most:
+        children = group.children
+        size = math.ceil(len(children) / math.ceil(len(children) / (most * 0.8)))
+        bands = [Group("", children[at : at + size]) for at in range(0, len(children), size)]
+        for band in bands:
+            first, last = (members_of(band.children[at]) for at in (0, -1))
+            band.label = f"nodes {positions[first[0]]:,}–{positions[last[-1]]:,}"
+        group.children, most = [*bands], _BANDS_PER_GROUP

@@ -1,0 +1,65 @@
+"""Inferred types for drawing, worked out in the background so that no picture waits for them."""
+
+from __future__ import annotations
+
+import threading
+from collections import ChainMap
+from collections.abc import Mapping
+from weakref import WeakKeyDictionary
+
+from passlens.runtime.graph.model import Model, Scope
+from passlens.runtime.graph.shapes import Types, infer_types
+from passlens.runtime.graph.value_types import ValueType
+
+QUICK_NODES = 1500
+"""Up to this size inference is worth a short wait, which saves drawing the view twice."""
+
+_known: WeakKeyDictionary[Model, Types] = WeakKeyDictionary()
+
+
+def types_if_known(model: Model) -> Types | None:
+    return _known.get(model)
+
+
+def types_of(model: Model) -> Types:
+    if (types := _known.get(model)) is None:
+        types = _known[model] = infer_types(model)
+    return types
+
+
+def visible_types(types: Types, scope: Scope) -> Mapping[str, ValueType]:
+    """Those of the graph at `scope` and of the graphs around it."""
+    if not scope:
+        return types.get((), {})
+    return ChainMap(*(types.get(scope[:depth], {}) for depth in range(len(scope), -1, -1)))
+
+
+class BackgroundInference:
+    """One thread at most, which takes the latest wishes first and ends when there are none."""
+
+    def __init__(self) -> None:
+        self._wanted: list[Model] = []
+        self._progress = threading.Condition()
+        self._running = False
+
+    def request(self, *models: Model, wait: float = 0) -> None:
+        with self._progress:
+            missing = [model for model in dict.fromkeys(models) if model not in _known]
+            self._wanted = [*missing, *(m for m in self._wanted if m not in missing)][:4]
+            if missing and not self._running:
+                self._running = True
+                threading.Thread(target=self._work, name="shape inference", daemon=True).start()
+            self._progress.wait_for(lambda: all(model in _known for model in missing), wait)
+
+    def _work(self) -> None:
+        while True:
+            with self._progress:
+                self._progress.notify_all()
+                if not self._wanted:
+                    self._running = False
+                    return
+                model = self._wanted.pop(0)
+            try:
+                types_of(model)
+            except Exception:  # However invalid the model is, it is still drawn, without types.
+                _known[model] = {}

@@ -1,0 +1,107 @@
+"""Short texts for types, constants and attributes, and how wide they are when drawn."""
+
+from __future__ import annotations
+
+import unicodedata
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from passlens.runtime.graph.errors import PasslensError
+from passlens.runtime.graph.model import Graph, Node, Reference
+from passlens.runtime.graph.tensor import SparseTensor, Tensor
+from passlens.runtime.graph.value_types import TensorType, ValueType, elem_name
+
+INLINE_ELEMENTS = 6
+"""A constant of at most this many elements is shown by its values."""
+
+_SHORT_TYPES = (("bfloat", "bf"), ("float", "f"), ("uint", "u"), ("int", "i"))
+
+
+def clip(text: str, limit: int) -> str:
+    """One printable line. The middle is what goes, because names differ at their ends."""
+    if len(text) > limit:
+        head = (limit - 1) // 3
+        text = f"{text[:head]}…{text[head + 1 - limit :]}"
+    return text if text.isprintable() else "".join(c if c.isprintable() else "·" for c in text)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def type_text(value_type: ValueType | None, *, brief: bool = False) -> str:
+    """`float32 batch × 384`, or briefly `f32 batch×384`."""
+    if not isinstance(value_type, TensorType):
+        return "" if value_type is None else str(value_type)
+    name = elem_name(value_type.elem_type) if value_type.elem_type else ""
+    dims = ["?" if dim is None else str(dim) for dim in value_type.shape or ()]
+    if brief:
+        for long, short in _SHORT_TYPES:
+            name = name.replace(long, short)
+        dims = [dim if len(dim) <= 10 or dim.isdigit() else dim[:7] + "…" for dim in dims]
+    shape = "scalar" if value_type.shape == () else ("×" if brief else " × ").join(dims)
+    return f"{name} {shape}".strip()
+
+
+def tensor_text(tensor: Tensor, inline: int = INLINE_ELEMENTS) -> str:
+    """The values of a small tensor, else its type."""
+    if tensor.size <= inline and len(tensor.shape) <= 1:
+        try:
+            values = ", ".join(map(_element_text, tensor.array.reshape(-1)))
+        except PasslensError:
+            pass  # The weights are missing or damaged, which the inspector explains.
+        else:
+            return f"[{values}]" if tensor.shape else values
+    return type_text(tensor.type, brief=True)
+
+
+def _element_text(element: Any) -> str:
+    if isinstance(element, str | bytes):
+        return repr(element[:40])
+    if isinstance(element, np.bool_ | np.complexfloating):
+        return str(element).lower()
+    if isinstance(element, np.integer):
+        return {2**63 - 1: "max", -(2**63): "min"}.get(int(element), str(element))
+    return f"{float(element):.4g}"
+
+
+def attribute_text(node: Node, name: str, value: Any) -> str:
+    if (node.op, name) == ("Cast", "to") and isinstance(value, int):
+        return elem_name(value)
+    return _value_text(value)
+
+
+def _value_text(value: Any) -> str:
+    match value:
+        case Tensor():
+            return tensor_text(value)
+        case SparseTensor():
+            return f"sparse {type_text(value.dense.type, brief=True)}"
+        case Graph():
+            return counted(len(value.nodes), "node")
+        case Reference():
+            return f"@{value.name}"
+        case tuple():
+            more = f", … {len(value):,} in all" if len(value) > 16 else ""
+            return f"[{', '.join(map(_value_text, value[:16]))}{more}]"
+        case float():
+            return f"{value:.7g}"
+        case bytes():
+            return counted(len(value), "byte")
+    return str(value)[:2000]
+
+
+@lru_cache(maxsize=1024)
+def _character_width(character: str) -> float:
+    if unicodedata.east_asian_width(character) in "WF" or character in "mwMW…@%":
+        return 0.95
+    if character in "iljtfrI.,:;'![]()/ ·":
+        return 0.31
+    return 0.7 if character.isupper() else 0.56
+
+
+def text_width(text: str, size: float) -> float:
+    """An estimate for a Helvetica-like face. Measuring would make layouts depend on fonts."""
+    return size * sum(map(_character_width, text))

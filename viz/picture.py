@@ -1,0 +1,159 @@
+"""Static pictures of a model, a step or a difference, as SVG, PNG, PDF or DOT."""
+
+from __future__ import annotations
+
+import colorsys
+import html
+from collections.abc import Sequence
+
+import graphviz
+
+from passlens.runtime.graph.errors import unknown_name
+from passlens.runtime.graph.model import Model
+from passlens.runtime.passes.trace import Rewrite, Step, Trace
+from passlens.viz.faces import ROW_HEIGHT, ROW_SIZE, TITLE_SIZE
+from passlens.viz.families import FAMILIES, Family
+from passlens.viz.graphviz_pool import run_graphviz
+from passlens.viz.inferred import types_of, visible_types
+from passlens.viz.labels import clip
+from passlens.viz.scene import MARKS, Box, Edge, Scene, build_scene, inside_text
+from passlens.viz.snapshots import Snapshots
+from passlens.viz.view import View, step_view
+
+FORMATS = ("svg", "png", "pdf", "dot")
+MODES = ("side-by-side", "overlay")
+PICTURE_BOXES = 1000
+"""A picture cannot be clicked open, so it holds more boxes than a view of the explorer."""
+
+_COLOURS = {"removed": "#d92d3a", "added": "#12934f", "changed": "#d98200"}
+_PANE_GAP, _HEADING = 70, 30
+_MAX_PNG_SIDE, _MAX_PNG_PIXELS = 30_000, 40e6
+
+
+def render(
+    before: Model,
+    after: Model | None = None,
+    form: str = "svg",
+    *,
+    rewrites: Sequence[Rewrite] = (),
+    mode: str = "side-by-side",
+    boxes: int = PICTURE_BOXES,
+) -> bytes:
+    """The main graph of `before`, or how it differs from `after`. Nodes are matched by id."""
+    step = Step("change", before, after or before, tuple(rewrites))
+    snapshots = Snapshots(Trace(before, (step,)), boxes)
+    return draw(scene_of(step_view(snapshots, 0, 1, ())), form, mode)
+
+
+def scene_of(view: View) -> Scene:
+    types = [visible_types(types_of(side.model), view.scope) for side in view.comparison.sides]
+    return build_scene(view.comparison, view.parts, types)
+
+
+def draw(scene: Scene, form: str, mode: str = "side-by-side") -> bytes:
+    """The DOT carries the scene's positions, which `neato -n2` keeps and `dot` works out anew."""
+    if form not in FORMATS:
+        raise unknown_name("picture format", form, FORMATS)
+    if mode not in MODES:
+        raise unknown_name("view", mode, MODES)
+    dot = graphviz.Digraph(
+        graph_attr={"pad": "0.3", "bgcolor": "white", "outputorder": "edgesfirst"},
+        node_attr={"shape": "box", "fixedsize": "true", "fontname": "Helvetica", "margin": "0"},
+        edge_attr={"arrowsize": "0.5"},
+    )
+    marked = {box.change for box in scene.boxes} | {edge.change for edge in scene.edges}
+    is_diff = bool(marked - {"kept"})
+    panes = [0, -1] if is_diff and mode == "side-by-side" else [None]
+    for number, side in enumerate(panes):
+        left = number * (scene.width + _PANE_GAP)
+        _draw_pane(dot, scene, side, f"n{number}_", left)
+        if side is not None:
+            heading = f"<<B>{'After' if side else 'Before'}</B>>"
+            _note(dot, f"heading{number}", heading, left + scene.width / 2, _HEADING)
+    width = len(panes) * (scene.width + _PANE_GAP) - _PANE_GAP
+    if is_diff:
+        keys = (_font(f"{MARKS[c]} {c}", 11, colour) for c, colour in _COLOURS.items())
+        _note(dot, "legend", f"<{'     '.join(keys)}>", width / 2, -scene.height - _HEADING)
+    if form == "png":
+        wide, tall = width + 4 * _HEADING, scene.height + 4 * _HEADING
+        scale = min(2, _MAX_PNG_SIDE / max(wide, tall), (_MAX_PNG_PIXELS / wide / tall) ** 0.5)
+        dot.attr(dpi=f"{72 * scale:.1f}")
+    source: str = dot.source
+    return source.encode() if form == "dot" else run_graphviz(source, form, "nop2")
+
+
+def _draw_pane(
+    dot: graphviz.Digraph, scene: Scene, side: int | None, prefix: str, left: float
+) -> None:
+    """`side` is 0 for before, -1 for after and None for both at once."""
+    names, boxes = {}, {box.key: box for box in scene.boxes}
+    for number, box in enumerate(scene.boxes):
+        if side is None or box.faces[side]:
+            names[box.key] = f"{prefix}{number}"
+            centre = f"{left + box.x + box.width / 2},{-box.y - box.height / 2}"
+            dot.node(names[box.key], pos=centre, **_box_attributes(box, side))
+    absent = {0: "added", -1: "removed", None: None}[side]
+    for edge in scene.edges:
+        if edge.change != absent and edge.tail in names and edge.head in names:
+            route = _route(edge, boxes[edge.tail], boxes[edge.head], left)
+            dot.edge(names[edge.tail], names[edge.head], pos=route, **_edge_attributes(edge))
+
+
+def _box_attributes(box: Box, side: int | None) -> dict[str, str]:
+    face = (box.faces[-1] or box.faces[0]) if side is None else box.faces[side]
+    assert face
+    family = FAMILIES.get(face.family, Family("", 222, 22))
+    is_value = box.kind in ("input", "output")
+    ink, soft = ("#ffffff", "#cbd2df") if is_value else (_shade(family, 0.28), "#566070")
+    mark = MARKS.get(box.change, "") if not box.inside else ""
+    title = _font(f"{mark} {face.title}".strip(), TITLE_SIZE - 0.5, ink, bold=True)
+    texts = [f"{name}  {text}".strip() for name, text in face.rows]
+    if box.inside:
+        texts[0] += f"   {inside_text(box.inside)}"
+    texts += [face.footer] * bool(face.footer) + [f"› {label}" for _, label in box.bodies]
+    cells = [title, *(_font(text, ROW_SIZE - 0.5, soft) for text in texts if text)]
+    rows = "".join(f'<TR><TD HEIGHT="{ROW_HEIGHT}">{cell}</TD></TR>' for cell in cells)
+    dashed = ",dashed" if box.change == "removed" or box.kind == "port" else ""
+    return {
+        "label": f'<<TABLE BORDER="0" CELLSPACING="0" CELLPADDING="0">{rows}</TABLE>>',
+        "width": f"{box.width / 72:.3f}",
+        "height": f"{box.height / 72:.3f}",
+        "style": f"filled,rounded{dashed}",
+        "fillcolor": "#323b4d" if is_value else _shade(family, 0.95),
+        "color": _COLOURS.get(box.change, _shade(family, 0.72)),
+        "penwidth": "1" if box.change == "kept" else "2",
+        "peripheries": "2" if box.kind == "group" else "1",
+        "class": box.change,
+    }
+
+
+def _edge_attributes(edge: Edge) -> dict[str, str]:
+    colour = _COLOURS.get(edge.change, "#c3c9d4" if edge.muted else "#8791a3")
+    style = "dotted" if not edge.curve else "dashed" if edge.change == "removed" else "solid"
+    return {"color": colour, "style": style}
+
+
+def _route(edge: Edge, tail: Box, head: Box, left: float) -> str:
+    """An edge that the explorer cuts into stubs goes round by the right, behind the boxes."""
+    x1, y1 = tail.x + tail.width, tail.y + tail.height / 2
+    x2, y2 = head.x + head.width, head.y + head.height / 2
+    *points, (x, y) = edge.curve or [(x1, y1), (x1 + 90, y1), (x2 + 90, y2), (x2, y2)]
+    dx, dy = x - points[-1][0], y - points[-1][1]
+    back = 5 / max((dx * dx + dy * dy) ** 0.5, 5)  # The arrowhead takes the last five points.
+    points.append((x - dx * back, y - dy * back))
+    return f"e,{left + x:.1f},{-y:.1f} " + " ".join(f"{left + a:.1f},{-b:.1f}" for a, b in points)
+
+
+def _note(dot: graphviz.Digraph, name: str, label: str, x: float, y: float) -> None:
+    dot.node(name, label, shape="plaintext", fixedsize="false", pos=f"{x},{y}")
+
+
+def _font(text: str, size: float, colour: str, *, bold: bool = False) -> str:
+    # Graphviz expands \N, \G and the like even in an HTML label.
+    safe = html.escape(clip(text, 80)).replace("\\", "&#92;").replace("]", "&#93;") or " "
+    return f'<FONT POINT-SIZE="{size}" COLOR="{colour}">{f"<B>{safe}</B>" if bold else safe}</FONT>'
+
+
+def _shade(family: Family, lightness: float) -> str:
+    channels = colorsys.hls_to_rgb(family.hue / 360, lightness, family.saturation / 100)
+    return "#" + "".join(f"{round(255 * channel):02x}" for channel in channels)

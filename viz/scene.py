@@ -1,0 +1,208 @@
+"""A scene: the boxes and edges of one view, laid out once for before and after together."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from passlens.runtime.graph.value_types import ValueType
+from passlens.viz.comparison import Comparison
+from passlens.viz.faces import PADDING, ROW_SIZE, Face, group_face, node_face, value_face
+from passlens.viz.graph_index import FUNCTION_BODY, GraphIndex
+from passlens.viz.grouping import Group, Part, members_of
+from passlens.viz.labels import clip, counted, text_width, type_text
+from passlens.viz.layout import Point, lay_out
+
+BODY_HEIGHT = 21
+MARKS = {"removed": "−", "added": "+", "changed": "~"}
+
+_MAX_PORTS = 8
+_MAX_BODIES = 6
+_KINDS = {"n": "node", "i": "input", "o": "output", "w": "weight"}
+
+
+@dataclass
+class Box:
+    key: str
+    kind: str
+    """node, input, output, weight, group, or port: where a value enters or leaves the view."""
+    faces: list[Face | None]
+    """Before and after, or a single one where nothing is compared. None where it is absent."""
+    change: str = "kept"
+    name: str = ""
+    op: str = ""
+    inside: dict[str, int] = field(default_factory=dict)
+    """For a group, how many of its members were removed, added and changed."""
+    bodies: list[tuple[str, str]] = field(default_factory=list)
+    """The subgraphs that open from it: the name in a scope, and a label."""
+    leads_to: str = ""
+    """For a port, the key of what lies beyond it."""
+    heat: float | None = None
+    x: float = 0
+    y: float = 0
+    width: int = 0
+    height: int = 0
+
+
+@dataclass
+class Edge:
+    tail: str
+    head: str
+    change: str
+    label: str
+    muted: bool
+    curve: list[Point]
+    """Empty for an edge that is too long to route, and is drawn as a stub at each end."""
+
+
+@dataclass
+class Scene:
+    boxes: list[Box]
+    edges: list[Edge]
+    width: float
+    height: float
+
+
+def build_scene(
+    comparison: Comparison,
+    parts: Sequence[Part],
+    types: Sequence[Mapping[str, ValueType]],
+    heat: Mapping[int, float] | None = None,
+    *,
+    ports: bool = True,
+) -> Scene:
+    """`types` has one mapping for each of `comparison.sides`."""
+    boxes = [_box(comparison, part, types) for part in parts]
+    drawn_in = {k: box.key for p, box in zip(parts, boxes, strict=True) for k in members_of(p)}
+    if heat:
+        _add_heat(comparison, boxes, drawn_in, heat)
+    wiring = _Wiring(comparison, drawn_in, types, ports)
+    boxes = [*wiring.entries.values(), *boxes, *wiring.exits.values()]
+    for box in boxes:
+        _measure(box)
+    numbers = {box.key: number for number, box in enumerate(boxes)}
+    links = {(numbers[tail], numbers[head]): (tail, head) for tail, head in wiring.sides}
+    layout = lay_out(tuple((box.width, box.height) for box in boxes), tuple(links))
+    for box, corner in zip(boxes, layout.corners, strict=True):
+        box.x, box.y = corner
+    muted = {b.key for b in boxes if b.op and all(not f or f.family == "shape" for f in b.faces)}
+    edges = [
+        Edge(
+            *ends,
+            _presence([at in wiring.sides[ends] for at in range(len(comparison.sides))]),
+            wiring.labels[ends],
+            muted=not muted.isdisjoint(ends),
+            curve=layout.curves.get(link, []),
+        )
+        for link, ends in links.items()
+    ]
+    return Scene(boxes, edges, layout.width, layout.height)
+
+
+def inside_text(inside: Mapping[str, int]) -> str:
+    return " ".join(
+        f"{mark}{inside[change]:,}" for change, mark in MARKS.items() if change in inside
+    )
+
+
+def _presence(present: Sequence[object]) -> str:
+    return "kept" if all(present) else "removed" if present[0] else "added"
+
+
+def _box(comparison: Comparison, part: Part, types: Sequence[Mapping[str, ValueType]]) -> Box:
+    sides, changes = comparison.sides, comparison.changes
+    faces: list[Face | None] = []
+    if isinstance(part, Group):
+        for side in sides:
+            present = any(map(side.has, part.members))
+            faces.append(group_face(side, part.label, part.members) if present else None)
+        inside = Counter(changes[key] for key in part.members if key in changes)
+        change = "changed" if inside and all(faces) else _presence(faces)
+        return Box(part.key, "group", faces, change, part.key[3:], inside=dict(inside))
+    for side, other, known in zip(sides, reversed(sides), types, strict=True):
+        if part in side.nodes:
+            faces.append(node_face(side, part, known, other.nodes.get(part)))
+        else:
+            faces.append(value_face(side, part, known) if side.has(part) else None)
+    box = Box(part, _KINDS[part[0]], faces, changes.get(part, "kept"), part[2:])
+    if node := comparison.node(part):
+        box.name, box.op = node.label, node.op_type
+        for name in comparison.body_names(part)[:_MAX_BODIES]:
+            inner = comparison.inner(node.id, name)
+            size = counted(len(inner.after.nodes or inner.before.nodes), "op")
+            label = "function" if name == FUNCTION_BODY else clip(name, 20)
+            marks = inside_text(Counter(inner.changes.values()))
+            box.bodies.append((name, f"{label} · {size} {marks}".strip()))
+    return box
+
+
+def _add_heat(
+    comparison: Comparison, boxes: list[Box], drawn_in: dict[str, str], heat: Mapping[int, float]
+) -> None:
+    totals: defaultdict[str, float] = defaultdict(float)
+    for key, box_key in drawn_in.items():
+        if (node := comparison.node(key)) and node.id in heat:
+            totals[box_key] += heat[node.id]
+    for box in boxes:
+        box.heat = totals.get(box.key)
+
+
+def _measure(box: Box) -> None:
+    sizes = [face.size for face in box.faces if face]
+    labels = (text_width(label, ROW_SIZE) + 2 * PADDING + 18 for _, label in box.bodies)
+    rounded = 12 if box.kind in ("input", "output", "port", "group") else 0
+    box.width = round(max([*(width for width, _ in sizes), *labels])) + rounded
+    box.height = max(height for _, height in sizes) + BODY_HEIGHT * len(box.bodies)
+
+
+class _Wiring:
+    """The edges between the boxes, and ports for the values that cross the edge of the view."""
+
+    def __init__(
+        self,
+        comparison: Comparison,
+        drawn_in: dict[str, str],
+        types: Sequence[Mapping[str, ValueType]],
+        ports: bool,
+    ) -> None:
+        self.sides: dict[tuple[str, str], set[int]] = {}
+        self.labels: dict[tuple[str, str], str] = {}
+        self.entries: dict[str, Box] = {}
+        self.exits: dict[str, Box] = {}
+        self._types = types
+        is_whole = len(drawn_in) == len(comparison.keys)
+        for at, side in enumerate(comparison.sides):
+            for key, box in drawn_in.items():
+                for name in side.reads(key):
+                    if tail := drawn_in.get(side.sources.get(name, "")):
+                        if tail != box or key == box:
+                            self._link(at, tail, box, name)
+                    elif ports and (source := _outside_source(side, name)):
+                        self._link(at, self._port(at, "from", name, source), box, name)
+                for name in side.makes(key) if ports and not is_whole else ():
+                    beyond = (r for r in side.readers.get(name, ()) if r not in drawn_in)
+                    if reader := next(beyond, None):
+                        self._link(at, box, self._port(at, "to", name, reader), name)
+
+    def _link(self, at: int, tail: str, head: str, name: str) -> None:
+        if (tail, head) not in self.sides:
+            self.sides[tail, head] = set()
+            self.labels[tail, head] = f"{clip(name, 120)}\n{type_text(self._types[at].get(name))}"
+        self.sides[tail, head].add(at)
+
+    def _port(self, at: int, direction: str, name: str, beyond: str) -> str:
+        ports = self.entries if direction == "from" else self.exits
+        key = f"{direction}:{name}"
+        face = Face(clip(name, 26), "shape", (), type_text(self._types[at].get(name), brief=True))
+        if key not in ports and len(ports) >= _MAX_PORTS:
+            key, face, name = direction, Face("other values", "shape"), "other values"
+        if key not in ports:
+            ports[key] = Box(key, "port", [None] * len(self._types), name=name, leads_to=beyond)
+        ports[key].faces[at] = face
+        return key
+
+
+def _outside_source(side: GraphIndex, name: str) -> str | None:
+    home = side.home(name)
+    return home.sources.get(name) if home and not side.constant(name) else None

@@ -1,0 +1,76 @@
+"""Finding nodes by name, op type or tensor name, in every step of a trace."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from passlens.runtime.graph.model import Model, Scope
+from passlens.viz.graph_index import all_graphs, node_key
+
+
+@dataclass(slots=True)
+class Entry:
+    key: str
+    name: str
+    op: str
+    tensors: tuple[str, ...]
+    """What it makes, and the weights that it reads."""
+    scope: Scope
+    first: int
+    last: int
+    """The first and the last snapshot that have it."""
+
+
+def search_index(models: Sequence[Model]) -> list[Entry]:
+    entries: dict[tuple[str, Scope], Entry] = {}
+    alive: list[Entry] = []
+    for at, model in enumerate(models):
+        if at == 0 or model is not models[at - 1]:
+            alive = []
+            for key, name, op, tensors, scope in _contents(model):
+                entry = Entry(key, name, op, tensors, scope, at, at)
+                entry = entries.setdefault((key, () if key[0] == "n" else scope), entry)
+                if entry.tensors != tensors:
+                    entry.tensors = tuple(dict.fromkeys(entry.tensors + tensors))
+                entry.op = op
+                alive.append(entry)
+        if at + 1 == len(models) or models[at + 1] is not model:
+            for entry in alive:
+                entry.last = at
+    return list(entries.values())
+
+
+def _contents(model: Model) -> Iterator[tuple[str, str, str, tuple[str, ...], Scope]]:
+    weights: set[str] = set()
+    for scope, graph in all_graphs(model):
+        own = dict.fromkeys([*graph.initializers, *graph.sparse_initializers])
+        weights.update(own)
+        unread = own.copy()
+        for value in graph.inputs:
+            unread.pop(value.name, None)
+            yield f"i:{value.name}", value.name, "input", (), scope
+        for node in graph.nodes:
+            read = [name for name in node.uses if name in weights] if weights else []
+            for name in read:
+                unread.pop(name, None)
+            yield node_key(node), node.label, node.op_type, (*node.outputs, *read), scope
+        for value in graph.outputs:
+            unread.pop(value.name, None)
+            yield f"o:{value.name}", value.name, "output", (), scope
+        for name in unread:
+            yield f"w:{name}", name, "weight", (), scope
+
+
+def search(index: Sequence[Entry], text: str) -> list[Entry]:
+    """The entries that hold every word of `text`, whole matches first."""
+    whole = text.strip().casefold()
+    words = whole.split()
+    exact, partial = [], []
+    for entry in index if words else ():
+        fields = "\n".join(("", entry.name, entry.op, *entry.tensors, "")).casefold()
+        if f"\n{whole}\n" in fields:
+            exact.append(entry)
+        elif all(word in fields for word in words):
+            partial.append(entry)
+    return exact + partial

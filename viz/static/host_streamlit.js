@@ -1,0 +1,79 @@
+// The host in the app. Questions travel up as the component's state and answers down as its data.
+
+const POLL_PAUSE = 350;
+
+class StreamlitHost {
+  constructor(options) {
+    this.drawsPictures = true;
+    this.waiting = new Map();
+    this.prefix = Math.random().toString(36).slice(2);
+    this.count = 0;
+    this.explorer = new Explorer(this, options);
+  }
+
+  ask(query) {
+    return new Promise((resolve) => {
+      this.waiting.set(`${this.prefix}${this.count++}`, { query, resolve });
+      this.send();
+    });
+  }
+
+  moved(view) {
+    if (same(view, this.view)) return;
+    this.view = structuredClone(view);
+    this.send();
+  }
+
+  edit(key) {
+    this.component.setTriggerValue("edit", key);
+  }
+
+  /** Everything that one click asks goes in one message, after the browser has painted. */
+  send() {
+    if (this.sending) return;
+    this.sending = setTimeout(() => {
+      this.sending = null;
+      if (!this.explorer.root.isConnected) return;
+      const asks = Object.fromEntries([...this.waiting].map(([id, { query }]) => [id, query]));
+      this.component.setStateValue("page", { serial: this.serial, asks, view: this.view, turn: this.count++ });
+    });
+  }
+
+  receive(component) {
+    const { data, parentElement } = component;
+    const { explorer } = this;
+    this.component = component;
+    if (explorer.root.parentNode !== parentElement) {
+      parentElement.querySelector(".explorer")?.remove();
+      parentElement.append(explorer.root);
+    }
+    const isNew = data.outline.serial !== this.serial;
+    if (isNew) this.waiting.clear();
+    this.serial = data.outline.serial;
+    for (const [id, answer] of Object.entries(data.answers)) {
+      this.waiting.get(id)?.resolve(answer);
+      this.waiting.delete(id);
+    }
+    explorer.root.style.height = data.options.height;
+    explorer.update(data);
+    if (data.focus !== this.focus && data.focus && !isNew) explorer.reveal({ key: data.focus });
+    this.focus = data.focus;
+    clearTimeout(this.poll);
+    // The server has lost our state after a visit to another page, and never had it at first.
+    if (!data.heard) this.send();
+    else if (data.status?.busy || this.waiting.size) this.poll = setTimeout(() => this.send(), this.waiting.size ? 5000 : POLL_PAUSE);
+  }
+}
+
+export default function (component) {
+  // Streamlit may mount the component anew on a rerun. The explorer, and its view, outlive that.
+  const hosts = (window.passlensHosts ??= new Map());
+  const { key, options } = component.data;
+  const host = hosts.get(key) ?? new StreamlitHost(options);
+  hosts.delete(key);
+  hosts.set(key, host);
+  for (const [name, old] of hosts) {
+    if (hosts.size > 8 && old !== host && !old.explorer.root.isConnected) hosts.delete(name);
+  }
+  host.receive(component);
+}

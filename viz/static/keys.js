@@ -1,0 +1,39 @@
+// Keyboard shortcuts. The full explorer hears the whole page; a canvas only while it has the focus.
+
+function listenToKeys(explorer) {
+  const { root, stage } = explorer;
+  const modes = Object.keys(MODES);
+  const actions = {
+    ArrowLeft: () => (explorer.options.timeline ? explorer.timeline : explorer.rewrites).move(-1),
+    ArrowRight: () => (explorer.options.timeline ? explorer.timeline : explorer.rewrites).move(1),
+    ArrowUp: () => stage.viewport.panBy(0, 120),
+    ArrowDown: () => stage.viewport.panBy(0, -120),
+    PageUp: () => stage.viewport.panBy(0, stage.viewport.height * 0.8),
+    PageDown: () => stage.viewport.panBy(0, -stage.viewport.height * 0.8),
+    Escape: () => explorer.back(),
+    n: () => explorer.rewrites.move(1),
+    p: () => explorer.rewrites.move(-1),
+    f: () => stage.fit(),
+    "+": () => stage.viewport.zoomBy(1.3),
+    "=": () => stage.viewport.zoomBy(1.3),
+    "-": () => stage.viewport.zoomBy(1 / 1.3),
+    "/": () => explorer.search.input.focus(),
+    ...Object.fromEntries(modes.map((mode, at) => [at + 1, () => explorer.setMode(mode)])),
+  };
+  const pressed = (event) => {
+    const isTyping = event.composedPath()[0].closest?.("input, select, textarea, dialog");
+    const action = actions[event.key.length === 1 ? event.key.toLowerCase() : event.key];
+    if (!action || isTyping || !stage.scene || event.ctrlKey || event.metaKey || event.altKey) return;
+    event.preventDefault();
+    action();
+  };
+  root.addEventListener("keydown", (event) => {
+    event.stopPropagation(); // Streamlit and Jupyter have shortcuts of their own.
+    pressed(event);
+  });
+  if (explorer.options.pageKeys) {
+    document.addEventListener("keydown", (event) => {
+      if (root.isConnected && !event.target.closest?.("[role=dialog], [role=radiogroup], button, a")) pressed(event);
+    });
+  }
+}

@@ -1,0 +1,78 @@
+// The rewrites and near misses of the steps on show, grouped by rule.
+
+class Rewrites {
+  constructor(explorer) {
+    this.explorer = explorer;
+    this.element = html("div.rewrites");
+    this.clear();
+  }
+
+  clear() {
+    Object.assign(this, { answer: null, items: [], count: 0, limit: undefined, opened: new Map() });
+  }
+
+  get current() {
+    const { rewrite } = this.explorer.place;
+    return rewrite ? this.items.findIndex((item) => same(item.rewrite, rewrite)) : -1;
+  }
+
+  load() {
+    const { from, to, questions } = this.explorer;
+    questions.follow("changes", { kind: "changes", from, to, limit: this.limit }, (answer) => {
+      const groups = answer.rewrites ?? [];
+      this.answer = answer.error ? null : answer;
+      this.items = groups.flatMap((group) => group.items).sort((a, b) => a.rewrite[0] - b.rewrite[0] || a.rewrite[1] - b.rewrite[1]);
+      this.count = groups.reduce((sum, group) => sum + group.count, 0);
+      this.render();
+      this.explorer.toolbar.renderCaption();
+      if (this.pendingMove) this.move(this.pendingMove);
+    });
+  }
+
+  move(by) {
+    this.pendingMove = this.answer ? 0 : by;
+    const item = this.items[this.current < 0 && by < 0 ? this.items.length - 1 : this.current + by];
+    if (item) this.explorer.goTo({ rewrite: item.rewrite });
+  }
+
+  render() {
+    if (!this.answer) return fill(this.element);
+    const { explorer } = this;
+    const { rewrites, misses } = this.answer;
+    const current = this.items[this.current];
+    const rewrite = (item) => html("button.item", {
+      "data-rewrite": item.rewrite.join("."),
+      "aria-current": String(item === current),
+      onclick: () => explorer.goTo(item === current ? {} : { rewrite: item.rewrite }),
+    }, item.reason);
+    const miss = (item) => html("button.item.miss", { disabled: !item.key, onclick: () => explorer.reveal({ key: item.key }) },
+      item.reason, html("small", {}, item.subject));
+    const missCount = misses.reduce((sum, group) => sum + group.count, 0);
+    const idle = explorer.to ? "Nothing changed here." : explorer.outline.steps.length > 1 ? "This is the model as it was opened. Choose a pass to see what it did." : "No pass has run.";
+    const scrolled = this.element.scrollTop;
+    fill(this.element,
+      section("Rewrites", this.count > 0 && html("span.count", {}, number(this.count)),
+        rewrites.map((group, at) => this.group(group, rewrite, group.items.includes(current), at === 0 && rewrites.length < 3 || this.count <= 6)),
+        !rewrites.length && html("p.hint", {}, idle)),
+      missCount > 0 && section("Near misses", html("span.count", {}, number(missCount)),
+        misses.map((group) => this.group(group, miss, false, missCount <= 3))));
+    this.element.scrollTop = scrolled;
+    this.element.querySelector("[aria-current=true]")?.scrollIntoView({ block: "nearest", container: "nearest" });
+  }
+
+  group(group, drawItem, holdsCurrent, openAtFirst) {
+    const hidden = group.count - group.items.length;
+    const open = holdsCurrent || (this.opened.get(group.title + drawItem.name) ?? openAtFirst);
+    const onclick = (event) => this.opened.set(group.title + drawItem.name, !event.currentTarget.parentNode.open);
+    return html("details.rule", { open, "data-rule": group.rule },
+      html("summary", { onclick, title: group.rule }, icon("right"), html("b", {}, group.title), html("span.times", {}, `×${number(group.count)}`)),
+      group.doc && html("p.hint", {}, group.doc),
+      group.items.map(drawItem),
+      hidden > 0 && html("button.fold", { onclick: () => this.showMore(group) }, `Show more (${number(hidden)} left)`));
+  }
+
+  showMore(group) {
+    this.limit = group.items.length * 4;
+    this.load();
+  }
+}

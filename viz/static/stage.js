@@ -1,0 +1,166 @@
+// The canvas: one or two panes over one scene, the selection in them, and where the camera goes.
+
+const MODES = { "side-by-side": "Side by side", overlay: "Overlay", animate: "Animate" };
+const ANIMATION_PAUSE = 1500;
+
+class Stage {
+  constructor(explorer) {
+    this.explorer = explorer;
+    this.mode = "side-by-side";
+    this.viewport = new Viewport(() => this.applyViewport());
+    this.minimap = new Minimap(this.viewport);
+    this.panes = html("div.panes");
+    this.notice = html("div.notice", { role: "status" });
+    this.worlds = [];
+    this.element = html("div.stage", {}, this.panes, this.notice, this.minimap.element,
+      html("div.zoom", {},
+        iconButton("plus", "Zoom in (+)", () => this.viewport.zoomBy(1.3)),
+        iconButton("minus", "Zoom out (−)", () => this.viewport.zoomBy(1 / 1.3)),
+        iconButton("fit", "Fit (F)", () => this.fit())));
+    new ResizeObserver(() => this.measure()).observe(this.panes);
+  }
+
+  get isDiff() {
+    const differs = (part) => part.change !== "kept";
+    const { boxes, edges } = this.scene;
+    const reworded = (box) => box.kind === "node" && !same(box.faces[0]?.rows, box.faces.at(-1)?.rows);
+    return boxes.some(differs) || edges.some(differs) || boxes.some(reworded);
+  }
+
+  box(key) {
+    return this.scene?.boxes.find((box) => box.key === key);
+  }
+
+  /** `camera` is "stay", "change" (move only if no change is in view) or "target". */
+  show(scene, camera) {
+    const anchor = camera !== "target" && this.scene && this.anchorIn(scene);
+    this.scene = scene;
+    this.minimap.show(scene);
+    this.draw();
+    if (anchor) this.viewport.panBy(anchor[0] * this.viewport.scale, anchor[1] * this.viewport.scale);
+    const fits = this.viewport.fitting(scene)[2] >= LEGIBLE_SCALE;
+    const inView = (box) => (box.change !== "kept" || !this.isDiff) && this.viewport.shows(box);
+    const stays = camera === "stay" || (!fits && this.viewport.scale > 0.5 && scene.boxes.some(inView));
+    if (!anchor || !stays) this.open();
+  }
+
+  /** How far the view must shift for the box nearest to its middle to hold still in `scene`. */
+  anchorIn(scene) {
+    const { x, y, scale, width, height } = this.viewport;
+    const away = (box) => Math.hypot(x + box.x * scale - width / 2, y + box.y * scale - height / 2);
+    const coming = new Map(scene.boxes.map((box) => [box.key, box]));
+    const [old] = this.scene.boxes.filter((box) => coming.has(box.key)).sort((a, b) => away(a) - away(b));
+    if (!old || away(old) > width + height) return null;
+    const box = coming.get(old.key);
+    return [old.x - box.x + (old.width - box.width) / 2, old.y - box.y];
+  }
+
+  /** All of the scene if that is legible, and else the target with the changes close to it. */
+  open() {
+    const { viewport, scene } = this;
+    this.awaitsSize = !viewport.width;
+    const fitted = viewport.fitting(scene);
+    const target = this.box(scene.target);
+    if (fitted[2] >= LEGIBLE_SCALE * 0.85 || !target) return viewport.set(...fitted);
+    const scale = clamp((viewport.width - 2 * MARGIN) / scene.width, LEGIBLE_SCALE, 1);
+    const away = (box) => Math.hypot(box.x - target.x, box.y - target.y);
+    const near = this.explorer.selection?.key === target.key ? [] : scene.boxes.filter((box) => box.change !== "kept");
+    let [left, top, right, bottom] = [target.x, target.y, target.x + target.width, target.y + target.height];
+    for (const box of near.sort((a, b) => away(a) - away(b))) {
+      const wider = [Math.min(left, box.x), Math.min(top, box.y), Math.max(right, box.x + box.width), Math.max(bottom, box.y + box.height)];
+      const fits = (wider[2] - wider[0]) * scale < viewport.width - MARGIN && (wider[3] - wider[1]) * scale < viewport.height - 3 * HEADROOM;
+      if (fits) [left, top, right, bottom] = wider;
+    }
+    viewport.set(...viewport.around(scene, (left + right) / 2, (top + bottom) / 2, scale));
+  }
+
+  fit() {
+    if (this.scene) this.viewport.glide(...this.viewport.fitting(this.scene));
+  }
+
+  lookAt(box) {
+    const { viewport } = this;
+    if (viewport.shows(box) && viewport.scale >= LEGIBLE_SCALE * 0.85) return;
+    const scale = Math.max(viewport.scale, LEGIBLE_SCALE);
+    viewport.glide(...viewport.around(this.scene, box.x + box.width / 2, box.y + box.height / 2, scale));
+  }
+
+  setMode(mode) {
+    this.mode = mode;
+    if (this.scene) this.draw();
+  }
+
+  draw() {
+    clearInterval(this.animation);
+    const [before, after] = this.explorer.paneLabels();
+    const mode = this.isDiff ? this.mode : "alone";
+    const isOriginal = same(this.scene.moments[1], [0, 0]);
+    const panes = {
+      alone: [[isOriginal ? "before" : "after", -1, ""]],
+      overlay: [["after", null, "Before and after"]],
+    }[mode] ?? [["before", 0, "Before", before], ["after", -1, "After", after]];
+    this.worlds = [];
+    this.panes.dataset.mode = mode;
+    fill(this.panes, panes.map((pane) => this.drawPane(...pane)));
+    if (mode === "animate") {
+      const flip = () => this.panes.classList.toggle("later");
+      this.panes.classList.remove("later");
+      this.animation = setInterval(flip, ANIMATION_PAUSE);
+    }
+    this.measure();
+    this.markSelection();
+  }
+
+  drawPane(name, side, title, detail) {
+    const world = drawScene(this.scene, side, this.explorer.outline.families);
+    const picture = svg("svg.picture", { role: "img", "aria-label": `Graph ${title}`.trim() }, world);
+    this.worlds.push(world);
+    this.viewport.listen(picture, (target) => this.clicked(target, name));
+    return html("div.pane", { "data-pane": name }, picture,
+      title && html("div.pane-label", {}, html("b", {}, title), detail && html("span", {}, detail)));
+  }
+
+  clicked(target, pane) {
+    const { explorer, scene } = this;
+    const box = this.box(target.closest("[data-key]")?.dataset.key);
+    const body = target.closest("[data-body]")?.dataset.body;
+    const leadsTo = target.dataset.leadsTo ?? box?.leads_to;
+    if (leadsTo) explorer.reveal({ key: leadsTo, scope: this.isCaptured(box) ? scene.scope.slice(0, -1) : scene.scope });
+    else if (body) explorer.goTo({ scope: [...scene.scope, [Number(box.key.slice(1)), body]], group: "" });
+    else if (box?.kind === "group") explorer.goTo({ scope: scene.scope, group: box.key });
+    else explorer.select(box && { key: box.key, scope: scene.scope, pane });
+  }
+
+  isCaptured(box) {
+    return box?.kind === "port" && this.scene.scope.length > 0 && same(this.scene.crumbs.at(-1).group, "");
+  }
+
+  markSelection() {
+    const key = this.explorer.selection?.key;
+    const drawn = this.box(key) ? key : key && this.explorer.selection.host;
+    for (const element of this.panes.querySelectorAll(".box, .edge")) {
+      const { key: own, tail, head } = element.dataset;
+      element.classList.toggle("selected", Boolean(drawn) && [own, tail, head].includes(drawn));
+    }
+  }
+
+  measure() {
+    const pane = this.panes.firstElementChild;
+    if (!pane?.clientWidth) return;
+    this.viewport.resize(pane.clientWidth, pane.clientHeight);
+    if (this.awaitsSize) this.open();
+  }
+
+  applyViewport() {
+    const { x, y, scale } = this.viewport;
+    for (const world of this.worlds) world.setAttribute("transform", `translate(${x} ${y}) scale(${scale})`);
+    this.panes.classList.toggle("far", scale < 0.3);
+    this.minimap.update();
+  }
+
+  /** A message over the canvas; none for "". */
+  say(text, kind = "") {
+    this.notice.dataset.kind = kind;
+    fill(this.notice, kind === "busy" && html("span.spinner"), text);
+  }
+}

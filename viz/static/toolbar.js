@@ -1,0 +1,77 @@
+// The bar above the canvas (breadcrumbs, views, downloads, legend) and the caption below it.
+
+const KEY_HELP = [
+  ["← →", "Previous and next step"],
+  ["P N", "Previous and next rewrite"],
+  ["1 2 3", "Side by side, overlay, animate"],
+  ["Wheel, + −", "Zoom"],
+  ["Drag, ↑ ↓, Shift wheel", "Pan"],
+  ["F", "Fit"],
+  ["/", "Search"],
+  ["Esc", "Deselect, then go up"],
+];
+
+class Toolbar {
+  constructor(explorer) {
+    this.explorer = explorer;
+    this.crumbs = html("nav.crumbs", { "aria-label": "Breadcrumbs" });
+    this.modes = html("div.segments", { role: "group", "aria-label": "View" });
+    this.legend = html("div.legend");
+    this.caption = html("div.caption");
+    const formats = explorer.host.drawsPictures && menu("download", "Download this view",
+      ["svg", "png", "pdf", "dot"].map((format) =>
+        html("button.choice", { onclick: () => this.download(format) }, format.toUpperCase())));
+    this.element = html("div.toolbar", {}, this.crumbs, this.modes, explorer.search.element, formats,
+      menu("help", "Legend and keys", this.legend));
+  }
+
+  render() {
+    const { explorer } = this;
+    const { scene, mode, isDiff } = explorer.stage;
+    const crumbs = scene.crumbs.map((crumb) =>
+      html("button", { title: crumb.label, onclick: () => explorer.goTo({ scope: crumb.scope, group: crumb.group }) }, crumb.label));
+    if (explorer.place.rewrite) crumbs.push(html("button", {}, "One rewrite"));
+    fill(this.crumbs, crumbs.map((crumb, at) => [at > 0 && icon("right"), crumb]));
+    fill(this.modes, isDiff && Object.entries(MODES).map(([name, label]) =>
+      html("button", { "aria-pressed": String(name === mode), onclick: () => explorer.setMode(name) }, label)));
+    if (!this.legend.firstChild) this.renderLegend(explorer.outline.families);
+    this.renderCaption();
+  }
+
+  renderLegend(families) {
+    const swatch = (selector, style, label) => html("div", {}, html(selector, { style }), label);
+    fill(this.legend,
+      html("div", {}, html("h3", {}, "Boxes"),
+        Object.entries(families).map(([name, [label]]) => swatch("i.swatch", familyStyle(families, name), label)),
+        swatch("i.swatch.value", null, "Graph input or output"),
+        swatch("i.swatch.stacked", familyStyle(families, "group"), "Group: click to open"),
+        swatch("i.swatch.dot", null, "End of a long edge: click to follow")),
+      html("div", {}, html("h3", {}, "Keys"),
+        KEY_HELP.map(([keys, action]) => html("div.key-help", {}, html("span", {}, action), html("kbd", {}, keys)))));
+  }
+
+  renderCaption() {
+    const { explorer } = this;
+    const { items, current } = explorer.rewrites;
+    const item = items[current];
+    const marks = explorer.stage.scene && explorer.stage.isDiff && html("div.marks", {},
+      Object.entries(MARKS).map(([change, mark]) => html("span", {}, html(`i.sign.${change}`, {}, mark), change)));
+    const stepper = items.length > 0 && html("div.stepper", {},
+      iconButton("left", "Previous rewrite (P)", () => explorer.rewrites.move(-1)),
+      html("span", {}, item ? `${number(current + 1)} of ${number(explorer.rewrites.count)}` : counted(explorer.rewrites.count, "rewrite")),
+      iconButton("right", "Next rewrite (N)", () => explorer.rewrites.move(1)));
+    const text = item?.reason ?? explorer.summary();
+    fill(this.caption, stepper, html("p", { title: text }, text),
+      item ? html("button.small", { onclick: () => explorer.goTo({}) }, "Show all") : marks);
+    this.caption.hidden = !stepper && !marks && !text;
+  }
+
+  async download(format) {
+    const { explorer } = this;
+    this.element.querySelector("details[open]")?.removeAttribute("open");
+    const mode = explorer.stage.mode === "overlay" ? "overlay" : "side-by-side";
+    const answer = await explorer.questions.ask({ ...explorer.sceneQuery(), kind: "picture", format, mode });
+    if (answer.error) return explorer.stage.say(answer.error, "error");
+    saveFile(explorer.fileName(format), Uint8Array.from(atob(answer.base64), (c) => c.charCodeAt(0)));
+  }
+}

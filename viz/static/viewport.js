@@ -1,0 +1,114 @@
+// Pan and zoom. One viewport drives every pane, which is what links them.
+
+const LEGIBLE_SCALE = 0.8;
+const MARGIN = 22;
+const HEADROOM = 40;
+
+class Viewport {
+  constructor(onChange) {
+    Object.assign(this, { x: 0, y: 0, scale: 1, width: 0, height: 0, onChange });
+  }
+
+  /** Keeps the middle of the view in the middle. */
+  resize(width, height) {
+    const [dx, dy] = [(width - this.width) / 2, (height - this.height) / 2];
+    Object.assign(this, { width, height });
+    this.panBy(dx, dy);
+  }
+
+  set(x, y, scale = this.scale) {
+    cancelAnimationFrame(this.animation);
+    Object.assign(this, { x, y, scale });
+    this.onChange();
+  }
+
+  panBy(dx, dy) {
+    this.set(this.x + dx, this.y + dy);
+  }
+
+  zoomBy(factor, px = this.width / 2, py = this.height / 2) {
+    const scale = clamp(this.scale * factor, Math.min(0.03, this.scale), 4);
+    const ratio = scale / this.scale;
+    this.set(px - (px - this.x) * ratio, py - (py - this.y) * ratio, scale);
+  }
+
+  glide(x, y, scale) {
+    if (matchMedia("(prefers-reduced-motion: reduce)").matches) return this.set(x, y, scale);
+    const from = [this.x, this.y, this.scale];
+    const started = performance.now();
+    const frame = () => {
+      const t = Math.min((performance.now() - started) / 220, 1);
+      this.set(...[x, y, scale].map((to, at) => from[at] + (to - from[at]) * (1 - (1 - t) ** 3)));
+      if (t < 1) this.animation = requestAnimationFrame(frame);
+    };
+    frame();
+  }
+
+  fitting({ width, height }) {
+    const room = this.height - HEADROOM - MARGIN;
+    const scale = clamp(Math.min((this.width - 2 * MARGIN) / width, room / height), 0.002, 1.25);
+    return [(this.width - width * scale) / 2, HEADROOM + (room - height * scale) / 2, scale];
+  }
+
+  /** A legible view around the point (x, y), with no more empty margin than need be. */
+  around(scene, x, y, scale) {
+    const place = (view, size, at, before) => size * scale + before + MARGIN <= view
+      ? (view + before - MARGIN - size * scale) / 2
+      : clamp(view / 2 - at * scale, view - MARGIN - size * scale, before);
+    return [place(this.width, scene.width, x, MARGIN), place(this.height, scene.height, y, HEADROOM), scale];
+  }
+
+  shows(box) {
+    const [left, top] = [this.x + box.x * this.scale, this.y + box.y * this.scale];
+    const [right, bottom] = [left + box.width * this.scale, top + box.height * this.scale];
+    return left >= 0 && top >= 0 && right <= this.width && bottom <= this.height;
+  }
+
+  /** Wheel, drag and pinch on `element`. A press that does not move calls `onClick(target)`. */
+  listen(element, onClick) {
+    const pointers = new Map();
+    let pressed = null;
+    let travelled = 0;
+    const within = (x, y) => {
+      const { left, top } = element.getBoundingClientRect();
+      return [x - left, y - top];
+    };
+    element.addEventListener("wheel", (event) => {
+      event.preventDefault();
+      const [dx, dy] = [event.deltaX, event.deltaY].map((d) => d * (event.deltaMode ? 32 : 1));
+      if (event.shiftKey) this.panBy(0, -(dy || dx));
+      else if (Math.abs(dx) > Math.abs(dy)) this.panBy(-dx, 0);
+      else this.zoomBy(Math.exp(-clamp(dy * (event.ctrlKey ? 0.01 : 0.0018), -0.5, 0.5)), ...within(event.clientX, event.clientY));
+    }, { passive: false });
+    element.addEventListener("pointerdown", (event) => {
+      if (event.button > 1) return;
+      pointers.set(event.pointerId, [event.clientX, event.clientY]);
+      [pressed, travelled] = [event.target, 0];
+    });
+    element.addEventListener("pointermove", (event) => {
+      const last = pointers.get(event.pointerId);
+      if (!last) return;
+      if (!event.buttons) return release(event);
+      const now = [event.clientX, event.clientY];
+      const other = [...pointers].find(([id]) => id !== event.pointerId)?.[1];
+      pointers.set(event.pointerId, now);
+      travelled += Math.hypot(now[0] - last[0], now[1] - last[1]);
+      if (travelled < 4) return;
+      element.setPointerCapture(event.pointerId);
+      element.classList.add("dragging");
+      if (!other) return this.panBy(now[0] - last[0], now[1] - last[1]);
+      const apart = (point) => Math.hypot(point[0] - other[0], point[1] - other[1]) || 1;
+      this.zoomBy(apart(now) / apart(last), ...within(...other));
+    });
+    const release = (event) => {
+      pointers.delete(event.pointerId);
+      element.classList.remove("dragging");
+    };
+    element.addEventListener("pointerup", release);
+    element.addEventListener("pointercancel", release);
+    element.addEventListener("click", (event) => {
+      if (travelled < 4) onClick(event.isTrusted ? pressed : event.target);
+      travelled = 0;
+    });
+  }
+}

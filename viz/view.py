@@ -1,0 +1,130 @@
+"""Choosing what to draw: a step, one rewrite, a group, a subgraph, or the place of one node."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from passlens.runtime.graph.model import Scope
+from passlens.viz.comparison import Comparison
+from passlens.viz.graph_index import FUNCTION_BODY
+from passlens.viz.grouping import Group, Part, members_of
+from passlens.viz.labels import clip
+from passlens.viz.snapshots import Moment, Snapshots
+
+_MAX_NEIGHBOURS = 24
+
+
+@dataclass(frozen=True)
+class View:
+    start: Moment
+    end: Moment
+    comparison: Comparison
+    parts: list[Part]
+    target: str | None
+    """The key of the box to open on."""
+    crumbs: list[dict[str, Any]]
+    """The places from the main graph to this one, each with its label, scope and group."""
+    context: frozenset[str] = frozenset()
+    """In the view of one rewrite, the boxes that are only its neighbours."""
+
+    @property
+    def scope(self) -> Scope:
+        return self.comparison.before.scope
+
+
+def step_view(
+    snapshots: Snapshots,
+    first: int,
+    last: int,
+    scope: Scope | None = None,
+    group: str = "",
+    reveal: str | None = None,
+) -> View:
+    """From `first` steps into the trace to `last`. Without a `scope`, where the change is."""
+    start, end = (first, 0), (last, 0)
+    if reveal and reveal[0] == "n":
+        found = (snapshots.scope_of(snapshots.models[at], reveal) for at in (last, first))
+        scope = next((place for place in found if place is not None), scope)
+    comparison = snapshots.compare(start, end, scope or ())
+    if scope is None and not reveal:
+        comparison = _innermost_change(comparison)
+    hierarchy = snapshots.hierarchy(comparison)
+    opened = hierarchy.groups.get(group, hierarchy.root)
+    target = comparison.hosts.get(reveal, reveal) if reveal else None
+    if target not in hierarchy.parents:
+        changed = [key for key in opened.members if key in comparison.changes]
+        target = next(iter(changed or opened.members), None)
+    opened, parts = hierarchy.view(opened, target)
+    return View(start, end, comparison, parts, target, _crumbs(comparison, hierarchy.trail(opened)))
+
+
+def rewrite_view(snapshots: Snapshots, step: int, number: int) -> View:
+    """Just before and just after one rewrite, with only what it touched and their neighbours."""
+    rewrites = snapshots.trace.steps[step].rewrites
+    rewrite = rewrites[number]
+    if not all(other.patch for other in rewrites):  # There is no replaying these one by one.
+        start, end = (step, 0), (step + 1, 0)
+    else:
+        start, end = (step, number), (step, number + 1) if rewrites[number + 1 :] else (step + 1, 0)
+    comparison = snapshots.compare(start, end, rewrite.scope)
+    named = {f"n{node.id}" for node in (*rewrite.removed, *rewrite.added, *rewrite.changed)}
+    touched = named & comparison.changes.keys() or set(comparison.changes)
+    if not touched and rewrite.patch:  # Only weights were exchanged.
+        readers = comparison.before.readers
+        touched = {key for name in rewrite.patch.rewire for key in readers.get(name, ())}
+    core = [key for key in comparison.keys if key in touched]
+    if not core or len(core) > snapshots.limit:
+        return step_view(snapshots, step, step + 1, rewrite.scope)
+    near = dict.fromkeys(k for key in core for k in comparison.neighbours(key) if k not in touched)
+    context = frozenset(list(near)[:_MAX_NEIGHBOURS])
+    parts: list[Part] = [key for key in comparison.keys if key in touched or key in context]
+    return View(start, end, comparison, parts, core[0], _crumbs(comparison, []), context)
+
+
+def view_for(snapshots: Snapshots, query: Mapping[str, Any]) -> View:
+    """The view that the page asks for."""
+    if "rewrite" in query:
+        return rewrite_view(snapshots, *query["rewrite"])
+    scope = scope_from_json(query["scope"]) if "scope" in query else None
+    group, reveal = query.get("group", ""), query.get("reveal")
+    return step_view(snapshots, query["from"], query["to"], scope, group, reveal)
+
+
+def scope_from_json(steps: Any) -> Scope:
+    return tuple((int(node_id), str(name)) for node_id, name in steps)
+
+
+def hidden_count(view: View) -> int:
+    """How many boxes the view's collapsed groups stand for."""
+    return sum(len(members_of(part)) for part in view.parts if isinstance(part, Group))
+
+
+def _innermost_change(comparison: Comparison) -> Comparison:
+    """While all that changed is in one body of one node, that body is the thing to show."""
+    while len(comparison.changes) == 1:
+        ((key, change),) = comparison.changes.items()
+        node = comparison.node(key)
+        inner = [comparison.inner(node.id, name) for name in node.subgraphs] if node else []
+        changed = [body for body in inner if body.changes]
+        if change != "changed" or len(changed) != 1:
+            break
+        comparison = changed[0]
+    return comparison
+
+
+def _crumbs(comparison: Comparison, trail: list[Group]) -> list[dict[str, Any]]:
+    crumbs: list[dict[str, Any]] = []
+    before, after = comparison.before, comparison.after
+    while before.outer and after.outer:
+        node_id, name = before.scope[-1]
+        owner = after.outer.nodes.get(f"n{node_id}") or before.outer.nodes.get(f"n{node_id}")
+        label = f"{owner.op_type if owner else ''} {'function' if name == FUNCTION_BODY else name}"
+        crumbs.insert(0, {"label": clip(label, 40), "scope": before.scope, "group": ""})
+        before, after = before.outer, after.outer
+    crumbs.insert(0, {"label": "Main graph", "scope": (), "group": ""})
+    scope = comparison.before.scope
+    return crumbs + [
+        {"label": clip(g.label, 40), "scope": scope, "group": g.key} for g in trail[1:]
+    ]
