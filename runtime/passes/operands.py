@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 from onnx import TensorProto
@@ -99,6 +100,11 @@ def only_reader(graph: Workspace, value: str, *ops: str) -> Node | None:
     if len(readers) == 1 and readers[0].op in ops and value not in graph.outputs:
         return readers[0]
     return None
+
+
+def in_place_of(old: Node, new: Node) -> Node:
+    """`new`, named to stay in the layer of the model that `old` was in."""
+    return replace(new, name=old.name and f"{old.name}_{new.op_type}", metadata=old.metadata)
 
 
 def is_private(graph: Workspace, nodes: Iterable[Node], result: str) -> bool:

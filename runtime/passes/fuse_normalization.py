@@ -1,0 +1,239 @@
+"""LayerNormalization and RMSNormalization, found from the mean of squares at their heart."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from passlens.runtime.graph.model import Node
+from passlens.runtime.graph.patch import Patch, Refusal
+from passlens.runtime.graph.tensor import Array
+from passlens.runtime.graph.value_types import format_shape, to_dtype
+from passlens.runtime.graph.workspace import Workspace
+from passlens.runtime.passes.forms import read_list
+from passlens.runtime.passes.formula import (
+    ONE,
+    Formula,
+    Product,
+    product,
+    read_formula,
+    results,
+    sources,
+)
+from passlens.runtime.passes.operands import (
+    in_place_of,
+    is_private,
+    made_by,
+    scalar,
+    wrong_type,
+)
+from passlens.runtime.passes.pattern import Match, op
+from passlens.runtime.passes.rule import rule
+
+REDUCTIONS = ("ReduceMean", "ReduceSum", "GlobalAveragePool")
+MAX_NEW_SCALE = 2**14
+"""The most elements in a scale or bias that the model did not have at that size."""
+
+
+@rule(op(REDUCTIONS))
+def fuse_layer_norm(match: Match) -> Patch | Refusal | None:
+    """`(x - mean) / sqrt(variance + epsilon) * scale + bias` is LayerNormalization.
+
+    The arithmetic may come in any order, and scale and bias are optional. The mean and the
+    variance must be over the same last axes, and keep them.
+    """
+    spread = _read_spread(match.graph, match.root)
+    return _fuse(match.graph, spread, "LayerNormalization") if spread and spread.mean else None
+
+
+@rule(op(REDUCTIONS))
+def fuse_rms_norm(match: Match) -> Patch | Refusal | None:
+    """`x / sqrt(mean(x^2) + epsilon) * scale` is RMSNormalization, if over the last axes."""
+    spread = _read_spread(match.graph, match.root)
+    return _fuse(match.graph, spread, "RMSNormalization") if spread and not spread.mean else None
+
+
+@dataclass(frozen=True)
+class _Spread:
+    """`root` is sqrt(mean((x - mean)^2) + epsilon), or its inverse. RMS has no `mean`."""
+
+    x: str
+    mean: Node | None
+    variance: Node
+    root: Node
+    inverse: bool
+    square: Formula
+    radicand: Formula
+
+    @property
+    def nodes(self) -> list[Node]:
+        reductions = [*([self.mean] if self.mean else []), self.variance]
+        return [*reductions, *self.square.nodes.values(), *self.radicand.nodes.values(), self.root]
+
+    @property
+    def centre(self) -> float:
+        """The factor on `mean` where it is taken from x: 1, or 1/N if it is a sum."""
+        return -self.square.terms[product(self.x, self.mean.outputs[0])] / 2 if self.mean else 0
+
+    def normalized(self, *factors: str) -> Product:
+        root = self.root.outputs[0]
+        return product(*factors, root) if self.inverse else product(*factors, over=root)
+
+
+@dataclass(frozen=True)
+class _Ending:
+    """`result` is the normalized value * factor * scale + offset + bias; "" for none."""
+
+    result: str
+    nodes: list[Node]
+    factor: float
+    scale: str
+    offset: float
+    bias: str
+
+
+def _read_spread(graph: Workspace, variance: Node) -> _Spread | None:
+    total = variance.outputs[0]
+    for radicand_value in (total, *results(graph, total)):
+        for root in graph.consumers(radicand_value):
+            power = {"Sqrt": 0.5, "Pow": scalar(graph, root.input(1))}.get(root.op)
+            if power not in (0.5, -0.5) or not (squared := _read_square(graph, variance)):
+                continue
+            x, mean, square = squared
+            radicand = read_formula(graph, radicand_value, x, total)
+            if radicand and radicand.terms.keys() - {ONE} == {product(total)}:
+                return _Spread(x, mean, variance, root, power == -0.5, square, radicand)
+    return None
+
+
+def _read_square(graph: Workspace, variance: Node) -> tuple[str, Node | None, Formula] | None:
+    """What `variance` reduces: (x - mean)^2, or failing that x^2."""
+    squares = variance.inputs[0]
+    for m in sources(graph, squares):
+        if mean := made_by(graph, m, *REDUCTIONS):
+            x = mean.inputs[0]
+            square = read_formula(graph, squares, x, m)
+            k = -square.terms.get(product(x, m), 0) / 2 if square else 0
+            wanted = {product(x, x): 1, product(x, m): -2 * k, product(m, m): k * k}
+            if square and square.equals(wanted):
+                return x, mean, square
+    for x in sources(graph, squares):
+        if (square := read_formula(graph, squares, x)) and square.equals({product(x, x): 1}):
+            return x, None, square
+    return None
+
+
+def _fuse(graph: Workspace, spread: _Spread, op_type: str) -> Patch | Refusal | None:
+    x = spread.x
+    endings = [
+        e for y in results(graph, spread.root.outputs[0]) if (e := _ending(graph, spread, y))
+    ]
+    if not endings or graph.opset < 7:
+        return None
+    sizes = _normalized_sizes(graph, spread, op_type)
+    if isinstance(sizes, Refusal):
+        return sizes
+    if refusal := wrong_type(graph, x, op_type):
+        return refusal
+
+    # Take in as much as possible. With nothing private, the patch's refusal tells who reads what.
+    fitting = [e for e in endings if all(_fits(graph, n, x, sizes) for n in (e.scale, e.bias) if n)]
+    if not fitting:
+        return Refusal(f'The scale or bias of "{endings[0].result}" is not of shape {[*sizes]}.')
+    private = [e for e in fitting if is_private(graph, [*spread.nodes, *e.nodes], e.result)]
+    ending = private[-1] if private else fitting[0]
+
+    inputs, initializers = [x], dict[str, Array]()
+    parts = [("scale", ending.scale, ending.factor)]
+    if ending.bias or ending.offset:
+        parts.append(("bias", ending.bias, ending.offset or 1.0))
+    for role, name, factor in parts:
+        if name and factor == 1 and graph.shape(name) == sizes:
+            inputs.append(name)
+            continue
+        values = graph.constant(name) if name else np.ones(())
+        if values is None or math.prod(sizes) > max(MAX_NEW_SCALE, values.size):
+            return Refusal(f"{op_type} needs a {role} of shape {[*sizes]}, which the model lacks.")
+        values = values.reshape(values.shape[-len(sizes) :]).astype(np.float64) * factor
+        inputs.append(graph.fresh(f"{ending.result}_{role}"))
+        dtype = to_dtype(graph.elem_type(x) or 0)
+        initializers[inputs[-1]] = np.broadcast_to(values, sizes).astype(dtype)
+    epsilon = spread.radicand.terms.get(ONE, 0.0)
+    fused = Node(op_type, (*inputs,), (ending.result,), {"axis": -len(sizes), "epsilon": epsilon})
+    nodes = list({node.id: node for node in (*spread.nodes, *ending.nodes)}.values())
+    reason = (
+        f'{len(nodes)} nodes from "{x}" to "{ending.result}" compute {op_type} '
+        f"over the last {[*sizes]} values with epsilon {epsilon:.6g}."
+    )
+    return Patch(reason, nodes, [in_place_of(spread.variance, fused)], initializers)
+
+
+def _normalized_sizes(graph: Workspace, spread: _Spread, op_type: str) -> tuple[int, ...] | Refusal:
+    """The last sizes of x, if the reductions are true means over just those axes."""
+    shape = graph.shape(spread.x)
+    if not shape:
+        return Refusal(f'The rank of "{spread.x}" is unknown.')
+    exponent = spread.root.input(1)
+    if exponent and len(graph.shape(exponent) or ()) > len(shape):
+        return Refusal(f'"{exponent}" raises the rank of the result.')
+    weights = [(spread.variance, spread.radicand.terms[product(spread.variance.outputs[0])])]
+    weights += [(spread.mean, spread.centre)] if spread.mean else []
+    reduced = set()
+    for node, weight in weights:
+        if not graph.attribute(node, "keepdims", 1):
+            return Refusal(f"{node} has keepdims=0, so its result lines up with other axes.")
+        if not (axes := _axes(graph, node, len(shape))):
+            return Refusal(f"{node} has no constant axes.")
+        if axes != list(range(len(shape) - len(axes), len(shape))):
+            return Refusal(f"{node} reduces the axes {axes}; {op_type} takes only the last ones.")
+        sizes = tuple(size for size in shape[axes[0] :] if isinstance(size, int) and size)
+        if len(sizes) < len(axes):
+            return Refusal(f"{op_type} needs fixed sizes, not {format_shape(shape[axes[0] :])}.")
+        if not spread.square.close(weight * (math.prod(sizes) if node.op == "ReduceSum" else 1), 1):
+            return Refusal(f"{node} times {weight:.6g} is not the mean that {op_type} takes.")
+        reduced.add(sizes)
+    return reduced.pop() if len(reduced) == 1 else Refusal("The two means are over other axes.")
+
+
+def _axes(graph: Workspace, reduction: Node, count: int) -> list[int] | None:
+    if reduction.op == "GlobalAveragePool":
+        return list(range(2, count))
+    axes = read_list(graph, reduction, "axes", 1, [])
+    if axes == [] and not graph.attribute(reduction, "noop_with_empty_axes"):
+        return list(range(count))
+    return axes and sorted(axis % count for axis in axes)
+
+
+def _ending(graph: Workspace, spread: _Spread, result: str) -> _Ending | None:
+    x, root = spread.x, spread.root.outputs[0]
+    means = spread.mean.outputs[:1] if spread.mean else ()
+    if not (formula := read_formula(graph, result, x, root, *means)):
+        return None
+    main = next((term for term in formula.terms if (x, 1) in term), None)
+    scales = [name for name, _ in main or () if name not in (x, root, *means)]
+    if main is None or len(scales) > 1:
+        return None
+    factor = formula.terms[main]
+    wanted = {spread.normalized(x, *scales): factor}
+    offset, bias = 0.0, ""
+    if means:  # RMSNormalization has no bias.
+        wanted[spread.normalized(*means, *scales)] = -factor * spread.centre
+        for term in formula.terms.keys() - wanted.keys():
+            offset, bias = formula.terms[term], next((name for name, _ in term), "")
+        if offset:
+            wanted[product(bias) if bias else ONE] = offset
+    if not formula.equals(wanted) or bias in (x, root, *means):
+        return None
+    return _Ending(result, [*formula.nodes.values()], factor, "".join(scales), offset, bias)
+
+
+def _fits(graph: Workspace, operand: str, x: str, sizes: tuple[int, ...]) -> bool:
+    """Whether a scale or bias runs along the normalized axes alone."""
+    shape = graph.shape(operand)
+    if shape is None or graph.tensor(operand) is None:
+        return shape == sizes
+    full = (1,) * (len(graph.shape(x) or ()) - len(sizes)) + sizes
+    pairs = zip(reversed(shape), reversed(full), strict=False)
+    return len(shape) <= len(full) and all(size in (1, wanted) for size, wanted in pairs)

@@ -1,0 +1,123 @@
+"""Projections of one value, such as attention's Q, K and V, as one wider product."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from passlens.runtime.graph.model import Node
+from passlens.runtime.graph.patch import Patch, Refusal
+from passlens.runtime.graph.tensor import Array, Tensor
+from passlens.runtime.graph.workspace import Workspace
+from passlens.runtime.passes.operands import (
+    FLOATS,
+    constant_operand,
+    in_place_of,
+    only_reader,
+    rank,
+    would_untie,
+)
+from passlens.runtime.passes.pattern import Match, op
+from passlens.runtime.passes.rule import rule
+from passlens.runtime.passes.wording import show_names
+
+
+@dataclass(frozen=True)
+class _Projection:
+    """`x @ weight + bias`, as a Gemm, a MatMul, or a MatMul and an Add."""
+
+    nodes: tuple[Node, ...]
+    weight: Array
+    """With one column for each output, whichever way it is stored."""
+    bias: Array | None
+
+
+@rule(op(("MatMul", "Gemm"), "x", "weight", ...))
+def merge_sibling_matmuls(match: Match) -> Patch | Refusal | None:
+    """Products of one value with constant matrices are one product with them side by side.
+
+    A Split then hands each reader its part. The biases merge too. It is done only where it saves
+    nodes, and never to a weight that something else reads.
+    """
+    graph, x = match.graph, match.value("x")
+    readers = [node for node in graph.consumers(x) if node.op == match.root.op]
+    if len(readers) < 2 or graph.opset < 7 or not (own := _projection(graph, match.root, x)):
+        return None
+    siblings = [
+        sibling
+        for node in sorted(readers, key=lambda node: graph.positions[node.id])
+        if (sibling := _projection(graph, node, x))
+        and len(sibling.weight) == len(own.weight)
+        and (node is match.root or not would_untie(graph, node.inputs[1]))
+    ]
+    old = [node for sibling in siblings for node in sibling.nodes]
+    biased = any(sibling.bias is not None for sibling in siblings)
+    if len(old) <= (3 if biased and match.root.op == "MatMul" else 2):
+        return None
+    if refusal := would_untie(graph, match.value("weight")):
+        return refusal
+    count = 2 if match.root.op == "Gemm" else rank(graph, x)
+    if not count and graph.opset < 11:
+        return Refusal(f'Before opset 11, Split needs the rank of "{x}", which is unknown.')
+
+    widths = [sibling.weight.shape[1] for sibling in siblings]
+    weight, merged = graph.fresh(f"{match.value('weight')}_merged"), graph.fresh(f"{x}_projected")
+    initializers: dict[str, Tensor | Array] = {weight: _side_by_side([s.weight for s in siblings])}
+    biases = []
+    if biased:
+        biases.append(graph.fresh(f"{weight}_bias"))
+        zeros = [np.zeros(width, own.weight.dtype) for width in widths]
+        parts = [z if s.bias is None else s.bias for s, z in zip(siblings, zeros, strict=True)]
+        initializers[biases[0]] = np.concatenate(parts)
+    if biased and match.root.op == "MatMul":
+        partial = graph.fresh(f"{x}_product")
+        new = [Node("MatMul", (x, weight), (partial,)), Node("Add", (partial, *biases), (merged,))]
+    else:
+        new = [Node(match.root.op, (x, weight, *biases), (merged,))]
+    outputs = tuple(sibling.nodes[-1].outputs[0] for sibling in siblings)
+    axis = (count or 0) - 1
+    if graph.opset < 13:
+        new.append(Node("Split", (merged,), outputs, {"axis": axis, "split": widths}))
+    else:
+        initializers[sizes := graph.fresh(f"{merged}_widths")] = np.array(widths, np.int64)
+        new.append(Node("Split", (merged, sizes), outputs, {"axis": axis}))
+    names = show_names(sibling.nodes[0].label for sibling in siblings)
+    reason = f'{names} all multiply "{x}", so they became one product, split into {widths} columns.'
+    return Patch(reason, old, [in_place_of(match.root, node) for node in new], initializers)
+
+
+def _projection(graph: Workspace, node: Node, x: str) -> _Projection | None:
+    weight = graph.constant(node.input(1))
+    if node.inputs[0] != x or weight is None or weight.ndim != 2 or not weight.size:
+        return None
+    if graph.elem_type(node.inputs[1]) not in FLOATS:
+        return None
+    if node.op == "Gemm":
+        if [graph.attribute(node, key) for key in ("alpha", "beta", "transA")] != [1, 1, 0]:
+            return None
+        weight = weight.T if graph.attribute(node, "transB") else weight
+        bias = _bias(graph, node.input(2), weight, 2)
+        return None if node.input(2) and bias is None else _Projection((node,), weight, bias)
+    add = only_reader(graph, node.outputs[0], "Add")
+    if add and (pair := constant_operand(graph, add)):
+        bias = _bias(graph, pair[1], weight, rank(graph, x) or 1)
+        if bias is not None:
+            return _Projection((node, add), weight, bias)
+    return _Projection((node,), weight, None)
+
+
+def _bias(graph: Workspace, name: str, weight: Array, count: int) -> Array | None:
+    """The constant `name` as a vector, if it has one value for each column."""
+    bias, width = graph.constant(name), weight.shape[1]
+    if bias is None or bias.ndim > count or bias.shape[-1:] != (width,) or bias.size != width:
+        return None
+    return bias.reshape(-1)
+
+
+def _side_by_side(weights: Sequence[Array]) -> Tensor:
+    """Joined only when asked for, so that a trace that is only looked at holds no copy."""
+    shape = (len(weights[0]), sum(weight.shape[1] for weight in weights))
+    elem_type = Tensor.of(weights[0]).elem_type
+    return Tensor(elem_type, shape, lambda: np.concatenate(weights, axis=1))
