@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from passlens.runtime.graph.tensor import Array
+from passlens.runtime.kernels.interruption import Cancelled
 
 SHORT_CALL = 100e-6
 """A call shorter than this is timed in batches: reading the clock would be too much of it."""
@@ -65,8 +66,11 @@ def take_turns(
         shuffler.shuffle(order)
         row = [0.0] * len(calls)
         began = clock()
-        for at in order:
-            row[at] = time_batch(calls[at], batches[at])
+        try:
+            for at in order:
+                row[at] = time_batch(calls[at], batches[at])
+        except Cancelled:
+            break  # The rounds that are whole still count.
         rows.append(row)
         now = clock()
         spent = (now - start) / seconds

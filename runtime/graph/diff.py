@@ -32,11 +32,24 @@ class ModelDiff:
     def counts(self) -> Counter[str]:
         return Counter(change.kind for change in self.changes)
 
+    @property
+    def verdict(self) -> str:
+        if self.same_structure:
+            return "same"
+        return f"different ({', '.join(f'{kind}: {n:,}' for kind, n in self.counts.items())})"
+
     @cached_property
     def aligned(self) -> Model:
         """`b` with the ids and names of `a` wherever the two match, to be drawn beside it."""
         changed = {change.before.id for change in self.changes if change.before}
         return Alignment(self.matching, changed).model()
+
+    def drawn_id(self, change: Change) -> int | None:
+        """The id that the node of a change has in `a` or in `aligned`."""
+        if change.before or not change.after:
+            return change.before.id if change.before else None
+        twins = zip(self.b.graph.walk(), self.aligned.graph.walk(), strict=True)
+        return next(drawn.id for node, drawn in twins if node is change.after)
 
     @property
     def notes(self) -> list[str]:

@@ -7,63 +7,15 @@ both models have some name, weight or future. Pairs then spread along the wires 
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Sequence
 from typing import TypeAlias
 
-from passlens.runtime.graph.diff_wiring import Source, Wiring, fingerprint
-from passlens.runtime.graph.model import Node, Scope, Value
+from passlens.runtime.graph.diff_signatures import Signatures
+from passlens.runtime.graph.diff_wiring import Source, Wiring
+from passlens.runtime.graph.model import Value
 
-_WEIGHT_SIZE = 16
-"""Smaller constants are axes, shapes and scalars, which say little about where a node is."""
-
-
-class Signatures:
-    """Hashes of a node's surroundings that no name enters."""
-
-    def __init__(self, wiring: Wiring, inputs: Iterable[str]) -> None:
-        self.wiring = wiring
-        self.kind: dict[int, Hashable] = {}
-        """The operator, and the attributes that lead to its subgraph. Pairs have the same."""
-        self.own: dict[int, int] = {}
-        """Also its attributes and constant inputs."""
-        self.past: dict[int, int] = {}
-        """Also everything upstream."""
-        self.future: dict[int, int] = {}
-        """Its own, and everything downstream."""
-        self.weights: dict[int, Hashable] = {}
-        self._inputs = {name: at for at, name in enumerate(inputs)}
-        self._outputs = set(wiring.outputs)
-        for node in wiring.nodes.values():
-            self._look_back(node)
-        for node_id in reversed(wiring.nodes):
-            self._look_ahead(node_id)
-
-    def _look_back(self, node: Node) -> None:
-        wiring, sources = self.wiring, self.wiring.sources[node.id]
-        constants = [s.constant for s in sources.values() if s.constant]
-        held = [s.constant for s in wiring.results(node.id).values() if s.constant]
-        settings = frozenset((k, fingerprint(v)) for k, v in wiring.settings(node).items())
-        kind = self.kind[node.id] = node.op, _path(wiring.scopes[node.id])
-        own = self.own[node.id] = hash((kind, settings, fingerprint((*constants, *held))))
-        self.past[node.id] = hash((own, frozenset((p, self._value(s)) for p, s in sources.items())))
-        if weights := tuple(tensor for tensor in constants if tensor.size >= _WEIGHT_SIZE):
-            self.weights[node.id] = kind, fingerprint(weights)
-
-    def _value(self, source: Source) -> Hashable:
-        if source.constant:
-            return fingerprint(source.constant)
-        if producer := self.wiring.producer(source):
-            return self.past.get(producer.id), source.port
-        return source.port if source.scope else self._inputs.get(source.name)
-
-    def _look_ahead(self, node_id: int) -> None:
-        uses = []
-        for at, result in self.wiring.results(node_id).items():
-            readers = self.wiring.consumers.get(result, ())
-            uses += [hash((at, port, self.future.get(reader))) for reader, port in readers]
-            uses += [at] * (result in self._outputs)
-        self.future[node_id] = hash((self.own[node_id], *sorted(uses)))
-
+_GAP = 10
+"""How many unpaired nodes in a row are looked past: enough for a spelled-out normalization."""
 
 Key: TypeAlias = Callable[[Signatures, int], Hashable]
 
@@ -107,6 +59,7 @@ class Matching:
         self._pair_by_names()
         self._spread()
         self._pair_twins()
+        self._pair_across_gaps()
         self._pair_replaced()
         self._drop_strays()
 
@@ -214,6 +167,29 @@ class Matching:
                     if self._pair(ours, theirs):
                         self._spread()
 
+    def _pair_across_gaps(self) -> None:
+        """Take up the trail again behind nodes that were removed, added or fused."""
+        for name, other in self.inputs.items():
+            self._bridge([self.a.defined[()][name]], [self.b.defined[()][other]])
+        for ours in self.a.nodes:
+            if ours in self.pairs:
+                theirs = self.pairs[ours]
+                self._bridge(self.a.results(ours).values(), self.b.results(theirs).values())
+
+    def _bridge(self, ours: Iterable[Source], theirs: Iterable[Source]) -> None:
+        left: dict[int, None] = {}
+        right: dict[int, None] = {}
+        for _ in range(_GAP):
+            ours = _advance(self.a, ours, left, self.pairs)
+            theirs = _advance(self.b, theirs, right, self.reverse)
+            if not (left and right and (ours or theirs)):
+                return
+            self._pair_unique(lambda side, node: side.own[node], left, right)
+            self._pair_unique(lambda side, node: side.kind[node], left, right)
+            if self._fresh:
+                self._spread()
+                return
+
     def _pair_replaced(self) -> None:
         """Pair different operators that sit between the same inputs and the same reader."""
         values = self.output_sources()
@@ -234,13 +210,26 @@ class Matching:
                     del self.reverse[self.pairs.pop(ours)]
 
 
+def _advance(
+    wiring: Wiring, values: Iterable[Source], reached: dict[int, None], paired: Container[int]
+) -> list[Source]:
+    """Add the unpaired readers of `values` to `reached`, and return what the new ones produce."""
+    results: list[Source] = []
+    for value in values:
+        for node, _ in wiring.consumers.get(value, ()):
+            if node not in paired and node not in reached:
+                reached[node] = None
+                results += wiring.results(node).values()
+    return results
+
+
 def matchings(a: Wiring, b: Wiring) -> Iterable[Matching]:
     """One matching that believes equal names, then one that believes the structure first.
 
     Either can be the better: exporters number their nodes, so equal names may be an accident.
     """
-    inputs = _pair_values(a.model.graph.inputs, b.model.graph.inputs)
-    outputs = _pair_values(a.model.graph.outputs, b.model.graph.outputs)
+    inputs = pair_values(a.model.graph.inputs, b.model.graph.inputs)
+    outputs = pair_values(a.model.graph.outputs, b.model.graph.outputs)
     ours, theirs = Signatures(a, inputs), Signatures(b, inputs.values())
     for trust_names in (True, False):
         matching = Matching(ours, theirs, inputs, outputs)
@@ -248,7 +237,7 @@ def matchings(a: Wiring, b: Wiring) -> Iterable[Matching]:
         yield matching
 
 
-def _pair_values(ours: Sequence[Value], theirs: Sequence[Value]) -> dict[str, str]:
+def pair_values(ours: Sequence[Value], theirs: Sequence[Value]) -> dict[str, str]:
     """By name, and the rest in order."""
     left, right = [v.name for v in ours], [v.name for v in theirs]
     shared = set(left) & set(right)
@@ -259,7 +248,3 @@ def _pair_values(ours: Sequence[Value], theirs: Sequence[Value]) -> dict[str, st
     )
     pairs = {name: name for name in shared} | dict(rest)
     return {name: pairs[name] for name in left if name in pairs}
-
-
-def _path(scope: Scope) -> tuple[str, ...]:
-    return tuple(key for _, key in scope)

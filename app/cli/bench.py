@@ -1,0 +1,99 @@
+"""`passlens bench`: the latency of a model, or of two against each other."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from passlens.app.cli import options as shared
+from passlens.app.cli.console import print_json, print_table, progress, say
+from passlens.runtime.graph.errors import PasslensError
+
+if TYPE_CHECKING:
+    from passlens.runtime.execution.timing import Benchmark
+
+
+def bench(
+    source: shared.ModelArgument,
+    other: Annotated[
+        str | None, typer.Argument(metavar="[OTHER]", help="A model to time against it.")
+    ] = None,
+    level: Annotated[
+        str | None,
+        typer.Option("--level", metavar="LEVEL", help="Time it against its optimized self."),
+    ] = None,
+    passes: shared.Passes = None,
+    rules: shared.Rules = None,
+    each_pass: Annotated[
+        bool, typer.Option("--each-pass", help="Time the model after every pass.")
+    ] = False,
+    seconds: Annotated[
+        float, typer.Option("--seconds", metavar="S", help="The time budget, for all models.")
+    ] = 3.0,
+    provider: shared.Provider = "builtin",
+    options: shared.ProviderOptions = None,
+    archive: shared.InputArchive = None,
+    files: shared.InputFiles = None,
+    dims: shared.Dims = None,
+    normalization: shared.Normalization = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="FILE", help="Write the samples: .csv or .json."),
+    ] = None,
+    as_json: shared.Json = False,
+) -> None:
+    """Measure latency; with two models or --level, before and after."""
+    from passlens.runtime.execution.timing import model_names, time_runs
+    from passlens.runtime.execution.timing_inputs import shared_inputs
+    from passlens.runtime.graph.atomic import write_file
+    from passlens.runtime.graph.reading import load
+    from passlens.viz.latency_export import benchmark_csv, benchmark_record
+    from passlens.viz.latency_steps import OPTIMIZED, ORIGINAL, models_after_each_pass, on_providers
+
+    optimizing = level is not None or passes is not None or rules or each_pass
+    if other is not None and optimizing:
+        raise PasslensError("Give either a second model or passes to optimize the first with.")
+    if output:
+        shared.check_output(output)
+        if output.suffix.lower() not in (".csv", ".json"):
+            raise PasslensError(f'Cannot write "{output}": its name must end in .csv or .json.')
+
+    sources = [source] if other is None else [source, other]
+    models = dict(zip(model_names(sources), map(load, sources), strict=True))
+    first = next(iter(models.values()))
+    given = shared.given_feeds(first, archive, files, dims, normalization)
+    sizes = shared.parse_dims(dims)
+    if optimizing:
+        trace = shared.trace_of(first, "extended" if level is None else level, passes, rules)
+        ends = {ORIGINAL: trace.original, OPTIMIZED: trace.model}
+        models = models_after_each_pass(trace) if each_pass else ends
+    feeds = shared_inputs(list(models.values()), given, sizes)
+    runs = on_providers(models, feeds, {provider: options})
+    with progress("Timing") as report:
+        result = time_runs(runs, seconds, on_progress=report)
+
+    record = benchmark_record(result, runs)
+    if as_json:
+        print_json(record)
+    else:
+        _print(result, stepwise=each_pass)
+    if output:
+        is_csv = output.suffix.lower() == ".csv"
+        write_file(output, benchmark_csv(record) if is_csv else json.dumps(record, indent=2))
+
+
+def _print(result: Benchmark, *, stepwise: bool) -> None:
+    from passlens.runtime.execution.timing_table import legend, timing_table, verdicts
+    from passlens.viz.latency_bins import text_histogram
+
+    headers, *rows = timing_table(result.timings)
+    print_table(headers, rows)
+    for line in text_histogram(result.timings):
+        say(line)
+    say()
+    for line in verdicts(result.timings, stepwise=stepwise):
+        say(line, "bold")
+    say(legend(result.timings), "dim")

@@ -1,0 +1,151 @@
+"""`passlens diff`: how two models differ, in structure and in results."""
+
+from __future__ import annotations
+
+from itertools import groupby
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from passlens.app.cli import options as shared
+from passlens.app.cli.console import print_json, print_table, progress, say
+from passlens.runtime.graph.errors import PasslensError
+
+if TYPE_CHECKING:
+    from passlens.runtime.execution.comparison import ModelComparison
+    from passlens.runtime.execution.divergence import Divergence
+    from passlens.runtime.graph.diff import ModelDiff
+
+_CHANGE_LINES = 12
+_TABLE_ROWS = 6
+_STYLES = {"equal": "bold green", "different": "bold red", "not checked": "bold yellow"}
+
+
+def diff(
+    a: Annotated[str, typer.Argument(metavar="A", help=shared.MODEL_HELP)],
+    b: Annotated[str, typer.Argument(metavar="B", help="The model to compare with it.")],
+    results_only: Annotated[
+        bool, typer.Option("--results-only", help="Let only the results decide the exit code.")
+    ] = False,
+    provider: shared.Provider = "builtin",
+    options: shared.ProviderOptions = None,
+    archive: shared.InputArchive = None,
+    files: shared.InputFiles = None,
+    dims: shared.Dims = None,
+    normalization: shared.Normalization = None,
+    as_json: shared.Json = False,
+) -> None:
+    """Compare two models: structure, weights and the first diverging tensor."""
+    from passlens.runtime.execution.comparison import compare_results
+    from passlens.runtime.graph.diff import diff_models
+    from passlens.runtime.graph.reading import load
+
+    first, second = load(a), load(b)
+    given = archive or files or dims
+    inputs = shared.feeds_of(first, archive, files, dims, normalization) if given else None
+    with progress("Comparing") as report:
+        comparison = compare_results(
+            diff_models(first, second),
+            inputs=inputs,
+            provider=provider,
+            options=options,
+            on_progress=report,
+        )
+    if as_json:
+        print_json(_record(comparison))
+    else:
+        _print(comparison)
+    status = comparison.results.status
+    if results_only and status == "not checked":
+        raise PasslensError("Only the results count, and they could not be checked.")
+    if status == "different" or not (results_only or comparison.structure.same_structure):
+        raise typer.Exit(1)
+
+
+def _print(comparison: ModelComparison) -> None:
+    structure, results = comparison.structure, comparison.results
+    style = "bold green" if structure.same_structure else "bold yellow"
+    say(f"Structure: {structure.verdict}", style)
+    _print_changes(structure)
+    say(f"Results: {comparison.results_verdict}", _STYLES[results.status])
+    say(f"  {results.reason}")
+    if divergence := comparison.divergence:
+        say(f"First divergence: {divergence.node}", "bold")
+        for line in divergence.details:
+            say(f"  {line}")
+    elif comparison.untraced:
+        say(f"  The first diverging tensor was not found. {comparison.untraced}")
+    elif comparison.restructured:
+        say("B is A restructured, with the same results.")
+
+
+def _print_changes(structure: ModelDiff) -> None:
+    from passlens.viz.tables import op_count_table
+
+    lines = max(2, _CHANGE_LINES // max(len(structure.counts), 1))
+    counts = op_count_table(structure.a, structure.b)
+    moved = [row for row in counts.rows[:-1] if row[-1]]
+    for kind, group in groupby(structure.changes, lambda change: change.kind):
+        changes = list(group)
+        if kind == "operator" and moved and len(changes) > lines:
+            continue  # The table says it better.
+        for change in changes[:lines]:
+            say(f"  {kind:<10} {change}")
+        if len(changes) > lines:
+            say(f"  {kind:<10} ... and {len(changes) - lines:,} more, which --json lists", "dim")
+    for note in structure.notes[:3]:
+        say(f"  {note}", "dim")
+    if len(structure.notes) > 3:
+        say(f"  ... and {len(structure.notes) - 3:,} more notes, which --json lists", "dim")
+    say()
+    if moved:
+        rows, rest = moved[:_TABLE_ROWS], moved[_TABLE_ROWS:]
+        if rest:
+            rows.append(
+                [f"({len(rest)} more)", *(sum(row[at] for row in rest) for at in (1, 2, 3))]
+            )
+        rows.append(counts.rows[-1])
+        print_table(["Operator", "A", "B", "Change"], [[*r[:3], f"{r[3]:+,}"] for r in rows])
+
+
+def _record(comparison: ModelComparison) -> dict[str, Any]:
+    structure, results = comparison.structure, comparison.results
+    changes = [
+        {
+            "kind": change.kind,
+            "op": change.node and change.node.op_type,
+            "a": change.before and change.before.label,
+            "b": change.after and change.after.label,
+            "description": change.description,
+        }
+        for change in structure.changes
+    ]
+    return {
+        "version": 1,
+        "structure": {
+            "same": structure.same_structure,
+            "changes": changes,
+            "notes": structure.notes,
+            "op_counts": {"a": structure.a.op_counts(), "b": structure.b.op_counts()},
+        },
+        "results": {
+            "status": results.status,
+            "reason": results.reason,
+            "max_error": results.max_error,
+        },
+        "first_divergence": comparison.divergence and _divergence(comparison.divergence),
+    }
+
+
+def _divergence(divergence: Divergence) -> dict[str, Any]:
+    evidence = divergence.evidence
+    return {
+        "node": divergence.node.label,
+        "op": divergence.node.op_type,
+        "tensor": {"a": divergence.value, "b": evidence.partner.name},
+        "iteration": evidence.turn,
+        "max_error": evidence.difference.max_error,
+        "relative_error": evidence.difference.relative_error,
+        "cause": "noise" if divergence.noise else "fault",
+        "explanation": divergence.explanation,
+    }

@@ -1,0 +1,159 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import passlens
+from passlens.runtime.execution import divergence_evidence
+from passlens.runtime.execution.comparison import compare_results
+from passlens.runtime.graph.diff import diff_models
+from passlens.runtime.graph.tensor import Tensor
+from passlens.runtime.graph.text import parse_model
+from tests.disguise import disguised
+
+
+def compare_models(a, b, **options):
+    return compare_results(diff_models(a, b), **options)
+
+
+def parse(text):
+    return parse_model(f'<ir_version: 8, opset_import: ["" : 17]> {text}')
+
+
+@pytest.fixture(scope="module")
+def transformer():
+    return passlens.load("sample:tiny_transformer")
+
+
+def with_node(model, old, **changes):
+    nodes = tuple(replace(n, **changes) if n is old else n for n in model.graph.nodes)
+    return replace(model, graph=replace(model.graph, nodes=nodes))
+
+
+def with_weight(model, name, values):
+    weights = {**model.graph.initializers, name: Tensor.of(values)}
+    return replace(model, graph=replace(model.graph, initializers=weights))
+
+
+def last_softmax(model):
+    return [node for node in model.graph.nodes if node.op == "Softmax"][-1]
+
+
+@pytest.mark.parametrize("dress", [lambda model: model, disguised])
+@pytest.mark.parametrize("provider", ["builtin", "cpu"])
+def test_a_changed_axis_is_the_one_change_and_the_first_divergence(transformer, dress, provider):
+    softmax = last_softmax(transformer)
+    other = dress(with_node(transformer, softmax, attributes={"axis": 2}))
+    found = compare_models(transformer, other, provider=provider)
+    [change] = found.structure.changes
+    assert (change.kind, change.before) == ("attribute", softmax)
+    assert found.results.status == "different"
+    assert (found.divergence.node, found.divergence.noise) == (softmax, False)
+
+
+def test_embeddings_that_are_zero_but_for_row_0_fail_both_verdicts(transformer):
+    weights = transformer.graph.initializers
+    lookup = next(n for n in transformer.graph.nodes if n.op == "Gather" and n.inputs[0] in weights)
+    table = weights[lookup.inputs[0]].array.copy()
+    table[1:] = 0
+    found = compare_models(transformer, with_weight(transformer, lookup.inputs[0], table))
+    assert found.structure.counts == {"weights": 1}
+    assert found.results.status == "different"
+    assert found.divergence.node is lookup
+
+
+@pytest.mark.parametrize("sample", ["tiny_transformer", "digits_cnn"])
+def test_an_optimized_model_is_restructured_with_the_same_results(sample):
+    model = passlens.load(f"sample:{sample}")
+    found = compare_models(model, disguised(passlens.optimize(model, "all").model))
+    assert found.restructured
+    assert found.divergence is None
+
+
+def test_a_disguise_is_the_same_on_both_counts(transformer):
+    found = compare_models(transformer, disguised(transformer))
+    assert (found.structure.verdict, found.results_verdict) == ("same", "same")
+
+
+@pytest.mark.parametrize("dress", [lambda model: model, disguised])
+def test_a_folded_batch_norm_is_not_blamed_for_a_later_fault(dress):
+    model = passlens.load("sample:digits_cnn")
+    folded = passlens.optimize(model).model
+    assert not folded.op_counts()["BatchNormalization"]
+    gemm = [node for node in folded.graph.nodes if node.op == "Gemm"][-1]
+    broken = with_node(folded, gemm, attributes={**gemm.attributes, "alpha": 0.5})
+    found = compare_models(model, dress(broken))
+    assert found.divergence.value == gemm.outputs[0]
+
+
+def test_tensors_that_do_not_fit_in_memory_take_more_runs(transformer, monkeypatch):
+    monkeypatch.setattr(divergence_evidence, "HELD_BYTES", 8000)
+    softmax = last_softmax(transformer)
+    found = compare_models(transformer, with_node(transformer, softmax, attributes={"axis": 2}))
+    assert found.divergence.node is softmax
+
+
+MAGNIFIER = """g (float[500] x) => (float[500] z) <float k = {{0.1}}, float big = {{1e7}}> {{
+    {}
+    wide = Mul(y, big)
+    wave = Sin(wide)
+    z = Elu<alpha = {}>(wave)
+}}"""
+ROUNDED = "t = Add(x, k) y = Add(t, x)", "t = Sum(x, x) y = Sum(t, k)"
+
+
+def test_magnified_rounding_is_called_noise():
+    found = compare_models(*(parse(MAGNIFIER.format(way, 1.0)) for way in ROUNDED))
+    assert (found.divergence.value, found.divergence.noise) == ("wave", True)
+    assert found.results_verdict == "different, by rounding noise"
+
+
+def test_a_fault_within_the_tolerance_is_found_where_it_enters():
+    a, b = (parse(MAGNIFIER.format(f"y = Elu<alpha = {n}>(x)", 1.0)) for n in (1.0, 1.00005))
+    found = compare_models(a, b).divergence
+    assert (found.value, found.noise) == ("y", False)
+    assert "grows past it later" in found.explanation
+
+
+def test_a_new_node_shows_at_the_node_after_it():
+    text = "g (float[4] x) => (float[4] z) {{ a = Tanh(x) {} }}"
+    a, b = parse(text.format("z = Exp(a)")), parse(text.format("n = Neg(a) z = Exp(n)"))
+    found = compare_models(a, b).divergence
+    assert (found.value, found.noise) == ("z", False)
+
+
+def test_a_divergence_inside_a_loop_names_the_iteration():
+    text = """g (float[2] x) => (float[2] z) <int64 n = {{6}}, bool yes = {{1}}> {{
+        z = Loop(n, yes, x) <body = b (int64 i, bool c, float[2] v) => (bool go, float[2] next) {{
+            go = Identity(c)
+            before = Neg(v)
+            count = Cast<to = 1>(i)
+            step = ThresholdedRelu<alpha = {}>(count)
+            next = Add(before, step)
+        }}>
+    }}"""
+    found = compare_models(parse(text.format(2.5)), parse(text.format(3.5))).divergence
+    assert (found.value, found.evidence.turn, found.noise) == ("step", 3, False)
+
+
+def test_random_nodes_draw_alike_under_other_names():
+    model = passlens.load("sample:cse_random")
+    assert compare_models(model, disguised(model)).results.status == "equal"
+
+
+def test_the_name_of_an_output_may_be_in_use_inside_the_other_model():
+    a = parse("g (float[2] x) => (float[2] z) { t = Neg(x) z = Exp(t) }")
+    b = parse("g (float[2] in) => (float[2] out) { z = Neg(in) out = Exp(z) }")
+    assert compare_models(a, b).results.status == "equal"
+
+
+def test_own_inputs_find_what_generated_ones_miss():
+    text = "g (float[1] x) => (float[1] z) <float top = {{{}}}> {{ z = Min(x, top) }}"
+    a, b = parse(text.format(100)), parse(text.format(200))
+    assert compare_models(a, b).results.status == "equal"
+    assert compare_models(a, b, inputs={"x": np.float32([150])}).divergence.value == "z"
+
+
+def test_a_wrong_provider_is_an_error_and_no_verdict(transformer):
+    with pytest.raises(passlens.PasslensError, match="not available"):
+        compare_models(transformer, transformer, provider="abacus")

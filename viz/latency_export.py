@@ -1,0 +1,92 @@
+"""A benchmark's samples as JSON or CSV, with what it takes to judge them later."""
+
+from __future__ import annotations
+
+import os
+import platform
+from collections.abc import Mapping
+from contextlib import suppress
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from passlens.runtime.execution.options import ProviderOptions
+from passlens.runtime.execution.providers import resolve_provider
+from passlens.runtime.execution.runs import Run
+from passlens.runtime.execution.statistics import CONFIDENCE, Speedup, Timing
+from passlens.runtime.execution.tensors_summary import describe
+from passlens.runtime.execution.timing import Benchmark
+from passlens.viz.tables import to_csv
+
+FORMAT, VERSION = "passlens-benchmark", 1
+
+
+def benchmark_record(result: Benchmark, runs: Mapping[str, Run]) -> dict[str, Any]:
+    """Ready for JSON. All times are in seconds."""
+    gains = [None, *result.speedups]
+    return {
+        "format": FORMAT,
+        "version": VERSION,
+        "machine": _machine(),
+        "versions": _versions(),
+        "timings": [
+            _timing(timing, runs[timing.name], gain)
+            for timing, gain in zip(result.timings, gains, strict=True)
+        ],
+    }
+
+
+def benchmark_csv(record: Mapping[str, Any]) -> str:
+    """A row for each sample. Each row is complete, so that files can simply be joined."""
+    header = ["model", "round", "seconds", "batch", "provider", "options", "inputs"]
+    header += ["machine", "versions", "format"]
+    common = [_flat(record["machine"]), _flat(record["versions"]), f"{FORMAT}/{VERSION}"]
+    rows = []
+    for timing in record["timings"]:
+        setup = [timing["batch"], timing["provider"], timing["options"], _flat(timing["inputs"])]
+        samples = enumerate(timing["samples"])
+        rows += [[timing["name"], at, seconds, *setup, *common] for at, seconds in samples]
+    return to_csv(header, rows)
+
+
+def _timing(timing: Timing, run: Run, gain: Speedup | None) -> dict[str, Any]:
+    return {
+        "name": timing.name,
+        "provider": resolve_provider(run.provider),
+        "options": str(ProviderOptions(run.options)),
+        "inputs": {name: describe(value) for name, value in run.feeds.items()},
+        "mean": timing.mean,
+        "error": timing.error,
+        "stddev": timing.stddev,
+        **{f"p{percent}": timing.percentile(percent) for percent in (50, 90, 99)},
+        "throughput": timing.throughput,
+        "planning": timing.planning,
+        "speedup": gain and _speedup(gain),
+        "batch": timing.batch,
+        "samples": timing.samples.tolist(),
+    }
+
+
+def _speedup(gain: Speedup) -> dict[str, Any]:
+    interval = {"low": gain.low, "high": gain.high, "confidence": CONFIDENCE}
+    return {"ratio": gain.ratio, **interval, "measurable": gain.measurable}
+
+
+def _machine() -> dict[str, Any]:
+    processor = platform.processor() or platform.machine()
+    with suppress(OSError, StopIteration):  # Linux names its processor only here.
+        lines = Path("/proc/cpuinfo").read_text().splitlines()
+        processor = next(line for line in lines if "model name" in line).partition(": ")[2]
+    return {"system": platform.platform(), "processor": processor, "cores": os.cpu_count()}
+
+
+def _versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for package in "passlens", "numpy", "onnx", "onnxruntime", "onnxruntime-gpu":
+        with suppress(metadata.PackageNotFoundError):
+            versions[package] = metadata.version(package)
+    return versions
+
+
+def _flat(facts: Mapping[str, Any]) -> str:
+    return "; ".join(f"{name}: {value}" for name, value in facts.items())

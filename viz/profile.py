@@ -1,0 +1,123 @@
+"""Tables and charts of profiles, and their export for Chrome's and Perfetto's trace viewers."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import plotly.graph_objects as go
+from plotly.subplots import make_subplots
+
+from passlens.runtime.execution.profile import Profile
+from passlens.runtime.execution.statistics import fitting_unit
+from passlens.viz.latency import COLOURS, literal
+from passlens.viz.tables import Table
+
+_MOST_OPS = 12
+_MOST_POINTS = 2000
+_LAYOUT = {
+    "legend": {"orientation": "h", "y": 1.02, "yanchor": "bottom"},
+    "margin": {"l": 0, "r": 0, "t": 30, "b": 0},
+    "height": 400,
+}
+
+
+def format_count(count: float, unit: str = "") -> str:
+    """With three digits and a metric prefix: 4.09 G, or 1.2 MB for the unit "B"."""
+    for prefix, size in ("T", 1e12), ("G", 1e9), ("M", 1e6), ("k", 1e3):
+        if count >= 0.9995 * size:
+            return f"{count / size:.3g} {prefix}{unit}"
+    return f"{count:.0f} {unit}".rstrip()
+
+
+def node_table(profile: Profile) -> Table:
+    costs = profile.costs.values()
+    unit, length = fitting_unit(max((cost.seconds for cost in costs), default=0))
+    total = profile.seconds or 1.0
+    rows = [
+        [c.node.label, c.node.op_type, c.seconds / length, c.seconds / total, c.calls, c.macs]
+        for c in costs
+    ]
+    return Table(["Node", "Operator", f"Time ({unit})", "Share", "Calls", "MACs"], rows)
+
+
+def op_type_chart(profiles: Mapping[str, Profile]) -> go.Figure:
+    """The time of each op type, side by side. The smallest are summed up in a last row."""
+    times = {name: profile.by_op_type() for name, profile in profiles.items()}
+    ops = sorted(
+        {op for by_op in times.values() for op in by_op},
+        key=lambda op: -max(by_op.get(op, 0) for by_op in times.values()),
+    )
+    groups = {literal(op): [op] for op in ops[:_MOST_OPS]}
+    if rest := ops[_MOST_OPS:]:
+        groups[f"{len(rest)} more"] = rest
+    unit, length = fitting_unit(max((t for by in times.values() for t in by.values()), default=0))
+    figure = go.Figure()
+    for colour, (name, by_op) in zip(COLOURS, times.items(), strict=False):
+        figure.add_bar(
+            x=[sum(by_op.get(op, 0) for op in group) / length for group in groups.values()],
+            y=list(groups),
+            orientation="h",
+            name=literal(name),
+            marker_color=colour,
+            hovertemplate=f"%{{y}}: %{{x:.3g}} {unit}",
+        )
+    return figure.update_layout(
+        xaxis_title=f"Time by op type ({unit})", yaxis={"autorange": "reversed"}, **_LAYOUT
+    )
+
+
+def run_chart(profiles: Mapping[str, Profile]) -> go.Figure:
+    """Live memory, and the multiply-accumulates done so far, along the run."""
+    figure = make_subplots(rows=2, shared_xaxes=True, vertical_spacing=0.08)
+    unit, length = fitting_unit(max(profile.seconds for profile in profiles.values()))
+    for colour, (name, profile) in zip(COLOURS, profiles.items(), strict=False):
+        steps, costs = profile.steps, profile.costs
+        ends = np.array([step.start + step.seconds for step in steps]) / length
+        live = np.array([step.live_bytes for step in steps])
+        done = np.cumsum([sum(costs[n].macs / costs[n].calls for n in s.node_ids) for s in steps])
+        # A long loop has more steps than a chart has pixels. The peak of each part is kept.
+        parts = np.array_split(np.arange(len(steps)), min(len(steps), _MOST_POINTS) or 1)
+        kept = [part[live[part].argmax()] for part in parts if part.size]
+        for row, (values, suffix) in enumerate(((live, "B"), (done, "")), 1):
+            figure.add_scatter(
+                x=ends[kept],
+                y=values[kept],
+                text=[literal(str(costs[steps[at].node_ids[0]].node)) for at in kept],
+                mode="lines",
+                line={"color": colour, "shape": "hv" if row == 1 else "linear", "width": 1.5},
+                name=literal(name),
+                legendgroup=colour,
+                showlegend=row == 1,
+                hovertemplate=f"%{{y:.3s}}{suffix} after %{{text}}",
+                row=row,
+                col=1,
+            )
+    axis = {"tickformat": "~s", "rangemode": "tozero"}
+    return figure.update_layout(
+        yaxis={"title": "Live tensors", "ticksuffix": "B", **axis},
+        yaxis2={"title": "MACs so far", **axis},
+        xaxis2_title=f"Time into the run ({unit})",
+        **_LAYOUT,
+    )
+
+
+def chrome_trace(profiles: Mapping[str, Profile]) -> str:
+    """Trace Event JSON, with a process for each profile. Times are in microseconds."""
+    events: list[dict[str, Any]] = []
+    for pid, (name, profile) in enumerate(profiles.items(), 1):
+        place = {"pid": pid, "tid": 1}
+        events.append({"name": "process_name", "ph": "M", "args": {"name": name}, **place})
+        for step in sorted(profile.steps, key=lambda step: (step.start, len(step.scope))):
+            nodes = [profile.costs[node_id].node for node_id in step.node_ids]
+            start, length = step.start * 1e6, step.seconds * 1e6
+            names = {
+                "name": " + ".join(node.label for node in nodes),
+                "cat": " + ".join(node.op_type for node in nodes),
+            }
+            events.append({**names, "ph": "X", "ts": start, "dur": length, **place})
+            live = {"name": "Live tensors", "args": {"bytes": step.live_bytes}}
+            events.append({**live, "ph": "C", "ts": start + length, **place})
+    return json.dumps({"traceEvents": events, "displayTimeUnit": "ms"})
