@@ -1,0 +1,152 @@
+"""The Compare page: the open model against any other."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+import streamlit as st
+
+from passlens.app.canvas import graph_canvas
+from passlens.app.jobs import Job
+from passlens.app.state import workbench
+from passlens.app.views import run_jobs
+from passlens.app.views.run_setup import digests, parse_options, provider_form
+from passlens.app.widgets import await_job, model_picker, plain
+from passlens.app.workbench import Workbench
+from passlens.runtime.execution.comparison import ModelComparison, compare_results
+from passlens.runtime.graph.diff import ModelDiff, diff_models
+from passlens.runtime.graph.errors import PasslensError
+from passlens.runtime.graph.model import Model
+from passlens.viz.tables import op_count_table
+
+HEIGHT = 560
+OTHER = "the other model"
+"""It is kept as a job's result: that outlives a reload, and goes when the open model does."""
+
+
+def show() -> None:
+    bench = workbench()
+    if OTHER not in bench.jobs:
+        with st.columns([1, 1.4])[0]:
+            st.subheader(f"Compare {plain(bench.name)} with another model", anchor=False)
+            st.caption(
+                "Another tool's output, say, or a second export. You get what changed in the "
+                "structure, whether the results are the same, and the first tensor that diverges."
+            )
+            _choose(bench)
+        return
+    b, name = bench.jobs[OTHER].result()
+    with st.container(horizontal=True, vertical_alignment="center"):
+        st.subheader(plain(f"{bench.name} against {name}"), anchor=False)
+        with st.popover("Provider", icon=":material/memory:"), st.container(width=420):
+            typed = provider_form("compare", several=False)
+        st.button("Choose another", on_click=run_jobs.forget, args=(OTHER,))
+    [(provider, options)] = parse_options(typed).items()
+    a, feeds = bench.model, bench.inputs() if bench.feeds or bench.dims else {}
+
+    diff = run_jobs.answer("diff", (a, b), lambda job: _aligned_diff(a, b), "Matching nodes")
+    if diff is None:
+        return
+
+    def work(job: Job[ModelComparison]) -> ModelComparison:
+        return compare_results(
+            diff,
+            inputs=feeds,
+            provider=provider,
+            options=options,
+            cancel=job.cancel,
+            on_progress=job.report,
+        )
+
+    question = diff, provider, options, digests(feeds)
+    job = run_jobs.current("compare", question) or run_jobs.start("compare", question, work)
+    structure, results = st.columns([1, 2])
+    with structure, st.container(border=True, height="stretch", gap="xsmall"):
+        _structure(diff)
+    # The graphs do not wait for the runs, which may take long or never end.
+    pending, focus = not job.wait(0.5), None
+    with suppress(PasslensError):
+        if not pending and (divergence := job.result().divergence):
+            focus = divergence.node.id
+    _changes(diff, focus)
+    with results, st.container(border=True, height="stretch", gap="xsmall"):
+        if comparison := run_jobs.answer("compare", question, work, "Comparing"):
+            _results(comparison)
+            if pending and comparison.divergence:
+                st.rerun()
+
+
+def _choose(bench: Workbench) -> None:
+    picked = model_picker("compare")
+    st.divider()
+    with st.container(horizontal=True):
+        if st.button("With its optimized form"):
+            picked = await_job(bench.tracing(), "Optimizing").model, "its optimized form"
+        if bench.editor.steps and st.button("With itself before the edits"):
+            picked = bench.editor.steps[0].before, "itself before the edits"
+    if picked:
+        bench.jobs[OTHER] = Job(lambda job: picked)
+        st.rerun()
+
+
+def _aligned_diff(a: Model, b: Model) -> ModelDiff:
+    diff = diff_models(a, b)
+    _ = diff.aligned  # It takes a while for a large model, so the job does it.
+    return diff
+
+
+def _structure(diff: ModelDiff) -> None:
+    if diff.same_structure:
+        st.subheader(":green[Same structure]", anchor=False)
+        st.caption("Operators, attributes, weights, wiring, interface and opset all match.")
+    else:
+        st.subheader(":orange[Different structure]", anchor=False)
+        st.markdown(" ".join(f":gray-badge[{kind}: {n:,}]" for kind, n in diff.counts.items()))
+    for note in diff.notes[:3]:
+        st.caption(plain(note))
+
+
+def _results(comparison: ModelComparison) -> None:
+    results, divergence = comparison.results, comparison.divergence
+    title = {
+        "equal": ":green[Same results]",
+        "different": ":red[Different results]",
+        "not checked": ":orange[Results not checked]",
+    }
+    st.subheader(title[results.status], anchor=False)
+    st.caption(plain(results.reason))
+    if divergence:
+        st.markdown(f"**First divergence: {plain(divergence.node)}**")
+        st.markdown("  \n".join(map(plain, divergence.details)))
+    elif comparison.untraced:
+        st.markdown(plain(f"The first diverging tensor was not found. {comparison.untraced}"))
+    elif comparison.restructured:
+        st.markdown("The second model is the first restructured. No tensor diverges.")
+
+
+def _changes(diff: ModelDiff, focus: int | None) -> None:
+    graphs, lists = st.columns([2, 1])
+    changes, counts = lists.tabs([f"Changes ({len(diff.changes):,})", "Op counts"])
+    picked = changes.dataframe(
+        {
+            "Kind": [change.kind for change in diff.changes],
+            "Change": [change.description for change in diff.changes],
+            "Node": [str(change.node or "") for change in diff.changes],
+        },
+        hide_index=True,
+        height="content" if len(diff.changes) < 14 else HEIGHT - 50,
+        on_select="rerun",
+        selection_mode="single-row",
+        key=f"changes {id(diff)}",
+    ).selection.rows
+    table = op_count_table(diff.a, diff.b)
+    counts.dataframe(
+        {header: [row[at] for row in table.rows] for at, header in enumerate(table.header)},
+        hide_index=True,
+        height="content" if len(table.rows) < 14 else HEIGHT - 50,
+    )
+    if picked:
+        changes.text(str(diff.changes[picked[0]]))
+        focus = diff.drawn_id(diff.changes[picked[0]])
+    with graphs:
+        graph_canvas(diff.a, diff.aligned, key="compare", focus=focus, height=HEIGHT)

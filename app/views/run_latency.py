@@ -1,0 +1,125 @@
+"""The latency part of the Run page."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import streamlit as st
+
+from passlens.app.jobs import Job
+from passlens.app.views import run_jobs
+from passlens.app.views.run_setup import SHARED_SECONDS, Setup, time_limit
+from passlens.app.widgets import plain
+from passlens.runtime.execution.runs import Run
+from passlens.runtime.execution.statistics import CONFIDENCE, Timing, speedup
+from passlens.runtime.execution.timing import Benchmark, time_runs
+from passlens.runtime.execution.timing_table import legend, timing_table
+from passlens.runtime.graph.model import Model
+from passlens.viz.latency import latency_histogram, step_chart
+from passlens.viz.latency_export import benchmark_csv, benchmark_record
+from passlens.viz.latency_steps import (
+    OPTIMIZED,
+    ORIGINAL,
+    models_after_each_pass,
+    named_models,
+    on_providers,
+)
+
+NO_TOOLBAR = {"displayModeBar": False}
+
+
+@dataclass(frozen=True)
+class Measured:
+    benchmark: Benchmark
+    runs: dict[str, Run]
+    stepwise: bool
+
+
+def show_latency(setup: Setup) -> None:
+    models = named_models(setup.trace)
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        chosen = st.multiselect("Steps to time", list(models), [ORIGINAL, OPTIMIZED])
+        seconds = st.number_input(
+            "Time budget (s)",
+            0.1,
+            SHARED_SECONDS if time_limit() else 3600.0,
+            3.0,
+            1.0,
+            format="%g",
+            width=130,
+        )
+        if st.button(
+            "Measure latency", type="primary", icon=":material/timer:", disabled=not chosen
+        ):
+            _start(setup, {name: models[name] for name in chosen}, seconds, stepwise=False)
+        if st.button("Time every pass", icon=":material/stairs:"):
+            _start(setup, models_after_each_pass(setup.trace), seconds, stepwise=True)
+
+    job = run_jobs.current("latency", setup)
+    if job is None:
+        st.caption("The steps take turns, so that whatever else the machine does hits all alike.")
+    elif measured := run_jobs.outcome(job, "Measuring"):
+        _show(measured, stopped=job.cancel.is_set())
+
+
+def _start(setup: Setup, models: dict[str, Model], seconds: float, *, stepwise: bool) -> None:
+    providers = dict(list(setup.providers.items())[:1]) if stepwise else setup.providers
+    runs = on_providers(models, [setup.feeds] * len(models), providers)
+
+    def work(job: Job[Measured]) -> Measured:
+        result = time_runs(
+            runs, seconds, cancel=job.cancel, round_limit=time_limit(), on_progress=job.report
+        )
+        return Measured(result, runs, stepwise)
+
+    run_jobs.start("latency", setup, work)
+
+
+def _show(measured: Measured, *, stopped: bool) -> None:
+    timings = measured.benchmark.timings
+    chart, side = st.columns([3.4, 1], gap="medium")
+    with side:
+        _speedups((timings[0], timings[-1]) if measured.stepwise and timings[1:] else timings)
+    with chart:
+        if measured.stepwise:
+            st.plotly_chart(step_chart(timings), config=NO_TOOLBAR, key="step_chart")
+        else:
+            log = side.toggle("Log axis", key="latency_log")
+            marks = side.toggle("Percentiles", len(timings) <= 2)
+            figure = latency_histogram(timings, log=log, marks=marks)
+            st.plotly_chart(figure, config=NO_TOOLBAR, key="latency_chart")
+
+    headers, *rows = timing_table(timings)
+    st.dataframe(
+        dict(zip(headers, zip(*rows, strict=True), strict=True)),
+        column_config={name: st.column_config.Column(alignment="right") for name in headers[1:]},
+        hide_index=True,
+        height="content",
+    )
+    record = benchmark_record(measured.benchmark, measured.runs)
+    with st.container(horizontal=True, vertical_alignment="center"):
+        st.caption("Stopped early. " * stopped + legend(timings))
+        for form, content in (
+            ("csv", lambda: benchmark_csv(record)),
+            ("json", lambda: json.dumps(record, indent=2)),
+        ):
+            st.download_button(
+                form.upper(),
+                content,
+                f"latency.{form}",
+                icon=":material/download:",
+                on_click="ignore",
+            )
+
+
+def _speedups(timings: Sequence[Timing]) -> None:
+    first, *others = timings
+    for timing in others:
+        gain = speedup(first, timing)
+        colour = ("green" if gain.ratio > 1 else "red") if gain.measurable else "gray"
+        with st.container(border=True, gap=None):
+            st.caption(plain(f"{timing.name} against {first.name}"))
+            st.subheader(f":{colour}[{gain.verdict}]", anchor=False)
+            st.caption(f"{CONFIDENCE:.0%} interval: {gain.interval}")

@@ -1,0 +1,85 @@
+"""The Profile tab of the Run page."""
+
+from __future__ import annotations
+
+import streamlit as st
+
+from passlens.app.canvas import graph_canvas
+from passlens.app.jobs import Job
+from passlens.app.views import run_jobs
+from passlens.app.views.run_latency import NO_TOOLBAR
+from passlens.app.views.run_setup import Setup
+from passlens.runtime.execution.profile import Profile, profile_runs
+from passlens.runtime.execution.providers import BUILTIN
+from passlens.runtime.execution.statistics import format_seconds
+from passlens.viz.latency_steps import OPTIMIZED, ORIGINAL
+from passlens.viz.profile import chrome_trace, format_count, node_table, op_type_chart, run_chart
+
+HEIGHT = 560
+
+
+def show_profile(setup: Setup) -> None:
+    models = {ORIGINAL: setup.trace.original, OPTIMIZED: setup.trace.model}
+
+    def work(job: Job[dict[str, Profile]]) -> dict[str, Profile]:
+        runs = [setup.run(model, job, BUILTIN) for model in models.values()]
+        return dict(zip(models, profile_runs(runs), strict=True))
+
+    profiles = run_jobs.answer("profile", setup, work, "Profiling")
+    if profiles is None:
+        return
+    _totals(profiles)
+    by_op, along = st.columns(2, gap="large")
+    by_op.plotly_chart(op_type_chart(profiles), config=NO_TOOLBAR, key="op_chart")
+    along.plotly_chart(run_chart(profiles), config=NO_TOOLBAR, key="run_chart")
+    _by_node(profiles)
+
+
+def _totals(profiles: dict[str, Profile]) -> None:
+    figures = {
+        "Time in nodes": [format_seconds(p.seconds) for p in profiles.values()],
+        "Multiply-accumulates": [format_count(p.macs) for p in profiles.values()],
+        "Peak of live tensors": [format_count(p.peak_bytes, "B") for p in profiles.values()],
+    }
+    with st.container(horizontal=True, vertical_alignment="center"):
+        for label, values in figures.items():
+            st.metric(label, " → ".join(values))
+        st.button("Profile again", on_click=run_jobs.forget, args=("profile",))
+        st.download_button(
+            "Chrome trace",
+            lambda: chrome_trace(profiles),
+            "profile.json",
+            icon=":material/download:",
+            on_click="ignore",
+        )
+
+
+def _by_node(profiles: dict[str, Profile]) -> None:
+    with st.container(horizontal=True, vertical_alignment="center"):
+        name = st.segmented_control(
+            "Model", list(profiles), default=ORIGINAL, required=True, label_visibility="collapsed"
+        )
+        profile = profiles[name]
+        st.caption(
+            f"On the built-in runtime; the median of {profile.runs} runs. A collapsed group shows "
+            "the sum of its nodes. Pick a row to find its node."
+        )
+    graph, listing = st.columns([1.3, 1], gap="medium")
+    table = node_table(profile)
+    picked = listing.dataframe(
+        {header: [row[at] for row in table.rows] for at, header in enumerate(table.header)},
+        column_config={
+            table.header[2]: st.column_config.NumberColumn(format="%.3f"),
+            "Node": st.column_config.TextColumn(width=190),
+            "Share": st.column_config.NumberColumn(format="percent"),
+            "MACs": st.column_config.NumberColumn(format="compact"),
+        },
+        hide_index=True,
+        height=HEIGHT,
+        on_select="rerun",
+        selection_mode="single-row",
+        key=f"profile_rows {id(profile)}",
+    ).selection.rows
+    with graph:
+        focus = list(profile.costs)[picked[0]] if picked else None
+        graph_canvas(profile.model, key="heat", heat=profile.heat, focus=focus, height=HEIGHT)

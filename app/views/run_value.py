@@ -1,0 +1,95 @@
+"""One value of a run: its statistics, and the views that suit its shape."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import streamlit as st
+
+from passlens.app.views.run_latency import NO_TOOLBAR
+from passlens.runtime.execution.tensors_summary import describe, is_numeric
+from passlens.runtime.graph.tensor import Array
+from passlens.viz import tensor_views as views
+
+
+def show_value(value: Any) -> None:
+    st.badge(describe(value).replace("[", r"\["), color="blue")
+    while isinstance(value, list | tuple) and value:
+        label = f"Element (0 to {len(value) - 1:,})"
+        value = value[st.number_input(label, 0, len(value) - 1, key=f"element {id(value)}")]
+        st.badge(describe(value).replace("[", r"\["), color="blue")
+    if isinstance(value, dict):
+        st.dataframe({"Key": list(value), "Value": list(map(str, value.values()))}, hide_index=True)
+    elif isinstance(value, np.ndarray | np.generic) and value.size:
+        _show_tensor(np.asarray(value))
+
+
+def _show_tensor(array: Array) -> None:
+    st.dataframe([views.statistics_row(array)], hide_index=True)
+    ways = {"Values": _values}
+    if is_numeric(array) and array.size > 1:
+        ways["Histogram"] = _histogram
+        if array.ndim >= 2 and min(array.shape[-2:]) > 1:
+            ways["Images"] = _images
+        if array.dtype.kind not in "biuc" and array.shape[-1] > 1:
+            ways["Top classes"] = _classes
+    natural = {2: "Top classes" if array.shape[:1] == (1,) else "Values", 4: "Images"}.get(
+        array.ndim
+    )
+    default = natural if natural in ways else "Histogram" if array.ndim == 3 else "Values"
+    way = st.segmented_control(
+        "View",
+        list(ways),
+        default=default if default in ways else "Values",
+        required=True,
+        label_visibility="collapsed",
+    )
+    ways[way](array)
+
+
+def _index(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """Ask for a position along each of these leading axes that has more than one."""
+    return tuple(_position(f"Axis {axis}", size) for axis, size in enumerate(shape))
+
+
+def _position(label: str, size: int, step: int = 1) -> int:
+    if size <= step:
+        return 0
+    return int(st.number_input(f"{label} (0 to {size - 1:,})", 0, size - 1, 0, step, width=160))
+
+
+def _values(array: Array) -> None:
+    rows, columns = np.atleast_2d(array).shape[-2:]
+    with st.container(horizontal=True):
+        index = _index(array.shape[:-2])
+        row = _position("From row", rows, views.GRID_ROWS)
+        column = _position("From column", columns, views.GRID_COLUMNS)
+    st.dataframe(views.slice_grid(array, index, row, column), placeholder="NaN")
+
+
+def _histogram(array: Array) -> None:
+    st.plotly_chart(views.value_histogram(array), config=NO_TOOLBAR, key="value_histogram")
+
+
+def _images(array: Array) -> None:
+    if array.ndim == 2:
+        array = array[None]
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        if array.ndim == 4 and st.toggle("Channels last"):
+            array = np.moveaxis(array, -1, 1)
+        maps = array[_index(array.shape[:-3])]
+        first = _position("From channel", len(maps), views.MOST_MAPS)
+    st.image(views.feature_maps(maps[first:]), output_format="PNG")
+    last = min(first + views.MOST_MAPS, len(maps)) - 1
+    st.caption(
+        f"Channels {first} to {last}, row by row, each from its least value (violet) to its "
+        "greatest (yellow). Red is NaN or infinity."
+    )
+
+
+def _classes(array: Array) -> None:
+    with st.container(horizontal=True):
+        scores = array[_index(array.shape[:-1])]
+    st.plotly_chart(views.top_class_chart(scores), config=NO_TOOLBAR, key="top_classes")
+    st.caption("The last axis, read as logits, or as probabilities if it sums to 1.")
