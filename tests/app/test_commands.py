@@ -17,7 +17,8 @@ import passlens
 @passlens.rule(passlens.op("Relu", "x"))
 def drop_relu(match):
     """Hopes that nothing is negative."""
-    return passlens.Patch("Dropped.", [match.root], rewire={match.root.outputs[0]: match.value("x")})
+    rewire = {match.root.outputs[0]: match.value("x")}
+    return passlens.Patch("Dropped.", [match.root], rewire=rewire)
 '''
 
 
