@@ -61,11 +61,10 @@ class Edit:
             raise unknown_name(f"argument of {kind} called", name, parameters)
         arguments = {}
         for name, hint in parameters.items():
-            empty = (value for value in (None, [], {}) if _fits(value, hint) and name != "node")
-            arguments[name] = value = given.get(name, next(empty, None))
-            if name not in given and name == "name" and kind in ("add_node", "insert_node"):
-                arguments[name] = ""
-            elif not _fits(value, hint):
+            container = typing.get_origin(hint)
+            empty = container() if container in (list, dict) else None
+            arguments[name] = value = given.get(name, empty)
+            if not _fits(value, hint):
                 problem = f"cannot be {repr(value)[:60]}" if name in given else "is missing"
                 raise ModelError(f'The "{name}" of {kind} {problem}.')
             _check_storable(value)

@@ -164,7 +164,7 @@ class Editor:
             op=op,
             inputs=_operands(inputs),
             outputs=names,
-            name=name,
+            name=name or None,
             inside=inside,
             attributes=attributes,
         )
@@ -190,7 +190,7 @@ class Editor:
             op=op,
             inputs=_operands(inputs),
             before=before,
-            name=name,
+            name=name or None,
             attributes=attributes,
         )
 

@@ -84,7 +84,7 @@ def add_node(
     op: str,
     inputs: list[str | Tensor],
     outputs: list[str],
-    name: str,
+    name: str | None,
     inside: list[str],
     attributes: dict[str, Any],
 ) -> Outcome:
@@ -101,7 +101,7 @@ def insert_node(
     op: str,
     inputs: list[str | Tensor],
     before: Ref | None,
-    name: str,
+    name: str | None,
     attributes: dict[str, Any],
 ) -> Outcome:
     if before is None:
@@ -135,10 +135,10 @@ def delete_node(model: Model, node: Ref, reconnect: int | None) -> Outcome:
     place, old = find_node(model, node)
     graph = replace(place.graph, nodes=tuple(n for n in place.graph.nodes if n is not old))
     reason = f"Deleted {old}."
-    if old.outputs and old.outputs[0] and old.outputs[0] in read_values(graph):
-        if source := _passed_on(model, place, old, reconnect):
-            graph = _reconnected(graph, old, source)
-            reason = f'Deleted {old}. Its readers get "{source}" instead.'
+    is_read = not read_values(graph).isdisjoint(old.outputs[:1])
+    if is_read and (source := _passed_on(model, place, old, reconnect)):
+        graph = _reconnected(graph, old, source)
+        reason = f'Deleted {old}. Its readers get "{source}" instead.'
     model = with_graph(model, place, graph)
     return Outcome(drop_unread_constants(model, place, old.uses), reason)
 
@@ -207,7 +207,7 @@ def _new_node(
     op: str,
     inputs: list[str | Tensor],
     outputs: list[str],
-    name: str,
+    name: str | None,
     attributes: dict[str, Any],
 ) -> tuple[Graph, Node]:
     """A node, and the graph with the weights that the node brings."""
@@ -217,12 +217,14 @@ def _new_node(
     names, weights, reads = Names(model.graph), dict(place.graph.initializers), []
     names.reserve(outputs)
     for given in inputs:
+        reads.append(
+            given if isinstance(given, str) else names.fresh(f"{op_type.lower()}_constant")
+        )
         if isinstance(given, Tensor):
-            weights[read := names.fresh(f"{op_type.lower()}_constant")] = given
-        reads.append(read if isinstance(given, Tensor) else given)
+            weights[reads[-1]] = given
     while reads and not reads[-1]:
         reads.pop()
-    node = Node(op_type, tuple(reads), tuple(outputs), attributes, name, domain)
+    node = Node(op_type, tuple(reads), tuple(outputs), attributes, name or "", domain)
     return replace(place.graph, initializers=weights), _conformed(model, node)
 
 

@@ -114,10 +114,11 @@ class _Retyping:
             disturbed = not stale.isdisjoint(node.uses)
             if node.attributes and node.subgraphs:
                 node = self._subgraphs(node, scope, stale)
-            if disturbed:
-                stale.update(n for n in node.outputs if n and not _settled(old.get(n), new.get(n)))
             if _opaque(self.after, node):
                 opaque.update(node.outputs)
+            for name in filter(None, node.outputs) if disturbed else ():
+                if name in opaque or not _settled(old.get(name), new.get(name)):
+                    stale.add(name)
             nodes.append(node)
 
         if self.only_opaque:

@@ -46,7 +46,8 @@ def set_text(model: Model, text: str) -> Outcome:
 def line_of(text: str, node: Node | None, message: str) -> int:
     """The line that defines `node`, or else has the first name in `message`; 0 if none does."""
     if node and (result := next(filter(None, node.outputs), "")):
-        pattern = rf'(?<![\w.]){re.escape(result)}"?\s*(,[^=()\n]*)?=\s*"?[\w.]*{re.escape(node.op_type)}\b'
+        name_part, op_part = re.escape(result), re.escape(node.op_type)
+        pattern = rf'(?<![\w.]){name_part}"?\s*(,[^=()\n]*)?=\s*"?[\w.]*{op_part}\b'
     elif name := re.search(r'"([^"]+)"', message):
         pattern = rf"(?<!\w){re.escape(name[1])}(?!\w)"
     else:
@@ -76,8 +77,8 @@ def _carried_over(old: Graph, shown: Graph, new: Graph) -> Graph:
                     for key, graph in node.subgraphs.items()
                     if key in original.subgraphs and key in printed.subgraphs
                 }
-                kept = {"id": original.id, "doc": original.doc, "metadata": original.metadata}
-                node = replace(node.with_subgraphs(graphs), **kept)  # type: ignore[arg-type]
+                node = node.with_subgraphs(graphs)
+                node = replace(node, id=original.id, doc=original.doc, metadata=original.metadata)
         nodes.append(node)
 
     def values(before: tuple[Value, ...], after: tuple[Value, ...]) -> tuple[Value, ...]:

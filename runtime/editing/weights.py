@@ -5,9 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
-from onnx import TensorProto
-
 from passlens.runtime.editing.references import Place, Ref, find_value
 from passlens.runtime.editing.surgery import (
     Outcome,
@@ -17,11 +14,12 @@ from passlens.runtime.editing.surgery import (
     with_node,
     without,
 )
+from passlens.runtime.execution.tensor_fitting import TensorError, fit
 from passlens.runtime.graph.constants import constant_tensor
 from passlens.runtime.graph.errors import ModelError, unknown_name
 from passlens.runtime.graph.model import Graph, Model, Value
 from passlens.runtime.graph.tensor import Tensor
-from passlens.runtime.graph.value_types import TensorType, elem_name, to_dtype, to_elem_type
+from passlens.runtime.graph.value_types import TensorType, to_elem_type
 
 
 def weights_of(graph: Graph) -> dict[str, Tensor]:
@@ -113,22 +111,10 @@ def converted(values: Tensor, elem_type: int, name: str) -> Tensor:
     """`values` as `elem_type`. Floats may round; anything else that changes a value is refused."""
     if values.elem_type == elem_type:
         return values
-    wanted = elem_name(elem_type)
-    if TensorProto.STRING in (values.elem_type, elem_type) or values.array.dtype.kind == "c":
-        raise ModelError(f'"{name}" takes {wanted} values, not {elem_name(values.elem_type)}.')
-    with np.errstate(all="ignore"):
-        array = values.array.astype(to_dtype(elem_type))
-        if "int" in wanted or wanted == "bool":
-            lost = array.astype(values.array.dtype) != values.array
-            lost |= (array < 0) != (values.array < 0)
-        else:
-            lost = np.isfinite(values.array) & ~np.isfinite(array)
-    if lost.any():
-        at = tuple(map(int, np.argwhere(lost)[0]))
-        raise ModelError(
-            f'"{name}" takes {wanted} values, which cannot hold {values.array[at]} at {list(at)}.'
-        )
-    return Tensor.of(array)
+    try:
+        return Tensor.of(fit(values.array, Value(name, TensorType(elem_type, values.shape))))
+    except TensorError as error:
+        raise ModelError(f'Those values do not suit "{name}". {error}') from error
 
 
 def _find_weight(model: Model, ref: Ref) -> tuple[Place, str, Tensor]:

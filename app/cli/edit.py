@@ -1,0 +1,83 @@
+"""`passlens edit`"""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from passlens.app.cli import options as shared
+from passlens.app.cli.console import complain, print_json, progress, say
+from passlens.runtime.graph.errors import PasslensError, unknown_name
+
+
+def edit(
+    model: shared.ModelArgument,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="OUT", help="Where to save.")],
+    recipe: Annotated[
+        Path | None,
+        typer.Option("--recipe", metavar="FILE.json", help="Replay these edits first."),
+    ] = None,
+    dims: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--dim",
+            metavar="NAME=N",
+            help="Fix a symbolic dimension (batch=4), or free or resize an axis (0=batch).",
+        ),
+    ] = None,
+    shapes: Annotated[
+        list[str] | None,
+        typer.Option("--shape", metavar="NAME=DIMS", help="An input's shape: x=batch,3,224,224."),
+    ] = None,
+    input_types: Annotated[
+        list[str] | None,
+        typer.Option("--input-type", metavar="NAME=TYPE", help="Take another type, with a Cast."),
+    ] = None,
+    as_json: shared.Json = False,
+) -> None:
+    """Make checked edits to a model. If one is refused, nothing is written."""
+    from passlens.runtime.editing.checking import faults
+    from passlens.runtime.editing.editor import Editor
+    from passlens.runtime.graph.type_text import to_shape
+
+    sizes = shared.parse_pairs(dims, "--dim NAME=N")
+    new_shapes = shared.parse_pairs(shapes, "--shape NAME=DIMS")
+    new_types = shared.parse_pairs(input_types, "--input-type NAME=TYPE")
+    if not (recipe or sizes or new_shapes or new_types):
+        raise PasslensError("Nothing to do. Give --recipe, --dim, --shape or --input-type.")
+    shared.check_output(output)
+    editor = Editor(model)
+    with progress("Editing"):
+        if recipe:
+            editor.replay(recipe)
+        for dim, size in sizes.items():
+            editor.set_dim(int(dim) if dim.isdecimal() and len(dim) < 4 else dim, size)
+        if new_shapes:
+            editor.set_shapes({name: to_shape(text) for name, text in new_shapes.items()})
+        for name, element_type in new_types.items():
+            if name not in (inputs := [value.name for value in editor.model.graph.inputs]):
+                raise unknown_name("input", name, inputs)
+            editor.set_element_type(name, element_type)
+    editor.model.save(output)
+
+    rewrites = [rewrite for step in editor.steps for rewrite in step.rewrites]
+    problems = [problem.message for problem in faults(editor.model)]
+    if as_json:
+        graph = editor.model.graph
+        print_json(
+            {
+                "output": output,
+                "edits": [{"edit": rewrite.rule, "reason": rewrite.reason} for rewrite in rewrites],
+                "inputs": {value.name: str(value.type) for value in graph.inputs},
+                "outputs": {value.name: str(value.type) for value in graph.outputs},
+                "problems": problems,
+            }
+        )
+    else:
+        for rewrite in rewrites:
+            say(rewrite.reason)
+        say(f"Wrote {output}")
+    if problems:
+        complain(f"The model was invalid before, and still is: {problems[0]}", "Warning")

@@ -1,0 +1,123 @@
+"""Proving, by running it, that a model still works after one of its sizes was changed."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from passlens.runtime.editing.mending import Size
+from passlens.runtime.editing.retyping import undeclared
+from passlens.runtime.editing.running import open_session
+from passlens.runtime.editing.surgery import with_main
+from passlens.runtime.execution.closeness import compare_values, is_float, tolerance_for
+from passlens.runtime.execution.inputs import generate_inputs, symbolic_dims
+from passlens.runtime.graph.errors import ModelError, PasslensError
+from passlens.runtime.graph.model import Model
+from passlens.runtime.graph.tensor import Tensor
+
+Axes: TypeAlias = Sequence[tuple[str, int]]
+"""Input names, each with one of its axes."""
+
+
+class Baseline:
+    """A run of the model at its old size, or the `obstacle` to one."""
+
+    def __init__(self, model: Model) -> None:
+        self.stand_ins = {
+            name: Tensor.of(np.zeros(tensor.shape, tensor.type.dtype))
+            for name, tensor in model.graph.initializers.items()
+            # Float weights decide no shape, unless they are a Resize's few scales.
+            if tensor.unavailable and is_float(tensor.type.dtype) and tensor.size > 8
+        }
+        self.model = with_main(model, initializers={**model.graph.initializers, **self.stand_ins})
+        self.feeds: dict[str, Any] = {}
+        self.obstacle = ""
+        usual = symbolic_dims(model)
+        # At a size of 1, batch × length would pass for the length.
+        telling = {name: 2 if size == 1 else size for name, size in usual.items()}
+        for dims in [telling, usual] if telling != usual else [usual]:
+            self.dims = dims
+            try:
+                self.feeds = generate_inputs(model, self.dims)
+                self.session = open_session(undeclared(self.model))
+                self.results = self.session.run(None, self.feeds)
+            except PasslensError as error:
+                self.obstacle = str(error)
+            else:
+                self.obstacle = ""
+                break
+
+
+class Proof:
+    """Compares the `mended` model, in which `axes` are free, with the baseline."""
+
+    def __init__(self, baseline: Baseline, mended: Model, axes: Axes, size: Size) -> None:
+        self.baseline, self.axes, self.size = baseline, axes, size
+        self.session = open_session(undeclared(mended))
+
+    def run(self, feeds: Mapping[str, Any]) -> list[Any]:
+        try:
+            return self.session.run(None, feeds)
+        except PasslensError as error:
+            raise ModelError(f"The model fails at its new size: {error}") from error
+
+    def evidence(self, *, mended: bool) -> str:
+        """A sentence that says what was shown. Raises ModelError if a mend was wrong."""
+        baseline, runs = self.baseline, f"It runs at size {self.size.new}"
+        if baseline.stand_ins:
+            return f"{runs}, with zeros for the missing weights."
+        if self._difference(baseline.results, baseline.session.run(None, baseline.feeds)):
+            return f"{runs}; its results are random, so they were not compared."
+        if difference := self._difference(baseline.results, self.run(baseline.feeds)):
+            raise ModelError(f"Mending would change the results at the old size: {difference}.")
+        if any(axis != 0 for _, axis in self.axes):
+            return f"{runs}, and at size {self.size.old} gives the results that the original does."
+        if not (difference := self._stacked(distinct=True)):
+            return f"{runs}, and gives each sample the results that the original does."
+        # Dynamic quantization scales by the whole batch, so only copies can be compared.
+        quantizes = any("DynamicQuantize" in op for op in baseline.model.op_counts())
+        if quantizes and not (difference := self._stacked(distinct=False)):
+            return f"{runs}, and gives copies of a sample the results that the original does."
+        if mended:
+            raise ModelError(
+                f"The mended model runs at size {self.size.new}, but its samples affect one "
+                f"another: {difference}. Edit the Reshape targets yourself, then try again."
+            )
+        return f"{runs}, but the samples of a batch affect one another: {difference}."
+
+    def _stacked(self, *, distinct: bool) -> str:
+        """Compare one run of the new batch with enough runs of the old batch to fill it."""
+        baseline, old, new = self.baseline, self.size.old, self.size.new
+        names = [name for name, _ in self.axes if name in baseline.feeds]
+        batches, results = [], []
+        for seed in range(math.ceil(new / old)):
+            fresh = generate_inputs(baseline.model, baseline.dims, seed if distinct else 0)
+            rows = range(old) if distinct else [0] * old
+            batches.append({**baseline.feeds, **{n: fresh[n].take(rows, 0) for n in names}})
+            results.append(baseline.session.run(None, batches[-1]))
+        joined = {name: np.concatenate([b[name] for b in batches])[:new] for name in names}
+        actual = self.run({**baseline.feeds, **joined})
+        expected = map(self._joined, zip(*results, strict=True), actual)
+        return self._difference(list(expected), actual)
+
+    def _joined(self, parts: Sequence[Any], actual: Any) -> Any:
+        """What one output should be, or `actual` itself where the parts cannot tell."""
+        arrays = all(isinstance(part, np.ndarray) for part in (actual, *parts))
+        if not arrays or len({part.shape for part in parts}) > 1 or actual.ndim != parts[0].ndim:
+            return actual
+        grown = np.flatnonzero(np.not_equal(actual.shape, parts[0].shape)).tolist()
+        if len(grown) != 1:  # More than one holds pairs of samples.
+            return actual if grown else parts[0]
+        length = parts[0].shape[grown[0]] * self.size.new // self.size.old
+        return np.concatenate(parts, grown[0]).take(range(length), grown[0])
+
+    def _difference(self, expected: Sequence[Any], actual: Sequence[Any]) -> str:
+        model = self.baseline.model
+        for value, want, got in zip(model.graph.outputs, expected, actual, strict=True):
+            tolerance = tolerance_for(model, getattr(want, "dtype", np.float32))
+            if not (difference := compare_values(want, got, tolerance)).equal:
+                return f'"{value.name}" {difference.description}'
+        return ""

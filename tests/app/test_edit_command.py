@@ -1,0 +1,63 @@
+import json
+
+import pytest
+
+import passlens
+from passlens.app.cli import main
+from tests.editing.models import CHAIN, OLD, editor, result
+
+
+def edit(*args):
+    with pytest.raises(SystemExit) as stopped:
+        main(["edit", *map(str, args)])
+    return stopped.value.code
+
+
+@pytest.fixture
+def source(tmp_path):
+    editor(OLD, opset=8, ir_version=3).model.save(tmp_path / "source.onnx")
+    return tmp_path / "source.onnx"
+
+
+def test_the_batch_is_freed_and_the_source_is_kept(source, tmp_path, capsys):
+    content, out = source.read_bytes(), tmp_path / "out.onnx"
+    assert edit(source, "-o", out, "--dim", "0=batch", "--input-type", "x=uint8", "--json") == 0
+    report = json.loads(capsys.readouterr().out)
+    assert report["inputs"] == {"x": "uint8[batch,2,2]"}
+    assert report["outputs"] == {"y": "float32[batch,2]"}
+    assert result(passlens.Editor(out), x=[[[1, 2], [3, 4]]] * 2) == [[4, 6]] * 2
+    assert source.read_bytes() == content
+
+    assert edit(out, "-o", out, "--dim", "batch=3") == 0
+    assert passlens.load(out).graph.inputs[0].type.shape == (3, 2, 2)
+    assert edit(out, "-o", out, "--shape", "x=?,2,2") == 0
+    assert passlens.load(out).graph.inputs[0].type.shape == (None, 2, 2)
+
+
+def test_a_recipe(tmp_path, capsys):
+    editing = editor(CHAIN)
+    editing.model.save(tmp_path / "source.onnx")
+    editing.delete_node("y")
+    (tmp_path / "r.json").write_text(editing.recipe())
+    out = tmp_path / "out.onnx"
+    assert edit(tmp_path / "source.onnx", "-o", out, "--recipe", tmp_path / "r.json") == 0
+    assert 'Deleted Neg "y"' in capsys.readouterr().out
+    assert passlens.load(out).to_proto() == editing.model.to_proto()
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        ([], "Nothing to do"),
+        (["--dim", "batch=2"], "give its axis"),
+        (["--dim", "0=-2"], "-1 (symbolic) or larger"),
+        (["--dim", "1=n"], "cannot be mended"),
+        (["--dim", "0=n", "--input-type", "x=int65"], 'Did you mean "int'),
+        (["--input-type", "y=int64"], 'no input "y"'),
+        (["--recipe", "nowhere.json"], "no file"),
+    ],
+)
+def test_a_refusal_writes_nothing(source, tmp_path, capsys, args, message):
+    assert edit(source, "-o", tmp_path / "out.onnx", *args) == 2
+    assert message in capsys.readouterr().err
+    assert not (tmp_path / "out.onnx").exists()

@@ -1,0 +1,335 @@
+from dataclasses import replace
+
+import numpy as np
+import onnx
+import pytest
+
+import passlens
+from passlens import Editor, PasslensError
+from passlens.runtime.editing.attributes import attribute_fields, input_slots, operator_names
+from passlens.runtime.editing.checking import faults
+from passlens.runtime.editing.text import editable_text
+from tests.editing.models import BRANCHES, CHAIN, LOOP, OLD, editor, model, result
+
+X = [[-2, 4]]
+MNIST_RESULT = [
+    *(-48.5088, -1040.2948, -347.0959, 101.7392, 421.3352),
+    *(750.92145, 231.5060, -1694.4152, 681.5623, 378.1689),
+]
+
+
+@pytest.mark.parametrize(
+    ("edit", "expected"),
+    [
+        (lambda e: e.set_attributes("leak", alpha=2), [-6, -24]),
+        (lambda e: e.set_op("shift", "Mul"), [10, -80]),
+        (lambda e: e.set_op("leak", "Relu"), [-10, -24]),
+        (lambda e: e.set_op("y", "Clip"), [9, 24]),
+        (lambda e: e.rewire("shift", 1, "x"), [-8, -24]),
+        (lambda e: e.insert_node("a", "Abs"), [-11, -24]),
+        (lambda e: e.insert_node("y", "Mul", np.float32(2)), [-18, -48]),
+        (lambda e: e.insert_node("w", "Neg", before="shift"), [11, 16]),
+        (lambda e: e.insert_node("x", "Clip", None, np.float32(1)), [-9, -21]),
+        (lambda e: e.delete_node("shift"), [1, -4]),
+        (lambda e: e.delete_node("y"), [9, 24]),
+        (lambda e: e.delete_dependents("shift"), [-1, 4]),
+        (lambda e: e.set_weight("w", [1, 2]), [0, -6]),
+        (lambda e: e.rename_value("a", "b/c:0"), [-9, -24]),
+        (lambda e: e.set_element_type("x", "int8"), [-9, -24]),
+        (lambda e: e.set_element_type("y", np.int64), [-9, -24]),
+    ],
+)
+def test_an_edit_does_what_it_says_and_can_be_undone(edit, expected):
+    editing = editor(CHAIN)
+    original = editing.model
+    edit(editing)
+    edited = editing.model
+    assert result(editing, x=X) == [expected]
+    assert editing.undo()
+    assert editing.model is original
+    assert not editing.undo()
+    assert editing.redo()
+    assert editing.model is edited
+    assert not editing.redo()
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda e: e.rewire("leak", 0, "b"), '"(leak|shift)".*cycle'),
+        (lambda e: e.rewire("leak", 0, "nowhere"), '"leak" reads "nowhere"'),
+        (lambda e: e.rewire("leak", 5, "x"), "no input 5"),
+        (lambda e: e.rewire("shift", 0, None), '"shift"'),
+        (lambda e: e.add_node("Abs", "x", outputs="a"), 'twice: LeakyRelu "leak"'),
+        (lambda e: e.rename_value("b", "a"), 'twice: LeakyRelu "leak"'),
+        (lambda e: e.set_op("shift", "And"), 'And "shift".*float'),
+        (lambda e: e.insert_node("a", "Cast", to=7), 'Add "shift".*int64'),
+        (lambda e: e.set_op("leak", "Gelu"), 'Gelu "leak" needs opset 20'),
+        (lambda e: e.set_op("leak", "Add"), 'Add "leak" has 1 inputs'),
+        (lambda e: e.set_op("leak", "my.Op"), 'domain "my"'),
+        (lambda e: e.set_attributes("leak", alpah=1), 'Did you mean "alpha"'),
+        (lambda e: e.set_attributes("leak", alpha="big"), "takes float"),
+        (lambda e: e.set_attributes("laek", alpha=1), 'Did you mean "leak"'),
+        (lambda e: e.set_weight("w", [1, 2, 3]), 'Add "shift"'),
+        (lambda e: e.set_weight("w", [1e300, 0]), "range of float32"),
+        (lambda e: e.set_weight("a", [1, 2]), "not a weight"),
+        (lambda e: e.insert_node("x", "Reshape", [1, 3], before="y"), "no such edge"),
+        (lambda e: e.insert_node("w", "Reshape", [1, 1]), "Reshape.*2.*1"),
+        (lambda e: e.rename_node("y", "leak"), "Another node"),
+        (lambda e: e.remove_input("x"), '"leak" reads "x"'),
+        (lambda e: e.remove_output("y"), "no output"),
+        (lambda e: e.add_input("z", "float32", [-2]), r"-1 \(symbolic\) or larger"),
+        (lambda e: e.add_input("z", "float32"), "needs a shape"),
+        (lambda e: e.add_domain("", 20), "already"),
+        (lambda e: e.input_to_weight("x"), "never been a weight"),
+        (lambda e: e.input_to_weight("x", [1, 2, 3]), r"float32\[n,2\]"),
+    ],
+)
+def test_a_refusal_names_the_cause_and_changes_nothing(edit, message):
+    editing = editor(CHAIN)
+    original = editing.model
+    with pytest.raises(PasslensError, match=message):
+        edit(editing)
+    assert editing.model is original
+    assert editing.steps == ()
+
+
+def test_mnist_takes_int64(shared):
+    path = shared / "onnxruntime-tests" / "mnist.onnx"
+    original = passlens.load(path)
+    editing = Editor(original)
+    editing.set_element_type("Input3", "int64")
+    editing.rename_value("Input3", "Int64Input")
+    pixels = np.arange(1, 785).reshape(1, 1, 28, 28)
+
+    assert (editing.model.opset, editing.model.to_proto().ir_version) == (8, 3)
+    assert editing.model.op_counts() - original.op_counts() == {"Cast": 1}
+    (builtin,) = passlens.InferenceSession(editing.model).run(None, {"Int64Input": pixels})
+    for actual in (
+        builtin,
+        result(editing, Int64Input=pixels),
+        result(Editor(path), Input3=pixels),
+    ):
+        np.testing.assert_allclose(actual, [MNIST_RESULT], rtol=1e-5)
+    assert original.to_proto() == onnx.load(path)
+
+
+def test_a_step_lists_its_nodes_like_a_pass():
+    editing = editor(CHAIN)
+    editing.delete_node("shift")
+    (rewrite,) = editing.steps[0].rewrites
+    assert [
+        [n.op for n in nodes] for nodes in (rewrite.removed, rewrite.added, rewrite.changed)
+    ] == [
+        ["Add"],
+        [],
+        ["Neg"],
+    ]
+    assert rewrite.reason == 'Deleted Add "shift". Its readers get "a" instead.'
+    assert not editing.model.graph.initializers
+
+
+def test_declared_types_follow_the_edit():
+    editing = editor(CHAIN)
+    editing.insert_node("b", "Transpose")
+    assert str(editing.model.graph.outputs[0].type) == "float32[2,n]"
+    assert editing.steps[0].rewrites[0].reason.endswith('The output "y" is now float32[2,n].')
+    editing.insert_node("a", "Unsqueeze", [0])
+    assert [value.name for value in editing.model.graph.value_info] == ["a"]
+    assert result(editing, x=X) == [[[-9]], [[-24]]]
+
+
+def test_staged_edits_are_checked_together():
+    editing = editor(CHAIN)
+    with editing.stage():
+        editing.set_op("y", "Mul")
+        editing.rewire("y", 1, "twice")
+        editing.add_node("Add", "x", "x", outputs="twice")
+        assert editing.steps == ()
+    assert [len(step.rewrites) for step in editing.steps] == [3]
+    assert result(editing, x=X) == [[-36, 192]]
+
+    good = editing.model
+    with pytest.raises(PasslensError, match="nowhere"), editing.stage():
+        editing.rewire("y", 1, "nowhere")
+    assert (editing.model, editing.staged) == (good, None)
+
+    editing.stage()
+    editing.rewire("y", 1, "later")
+    with pytest.raises(PasslensError, match="later"):
+        editing.commit()
+    editing.add_weight("later", np.float32(0))
+    editing.commit()
+    assert result(editing, x=X) == [[0, 0]]
+
+
+def test_a_new_edit_ends_redo():
+    editing = editor(CHAIN)
+    editing.rename_node("leak", "first")
+    editing.undo()
+    assert [step.name for step in editing.undone] == ["rename_node"]
+    editing.rename_node("leak", "second")
+    assert not editing.redo()
+
+
+def test_a_broken_model_is_repaired_step_by_step():
+    editing = editor("""
+        broken (float[2] x, int64[2] k) => (float[2] y, float[2] z) {
+          a = Relu (nowhere)
+          y = Add (a, k)
+          z = Elu <wrong = 1> (x)
+        }""")
+    editing.rename_value("x", "input")
+    with pytest.raises(PasslensError, match='Not "not"'):
+        editing.add_node("Not", "input")
+    editing.rewire("a", 0, "input")  # This lets the check see the Add's problem, which is not new.
+    assert [problem.node.op for problem in faults(editing.model)] == ["Elu", "Add"]
+    editing.insert_node("k", "Cast", to=1)
+    editing.set_attributes("z", wrong=None)
+    assert result(editing, input=[-1, 1], k=[5, 5]) == [5, 6]
+
+
+def test_weights_become_inputs_and_back():
+    editing = editor(OLD, opset=8, ir_version=3)
+    editing.weight_to_input("w")
+    assert result(editing, x=np.ones((1, 2, 2)), w=np.ones((4, 2))) == [[4, 4]]
+    editing.input_to_weight("w")
+    assert result(editing, x=np.ones((1, 2, 2))) == [[2, 2]]
+    editing.insert_node("y", "Add", np.float32(1))
+    editing.rename_value("w", "weights")
+    assert result(editing, x=np.ones((1, 2, 2))) == [[3, 3]]
+    assert editing.model.to_proto().ir_version == 3
+
+
+def test_the_history_keeps_its_own_copy_of_a_weight():
+    editing, values = editor(CHAIN), np.float32([1, 2])
+    editing.set_weight("w", values)
+    values[:] = 0
+    assert result(editing, x=X) == [[0, -6]]
+
+
+def test_edits_inside_subgraphs():
+    editing = editor(BRANCHES)
+    with pytest.raises(PasslensError, match="Several nodes"):
+        editing.delete_node("t")
+    editing.set_op(["choice", "then_branch", "t"], "Sub")
+    leak = next(node for node in editing.model.graph.walk() if node.op == "LeakyRelu")
+    editing.set_attributes(leak, alpha=3)
+    editing.insert_node("outer", "Neg")
+    editing.rename_value("x", "input")
+    assert result(editing, input=[1, 1], flag=True) == [-6, -9]
+    editing.delete_node(["choice", "else_branch", "r"])
+    assert result(editing, input=[1, 1], flag=False) == [-1, -1]
+    with pytest.raises(PasslensError, match="twice"):
+        editing.rename_value("outer", "r")
+    with pytest.raises(PasslensError, match="cycle"):
+        editing.rewire(leak, 0, "y")
+    with pytest.raises(PasslensError, match='If "choice"'):
+        editing.insert_node(["choice", "else_branch", "r"], "Cast", to=7)
+    editing.delete_node(["choice", "then_branch", "t"])
+    assert not editing.model.graph.initializers
+
+
+def test_edits_inside_a_loop():
+    editing = editor(LOOP)
+    editing.set_weight("two", 3)
+    assert result(editing, x=[1, 2], count=2) == [9, 18]
+    editing.add_node("Neg", "two", outputs="minus", inside=["y", "body"])
+    editing.rewire("next", 1, "minus")
+    editing.set_dim(0, "n")
+    assert result(editing, x=[1, 2, 3], count=1) == [-3, -6, -9]
+    editing.weight_to_input("two")
+    assert result(editing, x=[1], count=1, two=5) == [-5]
+
+
+def test_types_are_checked_around_an_unknown_operator():
+    editing = editor(
+        "g (float[2] x) => (float[2] y) <float[2] a> { a = my.Op <k = 1> (x) y = Relu (a) }",
+        domains=', "my" : 1',
+    )
+    editing.set_attributes("a", k=2, mode="fast")
+    editing.add_output("a")
+    with pytest.raises(PasslensError, match='Not "y"'):
+        editing.set_op("y", "Not")
+    editing.set_dim(0, 5)
+    assert "Not proved" in editing.steps[-1].rewrites[0].reason
+    assert [str(value.type) for value in editing.model.graph.outputs] == ["float32[?]"] * 2
+
+
+def test_a_new_domain():
+    editing = editor(CHAIN)
+    editing.add_domain("ai.onnx.ml", 3)
+    editing.insert_node("y", "ai.onnx.ml.Binarizer", threshold=-10)
+    assert result(editing, x=X) == [[1, 0]]
+
+
+def test_nodes_with_one_name_are_told_apart():
+    twins = model("g (float[1] x) => (float[1] y) { [n] a = Neg (x) [n] y = Relu (a) }")
+    editing = Editor(twins)
+    with pytest.raises(PasslensError, match="Several nodes"):
+        editing.delete_node("n")
+    editing.rename_node(twins.graph.nodes[1], "m")
+    assert [node.name for node in editing.model.graph.nodes] == ["n", "m"]
+
+
+def test_outputs_and_extraction():
+    editing = editor(CHAIN)
+    editing.add_output("a")
+    editing.remove_output("y")
+    assert result(editing, x=X) == [[-1, 4]]
+    editing.extract(inputs=["a"], outputs=["b"])
+    assert editing.model.op_counts() == {"Add": 1}
+    assert [str(value.type) for value in editing.model.graph.inputs] == ["float32[n,2]"]
+    assert result(editing, a=X) == [[8, 24]]
+
+
+def test_a_rank_that_cannot_be_inferred_is_found_by_a_run():
+    editing = editor("g (float[1,n] x) => (int64 y) { a = Squeeze (x) y = Size (a) }")
+    editing.add_output("a")
+    assert str(editing.model.graph.outputs[1].type) == "float32[?]"
+
+
+def test_a_model_from_nothing():
+    editing = Editor()
+    editing.add_input("x", "float32", ["n", 2])
+    editing.add_weight("w", np.float32([1, 2]))
+    product = editing.add_node("Mul", "x", "w")
+    editing.delete_node(editing.add_node("Abs", product))
+    editing.add_output(product)
+    assert result(editing, x=X) == [[-2, 8]]
+
+
+def test_text_keeps_what_it_cannot_show():
+    chain = model(CHAIN)
+    nodes = tuple(replace(node, doc="why") for node in chain.graph.nodes)
+    editing = Editor(replace(chain, graph=replace(chain.graph, nodes=nodes)))
+    editing.set_text(editable_text(editing.model).replace("0.5", "2"))
+    assert result(editing, x=X) == [[-6, -24]]
+    assert [(n.id, n.doc) for n in editing.model.graph.nodes] == [(n.id, "why") for n in nodes]
+    assert [node.op for node in editing.steps[0].rewrites[0].changed] == ["LeakyRelu"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [("Neg (b)", "Neg b)"), ("Add (w, a)", "Add (w, q)"), ("Add (", "And (")]
+)
+def test_an_error_in_text_has_its_line(old, new):
+    editing = editor(CHAIN)
+    text = editable_text(editing.model)
+    line = text[: text.index(old)].count("\n") + 1
+    with pytest.raises(PasslensError, match=f"^Line {line}: "):
+        editing.set_text(text.replace(old, new))
+    assert editing.steps == ()
+
+
+def test_forms_come_from_the_schema_at_the_models_opset():
+    def defaults(opset):
+        return {field.name: field.default for field in attribute_fields("Softmax", {"": opset})}
+
+    assert (defaults(11), defaults(13)) == ({"axis": "1"}, {"axis": "-1"})
+    kernel = attribute_fields("MaxPool", {"": 18})[0]
+    assert (kernel.name, kernel.required, kernel.parse("[3, 3]")) == ("kernel_shape", True, [3, 3])
+    with pytest.raises(PasslensError, match="whole numbers"):
+        kernel.parse("3.5")
+    assert input_slots("Clip", {"": 18}) == [("input", True), ("min", False), ("max", False)]
+    assert "Gelu" not in operator_names(model(CHAIN))
+    assert "Gelu" in operator_names(model(CHAIN, opset=20))
