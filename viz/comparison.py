@@ -13,6 +13,8 @@ from passlens.runtime.graph.model import Graph, Node
 from passlens.runtime.graph.tensor import SparseTensor, Tensor
 from passlens.viz.graph_index import GraphIndex, bodies
 
+_SMALL_GRAPH = 30
+
 
 class Comparison:
     """Nodes are matched by id; inputs, outputs and weights by name.
@@ -48,13 +50,20 @@ class Comparison:
 
     @cached_property
     def hosts(self) -> dict[str, str]:
-        """For each Constant node that is drawn inside its readers, the first of them."""
+        """For each Constant node that is drawn inside its readers, the first of them.
+
+        One that was removed gets a box only in a small graph, or if nothing else happened.
+        """
+        changed = (self.node(key) for key in self.changes)
+        busy = any(node and node.op_type != "Constant" for node in changed)
+        hidden = ("kept", "removed") if busy and len(self._order) > _SMALL_GRAPH else ("kept",)
         hosts = {}
-        for key, node in self.after.nodes.items():
-            if node.op_type == "Constant" and key not in self.changes and constant_tensor(node):
-                readers = self.after.readers.get("".join(node.outputs[:1]), ())
-                if readers and readers[0] in self.after.nodes:
-                    hosts[key] = readers[0]
+        for side in self.sides:
+            for key, node in side.nodes.items():
+                if node.op_type == "Constant" and self.changes.get(key, "kept") in hidden:
+                    readers = side.readers.get("".join(node.outputs[:1]), ())
+                    if readers and readers[0] in side.nodes and constant_tensor(node):
+                        hosts[key] = readers[0]
         return hosts
 
     @cached_property

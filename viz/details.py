@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import inspect
+from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
-from passlens.runtime.graph.model import Node
+from passlens.runtime.graph.model import Graph, Node
 from passlens.runtime.graph.schema import attribute_defaults, find_schema, schema_of
 from passlens.runtime.graph.value_types import ValueType
-from passlens.runtime.passes.history import node_history, node_near_misses
+from passlens.runtime.passes.history import node_history
 from passlens.runtime.passes.trace import Trace
-from passlens.viz.faces import input_name, node_face
+from passlens.viz.faces import input_name, node_family
 from passlens.viz.graph_index import GraphIndex, bodies, node_key
 from passlens.viz.labels import attribute_text, clip, tensor_text, type_text
 from passlens.viz.tables import step_label
@@ -75,7 +77,7 @@ def describe(
     return {
         "title": node.op,
         "name": node.label,
-        "family": node_face(side, key, {}, None).family,
+        "family": node_family(side, key),
         "doc": node.doc[:4000],
         "operator": [node.op_type, side.model.opsets.get(node.domain, 0), node.domain],
         "attributes": _attributes(side, node),
@@ -92,8 +94,12 @@ def describe(
 
 def _link(side: GraphIndex, key: str) -> Json:
     if node := side.nodes.get(key):
-        return {"key": key, "op": node.op_type, "name": clip(node.label, 120)}
+        return _node_link(node)
     return {"key": key, "op": _KINDS[key[0]], "name": key[2:], "scope": side.scope}
+
+
+def _node_link(node: Node) -> Json:
+    return {"key": node_key(node), "op": node.op_type, "name": clip(node.label, 120)}
 
 
 def _attributes(side: GraphIndex, node: Node) -> list[Json]:
@@ -121,23 +127,34 @@ def operator_documentation(op_type: str, version: int, domain: str) -> Json:
     }
 
 
-def history(trace: Trace, node_id: int) -> Json:
+class Histories:
     """What each step did to a node, and why rules left it alone."""
-    events = [
-        {
-            "step": step_label(trace.steps[event.step_index]),
-            "rewrite": [
-                event.step_index,
-                trace.steps[event.step_index].rewrites.index(event.rewrite),
-            ],
-            "change": event.kind,
-            "reason": event.rewrite.reason[:600],
-            "related": [
-                {"key": node_key(node), "op": node.op_type, "name": clip(node.label, 120)}
-                for node in event.related[:_MAX_LINKS]
-            ],
-        }
-        for event in node_history(trace, node_id)
-    ]
-    misses = [(miss.rule, miss.reason[:600]) for miss in node_near_misses(trace, node_id)]
-    return {"events": events, "misses": misses}
+
+    def __init__(self, trace: Trace) -> None:
+        self._steps = trace.steps
+        self._rewrites: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
+        self._misses: defaultdict[int, dict[str, str]] = defaultdict(dict)
+        for at, step in enumerate(trace.steps):
+            for number, rewrite in enumerate(step.rewrites):
+                touched = Graph(nodes=(*rewrite.removed, *rewrite.added, *rewrite.changed))
+                for node_id in {node.id for node in touched.walk()}:
+                    self._rewrites[node_id].append((at, number))
+            for miss in step.refusals:
+                if miss.node:
+                    self._misses[miss.node.id][miss.rule] = miss.reason[:600]
+
+    def of(self, node_id: int) -> Json:
+        events = []
+        for at, number in self._rewrites.get(node_id, ()):
+            step = replace(self._steps[at], rewrites=(self._steps[at].rewrites[number],))
+            events += (
+                {
+                    "step": step_label(step),
+                    "rewrite": [at, number],
+                    "change": event.kind,
+                    "reason": event.rewrite.reason[:600],
+                    "related": list(map(_node_link, event.related[:_MAX_LINKS])),
+                }
+                for event in node_history([step], node_id)
+            )
+        return {"events": events, "misses": list(self._misses.get(node_id, {}).items())}

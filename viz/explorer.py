@@ -26,7 +26,7 @@ from passlens.viz.inferred import (
 )
 from passlens.viz.scene import Scene, build_scene
 from passlens.viz.search import Entry, search, search_index
-from passlens.viz.snapshots import Moment, Recent, Snapshots
+from passlens.viz.snapshots import Moment, Snapshots
 from passlens.viz.tables import op_count_table, pipeline_table, to_csv
 from passlens.viz.view import View, scope_from_json, view_for
 
@@ -56,7 +56,6 @@ class Explorer:
         self.snapshots = Snapshots(trace)
         self.serial = next(_serials)
         self._inference = BackgroundInference()
-        self._histories: Recent[Json] = Recent(20_000 if offline else 64)
 
     @cached_property
     def outline(self) -> Json:
@@ -71,6 +70,10 @@ class Explorer:
     @cached_property
     def index(self) -> list[Entry]:
         return search_index(self.snapshots.models)
+
+    @cached_property
+    def _histories(self) -> details.Histories:
+        return details.Histories(self.trace)
 
     def answer(self, query: Mapping[str, Any]) -> Json:
         methods: dict[str, Callable[[Mapping[str, Any]], Json]] = {
@@ -151,7 +154,7 @@ class Explorer:
         known = visible_types(types or {}, scope)
         answer = details.describe(side, key, known, statistics=not self.offline)
         if node := side.nodes.get(key):
-            answer |= self._histories.get(node.id, lambda: details.history(self.trace, node.id))
+            answer |= self._histories.of(node.id)
             original = self.snapshots.scope_of(self.trace.original, key)
             answer["editable"] = (
                 original is not None and FUNCTION_BODY not in dict(original).values()

@@ -46,11 +46,12 @@ def node_face(
 ) -> Face:
     """`other` is the node on the other side. Attributes that differ from it are always shown."""
     node = side.nodes[key]
-    rows = [
-        (input_name(side, node, at), tensor_text(tensor))
-        for at, name in enumerate(node.inputs)
-        if name and (tensor := side.constant(name))
-    ]
+    constants = {
+        at: t for at, name in enumerate(node.inputs) if name and (t := side.constant(name))
+    }
+    rows = [(input_name(side, node, at), tensor_text(t)) for at, t in constants.items()]
+    if len(rows) > 2 and len({text for _, text in rows}) == 1:
+        rows = [(f"{len(rows)} constants", rows[0][1])]
     if len(rows) > _MAX_CONSTANTS:
         rows[_MAX_CONSTANTS - 1 :] = [("", f"and {len(rows) - _MAX_CONSTANTS + 1} more")]
     rows += (("undefined", name) for name in node.inputs[:8] if name and not side.home(name))
@@ -60,13 +61,18 @@ def node_face(
     footer = type_text(types.get(results[0]), brief=True) if results else ""
     if len(results) > 1:
         footer = f"{footer} +{len(results) - 1}" if footer else f"{len(results)} outputs"
-    family = "shape" if key in side.shape_arithmetic else family_of(node.op_type)
     return Face(
         clip(node.op_type, 32) or "(no operator)",
-        "control" if side.model.function(node) else family,
+        node_family(side, key),
         tuple((clip(name, 16), clip(text, 30)) for name, text in rows),
         clip(footer, 40),
     )
+
+
+def node_family(side: GraphIndex, key: str) -> str:
+    if side.model.function(side.nodes[key]):
+        return "control"
+    return "shape" if key in side.shape_arithmetic else family_of(side.nodes[key].op_type)
 
 
 def input_name(side: GraphIndex, node: Node, position: int) -> str:

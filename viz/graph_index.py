@@ -16,9 +16,11 @@ from passlens.runtime.graph.tensor import Tensor
 FUNCTION_BODY = "()"
 """In a scope, takes the place of an attribute's name to mean the body of the called function."""
 
-_ARITHMETIC = frozenset(
-    ["Gather", "Slice", "Concat", "Unsqueeze", "Squeeze", "Reshape", "Cast", "Identity", "Add", "Sub", "Mul", "Div", "Mod", "Neg", "Min", "Max", "Floor", "Ceil", "Sqrt", "Equal", "Less", "Greater", "Not", "Where", "ReduceProd", "Split"]
-)
+_ARITHMETIC = {
+    *("Gather", "Slice", "Concat", "Unsqueeze", "Squeeze", "Reshape", "Split", "Cast", "Identity"),
+    *("Add", "Sub", "Mul", "Div", "Mod", "Neg", "Min", "Max", "Floor", "Ceil", "Sqrt"),
+    *("Equal", "Less", "Greater", "Not", "Where", "ReduceProd"),
+}
 
 
 def node_key(node: Node) -> str:

@@ -32,7 +32,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def type_text(value_type: ValueType | None, *, brief: bool = False) -> str:
-    """`float32 batch × 384`, or briefly `f32 batch×384`."""
+    """`float32 [batch × 384]`, or briefly `f32[batch×384]`."""
     if not isinstance(value_type, TensorType):
         return "" if value_type is None else str(value_type)
     name = elem_name(value_type.elem_type) if value_type.elem_type else ""
@@ -41,8 +41,9 @@ def type_text(value_type: ValueType | None, *, brief: bool = False) -> str:
         for long, short in _SHORT_TYPES:
             name = name.replace(long, short)
         dims = [dim if len(dim) <= 10 or dim.isdigit() else dim[:7] + "…" for dim in dims]
-    shape = "scalar" if value_type.shape == () else ("×" if brief else " × ").join(dims)
-    return f"{name} {shape}".strip()
+    if not dims:
+        return name if value_type.shape is None else f"{name} scalar"
+    return f"{name}[{'×'.join(dims)}]" if brief else f"{name} [{' × '.join(dims)}]"
 
 
 def tensor_text(tensor: Tensor, inline: int = INLINE_ELEMENTS) -> str:

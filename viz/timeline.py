@@ -107,7 +107,9 @@ def rewrite_groups(trace: Trace, first: int, last: int, limit: int, rules: Seque
                 key = node_key(nodes[0]) if nodes else None
                 items.append({"rewrite": [at, number], "reason": rewrite.reason[:600], "key": key})
         latest |= {(miss.rule, miss.node and miss.node.id): miss for miss in step.refusals}
-    for miss in latest.values():
+    # Over several steps, a near miss counts only if no later rewrite dealt with its node.
+    left = {node.id for node in trace.steps[last - 1].after.graph.walk()} if latest else set()
+    for miss in (miss for miss in latest.values() if not miss.node or miss.node.id in left):
         if len(items := group(misses, miss.rule, _words(miss.rule))["items"]) < limit:
             key = node_key(miss.node) if miss.node else None
             subject = clip(str(miss.node), 80) if miss.node else ""

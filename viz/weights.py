@@ -15,7 +15,7 @@ _SAMPLE = 2**20
 
 
 def weight_statistics(tensor: Tensor) -> dict[str, Any]:
-    """`figures` are (name, text) pairs; `histogram` has equal bins from `low` to `high`."""
+    """`figures` are (name, text) pairs; `histogram` has equal bins from the minimum to the maximum."""
     try:
         array = tensor.array
     except PasslensError as error:
@@ -40,7 +40,6 @@ def weight_statistics(tensor: Tensor) -> dict[str, Any]:
         if spread := np.ptp(scaled):
             bins = np.minimum(((scaled - scaled.min()) / spread * _BINS).astype(int), _BINS - 1)
             found["histogram"] = np.bincount(bins, minlength=_BINS).tolist()
-            found |= {"low": f"{low:.3g}", "high": f"{high:.3g}"}
     if finite.size < values.size:
         figures.append(("NaN or infinite", f"{values.size - finite.size:,}"))
     return found | {"figures": figures}

@@ -49,10 +49,10 @@ def _follow_link() -> None:
 @st.fragment
 def _explorer() -> None:
     bench, kept = workbench(), canvas_memory(KEY)
-    if "explorer" in kept and (view := page_state(KEY, kept["explorer"]).get("view")):
-        # Until the passes are done only the original is on show, which is not the visitor's choice.
-        if kept["traced"] or view["touched"]:
-            kept["link"] = link_to(kept["explorer"], view)
+    view = page_state(KEY, kept["explorer"]).get("view") if "explorer" in kept else None
+    # Until the passes are done only the original is on show, which is not the visitor's choice.
+    if view and (kept["traced"] or view.get("touched")):
+        kept["link"] = link_to(kept["explorer"], view)
     trace, news = _progress(bench, kept)
     shown: Explorer | None = kept.get("explorer")
     if shown is None or (

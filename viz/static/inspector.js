@@ -88,12 +88,11 @@ class Inspector {
     return html("button.link", { title: name, onclick: () => this.explorer.reveal({ key, scope }, step) }, op);
   }
 
-  statistics({ figures = [], histogram, low, high, note }) {
+  statistics({ figures = [], histogram, note }) {
     const most = Math.sqrt(Math.max(...(histogram ?? [1])));
     return html("div.statistics", {},
       histogram && html("div.histogram", { role: "img", "aria-label": "Histogram, on a square-root scale" },
         histogram.map((count) => html("i", { style: `height:${(100 * Math.sqrt(count)) / most}%`, title: counted(count, "value") }))),
-      histogram && html("div.range", {}, html("span", {}, low), html("span", {}, high)),
       html("div.figures", {}, figures.map(([name, text]) => html("span", {}, html("small", {}, name), text))),
       note && html("p.hint", {}, note));
   }

@@ -20,8 +20,8 @@ class Timeline {
 
   /** The snapshots that have an entry. */
   get listed() {
-    const { outline, to } = this.explorer;
-    return [...outline.steps.keys()].filter((at) => this.unfolded || outline.steps[at].changed || at === to);
+    const { outline, to, isStep } = this.explorer;
+    return [...outline.steps.keys()].filter((at) => this.unfolded || outline.steps[at].changed || (isStep && at === to));
   }
 
   move(by) {
@@ -46,14 +46,17 @@ class Timeline {
       !converged && html("p.hint", {}, "The passes still had work to do when the rounds ran out."));
     this.renderStatus();
     fill(this.list, listed.map((at) => this.entry(at)),
-      hasWork && html("button.step.all", {
+      idle > 0 && html("button.fold", { onclick: () => this.toggleFold() },
+        this.unfolded ? "Hide those that changed nothing" : `${counted(idle, "run")} changed nothing`));
+    fill(this.foot, hasWork && [
+      html("button.step.all", {
         "data-step": "all",
         "aria-current": String(explorer.from === 0 && explorer.to === steps.length - 1 && !explorer.isStep),
         onclick: () => explorer.compare(0, steps.length - 1),
-      }, html("i.dot"), html("span.label", {}, "All passes"), delta(last - first), html("i.verdict")),
-      idle > 0 && html("button.fold", { onclick: () => this.toggleFold() },
-        this.unfolded ? "Hide those that changed nothing" : `${counted(idle, "run")} changed nothing`));
-    fill(this.foot, hasWork && ["Compare", this.chooser("from"), "with", this.chooser("to")]);
+      }, html("i.dot"), html("span.label", {}, "All passes"), delta(last - first),
+        explorer.verdicts ? verdictMark(explorer.verdicts.overall) : html("i.verdict")),
+      html("div.compare", {}, "Compare", this.chooser("from"), "with", this.chooser("to")),
+    ]);
     this.list.querySelector("[aria-current=true]")?.scrollIntoView({ block: "nearest", container: "nearest" });
   }
 

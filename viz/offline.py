@@ -1,0 +1,177 @@
+"""The explorer without a server: an HTML element that carries the answers to its own questions.
+
+It tells nothing of a weight beyond its type, unless the weight is tiny.
+"""
+
+from __future__ import annotations
+
+import base64
+import gzip
+import json
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+from passlens.runtime.passes.rule import Rule
+from passlens.runtime.passes.trace import Trace
+from passlens.viz.assets import script, styles
+from passlens.viz.explorer import Explorer, Json
+from passlens.viz.graph_index import all_graphs, node_key
+from passlens.viz.links import start_at
+from passlens.viz.timeline import verdicts
+
+if TYPE_CHECKING:
+    from passlens.runtime.passes.blame import TraceVerification
+
+BOX_BUDGET = 30_000
+"""Groups and subgraphs are laid out until the file holds this many boxes."""
+
+_REPLAYED_NODES_PER_BOX = 3
+"""Replaying a rewrite for a view of its own costs as much as its graph is large."""
+
+
+def explorer_script() -> str:
+    """A script element that brings to life every `explorer_element` on its page."""
+    return f"<script>(() => {{\nconst STYLES = {json.dumps(styles())};\n{script('offline')}}})()</script>"
+
+
+def explorer_element(
+    trace: Trace,
+    verification: TraceVerification | None = None,
+    *,
+    name: str = "",
+    height: str = "600px",
+    timeline: bool = True,
+    inspector: bool = True,
+    page_keys: bool = False,
+    rules: Sequence[Rule] = (),
+    budget: int = BOX_BUDGET,
+) -> str:
+    """Without `timeline` it is a canvas that compares the trace's first model with its last.
+
+    It is light or dark as its page's `color-scheme` is. With `page_keys` it hears keys even
+    without the focus.
+    """
+    explorer = Explorer(trace, rules=rules, offline=True)
+    last = len(trace.steps)
+    spans = [(0, last)]
+    if timeline:
+        spans += [(0, 0), *((at, at + 1) for at, step in enumerate(trace.steps) if step.changed)]
+    record = _Record(explorer, list(dict.fromkeys(spans)), budget)
+    if timeline:
+        record.add_tables()
+    if inspector:
+        record.add_details()
+    data = {
+        "options": {
+            "height": height,
+            "timeline": timeline,
+            "inspector": inspector,
+            "pageKeys": page_keys,
+        },
+        "name": name,
+        "outline": explorer.outline,
+        "verdicts": verdicts(verification),
+        "start": start_at(explorer, {} if timeline else {"step": "all"}),
+        "index": [
+            asdict(e) for e in explorer.index if e.key in record.drawn or e.key in record.details
+        ],
+        "questions": record.questions,
+        "details": record.details,
+        "answers": list(record.answers),
+    }
+    packed = base64.b64encode(gzip.compress(_compact(data).encode(), 6, mtime=0)).decode()
+    return f'<passlens-explorer style="display:block" data-answers="{packed}"></passlens-explorer>'
+
+
+def question_key(query: Mapping[str, Any]) -> str:
+    """As `questionKey` in the script writes it."""
+    return json.dumps(sorted(query.items()), separators=(",", ":"), ensure_ascii=False)
+
+
+def _compact(value: Any) -> str:
+    return json.dumps(value, separators=(",", ":"))
+
+
+class _Record:
+    """Asks what the page might. Equal answers are kept once, as text, and told by number."""
+
+    def __init__(self, explorer: Explorer, spans: list[tuple[int, int]], budget: int) -> None:
+        self.explorer, self.spans = explorer, spans
+        self.answers: dict[str, int] = {}
+        self.questions: dict[str, int] = {}
+        self.details: dict[str, list[tuple[int, int]]] = {}
+        """For each box, its answer from each snapshot on at which that changes."""
+        self.drawn: set[str] = set()
+        self._add_scenes(budget)
+        self._add_rewrites(budget * _REPLAYED_NODES_PER_BOX)
+
+    def add_tables(self) -> None:
+        self._ask({"kind": "pipeline"})
+        for first, last in self.spans:
+            self._ask({"kind": "counts", "from": first, "to": last})
+
+    def add_details(self) -> None:
+        snapshots, operators = self.explorer.snapshots, set()
+        for at in sorted({at for span in self.spans for at in span}):
+            if at and snapshots.models[at] is snapshots.models[at - 1] and self.details:
+                continue
+            for scope, graph in all_graphs(snapshots.models[at]):
+                side = snapshots.compare((at, 0), (at, 0), scope)
+                for key in dict.fromkeys([*side.keys, *map(node_key, graph.nodes)]):
+                    if side.hosts.get(key, key) not in self.drawn:
+                        continue
+                    answer = self.explorer.details({"key": key, "at": (at, 0), "scope": scope})
+                    if "operator" in answer:
+                        operators.add(tuple(answer["operator"]))
+                    place = key if key[0] == "n" else question_key({key: scope})
+                    versions, number = self.details.setdefault(place, []), self._keep(answer)
+                    if not versions or versions[-1][1] != number:
+                        versions.append((at, number))
+        for operator in sorted(operators):
+            self._ask({"kind": "operator", "operator": operator})
+
+    def _add_scenes(self, budget: int) -> None:
+        """Every span's first scene, and then span by span all that opens from it."""
+        spans = [{"kind": "scene", "from": first, "to": last} for first, last in self.spans]
+        for span, opening in [(span, self._ask(span)) for span in spans]:
+            pending = deque(_ways_on(opening))
+            while pending and budget > 0:
+                if question_key(query := span | pending.popleft()) not in self.questions:
+                    scene = self._ask(query)
+                    budget -= len(scene.get("boxes", ()))
+                    pending += _ways_on(scene)
+
+    def _add_rewrites(self, budget: int) -> None:
+        """Each rule's first rewrite comes before any rule's second."""
+        turns = set()
+        for first, last in self.spans:
+            for group in self._ask({"kind": "changes", "from": first, "to": last})["rewrites"]:
+                turns |= {(turn, *item["rewrite"]) for turn, item in enumerate(group["items"])}
+        for _, step, number in sorted(turns):
+            query = {"kind": "scene", "rewrite": [step, number]}
+            cost = len(self.explorer.trace.steps[step].before.graph.nodes) + number
+            if cost <= budget and question_key(query) not in self.questions:
+                budget -= cost
+                self._ask(query)
+
+    def _ask(self, query: Json) -> Json:
+        answer = self.explorer.answer(query)
+        self.questions[question_key(query)] = self._keep(answer)
+        self.drawn.update(box["key"] for box in answer.get("boxes", ()))
+        return answer
+
+    def _keep(self, answer: Json) -> int:
+        return self.answers.setdefault(_compact(answer), len(self.answers))
+
+
+def _ways_on(scene: Json) -> Iterator[Json]:
+    """The places that one click leads to."""
+    for crumb in scene.get("crumbs", ()):
+        yield {"scope": crumb["scope"], "group": crumb["group"]}
+    for box in scene.get("boxes", ()):
+        if box["kind"] == "group":
+            yield {"scope": scene["scope"], "group": box["key"]}
+        for name, _ in box["bodies"]:
+            yield {"scope": [*scene["scope"], (int(box["key"][1:]), name)], "group": ""}

@@ -1,0 +1,78 @@
+// The host in a report or a notebook. It looks its answers up in what offline.py recorded.
+
+const NOT_RECORDED = { error: "This file does not hold that view. The app shows every view of the model." };
+
+class OfflineHost {
+  constructor(data) {
+    this.data = data;
+  }
+
+  moved() {}
+
+  async ask(query) {
+    const recorded = this.recorded(query);
+    if (recorded) return recorded;
+    if (query.kind === "search") return this.search(query.text);
+    if (query.kind === "details") return this.details(query) ?? NOT_RECORDED;
+    if (query.rewrite) return this.rewrite(query.rewrite) ?? NOT_RECORDED;
+    if (query.reveal) return this.reveal(query) ?? NOT_RECORDED;
+    return NOT_RECORDED;
+  }
+
+  recorded(query) {
+    const number = this.data.questions[questionKey(query)];
+    return number === undefined ? null : JSON.parse(this.data.answers[number]);
+  }
+
+  details({ key, at: [steps], scope }) {
+    const versions = this.data.details[key[0] === "n" ? key : questionKey({ [key]: scope })];
+    const [, number] = versions?.findLast(([at]) => at <= steps) ?? versions?.[0] ?? [];
+    return versions && JSON.parse(this.data.answers[number]);
+  }
+
+  /** A rewrite that has no view of its own is shown in its step. */
+  rewrite(rewrite) {
+    const span = { from: rewrite[0], to: rewrite[0] + 1 };
+    const items = this.recorded({ kind: "changes", ...span })?.rewrites.flatMap((group) => group.items);
+    const key = items?.find((item) => same(item.rewrite, rewrite))?.key;
+    return (key && this.reveal({ ...span, reveal: key })) || this.recorded({ kind: "scene", ...span });
+  }
+
+  /** Any recorded scene of these steps that has the box, or for a constant the box of its reader. */
+  reveal({ from, to, reveal, scope }) {
+    const reader = this.details({ key: reveal, at: [from], scope })?.outputs?.[0]?.links[0]?.key;
+    for (const target of [reveal, reader].filter(Boolean)) {
+      for (const [key, number] of Object.entries(this.data.questions)) {
+        const query = Object.fromEntries(JSON.parse(key));
+        const text = this.data.answers[number];
+        if (query.kind !== "scene" || query.from !== from || query.to !== to) continue;
+        const scene = target[0] === "n" && !text.includes(`"key":"${target}"`) ? {} : JSON.parse(text);
+        const isThere = scene.boxes?.some((box) => box.key === target);
+        if (isThere && (target[0] === "n" || same(scene.scope, scope))) return { ...scene, target };
+      }
+    }
+    return null;
+  }
+
+  search(text) {
+    const whole = text.toLowerCase();
+    const fields = (entry) => [entry.name, entry.op, ...entry.tensors].map((field) => field.toLowerCase());
+    const found = this.data.index.filter((entry) => whole.split(/\s+/).every((word) => fields(entry).some((field) => field.includes(word))));
+    found.sort((a, b) => fields(b).includes(whole) - fields(a).includes(whole));
+    return { count: found.length, entries: found.slice(0, 60) };
+  }
+}
+
+class ExplorerElement extends HTMLElement {
+  async connectedCallback() {
+    if (this.shadowRoot) return;
+    const shadow = this.attachShadow({ mode: "open" });
+    const packed = Uint8Array.from(atob(this.dataset.answers), (character) => character.charCodeAt(0));
+    const data = await new Response(new Blob([packed]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
+    const explorer = new Explorer(new OfflineHost(data), data.options);
+    shadow.append(html("style", {}, STYLES), explorer.root);
+    explorer.update(data);
+  }
+}
+
+if (!customElements.get("passlens-explorer")) customElements.define("passlens-explorer", ExplorerElement);
