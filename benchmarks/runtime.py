@@ -86,7 +86,7 @@ class Case:
         return partial(session.run, None, self.feeds)
 
 
-def make_case(name: str, folder: Path) -> Case:
+def make_case(name: str, folder: Path | None) -> Case:
     if name == SUM:
         from onnx.parser import parse_model
 
@@ -95,10 +95,7 @@ def make_case(name: str, folder: Path) -> Case:
         return Case(name, parse_model(SUM_MODEL).SerializeToString(), feeds)
     from benchmarks.models import example_inputs, fetch
 
-    feeds = dict(example_inputs(name))
-    if name.startswith("minilm"):  # The target is stated for 128 tokens.
-        feeds = {key: np.resize(value[:1], (1, 128)) for key, value in feeds.items()}
-    return Case(name, fetch(name, folder), feeds)
+    return Case(name, fetch(name, folder), example_inputs(name))
 
 
 def alternate(calls: Sequence[Call], seconds: float, pause: float = 0) -> list[float]:
@@ -220,7 +217,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--models", type=Path, default=Path("models"), help="where they are kept")
+    parser.add_argument("--models", type=Path, help="where they are kept")
     parser.add_argument("--only", default=",".join((SUM, *NAMES)), help="which models")
     parser.add_argument("--sections", default=",".join(SECTIONS))
     parser.add_argument("--seconds", type=float, default=2, help="least time to spend on a row")

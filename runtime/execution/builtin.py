@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from functools import cached_property
 from time import monotonic
 from typing import Any
@@ -29,9 +30,9 @@ class BuiltinBackend:
         for key in options.keys() - {"threads"}:
             raise unknown_name("option of the built-in runtime called", key, ["threads"])
         self._model = model
-        self._threads = options.integer("threads") or None
-        if all(node.op in UFUNCS or node.op in VIEWS for node in model.graph.nodes):
-            self._threads = None  # Nothing calls BLAS, and setting its threads takes microseconds.
+        self._threads = options.integer("threads")
+        # Such a graph calls neither BLAS nor a kernel that loops, so a run has nothing to set up.
+        self._plain = all(node.op in UFUNCS or node.op in VIEWS for node in model.graph.nodes)
         self._seconds = RUN_SECONDS.value
         self._feeds = FeedChecker(model.graph)
         self._plan = plan_model(model)
@@ -75,11 +76,12 @@ class BuiltinBackend:
     ) -> list[Any]:
         arguments = self._feeds.ordered(feeds)
         seconds = self._seconds if timeout is None else timeout
-        ALLOWANCE.set((monotonic() + seconds, cancel, timeout))
-        if self._threads is None:
-            results = plan.run(arguments)
+        allowance = (monotonic() + seconds, cancel, timeout)
+        if self._plain and not plan.watched:
+            results = plan.run(arguments, allowance)
         else:
-            with blas_threads(self._threads):
+            ALLOWANCE.set(allowance)
+            with blas_threads(self._threads) if self._threads else nullcontext():
                 results = plan.run(arguments)
         outputs = []
         for result in results:

@@ -46,7 +46,7 @@ class FeedChecker:
                 values.append(value)
             else:
                 return values
-        checked = self.checked(feeds)
+        checked = self._checked(feeds)
         values = [checked[name] if name in checked else self._default(name) for name in self._types]
         if all(type(value) is ndarray and value.dtype != object for value in values):
             self._accepted = [
@@ -54,7 +54,12 @@ class FeedChecker:
             ]
         return values
 
-    def checked(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
+    def given(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
+        """The checked values by name, without the defaults and the empty optionals."""
+        pairs = zip(self._types, self.ordered(feeds), strict=True)
+        return {name: value for name, value in pairs if value is not None and name in feeds}
+
+    def _checked(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
         """`feeds` with lists and scalars made arrays. Raises PasslensError if any does not fit."""
         if not isinstance(feeds, Mapping):
             raise PasslensError("Give the inputs as a mapping from each name to its value.")

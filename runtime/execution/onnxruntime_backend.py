@@ -16,6 +16,7 @@ from passlens.runtime.execution.providers import CPU, available_providers, impor
 from passlens.runtime.graph.errors import PasslensError, one_line, unknown_name
 from passlens.runtime.graph.limits import RUN_SECONDS
 from passlens.runtime.graph.model import Model
+from passlens.runtime.graph.statistics import weight_bytes
 from passlens.runtime.kernels.interruption import Allowance, interruption
 
 _COUNTS = ("threads", "intra_op_num_threads", "inter_op_num_threads")
@@ -58,7 +59,7 @@ class OnnxRuntimeBackend:
     def run(
         self, feeds: Mapping[str, Any], cancel: threading.Event | None, timeout: float | None
     ) -> list[Any]:
-        checked = {k: v for k, v in self._feeds.checked(feeds).items() if v is not None}
+        checked = self._feeds.given(feeds)
         seconds = self._seconds if timeout is None else timeout
         allowance = (time.monotonic() + seconds, cancel, timeout)
         if stopped := interruption(allowance):
@@ -145,8 +146,7 @@ def _provider_options(options: ProviderOptions) -> dict[str, str]:
 
 def _serialize(model: Model, folder: Path) -> bytes | str:
     """The model's bytes, or a file where its weights may be too large for one message."""
-    graphs = [graph for _, graph in model.graph.scopes()]
-    if sum(t.nbytes for graph in graphs for t in graph.initializers.values()) < _LARGEST_IN_MEMORY:
+    if weight_bytes(model) < _LARGEST_IN_MEMORY:
         return model.to_proto().SerializeToString()
     model.save(folder / "model.onnx")
     return str(folder / "model.onnx")

@@ -13,7 +13,7 @@ from numpy import ndarray
 
 from passlens.runtime.execution.failures import describe_failure
 from passlens.runtime.graph.model import Node, Scope
-from passlens.runtime.kernels.interruption import ALLOWANCE, checkpoint
+from passlens.runtime.kernels.interruption import ALLOWANCE, Allowance, checkpoint
 
 OMITTED = 0
 """The slot that omitted inputs read. It always holds None."""
@@ -56,15 +56,15 @@ class Plan:
     scope: Scope
     watched: bool
 
-    def run(self, arguments: Sequence[Any]) -> Sequence[Any]:
+    def run(self, arguments: Sequence[Any], allowance: Allowance | None = None) -> Sequence[Any]:
         slots: list[Any] = [None, None, *arguments, *self.slots]
         if self.watched:
             self._run_watched(slots)
             return self.results(slots)
-        deadline, cancel, _ = ALLOWANCE.get()
+        deadline, cancel, _ = allowance = allowance or ALLOWANCE.get()
         for call, fetch, targets, freed, node in self.instructions:
             if monotonic() > deadline or (cancel is not None and cancel.is_set()):
-                checkpoint()
+                checkpoint(allowance)
             try:
                 result = call(*fetch(slots))
                 if type(result) is ndarray and type(targets) is int:

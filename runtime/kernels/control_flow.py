@@ -21,6 +21,39 @@ class Body(Protocol):
     def output_type(self, position: int) -> TensorType | None: ...
 
 
+class _Stack:
+    """A scan output as it grows. In one array, so that the memory limit counts all of it."""
+
+    def __init__(self, body: Body, position: int) -> None:
+        self._body, self._position = body, position
+        self._slices: Array | None = None
+        self._count = 0
+
+    def take_from(self, results: Sequence[Array]) -> None:
+        result, slices = results[self._position], self._slices
+        if slices is not None and result.shape != slices.shape[1:]:
+            before, after = list(slices.shape[1:]), list(result.shape)
+            raise ValueError(f"a scan output changed shape from {before} to {after}")
+        if slices is None or self._count == len(slices):
+            shape = (self._count + self._count // 4 + 1, *result.shape)
+            check_allocation(shape, result.dtype)
+            self._slices = np.empty(shape, result.dtype)
+            if slices is not None:
+                self._slices[: self._count] = slices
+            slices = self._slices
+        slices[self._count, ...] = result
+        self._count += 1
+
+    def finish(self) -> Array:
+        if self._slices is not None:
+            return self._slices[: self._count]
+        declared = self._body.output_type(self._position)
+        if declared is None:
+            raise ValueError("it ran no iterations, and its body gives a scan output no type")
+        sizes = (dim if isinstance(dim, int) else 0 for dim in declared.shape or ())
+        return np.empty((0, *sizes), declared.dtype)
+
+
 @kernel("If")
 def if_(condition: Array, *, then_branch: Body, else_branch: Body) -> tuple[Any, ...]:
     return tuple(then_branch() if _only(condition, "condition") else else_branch())
@@ -37,17 +70,18 @@ def loop(
     limit = np.inf if trips is None else _only(trips, "trip count")
     going = np.array(True) if condition is None else condition
     state = list(initial)
-    scans: list[list[Array]] = [[] for _ in range(outputs - len(state))]
+    scans = [_Stack(body, 1 + at) for at in range(len(state), outputs)]
     trip = 0
     # With no condition input the standard ignores the body's condition. onnxruntime obeys it, and
     # exporters rely on that.
     while trip < limit and _only(going, "condition"):
         checkpoint()
-        going, *results = body(np.array(trip, np.int64), going, *state)
-        state = results[: len(state)]
-        _gather(scans, results[len(state) :])
+        results = body(np.array(trip, np.int64), going, *state)
+        going, *state = results[: 1 + len(state)]
+        for stack in scans:
+            stack.take_from(results)
         trip += 1
-    return (*state, *(_stack(scan, body, 1 + len(state) + at) for at, scan in enumerate(scans)))
+    return (*state, *(stack.finish() for stack in scans))
 
 
 @kernel("Scan", since=9)
@@ -70,13 +104,14 @@ def scan(
         sources[at] = sources[at][::-1] if backward else sources[at]
     if len({len(source) for source in sources}) > 1:
         raise ValueError("its scan inputs differ in length")
-    scans: list[list[Array]] = [[] for _ in range(outputs - len(state))]
+    scans = [_Stack(body, at) for at in range(len(state), outputs)]
     for trip in range(len(sources[0])):
         checkpoint()
         results = body(*state, *(source[trip, ...] for source in sources))
         state = list(results[: len(state)])
-        _gather(scans, results[len(state) :])
-    stacked = [_stack(scan, body, len(state) + at) for at, scan in enumerate(scans)]
+        for stack in scans:
+            stack.take_from(results)
+    stacked = [stack.finish() for stack in scans]
     for at, backward in enumerate(scan_output_directions):
         stacked[at] = stacked[at][::-1] if backward else stacked[at]
     for at, axis in enumerate(scan_output_axes):
@@ -131,25 +166,3 @@ def _only(tensor: Array, what: str) -> Any:
     if tensor.size != 1:
         raise ValueError(f"its {what} must have one element, not {tensor.size}")
     return tensor.item()
-
-
-def _gather(scans: list[list[Array]], results: Sequence[Array]) -> None:
-    if len(results) < len(scans):
-        raise ValueError("its body has too few outputs")
-    for slices, result in zip(scans, results, strict=False):
-        if slices and result.shape != slices[0].shape:
-            raise ValueError(
-                f"a scan output changed shape from {list(slices[0].shape)} to {list(result.shape)}"
-            )
-        check_allocation((len(slices) + 1, *result.shape), result.dtype)
-        slices.append(result)
-
-
-def _stack(slices: list[Array], body: Body, position: int) -> Array:
-    if slices:
-        return np.stack(slices)
-    declared = body.output_type(position)
-    if declared is None:
-        raise ValueError("it ran no iterations, and its body declares no type for a scan output")
-    sizes = (dim if isinstance(dim, int) else 0 for dim in declared.shape or ())
-    return np.empty((0, *sizes), declared.dtype)

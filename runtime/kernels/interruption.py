@@ -42,7 +42,7 @@ def interruption(allowance: Allowance) -> Interrupted | None:
     return TimedOut(f"The run was stopped at its time limit of {timeout:g} seconds.")
 
 
-def checkpoint() -> None:
+def checkpoint(allowance: Allowance | None = None) -> None:
     """Raise if the current run was cancelled or is past its deadline."""
-    if error := interruption(ALLOWANCE.get()):
+    if error := interruption(allowance or ALLOWANCE.get()):
         raise error
