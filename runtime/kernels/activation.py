@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -45,7 +46,7 @@ def relu(x: Array, *, overwrite: bool = False) -> Array:
 def clip(
     x: Array, low: Array | None = None, high: Array | None = None, *, overwrite: bool = False
 ) -> Array:
-    bounds = [None if bound is None else bound.reshape(()) for bound in (low, high)]
+    bounds: list[Any] = [None if bound is None else bound.reshape(()) for bound in (low, high)]
     if low is None and high is None:
         return x.copy("K")
     y = x if overwrite else np.empty_like(x)

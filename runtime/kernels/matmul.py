@@ -148,9 +148,8 @@ def centered(x: Array, zero_point: Array | None, dtype: DTypeLike) -> Array:
 def requantize(sums: Array, scale: Array, zero_point: Array) -> Array:
     """`sums * scale + zero_point`, rounded and saturated to the zero point's type."""
     scaled = sums.astype(np.float32) * scale
-    if zero_point.dtype.kind in "iu":
-        scaled, limits = np.rint(scaled), ml_dtypes.iinfo(zero_point.dtype)
-    else:
-        limits = ml_dtypes.finfo(zero_point.dtype)
+    whole = zero_point.dtype.kind in "iu"
+    describe: Any = ml_dtypes.iinfo if whole else ml_dtypes.finfo
+    scaled, limits = np.rint(scaled) if whole else scaled, describe(zero_point.dtype)
     shifted = scaled + zero_point.astype(np.float32)
     return np.asarray(np.clip(shifted, float(limits.min), float(limits.max)), zero_point.dtype)

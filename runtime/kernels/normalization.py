@@ -43,7 +43,8 @@ def batch_normalization(
             (widened(old) * momentum + new * (1 - momentum)).astype(old.dtype)
             for old, new in zip((mean, variance), batch, strict=True)
         )
-        return batch_normalization(x, scale, bias, *batch, epsilon=epsilon), *running  # type: ignore[return-value]
+        y = np.asarray(batch_normalization(x, scale, bias, *batch, epsilon=epsilon))
+        return y, *running
     wide = widened(x)
     factors, shifts = once(_affine, scale, bias, mean, variance, epsilon, wide.dtype)
     if x.ndim > 1 and (image := channels_last(wide)).flags.c_contiguous:

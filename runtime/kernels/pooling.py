@@ -33,7 +33,7 @@ def max_pool(
     if outputs == 1:
         return _pool(widened(x), axes, np.maximum, lowest).astype(x.dtype, copy=False)
     check_allocation(x.shape, np.int64)
-    indices = np.arange(x.size, dtype=np.int64)
+    indices: Array = np.arange(x.size, dtype=np.int64)
     if storage_order:
         flipped = indices.reshape(*x.shape[:2], *x.shape[:1:-1])
         indices = flipped.transpose(0, 1, *range(x.ndim - 1, 1, -1))

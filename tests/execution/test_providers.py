@@ -13,7 +13,7 @@ from passlens.runtime.graph.errors import PasslensError
 from passlens.runtime.graph.text import parse_model
 
 MODEL = parse_model(
-    '<ir_version: 10, opset_import: ["" : 21]> g (float[n,m] x) => (float[n,m] y) {y = MatMul(x, x)}'
+    '<ir_version: 10, opset_import: ["" : 21]>g (float[n,m] x) => (float[n,m] y) {y = MatMul(x, x)}'
 )
 FEEDS = {"x": np.ones((2, 2), np.float32)}
 
