@@ -21,7 +21,7 @@ def roi_align(
     rois: Array,
     batch_indices: Array,
     *,
-    coordinate_transformation_mode: str = "",
+    coordinate_transformation_mode: str | None = None,
     mode: str = "avg",
     output_height: int = 1,
     output_width: int = 1,

@@ -16,8 +16,9 @@ from passlens.runtime.kernels.registry import Array, kernel
 def _generator(seed: float | None) -> np.random.Generator | np.random.RandomState:
     if seed is None:
         return np.random.default_rng()
+    number = int(seed) % 2**32 if seed % 1 == 0 else int(np.float32(seed).view(np.uint32))
     # Unlike Generator, RandomState promises the same stream in every release of NumPy.
-    return np.random.RandomState((int(seed) if seed % 1 == 0 else hash(seed)) % 2**32)
+    return np.random.RandomState(number)
 
 
 @kernel("RandomNormal", fresh=True)

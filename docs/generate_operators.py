@@ -1,0 +1,127 @@
+"""Writes operators.md from the kernel registry. Run `python -m docs.generate_operators`."""
+
+# ruff: noqa: E501 (a row of a Markdown table is one line)
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections import Counter
+from pathlib import Path
+
+import onnx
+from onnx.backend.test.loader import load_model_tests
+
+from passlens.runtime.execution.expansion import has_standard_body
+from passlens.runtime.graph.model import Node
+from passlens.runtime.graph.schema import NEWEST_OPSET, find_schema
+from passlens.runtime.kernels.registry import find_kernel
+from tests.kernels.known_failures import KNOWN_FAILURES, REASONS
+
+PAGE = Path(__file__).with_name("operators.md")
+OLDEST_OPSET = 7
+BY_BODY, MISSING = "its function body", "**not supported**"
+
+TEXT = """\
+# Operators
+
+The built-in runtime runs {supported} of the {standard} operators of the standard domain, from \
+opset {oldest} to {newest}.
+Constant folding uses the same kernels. A model with any other operator still opens, draws and
+optimizes, and can run on an onnxruntime [provider](runtime.md).
+
+`python -m docs.generate_operators` writes this page from the kernel registry.
+
+## Conformance
+
+{passing:,} of onnx's {cases:,} node cases pass ({share:.1%}), each at its own tolerance. To check, run
+`pytest tests/kernels/test_node_cases.py`. The other {failing} are strict expected failures:
+
+| Cases | Count | Reason |
+|---|---|---|
+{failures}
+
+The other tests in `tests/kernels` compare with onnxruntime on old opsets, empty tensors, scalars,
+negative axes and integer arithmetic.
+
+## Choices and limits
+
+| Operator | Behaviour |
+|---|---|
+| All | An unknown attribute or attribute value is an error. A result over [the tensor limit](limits.md) is refused. |
+| `Div`, `Mod` | Integer division rounds toward zero. Dividing an integer by zero is an error. |
+| `Cast` | A float becomes a string with 8 significant digits, as in onnxruntime. |
+| Random operators, `Dropout` | With a `seed`, a node gives the same values every time it runs, also in each turn of a `Loop`. They are not onnxruntime's values. |
+| `Resize` | Linear and cubic results of integer type are rounded to the nearest. At opset 10, `nearest` rounds down to grow and up to shrink. |
+| `RegexFullMatch` | Python's `re` stands in for RE2. Named classes such as `[:alpha:]` and `\\p{{L}}` are errors. A match cannot be cancelled, and some patterns take exponential time. |
+| `StringNormalizer` | Case follows Unicode's default rules. Turkish, Azerbaijani and Lithuanian locales are errors. |
+| `DequantizePacked` | The seven codebook formats (`iq1_*`, `iq2_*`, `iq3_*`) are errors. The other 20 run. |
+| `ImageDecoder` | Bytes that are not a whole image are an error, not an empty tensor. |
+
+## Adding an operator
+
+An operator is one function in the file of its family under `runtime/kernels/`, marked with
+`@kernel("Name", since=OPSET)`. Inputs are positional and attributes are keywords. A version whose
+meaning differs gets a function of its own. `runtime/kernels/registry.py` has the full contract.
+
+{tables}
+"""
+
+
+def implementation(domain: str, op_type: str, version: int) -> str:
+    if kernel := find_kernel(domain, op_type, version):
+        file = kernel.function.__module__.rpartition(".")[2] + ".py"
+        return f"[{file}](../runtime/kernels/{file})"
+    node = Node(op_type, (), (), domain=domain)
+    return BY_BODY if has_standard_body(node, {domain: version}) else MISSING
+
+
+def operators(domain: str) -> dict[str, tuple[list[int], list[str]]]:
+    """For each operator, the opsets at which it changes, and what runs it."""
+    schemas = [s for s in onnx.defs.get_all_schemas_with_history() if s.domain == domain]
+    oldest, newest = 1 if domain else OLDEST_OPSET, max(s.since_version for s in schemas)
+    found = {}
+    for name in sorted({schema.name for schema in schemas}):
+        current = (find_schema(name, version, domain) for version in range(oldest, newest + 1))
+        versions = sorted({max(s.since_version, oldest) for s in current if s})
+        found[name] = (
+            versions,
+            list(dict.fromkeys(implementation(domain, name, v) for v in versions)),
+        )
+    return found
+
+
+def table(domain: str) -> str:
+    rows = [
+        f"| {name} | {', '.join(map(str, versions))} | {', '.join(ways)} |"
+        for name, (versions, ways) in operators(domain).items()
+    ]
+    heading = f"## {domain or 'The standard domain'}\n"
+    return "\n".join([heading, "| Operator | Versions | Runs by |", "|---|---|---|", *rows])
+
+
+def render() -> str:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        cases = len({case.name for case in load_model_tests(kind="node")})
+    standard = Counter(MISSING not in ways for _, ways in operators("").values())
+    failures = [
+        f"| `{os.path.commonprefix(names)}{'*' * (len(names) > 1)}` | {len(names)} | {reason} |"
+        for reason, names in REASONS.items()
+    ]
+    return TEXT.format(
+        supported=standard[True],
+        standard=standard.total(),
+        oldest=OLDEST_OPSET,
+        newest=NEWEST_OPSET,
+        cases=cases,
+        passing=cases - len(KNOWN_FAILURES),
+        failing=len(KNOWN_FAILURES),
+        share=1 - len(KNOWN_FAILURES) / cases,
+        failures="\n".join(failures),
+        tables="\n\n".join(map(table, sorted({s.domain for s in onnx.defs.get_all_schemas()}))),
+    )
+
+
+if __name__ == "__main__":
+    PAGE.write_text(render(), encoding="utf-8")
