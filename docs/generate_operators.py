@@ -4,7 +4,6 @@
 
 from __future__ import annotations
 
-import os
 import warnings
 from collections import Counter
 from pathlib import Path
@@ -106,7 +105,7 @@ def render() -> str:
         cases = len({case.name for case in load_model_tests(kind="node")})
     standard = Counter(MISSING not in ways for _, ways in operators("").values())
     failures = [
-        f"| `{os.path.commonprefix(names)}{'*' * (len(names) > 1)}` | {len(names)} | {reason} |"
+        f"| `{names[0]}`{' and its like' * (len(names) > 1)} | {len(names)} | {reason} |"
         for reason, names in REASONS.items()
     ]
     return TEXT.format(

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
-from typing import TypeAlias
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -16,7 +16,7 @@ Integers: TypeAlias = Array | Sequence[int]
 def integers(values: Integers | None) -> list[int]:
     """As a list, which is empty for an omitted argument."""
     if isinstance(values, np.ndarray | np.generic):
-        return values.reshape(-1).tolist()  # type: ignore[no-any-return]
+        return values.reshape(-1).tolist()
     return list(values or ())
 
 
@@ -34,9 +34,14 @@ def axis_indices(axes: Integers, rank: int) -> list[int]:
     return found
 
 
-def along(axis: int, index: slice | int) -> tuple[slice | int, ...]:
+def along(axis: int, index: slice | Array) -> tuple[Any, ...]:
     """The subscript that applies `index` to `axis`, which counts from the front."""
     return (*[slice(None)] * axis, index)
+
+
+def trailing(indices: Iterable[slice | Array]) -> tuple[Any, ...]:
+    """The subscript for the last axes. With it, even a tensor of rank 0 gives an array."""
+    return (..., *indices)
 
 
 def spread_along(vector: Array, axis: int, rank: int) -> Array:

@@ -48,7 +48,7 @@ def convert(x: Array, dtype: np.dtype[Any], saturate: int = 1, round_mode: str =
     if dtype == ml_dtypes.float8_e8m0fnu:
         return _power_of_two(x, saturate, round_mode)
     if saturate and dtype in FLOAT8:
-        largest = float(ml_dtypes.finfo(dtype).max)
+        largest = float(ml_dtypes.finfo(dtype).max)  # type: ignore[no-untyped-call]
         x = np.asarray(np.clip(x, -largest, largest))
     return x.astype(dtype, copy=False)
 
@@ -77,5 +77,5 @@ def _power_of_two(x: Array, saturate: int, round_mode: str) -> Array:
     fraction, exponent = np.frexp(bounded)  # The fraction is in [0.5, 1).
     carry = {"up": fraction > 0.5, "down": False, "nearest": fraction >= 0.75}[round_mode]
     invalid = np.isnan(magnitude) if saturate else bounded != magnitude
-    codes = np.where(invalid, 255, exponent + 126 + carry)
+    codes: Array = np.where(invalid, 255, exponent + 126 + carry)
     return codes.astype(np.uint8).view(ml_dtypes.float8_e8m0fnu)

@@ -65,6 +65,6 @@ def sample_points(x: Array, axes: Sequence[Taps]) -> Array:
     for corner in itertools.product(*(zip(*taps, strict=True) for taps in axes)):
         indices, weights = zip(*corner, strict=True)
         values = pixels[(batch, *indices)]
-        values *= math.prod(weights)[..., None]
+        values *= np.prod(weights, 0)[..., None]
         result += values
     return result

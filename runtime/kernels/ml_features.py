@@ -37,7 +37,7 @@ def binarize(x: Array, *, threshold: float = 0.0) -> Array:
 def scale_features(
     x: Array, *, offset: Sequence[float] = (0.0,), scale: Sequence[float] = (1.0,)
 ) -> Array:
-    return ((x - np.array(offset, np.float32)) * np.array(scale, np.float32)).astype(np.float32)
+    return np.asarray((x - np.array(offset, np.float32)) * np.array(scale, np.float32), np.float32)
 
 
 @kernel("Normalizer", domain=ML)

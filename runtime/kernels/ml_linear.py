@@ -41,7 +41,7 @@ def _scores(x: Array, coefficients: Sequence[float], intercepts: Sequence[float]
     rows = np.atleast_2d(x).astype(np.float32)
     weights = np.array(coefficients, np.float32).reshape(-1, rows.shape[1])
     check_allocation((len(rows), len(weights)), np.float32)
-    return rows @ weights.T + np.array(intercepts or 0, np.float32)
+    return np.asarray(rows @ weights.T + np.array(intercepts or 0, np.float32))
 
 
 @kernel("LinearRegressor", domain=ML)

@@ -141,7 +141,7 @@ def _scores_by_id(
         found = order[keys.searchsorted(wanted, sorter=order).clip(max=len(keys) - 1)]
         if not ((keys[found] == wanted) | unused).all():
             raise ValueError("a tree refers to a node that it does not have")
-        return found
+        return np.asarray(found)
 
     leaf = codes < 0
     references = np.where(leaf, ~np.arange(len(codes)), np.arange(len(codes)))

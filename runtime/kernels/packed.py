@@ -54,7 +54,7 @@ def _codes(data: Array, bits: int, run: int) -> Array:
     """From each `run` bytes, the lowest `bits` of all of them, then the next bits, and so on."""
     shifts = np.arange(0, 8, bits, dtype=np.uint8)[:, None]
     fields = (data.reshape(len(data), -1, 1, run) >> shifts) & (2**bits - 1)
-    return fields.reshape(len(data), -1).astype(np.int16)
+    return np.asarray(fields.reshape(len(data), -1), np.int16)
 
 
 def _times(scales: Array, codes: Array) -> Array:
@@ -64,8 +64,12 @@ def _times(scales: Array, codes: Array) -> Array:
     return (factors * shares).reshape(codes.shape)
 
 
+def _offset(block: Array, codes: Array) -> Array:
+    return np.asarray(_times(block["scale"], codes) + block["offset"][:, None])
+
+
 def _five_bits(block: Array, run: int, high_run: int) -> Array:
-    return _codes(block["low"], 4, run) + 16 * _codes(block["high"], 1, high_run)
+    return np.asarray(_codes(block["low"], 4, run) + 16 * _codes(block["high"], 1, high_run))
 
 
 @_format("q1_0", 128, scale=_HALF, codes="16u1")
@@ -85,7 +89,7 @@ def _q4_0(block: Array) -> Array:
 
 @_format("q4_1", 32, scale=_HALF, offset=_HALF, codes="16u1")
 def _q4_1(block: Array) -> Array:
-    return _times(block["scale"], _codes(block["codes"], 4, 16)) + block["offset"][:, None]
+    return _offset(block, _codes(block["codes"], 4, 16))
 
 
 @_format("q5_0", 32, scale=_HALF, high="4u1", low="16u1")
@@ -95,7 +99,7 @@ def _q5_0(block: Array) -> Array:
 
 @_format("q5_1", 32, scale=_HALF, offset=_HALF, high="4u1", low="16u1")
 def _q5_1(block: Array) -> Array:
-    return _times(block["scale"], _five_bits(block, 16, 1)) + block["offset"][:, None]
+    return _offset(block, _five_bits(block, 16, 1))
 
 
 @_format("q8_0", 32, scale=_HALF, codes="32i1")

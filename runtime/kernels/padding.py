@@ -5,7 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from passlens.runtime.kernels.allocation import check_allocation
-from passlens.runtime.kernels.arguments import Integers, axis_indices, check_choice, integers
+from passlens.runtime.kernels.arguments import (
+    Integers,
+    axis_indices,
+    check_choice,
+    integers,
+    trailing,
+)
 from passlens.runtime.kernels.layout import blank
 from passlens.runtime.kernels.registry import Array, kernel
 
@@ -32,14 +38,14 @@ def pad(
     check_allocation(shape, x.dtype)
 
     # A negative pad crops, and does so first: what is cropped is not reflected.
-    kept = x[(..., *(slice(max(-a, 0), max(size + min(b, 0), 0)) for size, a, b in sides))]
+    kept = x[trailing(slice(max(-a, 0), max(size + min(b, 0), 0)) for size, a, b in sides)]
     added = [(max(before, 0), max(after, 0)) for before, after in margins]
     if mode != "constant" and x.ndim:
         return np.pad(kept, added, mode)  # type: ignore[call-overload,no-any-return]
     fill = blank(x) if value is None or not value.size else value.reshape(())
     result = np.full_like(x, fill, shape=shape)
     inside = (slice(a, a + size) for (a, _), size in zip(added, kept.shape, strict=True))
-    result[(..., *inside)] = kept
+    result[trailing(inside)] = kept
     return result
 
 

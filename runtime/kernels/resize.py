@@ -63,7 +63,7 @@ def resize(
     if 0 in shape:
         return np.empty(shape, x.dtype)
     crops = transformation == "tf_crop_and_resize"
-    regions = [(0.0, 1.0)] * len(chosen)
+    regions = [[0.0, 1.0]] * len(chosen)
     if crops and roi is not None and roi.size:
         regions = roi.reshape(2, len(chosen)).T.tolist()
 
@@ -72,7 +72,7 @@ def resize(
     # Shrinking comes first, so no intermediate is larger than both the input and the result.
     for scale, axis, length, region in sorted(zip(factors, chosen, lengths, regions, strict=True)):
         size = x.shape[axis]
-        if scale == 1 and tuple(region) == (0, 1):
+        if scale == 1 and region == [0, 1]:
             continue
         at = _source_coordinates(transformation, size, length, scale, region)
         if crops:
@@ -135,7 +135,8 @@ def _source_coordinates(
         case "pytorch_half_pixel" if length == 1:
             return at
         case "half_pixel_symmetric":
-            return size / 2 * (1 - length / (scale * size)) + (at + 0.5) / scale - 0.5
+            offset = size / 2 * (1 - length / (scale * size))
+            return np.asarray(offset + (at + 0.5) / scale - 0.5)
         case "tf_crop_and_resize":
             start, end = np.array(region, np.float32)
             if length == 1:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from passlens.runtime.kernels.arguments import axis_index, check_choice
@@ -41,7 +43,8 @@ def _scatter(x: Array, subscript: tuple[Array, ...], updates: Array, reduction: 
         return _scatter_mean(x, subscript, updates)
     result = x.copy()
     if reduction == "none":
-        result[(*subscript, ...)] = updates
+        slices: tuple[Any, ...] = (*subscript, ...)
+        result[slices] = updates
     else:
         _REDUCTIONS[reduction].at(result, subscript, updates)
     return result

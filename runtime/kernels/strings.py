@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,9 @@ def string_concat(a: Array, b: Array) -> Array:
 
 @kernel("StringSplit", since=20, fresh=True)
 def string_split(x: Array, *, delimiter: str = "", maxsplit: int = -1) -> tuple[Array, Array]:
-    pieces = [text.split(delimiter or None, maxsplit) if text else [] for text in x.flat]
+    pieces: list[list[str]] = [
+        text.split(delimiter or None, maxsplit) if text else [] for text in x.flat
+    ]
     counts = [len(row) for row in pieces]
     width = max(counts, default=0)
     check_allocation((x.size, width), object)
@@ -52,7 +54,7 @@ def string_normalizer(
     locale: str = "",
     stopwords: Sequence[str] = (),
 ) -> Array:
-    changes = {"NONE": str, "LOWER": str.lower, "UPPER": str.upper}
+    changes: dict[str, Callable[[str], str]] = {"NONE": str, "LOWER": str.lower, "UPPER": str.upper}
     check_choice("case_change_action", case_change_action, changes)
     if re.split("[-_.]", locale)[0] in ("tr", "az", "lt"):  # All others follow Unicode's default.
         raise ValueError(f'the case rules of the locale "{locale}" are not supported')

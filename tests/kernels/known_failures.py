@@ -13,8 +13,8 @@ REASONS = {
         for axis in (0, 1, -1)
         for version in ("", "_ver18")
     ],
-    "Two of 192 float16 results differ by two units in the last place. Softmax is computed in "
-    "float32 here, and the expected values were rounded to float16 along the way.": [
+    "Two of 192 float16 results differ by two units in the last place. The expanded graph "
+    "rounds to float16 after every node. Attention itself passes.": [
         "test_attention_4d_causal_fp16_expanded"
     ],
     "For windows that overhang the padding, the case divides by more elements than the window "
