@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+import textwrap
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -66,6 +67,14 @@ def operator_names(model: Model) -> list[str]:
         and not offered.deprecated
     }
     return sorted(names | {node.op for node in model.graph.walk()}, key=str.lower)
+
+
+def operator_summary(op: str, opsets: Mapping[str, int]) -> str:
+    """The first sentence of the operator's documentation."""
+    domain, _, op_type = op.rpartition(".")
+    schema = find_schema(op_type, opsets.get(domain, 0), domain)
+    doc = " ".join((schema.doc or "").split()) if schema else ""
+    return textwrap.shorten(re.split(r"(?<=\.) (?=[A-Z*])", doc)[0], 200, placeholder=" ...")
 
 
 def attribute_fields(op: str, opsets: Mapping[str, int], node: Node | None = None) -> list[Field]:

@@ -76,5 +76,20 @@ def set_shapes(model: Model, shapes: dict[str, list[str | int | None]]) -> Outco
     return Outcome(model, " ".join(sentences))
 
 
+def dimension_choices(model: Model) -> dict[str | int, str]:
+    """What `set_dim` can be given, each with a description."""
+    choices: dict[str | int, str] = {}
+    required = {value.name for value in model.graph.required_inputs}
+    seen: set[int] = set()
+    for name, shape in input_shapes(model).items():
+        for axis, dim in enumerate(shape or ()) if name in required else ():
+            if isinstance(dim, str):
+                choices[dim] = dim
+            elif axis not in seen:
+                choices[axis] = f"Axis {axis}, now {'?' if dim is None else dim}"
+            seen.add(axis)
+    return choices
+
+
 def input_shapes(model: Model) -> dict[str, Shape | None]:
     return {v.name: v.type.shape for v in model.graph.inputs if isinstance(v.type, TensorType)}

@@ -57,6 +57,12 @@ def line_of(text: str, node: Node | None, message: str) -> int:
     return text.count("\n", 0, starts[-1 if node else 0]) + 1 if starts else 0
 
 
+def excerpt(text: str, line: int) -> str:
+    """The numbered lines around `line`, which is marked."""
+    around = list(enumerate(text.split("\n"), 1))[max(line - 2, 0) : line + 1]
+    return "\n".join(f"{'>' if at == line else ' '}{at:4} {row[:200]}" for at, row in around)
+
+
 def _carried_over(old: Graph, shown: Graph, new: Graph) -> Graph:
     """`new` with what the text cannot show, such as doc strings and node ids, taken from `old`.
 

@@ -81,13 +81,7 @@ def input_to_weight(
         raise unknown_name("input", name, inputs)
     if not isinstance(declared := inputs[name], TensorType):
         raise ModelError(f'The input "{name}" is a {declared}. Only a tensor can be a weight.')
-    held = (
-        weights_of(graph).get(name)
-        for past in (model, *reversed(earlier))
-        for _, graph in past.graph.scopes()
-        if name in graph.defined
-    )
-    values = values or next(filter(None, held), None)
+    values = values or earlier_values(name, [*earlier, model])
     if values is None:
         raise ModelError(f'The input "{name}" has never been a weight. Give its values.')
     values = converted(values, declared.elem_type, name)
@@ -105,6 +99,13 @@ def input_to_weight(
         sparse_initializers=without(model.graph.sparse_initializers, [name]),
     )
     return Outcome(model, f'The input "{name}" is now a weight, {values.type}.')
+
+
+def earlier_values(name: str, history: Sequence[Model]) -> Tensor | None:
+    """What `name` held when it was last a weight or had a default."""
+    graphs = (graph for model in reversed(history) for _, graph in model.graph.scopes())
+    held = (weights_of(graph).get(name) for graph in graphs if name in graph.defined)
+    return next(filter(None, held), None)
 
 
 def converted(values: Tensor, elem_type: int, name: str) -> Tensor:

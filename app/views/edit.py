@@ -1,0 +1,196 @@
+"""The Edit page: the graph beside the forms that change it."""
+
+from __future__ import annotations
+
+from functools import partial
+from pathlib import PurePath
+
+import streamlit as st
+
+from passlens.app.canvas import graph_canvas
+from passlens.app.state import workbench
+from passlens.app.views import edit_interface, edit_nodes, edit_text, edit_weights
+from passlens.app.views.edit_actions import shown_model
+from passlens.app.widgets import plain, reporting_errors
+from passlens.runtime.editing.checking import faults
+from passlens.runtime.editing.editor import Editor
+from passlens.runtime.graph.writing import download_bytes, download_name
+from passlens.runtime.passes.trace import Step
+
+CSS = """
+.st-key-edit_panel { max-height: calc(100vh - 190px); overflow-y: auto; padding-right: 6px; }
+.st-key-edit_panel > * { flex-shrink: 0; }
+.st-key-edit_source textarea { font: 12px/1.5 var(--st-code-font, monospace); white-space: pre; }
+"""
+
+
+def show() -> None:
+    st.html(f"<style>{CSS}</style>")
+    panels = {
+        "Node": edit_nodes.node_panel,
+        "Add": edit_nodes.add_panel,
+        "Weights": edit_weights.panel,
+        "Inputs": edit_interface.inputs_panel,
+        "Outputs": edit_interface.outputs_panel,
+        "Text": edit_text.panel,
+        "History": _history,
+    }
+    _toolbar()
+    wide = st.session_state.get("edit_section") == "Text"
+    picture, forms = st.columns([1, 1.1] if wide else [1.75, 1], gap="medium")
+    with picture:
+        _picture()
+    with forms:
+        st.session_state.setdefault("edit_section", "Node")
+        section = st.segmented_control(
+            "Section",
+            list(panels),
+            required=True,
+            key="edit_section",
+            label_visibility="collapsed",
+            width="stretch",
+        )
+        with st.container(key="edit_panel"), reporting_errors():
+            panels[section]()
+
+
+def _toolbar() -> None:
+    bench = workbench()
+    editor, staged, stem = bench.editor, bench.editor.staged, PurePath(bench.name).stem
+    row, messages = st.container(horizontal=True, vertical_alignment="center"), st.container()
+    count = len(editor.steps)
+    edits = f"{count} edit{'s' * (count != 1)}" + (
+        "" if staged is None else f", {len(staged)} staged"
+    )
+    row.markdown(f"**{plain(bench.name)}** &nbsp; :gray[{edits}]", width="stretch")
+    can_undo = editor.steps if staged is None else staged
+    row.button("Undo", icon=":material/undo:", on_click=editor.undo, disabled=not can_undo)
+    can_redo = editor.undone and staged is None
+    row.button("Redo", icon=":material/redo:", on_click=editor.redo, disabled=not can_redo)
+    if staged is None:
+        if row.button(
+            "Stage edits",
+            icon=":material/stacks:",
+            help="Make several edits that are only valid together, and check them as one.",
+        ):
+            editor.stage()
+            st.rerun()
+    else:
+        if row.button("Commit", icon=":material/check:", type="primary", disabled=not staged):
+            with messages, reporting_errors():
+                editor.commit()
+                st.rerun()
+        row.button("Discard", icon=":material/close:", on_click=editor.discard)
+    row.button("New model", icon=":material/add:", on_click=_new_model)
+    with row.popover("Recipe", icon=":material/receipt_long:"):
+        _recipe(editor, stem)
+    row.download_button(
+        "Download model",
+        partial(download_bytes, editor.model),
+        download_name(editor.model, f"{stem}.edited"),
+        icon=":material/download:",
+        type="primary" if staged is None else "secondary",
+        disabled=bool(staged),
+        on_click="ignore",
+    )
+
+
+def _new_model() -> None:
+    workbench().open(Editor().model, "new_model.onnx")
+    st.session_state.update(edit_section="Inputs", edit_node=None)
+
+
+def _recipe(editor: Editor, stem: str) -> None:
+    st.caption("A recipe is the list of edits. Replay it on a fresh export of the model.")
+    st.download_button(
+        "Download recipe",
+        editor.recipe,
+        f"{stem}.recipe.json",
+        "application/json",
+        icon=":material/download:",
+        disabled=not editor.steps,
+        on_click="ignore",
+    )
+    number = st.session_state.get("edit_replays", 0)
+    file = st.file_uploader("Replay a recipe", key=f"edit_recipe_{number}")
+    # A refused file stays in the uploader, and must not be tried again at every click.
+    if file and st.session_state.get("edit_tried") != file.file_id:
+        st.session_state["edit_tried"] = file.file_id
+        with reporting_errors(), st.spinner("Replaying"):
+            editor.replay(file.getvalue())
+            st.session_state["edit_replays"] = number + 1
+            st.rerun()
+
+
+def _picture() -> None:
+    editor, state = workbench().editor, st.session_state
+    last = (editor.staged or editor.steps or (None,))[-1]
+    row = st.container(horizontal=True, vertical_alignment="center")
+    views = ["Model", "Last edit"]
+    # The key follows the model, as a widget's own state cannot be set once it has been drawn.
+    view = row.segmented_control(
+        "View",
+        views,
+        default=state.get("edit_view", "Model") if last else "Model",
+        required=True,
+        disabled=last is None,
+        key=f"edit_view {id(shown_model())}",
+        label_visibility="collapsed",
+    )
+    state["edit_view"] = view if last else "Last edit"
+    hint = "Click a node to edit it. Every edit is checked before it is accepted."
+    row.caption(plain(_sentence(last)[:400] if last else hint), width="stretch")
+    if editor.staged is None and (problems := faults(editor.model)):
+        more = f" ({len(problems) - 1} more)" if problems[1:] else ""
+        st.warning(plain(f"Still to repair: {problems[0].message}{more}"), icon=":material/build:")
+
+    # A node chosen anywhere but on the canvas is brought into view.
+    focus = state.get("edit_node") if state.get("edit_node") != state.get("edit_clicked") else None
+    diff = last if view == "Last edit" else None
+    selection = graph_canvas(
+        diff.before if diff else shown_model(),
+        diff.after if diff else None,
+        key="edit_canvas",
+        rewrites=diff.rewrites if diff else (),
+        focus=focus,
+        height="calc(100vh - 195px)",
+    )
+    selected = selection.node.id if selection else None
+    if selected != state.get("edit_selected"):
+        state["edit_selected"] = selected
+        if selected is not None and selected != state.get("edit_node"):
+            state.update(edit_node=selected, edit_clicked=selected)
+            if state.get("edit_section") not in ("Weights", "Text"):
+                state["edit_section"] = "Node"
+
+
+def _history() -> None:
+    editor = workbench().editor
+    done, staged = editor.steps, editor.staged
+    if not (done or editor.undone or staged):
+        st.caption("No edits yet.")
+        return
+    for number, step in enumerate((None, *done, *editor.undone)):
+        row = st.container(horizontal=True, vertical_alignment="center", wrap=False)
+        text = plain(f"{number}. {_sentence(step)}" if step else "The model as it was opened.")
+        row.markdown(f":gray[{text}]" if number > len(done) else text, width="stretch")
+        row.button(
+            "Current" if number == len(done) else "Go here",
+            key=f"edit_go_{number}",
+            disabled=number == len(done) or staged is not None,
+            on_click=_go_to,
+            args=(editor, number),
+        )
+    for step in staged or ():
+        st.markdown(f":orange-badge[staged] {plain(_sentence(step))}")
+
+
+def _go_to(editor: Editor, count: int) -> None:
+    while len(editor.steps) > count and editor.undo():
+        pass
+    while len(editor.steps) < count and editor.redo():
+        pass
+
+
+def _sentence(step: Step) -> str:
+    return " ".join(rewrite.reason for rewrite in step.rewrites)

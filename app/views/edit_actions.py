@@ -1,0 +1,55 @@
+"""What the Edit page's panels share: the model that they show, and the way they make an edit."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+
+import streamlit as st
+
+from passlens.app.state import workbench
+from passlens.app.widgets import plain
+from passlens.runtime.editing.editor import Editor
+from passlens.runtime.graph.errors import PasslensError
+from passlens.runtime.graph.model import Model
+
+
+def shown_model() -> Model:
+    """The model with its staged edits, which only this page sees."""
+    editor = workbench().editor
+    return editor.staged[-1].after if editor.staged else editor.model
+
+
+def form_key(*parts: object) -> str:
+    """A widget key that changes with the model, so that no form shows what was typed before."""
+    return " ".join(map(str, ("edit", id(shown_model()), *parts)))
+
+
+@contextmanager
+def editing(on_error: Callable[[PasslensError], None] | None = None) -> Iterator[Editor]:
+    """The edits in the block make one step, and redraw the page. A refusal is shown in place."""
+    editor, before = workbench().editor, shown_model()
+    together = editor.stage if editor.staged is None else nullcontext
+    try:
+        with st.spinner("Checking"), together():
+            yield editor
+    except PasslensError as error:
+        st.error(plain(error), icon=":material/block:")
+        if on_error:
+            on_error(error)
+        return
+    if shown_model() is not before:
+        st.rerun()
+    st.info("Nothing was changed.", icon=":material/info:")
+
+
+def subsection(label: str, options: list[str]) -> str:
+    chosen: str = st.pills(
+        label,
+        options,
+        default=options[0],
+        required=True,
+        key=f"edit_{label}",
+        label_visibility="collapsed",
+    )
+    return chosen

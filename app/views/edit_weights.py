@@ -1,0 +1,109 @@
+"""The Edit page's forms for weights."""
+
+from __future__ import annotations
+
+import pandas as pd
+import streamlit as st
+
+from passlens.app.views.edit_actions import editing, form_key, shown_model, subsection
+from passlens.app.views.edit_interface import element_type_box
+from passlens.app.views.edit_nodes import selected_node
+from passlens.runtime.editing.references import Ref, value_ref
+from passlens.runtime.editing.weights import weights_of
+from passlens.runtime.execution import tensor_grid
+from passlens.runtime.execution.tensor_files import parse_tensor, read_tensor
+from passlens.runtime.graph.model import Value
+from passlens.runtime.graph.tensor import Tensor
+from passlens.runtime.graph.type_text import to_type
+from passlens.runtime.graph.value_types import TensorType
+
+FILE_LABEL = "NumPy, ONNX .pb, JSON, CSV or TSV"
+
+
+def panel() -> None:
+    model = shown_model()
+    weights = [
+        (scope, name, tensor)
+        for scope, graph in model.graph.scopes()
+        for name, tensor in weights_of(graph).items()
+    ]
+    if not weights or subsection("weight_action", ["Change", "Add"]) == "Add":
+        _add()
+        return
+    selected = selected_node(model)
+    near = (*selected[1].inputs, *selected[1].outputs) if selected else ()
+    names = [name for _, name, _ in weights]
+    last_node, last_name = st.session_state.get("edit_weight", (None, None))
+    node_id = selected[1].id if selected else None
+    wishes = (last_name, *near) if last_node == node_id else (*near, last_name)
+    at = st.selectbox(
+        "Weight",
+        range(len(weights)),
+        next((names.index(name) for name in wishes if name in names), 0),
+        format_func=lambda at: f"{names[at]}  {weights[at][2].type}",
+        key=form_key("weight", node_id),
+    )
+    scope, name, tensor = weights[at]
+    st.session_state["edit_weight"] = node_id, name
+    ref, key = value_ref(model, scope, name), form_key("weight", at)
+    fits_grid = 0 < tensor.size <= tensor_grid.MAX_CELLS and tensor.type.dtype.kind != "c"
+    small = ["Grid", "Text"] if fits_grid and not tensor.unavailable else []
+    forms = {"Grid": _grid, "Text": _text, "File": _file, "Make it an input": _to_input}
+    forms[subsection(f"weight_form_{len(small)}", [*small, "File", "Make it an input"])](
+        ref, Value(name, tensor.type), tensor, key
+    )
+
+
+def _grid(ref: Ref, declared: Value, tensor: Tensor, key: str) -> None:
+    grid = pd.DataFrame(tensor_grid.to_grid(tensor.array)).rename(columns=str)
+    edited = st.data_editor(grid, key=f"{key} grid", height=min(38 + 35 * len(grid), 420))
+    if st.button("Apply", type="primary"):
+        with editing() as editor:
+            if not edited.equals(grid):
+                cells = edited.astype(object).mask(edited.isna() & grid.notna(), None).to_numpy()
+                editor.set_weight(ref, tensor_grid.from_grid(cells, tensor.shape, declared))
+
+
+def _text(ref: Ref, declared: Value, tensor: Tensor, key: str) -> None:
+    with st.form(f"{key} text", border=False):
+        text = st.text_area("Rows of values, or nested lists", tensor_grid.to_text(tensor.array))
+        submitted = st.form_submit_button("Apply", type="primary")
+    if submitted:
+        with editing() as editor:
+            any_sizes = TensorType(tensor.elem_type, (None,) * len(tensor.shape))
+            editor.set_weight(ref, parse_tensor(text, Value(declared.name, any_sizes)))
+
+
+def _file(ref: Ref, declared: Value, tensor: Tensor, key: str) -> None:
+    file = st.file_uploader(FILE_LABEL, key=f"{key} file")
+    if st.checkbox("Allow another shape", key=f"{key} reshape"):
+        declared = Value(declared.name, TensorType(tensor.elem_type))
+    if st.button("Replace the values", type="primary", disabled=file is None) and file:
+        with editing() as editor:
+            editor.set_weight(ref, read_tensor(file.getvalue(), declared, name=file.name))
+
+
+def _to_input(ref: Ref, declared: Value, tensor: Tensor, key: str) -> None:
+    st.caption("Whoever runs the model must then feed it. Inputs has the way back.")
+    if st.button("Turn into an input", type="primary"):
+        with editing() as editor:
+            editor.weight_to_input(ref)
+
+
+def _add() -> None:
+    with st.form(form_key("add weight"), border=False):
+        columns = st.columns(3)
+        name = columns[0].text_input("Name")
+        with columns[1]:
+            element_type = element_type_box("float32")
+        shape = columns[2].text_input("Shape", placeholder="As the values are")
+        text = st.text_area("Rows of values, or nested lists", placeholder="1, 2, 3\n4, 5, 6")
+        file = st.file_uploader(f"Or a file: {FILE_LABEL}")
+        submitted = st.form_submit_button("Add weight", type="primary")
+    if submitted:
+        with editing() as editor:
+            declared = Value(name, to_type(element_type, shape.strip() or None))
+            if file:
+                editor.add_weight(name, read_tensor(file.getvalue(), declared, name=file.name))
+            else:
+                editor.add_weight(name, parse_tensor(text, declared))
