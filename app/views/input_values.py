@@ -215,7 +215,7 @@ def _text(bench: Workbench, value: Value, key: str) -> None:
 
 def _file(bench: Workbench, value: Value, key: str) -> None:
     file = st.file_uploader(
-        "NumPy, ONNX .pb, JSON, CSV, TSV or a picture. An .npz or JSON file can set several inputs.",
+        "NumPy, ONNX .pb, JSON, CSV, TSV or a picture. An .npz or JSON can set several inputs.",
         key=f"{key} file",
     )
     if file is None:

@@ -118,7 +118,7 @@ def _matches(shape: tuple[int, ...], wanted: Shape) -> bool:
 
 def _shape_advice(found: tuple[int, ...], wanted: Shape | None) -> str:
     if len(found) <= 5 and any(fitted_shape(s, wanted) for s in itertools.permutations(found)):
-        return "Its axes seem to be in another order: transpose it."
+        return "Give values of that shape, or transpose these if their axes are in another order."
     return "Give values of that shape."
 
 

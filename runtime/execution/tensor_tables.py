@@ -70,6 +70,10 @@ def read_table(text: str, declared: Value, *, typed: bool = False) -> Array:
         return _read_strings(text, declared, hint[1] if hint else None, typed)
     text = _COMMENT.sub("", text)
     table = _split(text, hint[1] if hint else _delimiter(text))
+    if len(table.rows[-1].cells) == 1 and (gap := re.search(r'(?<=\n)""$', text, re.MULTILINE)):
+        # This is how pandas writes a missing value in a single column.
+        line = text.count("\n", 0, gap.start()) + 1
+        raise TensorError(f"Line {line}, column 1 is empty. Correct it, or remove its line.")
     if typed:
         return _read_numbers(table, declared)
 
@@ -137,6 +141,8 @@ def _drop_labels(table: Table) -> Table:
         raise TensorError(f"It holds no numbers: line {last.line} starts {quoted(last.cells[0])}.")
     width = max(widths, key=lambda n: (widths[n], n))
     start = next((i for i, row in enumerate(table.rows) if not _is_heading(row, width)), 0)
+    if width == 1 and start and _is_value_with_words(table.rows[start - 1], start > 1):
+        start -= 1
     above = table.rows[start - 1].cells if start else ()
     table = Table(table.rows[start:], table.delimiter, above if len(above) == width else ())
     while table.width > 1:
@@ -177,6 +183,12 @@ def _is_heading(row: Row, width: int) -> bool:
     return not any(map(_resembles_number, row.cells))
 
 
+def _is_value_with_words(row: Row, below_heading: bool) -> bool:
+    """In a single column, no other cell of the row shows that "about 1.5" is not a header."""
+    number = r"\d+([.,]\d+)?" if below_heading else r"\d+[.,]\d+"
+    return bool(re.fullmatch(rf"\w+ -?{number}|-?{number} \w+", " ".join(row.cells)))
+
+
 def _counts(cells: Sequence[str], start: int = 0) -> bool:
     return all(cell == str(number) for number, cell in enumerate(cells, start))
 
@@ -212,6 +224,11 @@ def _other_readings(text: str, table: Table, declared: Value) -> Iterator[tuple[
     counts = _counts(column) or (table.header and _counts(column, 1))
     if table.width > 1 and len(column) > 1 and counts:
         yield "an index column", table.without_first_column()
+    if table.header and isinstance(shape[-1] if shape else 1, int):
+        cut = [Row(row.line, row.cells[: table.width - 1]) for row in table.rows]
+        last = [cell for row in table.rows for cell in row.cells[table.width - 1 :]]
+        if table.width > 1 and not any(map(_resembles_number, last)):
+            yield "a last column of labels", replace(table, rows=cut, header=table.header[:-1])
     is_column = len(shape) < 2 or shape[-1] == 1
     if is_column and table.delimiter == "," and len(table.header) < 2:
         with suppress(TensorError):

@@ -74,6 +74,7 @@ SAME_TABLE = {
     "pandas_twice.csv": pd.read_csv(io.StringIO(NAMED.to_csv())).to_csv(),
     "pandas_id.csv": NAMED.rename_axis("id").to_csv(sep=";", decimal=","),
     "labels.csv": NAMED.set_axis(["cat", "dog"]).rename_axis("animal").to_csv(),
+    "classes.csv": NAMED.assign(species=["cat", "dog"]).to_csv(index=False),
     "lists.json": json.dumps(TABLE.tolist()).encode("utf-16"),
     "named.json": json.dumps({"x": TABLE.tolist(), "y": [1]}),
     "served.json": json.dumps(
@@ -130,6 +131,8 @@ def test_the_declared_type_settles_how_a_table_is_read(text, declared, expected)
         ("t.csv", "1,2,3\n4,5", ROWS, "Line 2 has 2 values"),
         ("t.csv", "1,x,3\n4,5,6", ROWS, 'Line 1, column 2 is "x"'),
         ("t.csv", "1.o\n2\n3", declare("float32", "n"), 'Line 1, column 1 is "1.o"'),
+        ("t.csv", "value\nabout 1.5\n3", declare("float32", "n"), "line 2"),
+        ("t.csv", 'value\n1\n""\n3', declare("float32", "n"), "Line 3, column 1 is empty"),
         ("t.csv", "#DIV/0!\n2\n3", declare("float32", "n"), "Line 1"),
         ("t.csv", "1,2,3\nTotal,5,6", ROWS, 'Line 2, column 1 is "Total"'),
         ("t.csv", "1,2,10²", ROWS, "not a number"),
