@@ -1,0 +1,120 @@
+"""`passlens check`"""
+
+from __future__ import annotations
+
+import itertools
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from passlens.app.cli.console import print_json, progress, say
+from passlens.app.cli.options import Json, Passes, Rules, check_output, parse_passes, rules_of
+
+if TYPE_CHECKING:
+    from passlens.runtime.passes.baseline import Pipeline
+    from passlens.runtime.passes.regression import Outcome
+
+_STYLES = {"same": "green", "recorded": "green", "missing": "yellow"}
+_DIFFERENCES_SHOWN = 8
+
+
+def check(
+    paths: Annotated[
+        list[str], typer.Argument(metavar="PATH...", help="Models, or folders of them.")
+    ],
+    baselines: Annotated[Path, typer.Option(metavar="DIR", help="The folder of baselines.")],
+    update: Annotated[bool, typer.Option("--update", help="Record what differs.")] = False,
+    level: Annotated[
+        str | None,
+        typer.Option("--level", metavar="LEVEL", help="By default, as the baseline says."),
+    ] = None,
+    passes: Passes = None,
+    rules: Rules = None,
+    onnxruntime: Annotated[
+        str | None, typer.Option(metavar="A,B", help="onnxruntime's levels: basic, extended, all.")
+    ] = None,
+    command: Annotated[
+        list[str] | None,
+        typer.Option(metavar="CMD", help='Another optimizer: "onnxsim {input} {output}".'),
+    ] = None,
+    no_verify: Annotated[bool, typer.Option("--no-verify", help="Run no model.")] = False,
+    jobs: Annotated[int, typer.Option(min=1, metavar="N", help="How many processes.")] = 1,
+    report: Annotated[
+        Path | None, typer.Option(metavar="F.html", help="Write pictures of the failures.")
+    ] = None,
+    junit: Annotated[Path | None, typer.Option(metavar="F.xml", help="Write JUnit XML.")] = None,
+    markdown: Annotated[Path | None, typer.Option(metavar="F.md", help="Write a summary.")] = None,
+    json: Json = False,
+) -> None:
+    """Fail if models are optimized differently from their baselines."""
+    from passlens.runtime.graph.atomic import write_file
+    from passlens.runtime.passes import external, manager
+    from passlens.runtime.passes.regression import Checker
+    from passlens.runtime.passes.regression_suite import find_suite, run_suite
+    from passlens.viz.check_summary import to_json, to_junit, to_markdown
+
+    # A mistake in the arguments is reported once, before any work.
+    for output in filter(None, (report, junit, markdown)):
+        check_output(output)
+    own_rules, chosen = rules_of(rules), _pipeline(level, passes, onnxruntime, bool(command))
+    if chosen:
+        manager.pipeline(chosen.level, chosen.passes, own_rules)
+        for name in chosen.onnxruntime:
+            external.check_onnxruntime_level(name)
+    for text in command or ():
+        external.parse_command(text)
+    suite = find_suite(paths, baselines)
+
+    checker = Checker(chosen, own_rules, command or (), update, not no_verify)
+    total, finished = len(suite.cases), itertools.count(1)
+    with progress(f"Checked 0 of {total}") as advance:
+
+        def on_outcome(outcome: Outcome) -> None:
+            count = next(finished)
+            advance(count / total, f"Checked {count} of {total}")
+            if not json:
+                _show(outcome, f"[{count:{len(str(total))}}/{total}]")
+
+        results = run_suite(
+            suite, checker, jobs=jobs, rule_files=rules or (), on_outcome=on_outcome
+        )
+
+    if junit:
+        write_file(junit, to_junit(results))
+    if markdown:
+        write_file(markdown, to_markdown(results))
+    if report:
+        from passlens.viz.check_report import check_report
+
+        write_file(report, check_report(results))
+    if json:
+        print_json(to_json(results))
+    else:
+        for path in results.stale:
+            say(f"stale: {path} has no model. Delete it if the model is gone for good.", "yellow")
+        say(results.headline, "bold")
+    raise typer.Exit(results.exit_code)
+
+
+def _pipeline(
+    level: str | None, passes: str | None, onnxruntime: str | None, has_commands: bool
+) -> Pipeline | None:
+    """Beside another optimizer, our own passes run only when asked for."""
+    from passlens.runtime.passes.baseline import Pipeline
+
+    if (level, passes, onnxruntime, has_commands) == (None, None, None, False):
+        return None
+    levels, names = tuple(parse_passes(onnxruntime) or ()), parse_passes(passes)
+    if names is not None:
+        return Pipeline(passes=tuple(names), onnxruntime=levels)
+    return Pipeline("none" if level is None else level, onnxruntime=levels)
+
+
+def _show(outcome: Outcome, counter: str) -> None:
+    from passlens.viz.check_summary import listed_differences, remark
+
+    line = f"{counter} {outcome.status:8} {outcome.name}: {remark(outcome)}"
+    say(line, _STYLES.get(outcome.status, "red"))
+    for difference in listed_differences(outcome, _DIFFERENCES_SHOWN):
+        say(f"    {difference}")

@@ -1,0 +1,70 @@
+"""The `check_optimization` fixture.
+
+pytest imports this file in every project that has passlens installed, so the engine is imported
+only when the fixture is called.
+"""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.getgroup("passlens").addoption(
+        "--passlens-update", action="store_true", help="Record the baselines that differ."
+    )
+
+
+@pytest.fixture
+def check_optimization(request: pytest.FixtureRequest) -> Callable[..., None]:
+    """Fail unless a model is optimized as its baseline says, and computes what it did before.
+
+    `check_optimization(model, level="extended", passes=None, rules=(), inputs=(), baseline=None)`
+    """
+    calls = itertools.count(1)
+
+    def check(
+        model: Any,
+        level: str = "extended",
+        *,
+        passes: Sequence[str] | None = None,
+        rules: Sequence[Any] = (),
+        inputs: Mapping[str, Any] | Sequence[Mapping[str, Any]] = (),
+        baseline: str | Path | None = None,
+    ) -> None:
+        __tracebackhide__ = True
+        from passlens.runtime.passes.baseline import Pipeline
+        from passlens.runtime.passes.manager import pipeline
+        from passlens.runtime.passes.regression import Case, Checker
+        from passlens.viz.check_summary import listed_differences, remark
+
+        pipeline(level, passes, rules)  # Refuses unknown names.
+        chosen = Pipeline(level) if passes is None else Pipeline(passes=tuple(passes))
+        path = request.path.parent / (baseline or _default_path(request, next(calls)))
+        update = request.config.getoption("--passlens-update")
+        checker = Checker(chosen, rules, update=update, inputs=inputs)
+        outcome = checker.check(Case(path.stem, model, path))
+        if not outcome.passed:
+            lines = [remark(outcome), *listed_differences(outcome), f"Baseline: {path}"]
+            pytest.fail("\n".join(lines).replace(" --update", " --passlens-update"))
+
+    return check
+
+
+def _default_path(request: pytest.FixtureRequest, call: int) -> Path:
+    """Named after the test. A name that had to be changed gets a checksum, to stay its own."""
+    from zlib import crc32
+
+    from passlens.runtime.passes.baseline import SUFFIX
+
+    test = request.node.nodeid.partition("::")[2].replace("::", ".")
+    name = re.sub(r"[^\w.\[\]-]", "_", test, flags=re.ASCII)[:120]
+    if name != test:
+        name += f"-{crc32(test.encode()):08x}"
+    return Path("baselines", request.path.stem, f"{name}{f'.{call}' * (call > 1)}{SUFFIX}")

@@ -1,0 +1,84 @@
+import random
+import re
+from pathlib import Path
+
+import pytest
+
+from passlens.runtime.graph.errors import PasslensError
+from passlens.runtime.graph.reading import load
+from passlens.runtime.passes.baseline import (
+    Pipeline,
+    format_baseline,
+    parse_baseline,
+    read_baseline,
+    record,
+)
+from passlens.runtime.passes.canonical import Labeller, same_form
+from passlens.runtime.passes.canonical_diff import diff_forms
+from passlens.runtime.passes.manager import optimize
+
+FORMATS = Path(__file__).with_name("formats")
+VERSION_1 = (FORMATS / "version1.baseline").read_text()
+TRAPS = sorted((Path(__file__).parents[1] / "traps").glob("*.onnxtxt"))
+
+
+def test_version_1_still_reads_and_matches_its_model():
+    baseline = parse_baseline(VERSION_1)
+    assert baseline.pipeline == Pipeline(passes=("cse",))
+    assert [name for name, _ in baseline.steps] == ["original", "cse"]
+    assert same_form(baseline.steps[0][1], Labeller().form(load(FORMATS / "every_line.onnxtxt")))
+
+
+@pytest.mark.parametrize("source", ["sample:tiny_transformer", *TRAPS], ids=lambda s: Path(s).stem)
+def test_what_is_written_reads_back(source):
+    baseline = record(optimize(source), Pipeline("all", None, ("a b",), ("basic",), 2))
+    assert parse_baseline(format_baseline(baseline)) == baseline
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_checkout_on_windows_changes_nothing(tmp_path, encoding):
+    (path := tmp_path / "b").write_bytes(VERSION_1.replace("\n", " \r\n").encode(encoding))
+    assert read_baseline(path) == parse_baseline(VERSION_1)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        (VERSION_1, "", "does not start with"),
+        ("baseline 1", "baseline 2", "version 2.*Upgrade"),
+        ("\nend", "", "cut short"),
+        ("step cse", "<<<<<<< HEAD", r"line \d+: it has a merge conflict"),
+        ("passes=cse", "command=rm", "line 2: it is not a pipeline"),
+        ("%Clip1 =", "%Clip2 =", "%Clip1, which nothing defines"),
+        ("&w1 =", "&w9 =", "nothing defines &w1"),
+    ],
+    ids=lambda text: text[:12],
+)
+def test_damage_is_named(old, new, message):
+    with pytest.raises(PasslensError, match=message):
+        parse_baseline(VERSION_1.replace(old, new))
+
+
+def fuzz(seed, rounds):
+    """Yields the mutants that still read, after comparing each with the intact file."""
+    rng, intact = random.Random(seed), parse_baseline(VERSION_1)
+    pieces = re.findall(r"%?\w+|.", VERSION_1, re.DOTALL)
+    spare = [*pieces, "", "", "9" * 30, "-1", "nan", "é", "\\Uffffffff", "\\ud800"]
+    labels = [piece for piece in pieces if piece.startswith("%")]
+    for _ in range(rounds):
+        mutant = list(pieces)
+        for at in rng.sample(range(len(pieces)), rng.randint(1, 2)):
+            mutant[at] = rng.choice(labels if mutant[at] in labels else spare)
+        try:
+            baseline = parse_baseline("".join(mutant))
+            for (_, form), (_, other) in zip(baseline.steps, intact.steps, strict=False):
+                if not same_form(form, other):
+                    diff = diff_forms(form, other)
+                    assert diff.descriptions
+                    yield diff
+        except PasslensError:
+            continue
+
+
+def test_a_damaged_file_gives_a_difference_or_a_message():
+    assert 20 < len(list(fuzz(0, 800))) < 800

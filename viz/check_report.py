@@ -1,0 +1,100 @@
+"""The failures of a check as one HTML file: expected, actual and their difference, for each."""
+
+from __future__ import annotations
+
+import base64
+from collections.abc import Iterator
+from dataclasses import replace
+
+from passlens.runtime.graph.errors import PasslensError
+from passlens.runtime.passes.regression import Outcome
+from passlens.runtime.passes.regression_suite import Results
+from passlens.runtime.passes.trace import Step, Trace
+from passlens.viz.check_summary import listed_differences, remark
+from passlens.viz.comparison import Comparison
+from passlens.viz.picture import draw, scene_of
+from passlens.viz.report_page import badge, page, table, text
+from passlens.viz.snapshots import Snapshots
+from passlens.viz.view import step_view
+
+_BOXES = 24
+"""Of a larger graph, the pictures show the first changes and what is nearest to them."""
+
+
+def _side_titles(outcome: Outcome) -> tuple[str, str]:
+    if outcome.status == "changed":
+        return "Expected", "Actual"
+    return ("Original", "Optimized") if outcome.status == "missing" else ("Before", "After")
+
+
+def check_report(results: Results) -> str:
+    numbers = {outcome.name: number for number, outcome in enumerate(results.failures)}
+
+    def link(name: str) -> str:
+        return (
+            f'<a href="#failure{numbers[name]}">{text(name)}</a>' if name in numbers else text(name)
+        )
+
+    rows = [
+        [link(outcome.name), badge(outcome.status), text(remark(outcome))]
+        for outcome in sorted(results.outcomes, key=lambda outcome: outcome.passed)
+    ]
+    rows += [[text(path.name), badge("stale"), "Its model is gone."] for path in results.stale]
+    body = [f"<section>{table(['Model', 'Result', 'Summary'], rows, 'prose')}</section>"]
+    for number, outcome in enumerate(results.failures):
+        body += [f'<section id="failure{number}">', *_failure(outcome), "</section>"]
+    title = f"passlens check {'failed' if results.failures else 'passed'}"
+    return page(title, text(results.headline), "\n".join(body))
+
+
+def _failure(outcome: Outcome) -> Iterator[str]:
+    yield f"<h2>{text(outcome.name)} {badge(outcome.status)}</h2><p>{text(outcome.summary)}</p>"
+    if items := "".join(f"<li>{text(line)}</li>" for line in listed_differences(outcome)):
+        yield f'<ul class="differences">{items}</ul>'
+    if outcome.diff is None:
+        return
+    try:
+        pictures, note = _pictures(outcome.diff.step)
+    except PasslensError as error:
+        yield f'<p class="note">There is no picture. {text(str(error))}</p>'
+        return
+    yield f'<p class="note">{text(note)}</p><div class="pictures">'
+    for title, svg in zip((*_side_titles(outcome), "Difference"), pictures, strict=True):
+        source = f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}"
+        yield f'<figure><figcaption>{title}</figcaption><img alt="{title}" src="{source}"></figure>'
+    yield "</div>"
+
+
+def _pictures(step: Step) -> tuple[list[bytes], str]:
+    snapshots = Snapshots(Trace(step.before, (step,)))
+    view = step_view(snapshots, 0, 1)
+    shown = _around_changes(view.comparison)
+    pictures = []
+    for start, end in ((0, 0), (1, 1), (0, 1)):
+        comparison = snapshots.compare((start, 0), (end, 0), view.scope)
+        part = replace(
+            view, comparison=comparison, parts=[k for k in comparison.keys if k in shown]
+        )
+        pictures.append(draw(scene_of(part), "svg", "overlay"))
+    place = " › ".join(crumb["label"] for crumb in view.crumbs if not crumb["group"])
+    total = len(view.comparison.keys)
+    cut = f": {len(shown)} of its {total:,} boxes, around the first changes" * (len(shown) < total)
+    return pictures, f"{place}{cut}."
+
+
+def _around_changes(comparison: Comparison) -> set[str]:
+    """Spreads from one change at a time, so that what is shown hangs together."""
+    if len(comparison.keys) <= _BOXES:
+        return set(comparison.keys)
+    shown: dict[str, None] = {}
+    for start in [key for key in comparison.keys if key in comparison.changes] or comparison.keys:
+        if len(shown) >= _BOXES:
+            break
+        queue = [(start, 0)]
+        for key, distance in queue:
+            if key not in shown and len(shown) < _BOXES:
+                shown[key] = None
+                distance = 0 if key in comparison.changes else distance
+                if distance < 2:
+                    queue += ((other, distance + 1) for other in comparison.neighbours(key))
+    return set(shown)
