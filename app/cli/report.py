@@ -1,0 +1,83 @@
+"""`passlens report`"""
+
+from __future__ import annotations
+
+from pathlib import Path, PurePath
+from typing import Annotated
+
+import typer
+
+from passlens.app.cli import options as shared
+from passlens.app.cli.console import progress, say
+from passlens.runtime.graph.errors import PasslensError
+
+
+def report(
+    source: shared.ModelArgument,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="F.html", help="The file to write.")
+    ],
+    level: shared.Level = "extended",
+    passes: shared.Passes = None,
+    rules: shared.Rules = None,
+    no_verify: Annotated[bool, typer.Option("--no-verify", help="Compare no outputs.")] = False,
+    latency: Annotated[
+        bool, typer.Option("--latency", help="Also time the model, before and after.")
+    ] = False,
+    seconds: Annotated[
+        float, typer.Option("--seconds", metavar="S", help="The time budget for --latency.")
+    ] = 3.0,
+    provider: shared.Provider = "builtin",
+    options: shared.ProviderOptions = None,
+    archive: shared.InputArchive = None,
+    files: shared.InputFiles = None,
+    dims: shared.Dims = None,
+    normalization: shared.Normalization = None,
+) -> None:
+    """Write the optimization of a model as one HTML file that works offline."""
+    from passlens.runtime.execution.inputs import generate_inputs
+    from passlens.runtime.execution.timing import benchmark
+    from passlens.runtime.graph.atomic import write_file
+    from passlens.runtime.graph.limits import MB
+    from passlens.runtime.graph.reading import load
+    from passlens.runtime.passes.blame import verify_trace
+    from passlens.viz.report import trace_report
+
+    shared.check_output(output)
+    if output.suffix.lower() not in (".html", ".htm"):
+        raise PasslensError(f'Cannot write "{output}": its name must end in .html.')
+    model = load(source)
+    feeds = shared.given_feeds(model, archive, files, dims, normalization)
+    if dims:
+        feeds = generate_inputs(model, shared.parse_dims(dims), given=feeds)
+    trace = shared.trace_of(model, level, passes, rules)
+
+    verification = timings = None
+    with progress("Verifying") as advance:
+        if not no_verify:
+            verification = verify_trace(
+                trace,
+                inputs=[feeds] if feeds else (),
+                each_step=True,
+                provider=provider,
+                options=options,
+                on_progress=advance,
+            )
+        if latency:
+            advance(None, "Timing")
+            timings = benchmark(
+                model,
+                trace.model,
+                inputs=feeds,
+                seconds=seconds,
+                provider=provider,
+                options=options,
+            )
+        advance(None, "Drawing")
+        name = PurePath(source.removeprefix("sample:")).name  # A shared file names no folder.
+        write_file(output, trace_report(trace, name, verification, timings, shared.rules_of(rules)))
+
+    say(f"Wrote {output} ({output.stat().st_size / MB:.1f} MB).")
+    if verification is not None:
+        say(str(verification), {"equal": "green", "different": "red"}.get(verification.status, ""))
+        raise typer.Exit(int(verification.status == "different"))

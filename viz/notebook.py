@@ -1,0 +1,47 @@
+"""Models, steps and traces as the output of a notebook cell."""
+
+from __future__ import annotations
+
+from html import escape
+
+from passlens.runtime.graph.errors import PasslensError
+from passlens.runtime.graph.model import Model
+from passlens.runtime.passes.trace import Step, Trace
+from passlens.viz.offline import explorer_element, explorer_script
+from passlens.viz.report import headline
+from passlens.viz.report_page import POLICY, text
+from passlens.viz.tables import step_label
+
+_BOXES = 3000
+"""Fewer than in a report: a cell should show at once, and is saved with its notebook."""
+
+
+def to_html(subject: Model | Step | Trace) -> str:
+    """The explorer lives in a frame of its own, apart from the notebook's styles and shortcuts.
+
+    The line above it is what remains where a viewer strips frames and scripts.
+    """
+    if isinstance(subject, Model):
+        trace, caption = Trace(subject), repr(subject)
+    elif isinstance(subject, Step):
+        trace = Trace(subject.before, (subject,))
+        caption = f"{step_label(subject)}: {headline(trace)}"
+    else:
+        trace, caption = subject, headline(subject)
+    line = f'<p style="margin:0 0 4px">{text(caption)}</p>'
+    has_steps = not isinstance(subject, Model)
+    try:
+        explorer = explorer_element(
+            trace, height="100vh", timeline=has_steps, page_keys=True, budget=_BOXES
+        )
+    except PasslensError as error:
+        return f"{line}<p>{text(str(error))}</p>"
+    document = (
+        f'<!doctype html><meta charset="utf-8">{POLICY}'
+        f'<body style="margin:0;overflow:hidden">{explorer}{explorer_script()}</body>'
+    )
+    return (
+        f'{line}<iframe title="passlens" sandbox="allow-scripts allow-downloads" '
+        f'style="width:100%;height:{640 if has_steps else 480}px;border:0" '
+        f'srcdoc="{escape(document)}"></iframe>'
+    )
