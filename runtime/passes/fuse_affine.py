@@ -9,7 +9,6 @@ import numpy as np
 from passlens.runtime.graph.model import Node
 from passlens.runtime.graph.patch import Patch, Refusal
 from passlens.runtime.graph.tensor import Array
-from passlens.runtime.graph.value_types import format_shape
 from passlens.runtime.graph.workspace import Workspace
 from passlens.runtime.passes.operands import (
     FLOATS,
@@ -18,6 +17,7 @@ from passlens.runtime.passes.operands import (
     made_by,
     not_constant,
     rank,
+    show_shape,
     would_untie,
 )
 from passlens.runtime.passes.pattern import Match, op
@@ -80,7 +80,7 @@ def fold_channel_arithmetic(match: Match) -> Patch | Refusal | None:
     if count is None:
         return None
     if not (flat := along_axis(affine, 1, count)):
-        shape = format_shape(affine.scale.shape)
+        shape = show_shape(affine.scale.shape)
         return Refusal(f'"{match.value("k")}" {shape} does not run along the channels of {layer}.')
     return _fold_after(graph, layer, match.root, flat)
 

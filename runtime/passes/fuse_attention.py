@@ -9,7 +9,7 @@ import numpy as np
 from passlens.runtime.graph.model import Node
 from passlens.runtime.graph.patch import Patch, Refusal
 from passlens.runtime.graph.tensor import Array
-from passlens.runtime.graph.value_types import Shape, format_shape
+from passlens.runtime.graph.value_types import Shape
 from passlens.runtime.graph.workspace import Workspace
 from passlens.runtime.passes.forms import permutation
 from passlens.runtime.passes.fuse_attention_mask import AttentionMask
@@ -21,6 +21,7 @@ from passlens.runtime.passes.operands import (
     same_dims,
     scalar,
     scaling,
+    show_shape,
     wrong_type,
 )
 from passlens.runtime.passes.pattern import Match, op
@@ -72,7 +73,7 @@ def fuse_attention(match: Match) -> Patch | Refusal | None:
     old = [scores.product, *scores.nodes, softmax, *guards, match.root]
     masked = "a mask" if len(inputs) > 3 else "no mask"
     reason = (
-        f"{len(old)} nodes around {softmax} compute Attention on {format_shape(shapes[0])} "
+        f"{len(old)} nodes around {softmax} compute Attention on {show_shape(shapes[0])} "
         f"queries, with scale {scale:.6g} and {masked}."
     )
     return Patch(reason, old, [*nodes, in_place_of(softmax, attention)], initializers)
@@ -96,7 +97,7 @@ def absorb_attention_heads(match: Match) -> Patch | Refusal | None:
         shape = graph.shape(value := split.inputs[0]) or (None,) * 4
         count, size = shape[2:]
         if not (isinstance(count, int) and isinstance(size, int) and count and size):
-            return Refusal(f'The heads of "{value}" {format_shape(shape)} are not of fixed size.')
+            return Refusal(f'The heads of "{value}" {show_shape(shape)} are not of fixed size.')
         source = made_by(graph, value, "Reshape")
         if source and same_dims(graph.shape(source.inputs[0]) or (), (*shape[:2], count * size)):
             inputs.append(source.inputs[0])
@@ -182,7 +183,7 @@ def _misfit(shapes: list[Shape]) -> Refusal | None:
     fits = len(q) in (3, 4) and same_dims(q[:-2], k[:-2]) and same_dims(q[:-2], v[:-2])
     if fits and 0 not in (*q, *k, *v):
         return None
-    listed = ", ".join(format_shape(shape or None) for shape in shapes)
+    listed = ", ".join(show_shape(shape or None) for shape in shapes)
     return Refusal(f"Attention needs Q, K and V of the same batch and heads, not {listed}.")
 
 

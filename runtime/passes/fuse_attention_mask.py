@@ -15,9 +15,16 @@ from onnx import TensorProto
 from passlens.runtime.graph.model import Node
 from passlens.runtime.graph.patch import Refusal
 from passlens.runtime.graph.tensor import Array
-from passlens.runtime.graph.value_types import Dim, Shape, format_shape, to_dtype
+from passlens.runtime.graph.value_types import Dim, Shape, to_dtype
 from passlens.runtime.graph.workspace import Workspace
-from passlens.runtime.passes.operands import FLOATS, broadcasts_into, rank, same_dims, scalar
+from passlens.runtime.passes.operands import (
+    FLOATS,
+    broadcasts_into,
+    rank,
+    same_dims,
+    scalar,
+    show_shape,
+)
 
 LOWEST = np.finfo(np.float32).min
 NEARLY_LOWEST = np.nextafter(LOWEST, np.float32(0))
@@ -50,7 +57,7 @@ class AttentionMask:
         graph, shape = self.graph, self.graph.shape(self.source)
         # Whatever its last size is called, the product with V only runs if it fits the keys.
         if shape is None or not broadcasts_into(shape[:-1], sizes[:-1]):
-            shown = f"{format_shape(shape)} may enlarge the scores {format_shape(sizes)}"
+            shown = f"{show_shape(shape)} may enlarge the scores {show_shape(sizes)}"
             return Refusal(f'The mask "{self.source}" {shown}.')
         dtype = to_dtype(graph.elem_type(v) or 0)
         if self.masking.op == "Where":
@@ -69,7 +76,7 @@ class AttentionMask:
         if dtype == np.float16 and (values is None or (abs(values[values > -np.inf]) > 1e3).any()):
             return Refusal("In float16, how a large mask value rounds the scores would change.")
         if _widens(shape, sizes):
-            return Refusal(f'The mask "{self.source}" {format_shape(shape)} has more keys than K.')
+            return Refusal(f'The mask "{self.source}" {show_shape(shape)} has more keys than K.')
         self._keep_masked_rows(values, dtype, shape, guarded)
         self._expand(shape, sizes, q, v)
         return None

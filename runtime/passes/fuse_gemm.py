@@ -7,7 +7,6 @@ from dataclasses import replace
 from passlens.runtime.graph.model import Node
 from passlens.runtime.graph.patch import Patch, Refusal
 from passlens.runtime.graph.tensor import Array
-from passlens.runtime.graph.value_types import format_shape
 from passlens.runtime.graph.workspace import Workspace
 from passlens.runtime.passes.forms import permutation
 from passlens.runtime.passes.operands import (
@@ -16,6 +15,7 @@ from passlens.runtime.passes.operands import (
     made_by,
     rank,
     same_dims,
+    show_shape,
     would_untie,
     wrong_type,
 )
@@ -38,7 +38,7 @@ def fuse_matmul_add(match: Match) -> Patch | Refusal | None:
     shape, bias_shape = graph.shape(product.outputs[0]) or (None, None), graph.shape(bias)
     if bias_shape is None or not broadcasts_into(bias_shape, shape):
         return Refusal(
-            f'"{bias}" {format_shape(bias_shape)} may enlarge the product {format_shape(shape)}, '
+            f'"{bias}" {show_shape(bias_shape)} may enlarge the product {show_shape(shape)}, '
             "which the bias of a Gemm cannot."
         )
     inputs, outputs = (*product.inputs[:2], bias), match.root.outputs
@@ -105,7 +105,7 @@ def unflatten_gemm(match: Match) -> Patch | Refusal | None:
     if len(before) < 3 or not same_dims([before[-1], after[-1]], [depth, width]):
         return None
     if not same_dims(before[:-1], after[:-1]):
-        shapes = f"{format_shape(before)} as {format_shape(after)}"
+        shapes = f"{show_shape(before)} as {show_shape(after)}"
         return Refusal(f"{match.root} may not restore the batch: it gives {shapes}.")
     plain = {"alpha": 1, "beta": 1, "transA": 0}
     if changed := [key for key in plain if graph.attribute(product, key, plain[key]) != plain[key]]:
@@ -125,9 +125,7 @@ def unflatten_gemm(match: Match) -> Patch | Refusal | None:
     nodes = [Node("MatMul", (x, weight), (middle,), name=product.name, metadata=product.metadata)]
     if bias:
         nodes.append(Node("Add", (middle, bias), (result,), name=match.root.name))
-    reason = (
-        f'{product} between two Reshapes became a MatMul of "{x}" {format_shape(before)} itself.'
-    )
+    reason = f'{product} between two Reshapes became a MatMul of "{x}" {show_shape(before)} itself.'
     return Patch(reason, [product, match.root], nodes, initializers)
 
 
@@ -142,7 +140,7 @@ def _cannot_be_gemm(graph: Workspace, product: Node, since: int) -> Refusal | No
         return None
     for name in product.inputs:
         if rank(graph, name) != 2:
-            shape = format_shape(graph.shape(name))
+            shape = show_shape(graph.shape(name))
             return Refusal(f'Gemm takes only matrices, and "{name}" is {shape}.')
     if graph.opset < since:
         return Refusal(f"Gemm has this form only from opset {since}; the model has {graph.opset}.")

@@ -10,7 +10,7 @@ import numpy as np
 from passlens.runtime.graph.model import Node
 from passlens.runtime.graph.patch import Patch, Refusal
 from passlens.runtime.graph.tensor import Array
-from passlens.runtime.graph.value_types import format_shape, to_dtype
+from passlens.runtime.graph.value_types import to_dtype
 from passlens.runtime.graph.workspace import Workspace
 from passlens.runtime.passes.forms import read_list
 from passlens.runtime.passes.formula import (
@@ -27,6 +27,7 @@ from passlens.runtime.passes.operands import (
     is_private,
     made_by,
     scalar,
+    show_shape,
     wrong_type,
 )
 from passlens.runtime.passes.pattern import Match, op
@@ -190,7 +191,7 @@ def _normalized_sizes(graph: Workspace, spread: _Spread, op_type: str) -> tuple[
             return Refusal(f"{node} reduces the axes {axes}; {op_type} takes only the last ones.")
         sizes = tuple(size for size in shape[axes[0] :] if isinstance(size, int) and size)
         if len(sizes) < len(axes):
-            return Refusal(f"{op_type} needs fixed sizes, not {format_shape(shape[axes[0] :])}.")
+            return Refusal(f"{op_type} needs fixed sizes, not {show_shape(shape[axes[0] :])}.")
         if not spread.square.close(weight * (math.prod(sizes) if node.op == "ReduceSum" else 1), 1):
             return Refusal(f"{node} times {weight:.6g} is not the mean that {op_type} takes.")
         reduced.add(sizes)

@@ -13,6 +13,7 @@ from passlens.runtime.graph.patch import Refusal
 from passlens.runtime.graph.tensor import Array
 from passlens.runtime.graph.value_types import Dim, Shape, elem_name
 from passlens.runtime.graph.workspace import Workspace
+from passlens.runtime.passes.wording import show_sizes
 
 FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE)
 SHORT_FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16)
@@ -141,6 +142,10 @@ def not_constant(graph: Workspace, value: str) -> Refusal:
     if home and value in home.inputs and value in home.initializers:
         return Refusal(f'"{value}" is only a default, which the caller may override.')
     return Refusal(f'"{value}" is not a constant.')
+
+
+def show_shape(shape: Shape | None) -> str:
+    return "of unknown rank" if shape is None else show_sizes(shape)
 
 
 def brief(values: Array | float) -> str:
