@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -107,9 +108,14 @@ def mount(
         data["start"] = opening = start()
         place = opening["place"]
         span = {} if "rewrite" in place else {"from": opening["from"], "to": opening["to"]}
-        query = {"kind": "scene", **span, **place}
-        data["known"] = [(query, explorer.answer(query))]
-    result = _component(key=key, data=data, on_page_change=_ignore, on_edit_change=_ignore)
+        queries = [{"kind": "scene", **span, **place}]
+        if options.get("timeline") and explorer.trace.steps:
+            span = {"from": opening["from"], "to": opening["to"]}
+            queries += ({"kind": kind, **span} for kind in ("changes", "counts"))
+        data["known"] = [(query, explorer.answer(query)) for query in queries]
+    # As bytes, because Streamlit searches any other data for tables, and imports pandas to do so.
+    packed = json.dumps(data, separators=(",", ":")).encode()
+    result = _component(key=key, data=packed, on_page_change=_ignore, on_edit_change=_ignore)
     edited: str | None = result.get("edit")
     return edited
 

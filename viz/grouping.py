@@ -19,7 +19,7 @@ MAX_BOXES = 300
 _MAX_DEPTH = 8
 _MAX_CHILDREN = 120
 _BANDS_PER_GROUP = 24
-_OVERVIEW_BOXES = 30
+_OVERVIEW_GROUPS = 14
 
 Path: TypeAlias = tuple[str, ...]
 
@@ -89,7 +89,9 @@ class Hierarchy:
         for inner in trail:
             parts = _opened(parts, {inner})
         while closed := {part for part in parts if isinstance(part, Group)}:
-            if len(finer := _opened(parts, closed)) > _OVERVIEW_BOXES:
+            finer = _opened(parts, closed)
+            groups = sum(isinstance(part, Group) for part in finer)
+            if groups > _OVERVIEW_GROUPS or len(finer) > self.limit // 2:
                 break
             parts = finer
         return group, self._fill(parts, parts.index(target) if target in parts else 0)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import unicodedata
 from functools import lru_cache
 from typing import Any
@@ -40,10 +41,17 @@ def type_text(value_type: ValueType | None, *, brief: bool = False) -> str:
     if brief:
         for long, short in _SHORT_TYPES:
             name = name.replace(long, short)
-        dims = [dim if len(dim) <= 10 or dim.isdigit() else dim[:7] + "…" for dim in dims]
+        dims = list(map(_brief_dim, dims))
     if not dims:
         return name if value_type.shape is None else f"{name} scalar"
     return f"{name}[{'×'.join(dims)}]" if brief else f"{name} [{' × '.join(dims)}]"
+
+
+@lru_cache(maxsize=1024)
+def _brief_dim(dim: str) -> str:
+    """`batch_size` is `batch`, and `sequence_length` is `seq`. The inspector has them whole."""
+    dim = re.sub(r"(?<=[a-z]{3})_(size|length|len)\b", "", dim).replace("sequence", "seq")
+    return dim if len(dim) <= 14 or dim.isdigit() else dim[:11] + "…"
 
 
 def tensor_text(tensor: Tensor, inline: int = INLINE_ELEMENTS) -> str:

@@ -32,12 +32,20 @@ class Layout:
 
 
 @lru_cache(maxsize=128)
-def lay_out(sizes: tuple[Size, ...], links: tuple[Link, ...]) -> Layout:
-    """Boxes come in topological order, as far as the graph has one."""
+def lay_out(
+    sizes: tuple[Size, ...], links: tuple[Link, ...], main: frozenset[Link] = frozenset()
+) -> Layout:
+    """Boxes come in topological order, as far as there is one. `main` links are kept straight."""
     ranks = _ranks(len(sizes), links)
     drawn = _short_links(links, ranks)
     try:
-        return _parse(run_graphviz(_dot(sizes, drawn), "plain").decode(), sizes)
+        return _parse(
+            run_graphviz(
+                _dot(sizes, drawn, {link for link in main if ranks[link[1]] - ranks[link[0]] == 1}),
+                "plain",
+            ).decode(),
+            sizes,
+        )
     except LimitError:
         return _in_rows(sizes, drawn, ranks)
 
@@ -67,13 +75,16 @@ def _short_links(links: tuple[Link, ...], ranks: list[int]) -> list[Link]:
     return [link for link in links if link in kept]
 
 
-def _dot(sizes: tuple[Size, ...], links: list[Link]) -> str:
-    effort = "nslimit=2 nslimit1=2 mclimit=.3" if len(sizes) > 120 else "nslimit=20 nslimit1=20"
+def _dot(sizes: tuple[Size, ...], links: list[Link], straight: set[Link]) -> str:
+    effort = "nslimit=6 nslimit1=2 mclimit=.3" if len(sizes) > 120 else "nslimit=20 nslimit1=20"
     lines = [
         f"digraph {{ graph [ranksep={_RANK_GAP / 72:.3f} nodesep={_BOX_GAP / 72:.3f} {effort}]",
         'node [shape=box fixedsize=true label=""] edge [dir=none]',
         *(f"{n} [width={w / 72:.3f} height={h / 72:.3f}]" for n, (w, h) in enumerate(sizes)),
-        *(f"{tail} -> {head}" for tail, head in links),
+        *(
+            f"{tail} -> {head} [weight={12 if (tail, head) in straight else 1}]"
+            for tail, head in links
+        ),
     ]
     return "\n".join(lines) + "}"
 

@@ -33,7 +33,8 @@ _REPLAYED_NODES_PER_BOX = 3
 
 def explorer_script() -> str:
     """A script element that brings to life every `explorer_element` on its page."""
-    return f"<script>(() => {{\nconst STYLES = {json.dumps(styles())};\n{script('offline')}}})()</script>"
+    source = f"const STYLES = {json.dumps(styles())};\n{script('offline')}"
+    return f"<script>(() => {{\n{source}}})()</script>"
 
 
 def explorer_element(

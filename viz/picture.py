@@ -26,6 +26,7 @@ PICTURE_BOXES = 1000
 """A picture cannot be clicked open, so it holds more boxes than a view of the explorer."""
 
 _COLOURS = {"removed": "#d92d3a", "added": "#12934f", "changed": "#d98200"}
+_FONTS = "Arial,Liberation Sans,Helvetica,sans-serif"
 _PANE_GAP, _HEADING = 70, 30
 _MAX_PNG_SIDE, _MAX_PNG_PIXELS = 30_000, 40e6
 
@@ -58,7 +59,7 @@ def draw(scene: Scene, form: str, mode: str = "side-by-side") -> bytes:
         raise unknown_name("view", mode, MODES)
     dot = graphviz.Digraph(
         graph_attr={"pad": "0.3", "bgcolor": "white", "outputorder": "edgesfirst"},
-        node_attr={"shape": "box", "fixedsize": "true", "fontname": "Helvetica", "margin": "0"},
+        node_attr={"shape": "box", "fixedsize": "true", "fontname": _FONTS, "margin": "0"},
         edge_attr={"arrowsize": "0.5"},
     )
     marked = {box.change for box in scene.boxes} | {edge.change for edge in scene.edges}
@@ -106,7 +107,7 @@ def _box_attributes(box: Box, side: int | None) -> dict[str, str]:
     is_value = box.kind in ("input", "output")
     ink, soft = ("#ffffff", "#cbd2df") if is_value else (_shade(family, 0.28), "#566070")
     mark = MARKS.get(box.change, "") if not box.inside else ""
-    title = _font(f"{mark} {face.title}".strip(), TITLE_SIZE - 0.5, ink, bold=True)
+    title = _font(f"{mark} {face.title}".strip(), TITLE_SIZE - 1, ink, bold=True)
     texts = [f"{name}  {text}".strip() for name, text in face.rows]
     if box.inside:
         texts[0] += f"   {inside_text(box.inside)}"

@@ -83,10 +83,11 @@ def build_scene(
         _measure(box)
     numbers = {box.key: number for number, box in enumerate(boxes)}
     links = {(numbers[tail], numbers[head]): (tail, head) for tail, head in wiring.sides}
-    layout = lay_out(tuple((box.width, box.height) for box in boxes), tuple(links))
+    muted = {b.key for b in boxes if b.op and all(not f or f.family == "shape" for f in b.faces)}
+    main = (link for link, ends in links.items() if 0 in wiring.sides[ends] and not muted & {*ends})
+    layout = lay_out(tuple((box.width, box.height) for box in boxes), tuple(links), frozenset(main))
     for box, corner in zip(boxes, layout.corners, strict=True):
         box.x, box.y = corner
-    muted = {b.key for b in boxes if b.op and all(not f or f.family == "shape" for f in b.faces)}
     edges = [
         Edge(
             *ends,

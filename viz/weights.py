@@ -15,7 +15,7 @@ _SAMPLE = 2**20
 
 
 def weight_statistics(tensor: Tensor) -> dict[str, Any]:
-    """`figures` are (name, text) pairs; `histogram` has equal bins from the minimum to the maximum."""
+    """`figures` are (name, text) pairs; `histogram` has equal bins from least to greatest."""
     try:
         array = tensor.array
     except PasslensError as error:

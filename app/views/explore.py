@@ -12,8 +12,10 @@ from passlens.app.views.explore_toolbar import pipeline_link, restore_pipeline, 
 from passlens.app.widgets import reporting_errors
 from passlens.app.workbench import Workbench
 from passlens.runtime.graph.errors import PasslensError
+from passlens.runtime.graph.model import Model
 from passlens.runtime.passes.trace import Trace
 from passlens.viz.explorer import Explorer, Json
+from passlens.viz.inferred import QUICK_NODES, types_of
 from passlens.viz.links import LINK_FIELDS, link_to, start_at
 from passlens.viz.timeline import verdicts
 
@@ -31,8 +33,18 @@ SMALL_MODEL = 300
 
 def show() -> None:
     _follow_link()
-    toolbar()
+    # The canvas goes first, so that the browser fetches its code before that of the widgets.
+    above = st.container()
     _explorer()
+    with above:
+        toolbar()
+
+
+def prepare(model: Model) -> None:
+    """Fill the caches for the first picture of `model`, while the browser is still starting."""
+    if len(model.graph.nodes) <= 10 * QUICK_NODES:
+        types_of(model)
+    Explorer(Trace(model)).answer({"kind": "scene", "from": 0, "to": 0})
 
 
 def _follow_link() -> None:

@@ -42,6 +42,7 @@ const ICONS = {
   help: "M14 8A6 6 0 1 1 2 8a6 6 0 0 1 12 0M6.3 6.5a1.7 1.7 0 1 1 2.4 1.6C8.2 8.4 8 8.6 8 9.2M8 11.2v.1",
   check: "m3.5 8.5 3 3 6-7",
   edit: "m3 13 .6-2.9 7-7 2.3 2.3-7 7z",
+  panels: "M2 3h12v10H2zM5 3v10M11 3v10",
   table: "M2.5 3h11v10h-11zM2.5 6.5h11M6.5 3v10",
 };
 
@@ -76,6 +77,11 @@ const same = (a, b) => JSON.stringify(a) === JSON.stringify(b);
 function delta(value) {
   if (!value) return html("span.delta.none", {}, "0");
   return html(`span.delta.${value < 0 ? "fewer" : "more"}`, {}, (value < 0 ? "−" : "+") + number(Math.abs(value)));
+}
+
+/** A rule's sentence, with the names that it quotes set back, so that the words stand out. */
+function sentence(text) {
+  return text.split(/("[^"]*")/).map((part, at) => (at % 2 ? html("span.quoted", {}, part) : part));
 }
 
 function familyStyle(families, name) {

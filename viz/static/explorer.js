@@ -104,6 +104,10 @@ class Explorer {
     this.toolbar.render();
   }
 
+  togglePanels() {
+    this.root.classList.toggle("bare");
+  }
+
   sceneQuery() {
     const { from, to, place } = this;
     return place.rewrite ? { kind: "scene", rewrite: place.rewrite } : { kind: "scene", from, to, ...place };

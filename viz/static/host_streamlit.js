@@ -39,8 +39,8 @@ class StreamlitHost {
     });
   }
 
-  receive(component) {
-    const { data, parentElement } = component;
+  receive(component, data) {
+    const { parentElement } = component;
     const { explorer } = this;
     this.component = component;
     if (explorer.root.parentNode !== parentElement) {
@@ -68,12 +68,13 @@ class StreamlitHost {
 export default function (component) {
   // Streamlit may mount the component anew on a rerun. The explorer, and its view, outlive that.
   const hosts = (window.passlensHosts ??= new Map());
-  const { key, options } = component.data;
+  const data = JSON.parse(new TextDecoder().decode(component.data));
+  const { key, options } = data;
   const host = hosts.get(key) ?? new StreamlitHost(options);
   hosts.delete(key);
   hosts.set(key, host);
   for (const [name, old] of hosts) {
     if (hosts.size > 8 && old !== host && !old.explorer.root.isConnected) hosts.delete(name);
   }
-  host.receive(component);
+  host.receive(component, data);
 }

@@ -107,7 +107,7 @@ class Inspector {
     return section("History", null, html("div.history", {},
       events[0]?.change !== "added" && entry("kept", "In the original", () => explorer.reveal({ key }, 0)),
       events.map((event) => entry(event.change, `${event.change} by ${event.step}`, () => explorer.showRewrite(event.rewrite),
-        html("p", {}, event.reason),
+        html("p", {}, sentence(event.reason)),
         event.related.length > 0 && html("div.links", {}, html("span", {}, event.change === "removed" ? "became" : "replaces"),
           event.related.map((link) => this.link(link, event.rewrite[0] + 1))))),
       events.at(-1)?.change !== "removed" && entry("kept", "In the result", () => explorer.reveal({ key }, [last, last])),

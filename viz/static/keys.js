@@ -13,6 +13,7 @@ function listenToKeys(explorer) {
     Escape: () => explorer.back(),
     n: () => explorer.rewrites.move(1),
     p: () => explorer.rewrites.move(-1),
+    h: () => explorer.togglePanels(),
     f: () => stage.fit(),
     "+": () => stage.viewport.zoomBy(1.3),
     "=": () => stage.viewport.zoomBy(1.3),

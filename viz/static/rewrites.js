@@ -44,20 +44,27 @@ class Rewrites {
       "data-rewrite": item.rewrite.join("."),
       "aria-current": String(item === current),
       onclick: () => explorer.goTo(item === current ? {} : { rewrite: item.rewrite }),
-    }, item.reason);
+    }, sentence(item.reason));
     const miss = (item) => html("button.item.miss", { disabled: !item.key, onclick: () => explorer.reveal({ key: item.key }) },
-      item.reason, html("small", {}, item.subject));
+      sentence(item.reason), html("small", {}, item.subject));
     const missCount = misses.reduce((sum, group) => sum + group.count, 0);
-    const idle = explorer.to ? "Nothing changed here." : explorer.outline.steps.length > 1 ? "This is the model as it was opened. Choose a pass to see what it did." : "No pass has run.";
     const scrolled = this.element.scrollTop;
     fill(this.element,
       section("Rewrites", this.count > 0 && html("span.count", {}, number(this.count)),
         rewrites.map((group, at) => this.group(group, rewrite, group.items.includes(current), at === 0 && rewrites.length < 3 || this.count <= 6)),
-        !rewrites.length && html("p.hint", {}, idle)),
+        !rewrites.length && html("p.hint", {}, this.whyEmpty())),
       missCount > 0 && section("Near misses", html("span.count", {}, number(missCount)),
         misses.map((group) => this.group(group, miss, false, missCount <= 3))));
     this.element.scrollTop = scrolled;
     this.element.querySelector("[aria-current=true]")?.scrollIntoView({ block: "nearest", container: "nearest" });
+  }
+
+  whyEmpty() {
+    const { to, outline, status } = this.explorer;
+    if (to) return "Nothing changed here.";
+    if (outline.steps.length === 1) return status?.busy ? "The passes are running. Meanwhile, this is the model as it was opened." : "No pass has run.";
+    const hasWork = outline.steps.slice(1).some((step) => step.changed);
+    return hasWork ? "This is the model as it was opened. Choose a pass to see what it did." : "The passes found nothing to change.";
   }
 
   group(group, drawItem, holdsCurrent, openAtFirst) {

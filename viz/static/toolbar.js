@@ -7,6 +7,7 @@ const KEY_HELP = [
   ["Wheel, + −", "Zoom"],
   ["Drag, ↑ ↓, Shift wheel", "Pan"],
   ["F", "Fit"],
+  ["H", "Hide the side panels"],
   ["/", "Search"],
   ["Esc", "Deselect, then go up"],
 ];
@@ -22,6 +23,7 @@ class Toolbar {
       ["svg", "png", "pdf", "dot"].map((format) =>
         html("button.choice", { onclick: () => this.download(format) }, format.toUpperCase())));
     this.element = html("div.toolbar", {}, this.crumbs, this.modes, explorer.search.element, formats,
+      explorer.options.timeline && iconButton("panels", "Hide or show the side panels (H)", () => explorer.togglePanels()),
       menu("help", "Legend and keys", this.legend));
   }
 
@@ -61,7 +63,7 @@ class Toolbar {
       html("span", {}, item ? `${number(current + 1)} of ${number(explorer.rewrites.count)}` : counted(explorer.rewrites.count, "rewrite")),
       iconButton("right", "Next rewrite (N)", () => explorer.rewrites.move(1)));
     const text = item?.reason ?? explorer.summary();
-    fill(this.caption, stepper, html("p", { title: text }, text),
+    fill(this.caption, stepper, html("p", { title: text }, sentence(text)),
       item ? html("button.small", { onclick: () => explorer.goTo({}) }, "Show all") : marks);
     this.caption.hidden = !stepper && !marks && !text;
   }
