@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 from onnx import TensorProto
 
+from passlens.runtime.graph.errors import ModelError
 from passlens.runtime.graph.model import Node
 from passlens.runtime.graph.sizes import Amount, Size, symbol
 from passlens.runtime.graph.tensor import Array, Tensor
@@ -44,7 +46,8 @@ class Facts(NamedTuple):
         followed = tensor.elem_type in (*INDEX_TYPES, TensorProto.BOOL)
         elements = None
         if followed and tensor.size <= MOST_ELEMENTS:
-            elements = tuple(map(int, tensor.array.flat))
+            with contextlib.suppress(ModelError):  # A damaged tensor still has a type.
+                elements = tuple(map(int, tensor.array.flat))
         return cls(tensor.elem_type, tensor.shape, elements, tensor)
 
     @classmethod

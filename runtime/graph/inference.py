@@ -36,7 +36,7 @@ _FAILURES = (UnknownError, ArithmeticError, AttributeError, LookupError, TypeErr
 
 
 class Inference:
-    """Remembers each node's results, which hold until its attributes or its inputs' facts change."""
+    """Remembers each node's results, which hold until its attributes or its inputs change."""
 
     def __init__(self, model: Model, *, trust_declared: bool = False) -> None:
         self._model, self._trust_declared = model, trust_declared
@@ -170,10 +170,11 @@ class Inference:
         """
         if node.op == "Loop":
             kinds = (TensorProto.INT64, TensorProto.BOOL)
-            before = [
+            after: list[Facts] = []
+            counter, condition = (
                 Facts(kinds[at], _counter_shape(body.inputs[at], inputs[at])) for at in (0, 1)
-            ]
-            initial, after, length = inputs[2:], [], None
+            )
+            before, initial, length = [counter], [condition, *inputs[2:]], None
         elif node.op == "Scan" and self.opsets[""] >= 9:
             before, initial = [], inputs[: -node.attributes["num_scan_inputs"]]
             after, length = _scan_slices(node, inputs[len(initial) :])
@@ -182,7 +183,6 @@ class Inference:
         carried = [
             Facts(f.elem_type, f.shape, container=without_sizes(f.container)) for f in initial
         ]
-        first = int(node.op == "Loop")
         self._depth += 1
         try:
             for attempt in range(4):
@@ -191,7 +191,7 @@ class Inference:
                 fed = [
                     _named(f, f"{node.id}.in", at) for at, f in enumerate(before + carried + after)
                 ]
-                outputs = self._outputs(body, fed, lookup)[first:]
+                outputs = self._outputs(body, fed, lookup)
                 kept = list(map(_preserved, carried, outputs))
                 if kept == carried:
                     break
@@ -202,7 +202,7 @@ class Inference:
         stacked = [
             _stacked(f, a, length) for f, a in zip(outputs[len(carried) :], axes, strict=False)
         ]
-        return fed, carried + stacked
+        return fed, (carried + stacked)[len(before) :]  # A Loop does not return its condition.
 
 
 def _alike(a: Node, b: Node) -> bool:

@@ -10,6 +10,7 @@ from passlens.runtime.graph.model import Model, Node, Scope
 from passlens.runtime.graph.naming import rename_node, rename_uses, would_shadow
 from passlens.runtime.graph.schema import conform, first_opset, schema_of
 from passlens.runtime.graph.tensor import Array, Tensor
+from passlens.runtime.graph.value_types import ValueType
 from passlens.runtime.graph.workspace import Workspace
 
 
@@ -32,8 +33,8 @@ class Patch:
     remove_initializers: Sequence[str] = ()
     opsets: Mapping[str, int] = field(default_factory=dict)
     """Domains that the new nodes need. One that the model already imports keeps its version."""
-    undeclare: Sequence[str] = ()
-    """Inner values whose declared types are dropped."""
+    declare: Mapping[str, ValueType | None] = field(default_factory=dict)
+    """Corrections to declared types. None drops the declaration of an inner value."""
 
 
 @dataclass(frozen=True)
@@ -96,8 +97,8 @@ def apply_patch(graph: Workspace, patch: Patch, *, sweep: bool = True) -> Change
         graph.insert(named, positions.get(node.id, last))
     for new, output in renames.items():
         _rename(graph, new, output)
-    for name in patch.undeclare:
-        graph.declared.pop(name, None)
+    for name, value_type in patch.declare.items():
+        graph.declare(name, value_type)
 
     removed = [node for node in going.values() if node.id not in graph.nodes]
     if sweep:

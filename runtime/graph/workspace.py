@@ -12,7 +12,7 @@ from passlens.runtime.graph.constants import constant_tensor
 from passlens.runtime.graph.facts import UNKNOWN, Facts
 from passlens.runtime.graph.inference import Inference
 from passlens.runtime.graph.limits import MB
-from passlens.runtime.graph.model import Function, Graph, Model, Node, Scope
+from passlens.runtime.graph.model import Function, Graph, Model, Node, Scope, Value
 from passlens.runtime.graph.naming import Names, keep_apart
 from passlens.runtime.graph.order import sort_nodes
 from passlens.runtime.graph.schema import attribute_defaults
@@ -34,8 +34,8 @@ class Workspace:
         graph = parent.nodes[scope[-1][0]].subgraphs[scope[-1][1]] if parent else model.graph
         self._graph = graph
         self.inputs = frozenset(value.name for value in graph.inputs)
-        self._outputs = {value.name: value for value in graph.outputs}
-        self.outputs = frozenset(self._outputs)
+        self.declared_outputs = {value.name: value for value in graph.outputs}
+        self.outputs = frozenset(self.declared_outputs)
         self.declared = {value.name: value for value in graph.value_info}
         self._inference: Inference = parent._inference if parent else Inference(model)
         self._facts: dict[str, Facts] = {}
@@ -184,7 +184,7 @@ class Workspace:
 
         for at, facts in enumerate(self._inference.node(node, lookup)):
             if name := node.outputs[at]:
-                declared = self.declared.get(name) or self._outputs.get(name)
+                declared = self.declared.get(name) or self.declared_outputs.get(name)
                 self._facts[name] = self._inference.completed(facts, node, at, declared)
 
     def _source_facts(self, name: str) -> Facts:
@@ -258,6 +258,14 @@ class Workspace:
         self.changed = True
         return True
 
+    def declare(self, name: str, value_type: ValueType | None) -> None:
+        self.declared.pop(name, None)
+        if value_type is not None:
+            declarations = self.declared_outputs if name in self.outputs else self.declared
+            declarations[name] = Value(name, value_type, declarations.get(name, Value(name)).doc)
+        self._forget([name])
+        self.changed = True
+
     def sweep(self, names: Iterable[str]) -> list[Node]:
         """Delete whatever made `names` if nothing uses it any more, and so on upstream."""
         swept, pending = [], list(names)
@@ -295,17 +303,19 @@ class Workspace:
         if not self.changed:
             return self._graph
         wished = sorted(self.nodes.values(), key=lambda node: self.positions[node.id])
-        nodes = []
-        earlier = {*self.inputs, *self.initializers}
-        for position, node in enumerate(sort_nodes(wished)):
-            if node.id in self._owners:
-                self.nodes[node.id] = node = keep_apart(node, earlier, self.root.names)
+        nodes = list(sort_nodes(wished))
+        # Runtimes choose their own order, so only a node's own results surely come after it.
+        taken = {*self.inputs, *self.initializers, *self._producers} if self._owners else set()
+        for position, node in enumerate(nodes):
             self.positions[node.id] = position
-            earlier.update(node.outputs)
-            nodes.append(node)
+            if node.id in self._owners:
+                taken.difference_update(node.outputs)
+                self.nodes[node.id] = nodes[position] = keep_apart(node, taken, self.root.names)
+                taken.update(node.outputs)
         self._graph = replace(
             self._graph,
             nodes=tuple(nodes),
+            outputs=tuple(self.declared_outputs[value.name] for value in self._graph.outputs),
             initializers=dict(self.initializers),
             sparse_initializers=dict(self.sparse_initializers),
             value_info=tuple(v for v in self.declared.values() if self.home(v.name)),

@@ -13,6 +13,7 @@ from passlens.runtime.graph.errors import PasslensError
 from passlens.runtime.graph.model import Node
 from passlens.runtime.graph.patch import Patch, Refusal
 from passlens.runtime.graph.tensor import Tensor, bits_per_element
+from passlens.runtime.graph.value_types import to_dtype
 from passlens.runtime.graph.workspace import Workspace
 from passlens.runtime.passes.forms import permutation
 from passlens.runtime.passes.pattern import Match, op
@@ -48,6 +49,8 @@ def fold_constant_node(match: Match) -> Patch | Refusal | None:
         return Refusal(f"{node} draws new random numbers on each run.")
     if _dequantizes(graph, node):
         return Refusal(f"Folding {node} would undo the quantization of its weights.")
+    if node.op in ("Cast", "CastLike") and not _is_defined_cast(graph, node):
+        return Refusal(f"Runtimes differ on what {node} makes of these values.")
 
     # Asked before computing too, since a few bytes can describe a tensor of any size.
     freed = _freed_bytes(graph, node)
@@ -104,6 +107,21 @@ def _dequantizes(graph: Workspace, node: Node) -> bool:
         and weight.elem_type != TensorProto.BOOL
         and bits_per_element(weight.elem_type) <= 8 < bits_per_element(node.attributes.get("to", 0))
     )
+
+
+def _is_defined_cast(graph: Workspace, node: Node) -> bool:
+    """The standard leaves open how numbers are spelled, and what a float out of range becomes."""
+    values, target = graph.constant(node.inputs[0]), graph.elem_type(node.outputs[0])
+    if (
+        values is None
+        or target is None
+        or TensorProto.STRING in (target, graph.elem_type(node.inputs[0]))
+    ):
+        return False
+    if values.dtype.kind != "f" or to_dtype(target).kind not in "iu" or not values.size:
+        return True
+    limits = np.iinfo(to_dtype(target))
+    return limits.min - 1 < float(values.min()) and float(values.max()) < limits.max + 1
 
 
 def _stored_bytes(tensor: Tensor) -> int:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -39,6 +40,11 @@ def with_lists(
         for name, values in lists.items()
     }
     return replace(node, inputs=(data, *stored), attributes={}), stored
+
+
+def successor(node: Node, op_type: str, inputs: Sequence[str], **attributes: Any) -> Node:
+    """A new node that gives the results of `node`, under its name."""
+    return Node(op_type, (*inputs,), node.outputs, attributes, node.name, metadata=node.metadata)
 
 
 def bypass(node: Node, source: str, why: str) -> Patch:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
-from passlens.runtime.graph.errors import PasslensError, unknown_name
+from passlens.runtime.graph.errors import ModelError, PasslensError, unknown_name
 from passlens.runtime.graph.model import Model
+from passlens.runtime.graph.problems import Problem, find_problems, wiring_problems
 from passlens.runtime.graph.reading import Source, load
 from passlens.runtime.graph.workspace import Workspace
 from passlens.runtime.passes.catalog import LEVELS, PASSES, find_rule
@@ -66,8 +67,28 @@ def optimize(
         if on_step:
             on_step(step)
 
-    converged = not chosen or _run_rounds(original, chosen, record)
+    if not chosen:
+        return Trace(original)
+    # Nodes that are merely out of order do no harm: the first change sorts them.
+    _refuse(p for p in wiring_problems(original.graph) if "out of order" not in p.message)
+    converged = _run_rounds(original, chosen, record)
     return Trace(original, tuple(steps), converged)
+
+
+def _refuse(problems: Iterable[Problem]) -> None:
+    if problem := next((problem for problem in problems if problem.invalid), None):
+        raise ModelError(f"The model cannot be optimized until it is repaired. {problem.message}")
+
+
+def _run_step(definition: Pass, graph: Workspace, round: int) -> Step:
+    before = graph.snapshot()
+    try:
+        return run_pass(definition, graph, round)
+    except ModelError as error:
+        raise ModelError(f'The pass "{definition.name}" failed: {error}') from error
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
+        _refuse(find_problems(before))  # Rules may assume valid nodes. Otherwise the fault is ours.
+        raise
 
 
 def _run_rounds(model: Model, chosen: Sequence[Pass], record: Callable[[Step], None]) -> bool:
@@ -80,7 +101,7 @@ def _run_rounds(model: Model, chosen: Sequence[Pass], record: Callable[[Step], N
             last = latest.get(definition.name)
             if last and last.before is graph.snapshot():
                 continue  # It has already found nothing to do in this very model.
-            latest[definition.name] = step = run_pass(definition, graph, round)
+            latest[definition.name] = step = _run_step(definition, graph, round)
             record(step)
         if graph.snapshot() is not start:
             continue

@@ -49,15 +49,20 @@ class Match:
     bindings: Bindings
 
     def __getitem__(self, name: str) -> Node:
-        node = self.bindings[name]
+        node = self._bound(name)
         if not isinstance(node, Node):
             raise KeyError(f'"{name}" names a value: ask match.value("{name}").')
         return node
 
     def value(self, name: str) -> str:
         """The value bound to `name`; for a node, its first output."""
-        bound = self.bindings[name]
+        bound = self._bound(name)
         return bound.outputs[0] if isinstance(bound, Node) else bound
+
+    def _bound(self, name: str) -> Node | str:
+        if name not in self.bindings:
+            raise KeyError(f'There is no name "{name}" in the pattern.')
+        return self.bindings[name]
 
 
 def find_matches(pattern: Pattern, graph: Workspace, root: Node) -> Iterator[Match]:

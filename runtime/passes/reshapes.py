@@ -8,7 +8,7 @@ from passlens.runtime.graph.facts import Entry
 from passlens.runtime.graph.model import Node
 from passlens.runtime.graph.patch import Patch
 from passlens.runtime.graph.workspace import Workspace
-from passlens.runtime.passes.forms import bypass, permutation, read_list, with_lists
+from passlens.runtime.passes.forms import bypass, permutation, read_list, successor, with_lists
 from passlens.runtime.passes.pattern import Match, op
 from passlens.runtime.passes.rule import rule
 from passlens.runtime.passes.wording import show_list, show_sizes
@@ -36,8 +36,10 @@ def constant_target(graph: Workspace, source: str, node: Node) -> list[int] | No
         return None if 0 in target or node.op == "Reshape" else target
     if None in given:
         return None  # An entry that is data may be 0, or have the run fail.
-    # Where the node itself has a -1 on that axis, it fails on an empty input just as well.
-    return target if 0 not in target or given[target.index(-1)] == -1 else None
+    if given[target.index(-1)] == -1:
+        return target
+    # A new -1 would fail beside a copied 0, or take over from one that resolves differently then.
+    return None if 0 in target or -1 in given else target
 
 
 @rule(op(_RESHAPES, op(_RESHAPES, "x", ..., as_="first"), ...))
@@ -56,9 +58,7 @@ def merge_reshapes(match: Match) -> Patch | None:
     if (merged := _single_step(graph, first, second, x)) is None:
         return None
     op_type, name, values = merged
-    node = second
-    if op_type != second.op_type:
-        node = Node(op_type, (), second.outputs, name=second.name, metadata=second.metadata)
+    node = second if op_type == second.op_type else successor(second, op_type, [x])
     node, stored = with_lists(graph, node, x, **{name: values})
     reason = f"{first} and {second} are one {op_type} with the {name} {show_list(values)}."
     return Patch(reason, remove=[second], add=[node], initializers=stored)

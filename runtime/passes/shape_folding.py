@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
-from dataclasses import replace
+from collections.abc import Container, Hashable, Iterator
+from itertools import groupby
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from passlens.runtime.graph.shape_elements import ELEMENT_RULES
 from passlens.runtime.graph.sizes import Size
 from passlens.runtime.graph.value_types import elem_name, to_dtype
 from passlens.runtime.graph.workspace import Workspace
-from passlens.runtime.passes.forms import with_lists
+from passlens.runtime.passes.forms import successor, with_lists
 from passlens.runtime.passes.pattern import Match, op
 from passlens.runtime.passes.reshapes import constant_target
 from passlens.runtime.passes.rule import Pass, graph_rule, rule
@@ -26,7 +26,7 @@ _ARITHMETIC = sorted({*ELEMENT_RULES, "Split"})
 
 @graph_rule
 def fold_known_sizes(graph: Workspace) -> Iterator[Patch]:
-    """Shape arithmetic that touches only fixed dimensions is a constant, whatever the others are."""
+    """Shape arithmetic that touches only fixed dimensions is constant, whatever the others are."""
     for node in graph.find(_ARITHMETIC):
         if all(map(graph.tensor, filter(None, node.inputs))):
             continue  # Plain constant folding.
@@ -34,7 +34,8 @@ def fold_known_sizes(graph: Workspace) -> Iterator[Patch]:
             facts = graph.facts(name) if graph.is_used(name) else None
             if not facts or not facts.elements or not all(type(e) is int for e in facts.elements):
                 continue
-            values = np.array(facts.elements, to_dtype(facts.elem_type)).reshape(facts.shape)  # type: ignore[arg-type]
+            values = np.array(facts.elements, to_dtype(facts.elem_type))
+            values = values.reshape(facts.fixed_shape or ())
             reason = f"{node} gives {_show(facts)} for inputs of any size."
             if len(node.outputs) == 1:
                 yield Patch(reason, remove=[node], initializers={name: values})
@@ -89,7 +90,8 @@ def fix_expand_target(graph: Workspace) -> Iterator[Patch]:
 def reuse_computed_sizes(graph: Workspace) -> Iterator[Patch]:
     """Sizes that the graph has computed already are not computed again, by whatever route.
 
-    A list of sizes that takes several nodes to build is gathered from an earlier list instead.
+    A list of sizes that takes several nodes to build is gathered from an earlier Shape, or joined
+    from single sizes, in one.
     """
     if not any(graph.find(["Shape", "Size"])) and graph.parent is None:
         return
@@ -112,7 +114,7 @@ def reuse_computed_sizes(graph: Workspace) -> Iterator[Patch]:
             continue
         earliest[key] = name
         candidates = lists.get(next(size for size in sizes if isinstance(size, Size)), [])
-        if patch := _gathered(graph, node, candidates):
+        if patch := _gathered(graph, node, candidates) or _joined(graph, node, earliest):
             yield patch
         elif node.op == "Shape":
             for size in set(sizes):
@@ -123,21 +125,15 @@ def _gathered(graph: Workspace, node: Node, candidates: list[str]) -> Patch | No
     """`node` as one Gather from a Shape, if that leaves something upstream unused."""
     facts = graph.facts(node.outputs[0])
     sizes = facts.elements or ()
-    for source in candidates[:8]:
+    for source in filter(graph.defines, candidates[:8]):
         held = graph.facts(source)
         if held.elem_type != facts.elem_type or not set(sizes) <= set(held.elements or ()):
             continue
-        if not any(
-            name != source and graph.producer(name) and graph.reader_count(name) == 1
-            for name in node.inputs
-            if not graph.tensor(name)
-        ):
+        if not _frees_a_node(graph, node, [source]):
             return None
         indices = np.array([(held.elements or ()).index(size) for size in sizes], np.int64)
         stored = graph.fresh(f"{node.outputs[0]}_indices")
-        gather = Node(
-            "Gather", (source, stored), node.outputs, name=node.name, metadata=node.metadata
-        )
+        gather = successor(node, "Gather", [source, stored])
         return Patch(
             f'{node} gives {_show(facts)}, which one Gather can take from "{source}".',
             remove=[node],
@@ -147,16 +143,44 @@ def _gathered(graph: Workspace, node: Node, candidates: list[str]) -> Patch | No
     return None
 
 
+def _joined(graph: Workspace, node: Node, earliest: dict[Hashable, str]) -> Patch | None:
+    """`node` as one Concat, if each of its dynamic sizes is at hand as a list of one."""
+    facts = graph.facts(node.outputs[0])
+    sizes = facts.elements or ()
+    if node.op == "Concat" or facts.shape != (len(sizes),) or len(sizes) < 2:
+        return None
+    singles = {s: earliest.get((facts.elem_type, (1,), (s,)), "") for s in sizes if type(s) is Size}
+    if not all(map(graph.defines, singles.values())):
+        return None
+    if not _frees_a_node(graph, node, singles.values()):
+        return None
+    parts, stored = [], {}
+    for is_fixed, run in groupby(sizes, lambda size: size not in singles):
+        if is_fixed:
+            parts.append(graph.fresh(f"{node.outputs[0]}_part"))
+            stored[parts[-1]] = np.array(list(run), to_dtype(facts.elem_type))
+        else:
+            parts += (singles[size] for size in run if isinstance(size, Size))
+    concat = successor(node, "Concat", parts, axis=0)
+    reason = f"{node} gives {_show(facts)}, which one Concat can put together."
+    return Patch(reason, remove=[node], add=[concat], initializers=stored)
+
+
+def _frees_a_node(graph: Workspace, node: Node, kept: Container[str]) -> bool:
+    """Whether replacing `node` by one that reads `kept` leaves something upstream unused."""
+    computed = (name for name in node.inputs if graph.producer(name) and not graph.tensor(name))
+    return any(name not in kept and graph.reader_count(name) == 1 for name in computed)
+
+
 @rule(op("CastLike", "x", "like"))
 def resolve_cast_like(match: Match) -> Patch | None:
     """CastLike reads its second input only for its type, which is known beforehand."""
     node, elem_type = match.root, match.graph.elem_type(match.value("like"))
     if elem_type is None:
         return None
-    attributes = {**node.attributes, "to": elem_type}
-    cast = replace(node, op_type="Cast", inputs=node.inputs[:1], attributes=attributes)
+    cast = successor(node, "Cast", node.inputs[:1], **node.attributes, to=elem_type)
     reason = f'"{match.value("like")}" is {elem_name(elem_type)}, so {node} is a plain Cast.'
-    return Patch(reason, remove=[node], add=[cast.with_new_id()])
+    return Patch(reason, remove=[node], add=[cast])
 
 
 def _show(facts: Facts) -> str:

@@ -168,7 +168,7 @@ class _Move:
         return name, self.inverse
 
     def _exits(self, name: str) -> tuple[list[tuple[Node, list[int]]], bool]:
-        """The Transposes that read a result, with their new perms, and whether anything else does."""
+        """The Transposes that read a result, with new perms, and whether anything else does."""
         transposes, read_as_is = [], name in self.graph.outputs
         for node in self.graph.consumers(name):
             order = permutation(self.graph, node) if node.op == "Transpose" else None

@@ -1,0 +1,242 @@
+"""passlens beside onnxsim, onnxslim and onnxruntime: `python -m benchmarks.optimizer`.
+
+Needs `pip install onnxsim onnxslim onnxruntime`.
+
+Each tool loads, optimizes and saves each model once, with its default settings and without
+verifying, in a process of its own. Importing the tool is not timed. onnxruntime runs at its basic
+level, the highest that still writes standard ONNX. Nodes are counted through subgraphs, without
+Constant. Memory is the growth of the process's peak resident size (Linux only).
+
+Latency is the median of interleaved runs under onnxruntime on one thread. Its own optimizations
+are on, as in a deployment; `--plain` turns them off, to show the graphs as they are.
+
+Scaling is the best CPU time of `optimize` at level extended on a synthetic stack of blocks, each of
+which has work for folding, shape folding, CSE, no-ops, chains and fusions.
+"""
+
+from __future__ import annotations
+
+import argparse
+import gc
+import multiprocessing
+import os
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+import numpy as np
+import onnx
+
+import passlens
+from benchmarks.models import NAMES, example_inputs, fetch
+
+MB = 2**20
+TOOLS = ("original", "passlens extended", "passlens all", "onnxsim", "onnxslim", "onnxruntime")
+TARGETS = {
+    "passlens extended": dict(zip(NAMES, (323, 458, 300, 440, 122, 100, 2613), strict=True)),
+    "passlens all": {"minilm": 110, "distilgpt2": 115, "vit": 200, "piper": 2300},
+}
+
+
+@dataclass
+class Result:
+    seconds: float = 0.0
+    nodes: int = 0
+    size: int = 0
+    latency: float = 0.0
+    error: str = ""
+
+
+def tool(name: str) -> Callable[[str, str], Any]:
+    """Imports a tool, and returns a function that optimizes one file into another."""
+    if name.startswith("passlens"):
+        optimize = partial(passlens.optimize, level=name.split()[1])
+        return lambda source, target: optimize(source).model.save(target)
+    if name == "onnxsim":
+        import onnxsim
+
+        return lambda source, target: onnx.save(onnxsim.simplify(source)[0], target)
+    if name == "onnxslim":
+        import onnxslim
+
+        return onnxslim.slim
+    import onnxruntime
+
+    level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    return lambda source, target: session(source, level, target)
+
+
+def session(path: str, level: Any, target: str = "") -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level, options.optimized_model_filepath = level, target
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+
+
+def in_new_process(function: Callable[..., float], *arguments: object) -> float:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def time_tool(name: str, source: str, target: str) -> float:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Some print a report.
+    run = tool(name)
+    started = time.perf_counter()
+    run(source, target)
+    return time.perf_counter() - started
+
+
+def trace_memory(source: str, level: str) -> float:
+    def resident(field: str) -> int:
+        lines = Path("/proc/self/status").read_text().splitlines()
+        return next(int(line.split()[1]) * 1024 for line in lines if line.startswith(field))
+
+    optimize = passlens.optimize
+    before = resident("VmRSS")
+    optimize(source, level)
+    return resident("VmHWM") - before
+
+
+def measure(name: str, source: Path, runs: int, plain: bool) -> dict[str, Result]:
+    import onnxruntime
+
+    levels = onnxruntime.GraphOptimizationLevel
+    results, sessions, feeds = {}, {}, example_inputs(name)
+    with tempfile.TemporaryDirectory() as folder:
+        for label in TOOLS:
+            path = source if label == "original" else Path(folder) / f"{label}.onnx"
+            results[label] = result = Result()
+            try:
+                if label != "original":
+                    result.seconds = in_new_process(time_tool, label, str(source), str(path))
+                counts = passlens.load(path).op_counts()
+                result.nodes, result.size = counts.total() - counts["Constant"], path.stat().st_size
+                level = levels.ORT_DISABLE_ALL if plain else levels.ORT_ENABLE_ALL
+                sessions[label] = session(str(path), level)
+                sessions[label].run(None, feeds)
+            except Exception as error:  # A peer's failure is a result too.
+                result.error = type(error).__name__
+                sessions.pop(label, None)
+    times: dict[str, list[float]] = {label: [] for label in sessions}
+    for _ in range(runs):
+        for label, loaded in sessions.items():
+            started = time.perf_counter()
+            loaded.run(None, feeds)
+            times[label].append(time.perf_counter() - started)
+    for label, samples in times.items():
+        results[label].latency = statistics.median(samples)
+    return results
+
+
+def stack(nodes: int) -> passlens.Model:
+    """Blocks of 20 nodes, as an exporter might write them."""
+    made, weights, x = [], [], "x"
+    rng = np.random.default_rng(0)
+
+    def add(op: str, *inputs: str, **attributes: Any) -> str:
+        made.append(onnx.helper.make_node(op, inputs, [f"v{len(made)}"], **attributes))
+        return f"v{len(made) - 1}"
+
+    def weight(*shape: int) -> str:
+        values = rng.standard_normal(shape, np.float32)
+        weights.append(onnx.numpy_helper.from_array(values, f"w{len(weights)}"))
+        return weights[-1].name
+
+    while len(made) < nodes:
+        batch = add("Gather", add("Shape", x), add("Constant", value_ints=[0]))
+        target = add("Concat", batch, add("Constant", value_ints=[2, 4]), axis=0)
+        heads = add("Transpose", add("Reshape", x, target), perm=[0, 2, 1])
+        heads = add("Transpose", add("Relu", heads), perm=[0, 2, 1])
+        flat = add("Cast", add("Flatten", add("Softmax", heads)), to=1)
+        linear = add("Add", add("MatMul", flat, add("Transpose", weight(8, 8))), weight(8))
+        x = add("Identity", add("Mul", add("Tanh", linear), add("Tanh", linear)))
+    ends = [[onnx.helper.make_tensor_value_info(name, 1, ["batch", 8])] for name in ("x", x)]
+    graph = onnx.helper.make_graph(made, "stack", *ends, weights)
+    opsets = [onnx.helper.make_opsetid("", 18)]
+    return passlens.load(onnx.helper.make_model(graph, opset_imports=opsets))
+
+
+def time_stack(nodes: int, repeats: int) -> float:
+    passlens.optimize(stack(100))
+    model, times = stack(nodes), []
+    for _ in range(repeats):
+        gc.collect()
+        started = time.process_time()
+        passlens.optimize(model)
+        times.append(time.process_time() - started)
+    return min(times)
+
+
+def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    print(f"\n### {title}\n")
+    for row in (header, ["---", *["---:"] * (len(header) - 1)], *rows):
+        print("| " + " | ".join(row) + " |", flush=True)
+
+
+def print_comparison(results: dict[str, dict[str, Result]]) -> None:
+    columns: dict[str, Callable[[Result], str]] = {
+        "Nodes": lambda result: f"{result.nodes:,}",
+        "File size (MB)": lambda result: f"{result.size / MB:.1f}",
+        "Load, optimize and save (s)": lambda result: f"{result.seconds:.2f}",
+        "Latency under onnxruntime (ms)": lambda result: f"{result.latency * 1000:.1f}",
+    }
+    for title, show in columns.items():
+        tools = TOOLS[1:] if title.startswith("Load") else TOOLS
+        rows = [[name, *(r[t].error or show(r[t]) for t in tools)] for name, r in results.items()]
+        print_table(title, ["Model", *tools], rows)
+
+
+def check_targets(results: dict[str, dict[str, Result]], folder: Path | None) -> list[list[str]]:
+    def row(what: str, value: float, most: float) -> list[str]:
+        return [
+            what,
+            f"{round(value, 2):g}",
+            f"{round(most, 2):g}",
+            "met" if 0 < value <= most else "MISSED",
+        ]
+
+    rows = [
+        row(f"Nodes of {name}, {label}", results[name][label].nodes, most)
+        for label, targets in TARGETS.items()
+        for name, most in targets.items()
+        if name in results
+    ]
+    totals = {label: sum(r[label].seconds for r in results.values()) for label in TOOLS}
+    for label in TARGETS:
+        rows.append(
+            row(f"Total seconds, {label}, against onnxsim", totals[label], totals["onnxsim"])
+        )
+    small, large = in_new_process(time_stack, 5_000, 4), in_new_process(time_stack, 50_000, 2)
+    rows.append(row(f"50,000 nodes ({large:.2f} s) over 5,000 ({small:.2f} s)", large / small, 13))
+    if "vit" in results and Path("/proc/self/status").exists():
+        path = fetch("vit", folder)
+        for level in ("extended", "all"):
+            peak = in_new_process(trace_memory, str(path), level) / path.stat().st_size
+            rows.append(row(f"Peak memory of vit's trace over its size, {level}", peak, 2.5))
+    return rows
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--models", type=Path, help="the folder that holds or gets the models")
+    parser.add_argument("--only", nargs="+", choices=NAMES, default=NAMES)
+    parser.add_argument("--runs", type=int, default=5, help="timed runs of each result")
+    parser.add_argument("--plain", action="store_true", help="no onnxruntime optimizations")
+    given = parser.parse_args()
+    results = {n: measure(n, fetch(n, given.models), given.runs, given.plain) for n in given.only}
+    print_comparison(results)
+    print_table("Targets", ["", "Measured", "At most", ""], check_targets(results, given.models))
+
+
+if __name__ == "__main__":
+    main()
