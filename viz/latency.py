@@ -71,7 +71,7 @@ def latency_histogram(
     return figure.update_layout(
         barmode="overlay",
         showlegend=True,
-        xaxis={"title": title, "type": "log" if log else "linear"},
+        xaxis={"title": title, "type": "log" if log else "linear", "minorloglabels": "complete"},
         yaxis={"title": "Share of samples", "ticksuffix": "%"},
         yaxis2={"overlaying": "y", "range": [0, 1], "visible": False, "fixedrange": True},
         legend={"orientation": "h", "y": 1.02, "yanchor": "bottom"},

@@ -121,7 +121,7 @@ def _results(comparison: ModelComparison) -> None:
     elif comparison.untraced:
         st.markdown(plain(f"The first diverging tensor was not found. {comparison.untraced}"))
     elif comparison.restructured:
-        st.markdown("The second model is the first restructured. No tensor diverges.")
+        st.markdown("The second model is the first one restructured.")
 
 
 def _changes(diff: ModelDiff, focus: int | None) -> None:

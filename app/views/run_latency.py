@@ -94,7 +94,6 @@ def _show(measured: Measured, *, stopped: bool) -> None:
     headers, *rows = timing_table(timings)
     st.dataframe(
         dict(zip(headers, zip(*rows, strict=True), strict=True)),
-        column_config={name: st.column_config.Column(alignment="right") for name in headers[1:]},
         hide_index=True,
         height="content",
     )

@@ -64,13 +64,13 @@ def _by_node(profiles: dict[str, Profile]) -> None:
             f"On the built-in runtime; the median of {profile.runs} runs. A collapsed group shows "
             "the sum of its nodes. Pick a row to find its node."
         )
-    graph, listing = st.columns([1.3, 1], gap="medium")
+    graph, listing = st.columns([1, 1], gap="medium")
     table = node_table(profile)
     picked = listing.dataframe(
         {header: [row[at] for row in table.rows] for at, header in enumerate(table.header)},
         column_config={
             table.header[2]: st.column_config.NumberColumn(format="%.3f"),
-            "Node": st.column_config.TextColumn(width=190),
+            "Node": st.column_config.TextColumn(width=290),
             "Share": st.column_config.NumberColumn(format="percent"),
             "MACs": st.column_config.NumberColumn(format="compact"),
         },
@@ -81,5 +81,5 @@ def _by_node(profiles: dict[str, Profile]) -> None:
         key=f"profile_rows {id(profile)}",
     ).selection.rows
     with graph:
-        focus = list(profile.costs)[picked[0]] if picked else None
+        focus = list(profile.costs)[picked[0] if picked else 0] if profile.costs else None
         graph_canvas(profile.model, key="heat", heat=profile.heat, focus=focus, height=HEIGHT)

@@ -13,7 +13,7 @@ from passlens.runtime.execution.tensors import NonFinite, capture, first_non_fin
 from passlens.runtime.graph.model import Model, Node
 from passlens.viz.latency_steps import named_models
 
-HEIGHT = 660
+HEIGHT = "max(420px, 100vh - 230px)"
 
 
 def show_tensors(setup: Setup) -> None:
@@ -73,4 +73,5 @@ def _show_node(setup: Setup, model: Model, node: Node, first_turn: int) -> None:
         st.info("With these inputs, this node does not run.", icon=":material/alt_route:")
     elif names := list(captured.outputs):
         name = st.selectbox("Output", names) if len(names) > 1 else names[0]
-        show_value(captured.outputs[name])
+        is_output = any(value.name == name for value in model.graph.outputs)
+        show_value(captured.outputs[name], is_output=is_output)

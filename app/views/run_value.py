@@ -12,20 +12,23 @@ from passlens.runtime.execution.tensors_summary import describe, is_numeric
 from passlens.runtime.graph.tensor import Array
 from passlens.viz import tensor_views as views
 
+FEW = 9
+"""This many values are best simply read."""
 
-def show_value(value: Any) -> None:
-    st.badge(describe(value).replace("[", r"\["), color="blue")
+
+def show_value(value: Any, *, is_output: bool) -> None:
+    st.markdown(f"`{describe(value)}`")
     while isinstance(value, list | tuple) and value:
         label = f"Element (0 to {len(value) - 1:,})"
         value = value[st.number_input(label, 0, len(value) - 1, key=f"element {id(value)}")]
-        st.badge(describe(value).replace("[", r"\["), color="blue")
+        st.markdown(f"`{describe(value)}`")
     if isinstance(value, dict):
         st.dataframe({"Key": list(value), "Value": list(map(str, value.values()))}, hide_index=True)
     elif isinstance(value, np.ndarray | np.generic) and value.size:
-        _show_tensor(np.asarray(value))
+        _show_tensor(np.asarray(value), is_output)
 
 
-def _show_tensor(array: Array) -> None:
+def _show_tensor(array: Array, is_output: bool) -> None:
     st.dataframe([views.statistics_row(array)], hide_index=True)
     ways = {"Values": _values}
     if is_numeric(array) and array.size > 1:
@@ -34,10 +37,8 @@ def _show_tensor(array: Array) -> None:
             ways["Images"] = _images
         if array.dtype.kind not in "biuc" and array.shape[-1] > 1:
             ways["Top classes"] = _classes
-    natural = {2: "Top classes" if array.shape[:1] == (1,) else "Values", 4: "Images"}.get(
-        array.ndim
-    )
-    default = natural if natural in ways else "Histogram" if array.ndim == 3 else "Values"
+    by_rank = {2: "Top classes" if is_output else "Values", 3: "Histogram", 4: "Images"}
+    default = by_rank.get(array.ndim) if array.size > FEW else "Values"
     way = st.segmented_control(
         "View",
         list(ways),
@@ -65,7 +66,10 @@ def _values(array: Array) -> None:
         index = _index(array.shape[:-2])
         row = _position("From row", rows, views.GRID_ROWS)
         column = _position("From column", columns, views.GRID_COLUMNS)
-    st.dataframe(views.slice_grid(array, index, row, column), placeholder="NaN")
+    grid = views.slice_grid(array, index, row, column)
+    floats = grid.columns if grid.dtypes.iloc[0].kind == "f" else ()
+    formats = {name: st.column_config.NumberColumn(format="%.6g") for name in floats}
+    st.dataframe(grid, column_config=formats, placeholder="NaN")
 
 
 def _histogram(array: Array) -> None:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from passlens.runtime.execution.divergence_evidence import Evidence, gather_evidence
 from passlens.runtime.execution.tensors import Run
@@ -14,6 +15,8 @@ from passlens.runtime.graph.model import Node
 
 _JUMP = 16
 """Rounding does not make an error this many times what came in, or the type's precision."""
+_MENDED = 1000
+"""An error that a later node makes this many times smaller was a rewrite's halfway state."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,7 @@ class Divergence:
     changes: tuple[Change, ...]
     """How the node differs between the models."""
     noise: bool
-    """The node is the same in both, and only magnifies what rounding did before it."""
+    """The node only passes on and magnifies what rounding did before it."""
 
     @property
     def jumps(self) -> bool:
@@ -38,10 +41,12 @@ class Divergence:
     @property
     def explanation(self) -> str:
         before = f"agree to a relative {self.incoming:.1e}" if self.incoming else "are identical"
+        if self.noise and self.evidence.converted:
+            return "Rounding noise: the models compute this tensor in different precisions."
         if self.noise:
             return (
-                "Rounding noise, magnified: the node is the same in both models, and the "
-                f"tensors that lead to it {before}."
+                "Rounding noise, magnified: the error grows with no change that explains it, and "
+                f"the tensors that lead to it {before}."
             )
         if self.evidence.difference.equal:
             return (
@@ -74,11 +79,9 @@ def first_divergence(diff: ModelDiff, first: Run, second: Run) -> Divergence | N
     if not differing:
         return None
     divergence = search.describe(min(differing, key=lambda source: evidence[source].moment))
-    if divergence.noise:
+    if divergence.noise or not divergence.jumps:
         # A fault may hide behind the noise, or be within the tolerance where it enters.
-        inexact = search.upstream(outputs, lambda found: found.difference.max_error != 0)
-        slight = [source for source in inexact if evidence[source].difference.equal]
-        for source in sorted(differing + slight, key=lambda source: evidence[source].moment):
+        for source in sorted(search.unmended(outputs), key=lambda source: evidence[source].moment):
             if source.node in search.changes and (suspect := search.describe(source)).jumps:
                 return suspect
     return divergence
@@ -106,19 +109,39 @@ class _Search:
                 waiting += self.matching.a.sources[source.node].values()
         return reached
 
+    def unmended(self, outputs: Iterable[Source]) -> set[Source]:
+        """The values whose error, however small, reaches the outputs without all but vanishing."""
+        waiting = [(source, math.inf) for source in self.upstream(outputs, lambda _: False)]
+        reached = set()
+        while waiting:
+            source, later = waiting.pop()
+            error = self.evidence[source].difference.relative_error
+            if source not in reached and 0 < error <= _MENDED * later:
+                reached.add(source)
+                waiting += [(earlier, error) for earlier in self._leading_to(source)]
+        return reached
+
+    def _leading_to(self, source: Source) -> list[Source]:
+        """The nearest compared values upstream."""
+        inputs = self.matching.a.sources[source.node].values() if source.node is not None else ()
+        return self.upstream(inputs, lambda _: False)
+
     def describe(self, source: Source) -> Divergence:
         matching, found = self.matching, self.evidence[source]
         node = matching.a.producer(source)
         assert node, "Only computed values are compared."
-        inputs = matching.a.sources[node.id]
-        nearest = [self.evidence[s] for s in self.upstream(inputs.values(), lambda _: False)]
+        nearest = [self.evidence[earlier] for earlier in self._leading_to(source)]
         # In a loop, what leads to a node goes wrong too, but only afterwards.
         earlier = [e for e in nearest if e.difference.equal or e.moment < found.moment]
         incoming = max((e.difference.relative_error for e in earlier), default=0.0)
         changes = tuple(self.changes.get(node.id, ()))
         untouched = not changes and matching.corresponds(source, found.partner)
-        noise = untouched and incoming > 0 and self._reads_the_same(node)
-        return Divergence(node, source.name, found, incoming, changes, noise)
+        divergence = Divergence(node, source.name, found, incoming, changes, noise=False)
+        # A node that was fused away rounds differently, but adds no more than that.
+        fused = node.id not in matching.pairs and not divergence.jumps
+        innocent = fused or (untouched and self._reads_the_same(node))
+        coarser = found.converted and not divergence.jumps
+        return replace(divergence, noise=coarser or (innocent and incoming > 0))
 
     def _reads_the_same(self, node: Node) -> bool:
         """False if, say, the second model has a new node in front of this one."""

@@ -34,7 +34,9 @@ class Evidence:
     moment: int
     """When the first model computed it."""
     epsilon: float
-    """The precision of its element type; 0 for the exact ones."""
+    """The precision of the coarser of their element types; 0 for the exact ones."""
+    converted: bool
+    """They are floats of different precision."""
 
     @property
     def rank(self) -> tuple[bool, float]:
@@ -123,11 +125,14 @@ def _counterparts(matching: Matching) -> dict[Source, set[Source]]:
 
 
 def _layout(value: Any) -> list[object]:
-    return [(array.dtype, array.shape) for array in arrays_in(value)]
+    return [(is_float(array.dtype) or array.dtype, array.shape) for array in arrays_in(value)]
 
 
 def _evidence(run: Run, ours: Any, theirs: Any, partner: Source, turn: int, at: int) -> Evidence:
-    dtype = next(arrays_in(ours), np.zeros(0, np.float32)).dtype
+    dtype, other = (next(arrays_in(v), np.zeros(0, np.float32)).dtype for v in (ours, theirs))
+    floats = is_float(dtype) and is_float(other)
+    converted = floats and dtype != other and isinstance(theirs, np.ndarray)
+    theirs = theirs.astype(dtype) if converted else theirs
     difference = compare_values(ours, theirs, tolerance_for(run.model, dtype))
-    epsilon = float(ml_dtypes.finfo(dtype).eps) if is_float(dtype) else 0.0
-    return Evidence(partner, difference, turn, at, epsilon)
+    epsilon = max(float(ml_dtypes.finfo(kind).eps) for kind in (dtype, other)) if floats else 0.0
+    return Evidence(partner, difference, turn, at, epsilon, converted)

@@ -41,7 +41,7 @@ def shared_inputs(
 
 def _fits(given: Any, value: Value) -> bool:
     try:
-        FeedChecker(Graph(inputs=(value,))).checked({value.name: given})
+        FeedChecker(Graph(inputs=(value,))).ordered({value.name: given})
     except PasslensError:
         return False
     return True

@@ -8,6 +8,7 @@ from itertools import pairwise
 from passlens.runtime.execution.statistics import Timing, fitting_unit, format_seconds, speedup
 
 _HEADERS = ("Model", "Mean", "Error", "StdDev", "p50", "p90", "p99", "Calls/s", "Planning")
+_FEW_SAMPLES = 30
 
 
 def timing_table(timings: Sequence[Timing]) -> list[list[str]]:
@@ -35,7 +36,9 @@ def verdicts(timings: Sequence[Timing], *, stepwise: bool = False) -> list[str]:
 
 
 def legend(timings: Sequence[Timing]) -> str:
+    count = len(timings[0].samples)
+    advice = " That is few: a larger time budget narrows the intervals." * (count < _FEW_SAMPLES)
     return (
-        f"{len(timings[0].samples):,} samples each, taken in turns. Error is half of the 99.9% "
-        "confidence interval of the mean. Planning happens once, and is in no sample."
+        f"{count:,} samples each, taken in turns.{advice} Error is half of the 99.9% confidence "
+        "interval of the mean. Planning happens once, and is in no sample."
     )

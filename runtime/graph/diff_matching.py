@@ -7,7 +7,7 @@ both models have some name, weight or future. Pairs then spread along the wires 
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Container, Hashable, Iterable, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
 from typing import TypeAlias
 
 from passlens.runtime.graph.diff_signatures import Signatures
@@ -177,13 +177,8 @@ class Matching:
                 self._bridge(self.a.results(ours).values(), self.b.results(theirs).values())
 
     def _bridge(self, ours: Iterable[Source], theirs: Iterable[Source]) -> None:
-        left: dict[int, None] = {}
-        right: dict[int, None] = {}
-        for _ in range(_GAP):
-            ours = _advance(self.a, ours, left, self.pairs)
-            theirs = _advance(self.b, theirs, right, self.reverse)
-            if not (left and right and (ours or theirs)):
-                return
+        downstream = _nearest(self._a, ours, self.pairs), _nearest(self._b, theirs, self.reverse)
+        for left, right in zip(*downstream, strict=False):
             self._pair_unique(lambda side, node: side.own[node], left, right)
             self._pair_unique(lambda side, node: side.kind[node], left, right)
             if self._fresh:
@@ -210,20 +205,27 @@ class Matching:
                     del self.reverse[self.pairs.pop(ours)]
 
 
-def _advance(
-    wiring: Wiring, values: Iterable[Source], reached: dict[int, None], paired: Container[int]
-) -> list[Source]:
-    """Add the unpaired readers of `values` to `reached`, and return what the new ones produce."""
-    results: list[Source] = []
-    for value in values:
-        for node, _ in wiring.consumers.get(value, ()):
-            if node not in paired and node not in reached:
-                reached[node] = None
-                results += wiring.results(node).values()
-    return results
+def _nearest(
+    side: Signatures, values: Iterable[Source], paired: Container[int]
+) -> Iterator[list[int]]:
+    """The nearest unpaired nodes of each kind downstream, looking a node further each time."""
+    wiring, reached, kinds = side.wiring, set(), set()
+    found: list[int] = []
+    for _ in range(_GAP):
+        readers = (node for value in values for node, _ in wiring.consumers.get(value, ()))
+        new = [
+            node for node in dict.fromkeys(readers) if node not in paired and node not in reached
+        ]
+        if not new and not found:
+            return
+        found += (node for node in new if side.kind[node] not in kinds)
+        reached.update(new)
+        kinds.update(side.kind[node] for node in new)
+        values = [value for node in new for value in wiring.results(node).values()]
+        yield found
 
 
-def matchings(a: Wiring, b: Wiring) -> Iterable[Matching]:
+def matchings(a: Wiring, b: Wiring) -> Iterator[Matching]:
     """One matching that believes equal names, then one that believes the structure first.
 
     Either can be the better: exporters number their nodes, so equal names may be an accident.

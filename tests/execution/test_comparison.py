@@ -115,6 +115,22 @@ def test_a_fault_within_the_tolerance_is_found_where_it_enters():
     assert "grows past it later" in found.explanation
 
 
+def test_a_fault_is_followed_through_tensors_that_are_within_the_tolerance():
+    text = """g (float[50] x) => (float[50] z) <float k = {{{}}}, float big = {{1e3}}> {{
+        small = Mul(x, k) hidden = Add(small, big) z = Sub(hidden, big) }}"""
+    found = compare_models(parse(text.format(1)), parse(text.format(1.01))).divergence
+    assert (found.value, found.noise) == ("small", False)
+
+
+def test_half_precision_is_noise_and_hides_no_fault():
+    full = parse("g (float[99] x) => (float[99] z) { a = Exp(x) b = Sin(a) z = Elu(b) }")
+    half = """g (float[99] x) => (float[99] z) {{
+        h = Cast<to = 10>(x) a = Exp(h) b = Sin(a) c = Elu<alpha = {}>(b) z = Cast<to = 1>(c) }}"""
+    assert compare_models(full, parse(half.format(1.0))).divergence.noise
+    found = compare_models(full, parse(half.format(3.0))).divergence
+    assert (found.node.op, found.noise) == ("Elu", False)
+
+
 def test_a_new_node_shows_at_the_node_after_it():
     text = "g (float[4] x) => (float[4] z) {{ a = Tanh(x) {} }}"
     a, b = parse(text.format("z = Exp(a)")), parse(text.format("n = Neg(a) z = Exp(n)"))

@@ -72,7 +72,7 @@ def test_stopping_keeps_the_samples_so_far(run):
         if sum(f is not None and f >= 0.1 for f in fractions) == 5:
             cancel.set()
 
-    result = timing.time_runs({"a": run}, 2, cancel=cancel, on_progress=on_progress)
+    result = timing.time_runs({"a": run}, 5, cancel=cancel, on_progress=on_progress)
     assert len(result.timings[0].samples) == 4
 
 

@@ -83,6 +83,15 @@ def test_one_edit_is_one_change(old, new, kind, message, rename):
     assert described(parse(BASE), disguised(other) if rename else other) == [(kind, message)]
 
 
+def test_the_trail_goes_on_behind_removed_nodes():
+    def stack(layer):
+        body = " ".join(layer.format(n=n, m=n + 1) for n in range(6))
+        return parse(f"g (float[2] v0) => (float[2] z) {{ {body} z = Neg(v6) }}")
+
+    padded = stack("a{n} = Identity(v{n}) b{n} = Elu(a{n}) c{n} = Abs(b{n}) v{m} = Tanh(c{n})")
+    assert diff_models(padded, disguised(stack("v{m} = Elu(v{n})"))).counts == {"operator": 18}
+
+
 def test_swapped_operands_are_wiring():
     assert described(parse(BASE), parse(BASE.replace("Sub(c, y)", "Sub(y, c)"))) == [
         ("wiring", 'Sub "d": input 0 comes from the input "y", not Softmax "c"'),

@@ -1,0 +1,63 @@
+"""How often a benchmark of a model against itself claims a difference.
+
+Each trial is one call of `passlens.benchmark(model, model)` with new sessions and a short time
+budget, on the real clock. Every claim of a difference is a false alarm; the aim is at most 1 in
+20. Beside it is what the usual method makes of the same samples: a 99% interval for the
+difference of the means that takes each sample as independent. So that keeping quiet cannot pass
+for honesty, the table also has the smallest speed-up that the interval would have shown, as the
+median over the trials.
+"""
+
+import argparse
+import math
+import statistics
+from pathlib import Path
+
+import passlens
+from benchmarks.models import example_inputs, fetch
+
+SAMPLES = ("three_input_sum", "digits_cnn", "tiny_transformer")
+Z_99 = 2.576
+
+
+def usual_claim(result):
+    before, after = result.timings
+    spread = math.hypot(before.stddev, after.stddev) / math.sqrt(len(before.samples))
+    return abs(before.mean - after.mean) > Z_99 * spread
+
+
+def row(name, model, inputs, provider, trials, seconds):
+    results = [
+        passlens.benchmark(
+            model, model, inputs=inputs, seconds=seconds, provider=provider, options="threads=1"
+        )
+        for _ in range(trials)
+    ]
+    gains = [result.speedups[0] for result in results]
+    alarms = sum(gain.measurable for gain in gains)
+    smallest = statistics.median(gain.ratio / gain.low for gain in gains)
+    usual = sum(map(usual_claim, results))
+    cells = [name, provider, f"{seconds:g} s", trials, alarms, usual, f"{smallest:.3f}×"]
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--models", type=Path, help="Also run minilm, kept in this folder.")
+    parser.add_argument("--trials", type=int, default=60)
+    arguments = parser.parse_args()
+    print(
+        "| Model | Provider | Budget | Trials | False alarms | With the usual method "
+        "| Smallest speed-up shown |\n|---|---|--:|--:|--:|--:|--:|"
+    )
+    for sample in SAMPLES:
+        model = passlens.load(f"sample:{sample}")
+        for provider in "builtin", "cpu":
+            row(sample, model, None, provider, arguments.trials, 0.3)
+    if arguments.models:
+        model = passlens.load(fetch("minilm", arguments.models))
+        row("minilm", model, example_inputs("minilm"), "builtin", arguments.trials // 3, 2)
+
+
+if __name__ == "__main__":
+    main()
