@@ -18,8 +18,12 @@ from passlens.runtime.graph.writing import download_bytes, download_name
 from passlens.runtime.passes.trace import Step
 
 CSS = """
-.st-key-edit_panel { max-height: calc(100vh - 190px); overflow-y: auto; padding-right: 6px; }
+.st-key-edit_panel { max-height: calc(100vh - 195px); overflow-y: auto; padding-right: 6px; }
 .st-key-edit_panel > * { flex-shrink: 0; }
+.st-key-edit_panel [data-testid="stForm"] { overflow: visible; }
+.st-key-edit_panel [data-testid="stElementContainer"]:has([data-testid="stFormSubmitButton"]) {
+  position: sticky; bottom: 0; align-self: flex-end;
+}
 .st-key-edit_source textarea { font: 12px/1.5 var(--st-code-font, monospace); white-space: pre; }
 """
 
@@ -50,6 +54,7 @@ def show() -> None:
             label_visibility="collapsed",
             width="stretch",
         )
+        st.session_state["edit_messages"] = st.container()  # Outside the part that scrolls.
         with st.container(key="edit_panel"), reporting_errors():
             panels[section]()
 
@@ -124,7 +129,10 @@ def _recipe(editor: Editor, stem: str) -> None:
 
 def _picture() -> None:
     editor, state = workbench().editor, st.session_state
-    last = (editor.staged or editor.steps or (None,))[-1]
+    last = editor.steps[-1] if editor.steps else None
+    if editor.staged:
+        rewrites = tuple(rewrite for step in editor.staged for rewrite in step.rewrites)
+        last = Step("staged", editor.model, shown_model(), rewrites)
     row = st.container(horizontal=True, vertical_alignment="center")
     views = ["Model", "Last edit"]
     # The key follows the model, as a widget's own state cannot be set once it has been drawn.
@@ -139,7 +147,7 @@ def _picture() -> None:
     )
     state["edit_view"] = view if last else "Last edit"
     hint = "Click a node to edit it. Every edit is checked before it is accepted."
-    row.caption(plain(_sentence(last)[:400] if last else hint), width="stretch")
+    row.caption(plain(_summary(last) if last else hint), width="stretch")
     if editor.staged is None and (problems := faults(editor.model)):
         more = f" ({len(problems) - 1} more)" if problems[1:] else ""
         st.warning(plain(f"Still to repair: {problems[0].message}{more}"), icon=":material/build:")
@@ -190,6 +198,12 @@ def _go_to(editor: Editor, count: int) -> None:
         pass
     while len(editor.steps) < count and editor.redo():
         pass
+
+
+def _summary(step: Step) -> str:
+    """The end matters most: it has the newest staged edit, or the proof."""
+    text = _sentence(step)
+    return text if len(text) <= 330 else f"... {text[-330:].partition(' ')[2]}"
 
 
 def _sentence(step: Step) -> str:

@@ -27,20 +27,21 @@ def form_key(*parts: object) -> str:
 
 @contextmanager
 def editing(on_error: Callable[[PasslensError], None] | None = None) -> Iterator[Editor]:
-    """The edits in the block make one step, and redraw the page. A refusal is shown in place."""
+    """The edits in the block make one step, and redraw the page. A refusal shows above."""
     editor, before = workbench().editor, shown_model()
     together = editor.stage if editor.staged is None else nullcontext
-    try:
-        with st.spinner("Checking"), together():
-            yield editor
-    except PasslensError as error:
-        st.error(plain(error), icon=":material/block:")
-        if on_error:
-            on_error(error)
-        return
-    if shown_model() is not before:
-        st.rerun()
-    st.info("Nothing was changed.", icon=":material/info:")
+    with st.session_state["edit_messages"]:
+        try:
+            with st.spinner("Checking"), together():
+                yield editor
+        except PasslensError as error:
+            st.error(plain(error), icon=":material/block:")
+            if on_error:
+                on_error(error)
+            return
+        if shown_model() is not before:
+            st.rerun()
+        st.info("Nothing was changed.", icon=":material/info:")
 
 
 def subsection(label: str, options: list[str]) -> str:

@@ -44,7 +44,9 @@ def node_panel() -> None:
         ),
         label_visibility="collapsed",
     )
-    if selected:
+    if not selected:
+        st.caption("Change its operator, attributes and inputs, insert a node by it, or delete it.")
+    else:
         forms = {"Change": _change, "Insert": _insert, "Delete": _delete}
         forms[subsection("node_action", list(forms))](model, *selected)
 

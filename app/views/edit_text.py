@@ -17,13 +17,12 @@ def panel() -> None:
     except ModelError as error:
         st.info(plain(error), icon=":material/info:")
         return
-    messages = st.container()
     with st.container(key="edit_source"), st.form(form_key("text"), border=False):
-        text = st.text_area("ONNX text", shown, height=480, label_visibility="collapsed")
+        text = st.text_area("ONNX text", shown, height=520, label_visibility="collapsed")
         submitted = st.form_submit_button("Apply", type="primary")
     if not submitted:
         return
-    with messages, editing(on_error=lambda error: _point_at(error, text)) as editor:
+    with editing(on_error=lambda error: _point_at(error, text)) as editor:
         if text != shown:
             editor.set_text(text)
 

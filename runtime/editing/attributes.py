@@ -95,7 +95,7 @@ def attribute_fields(op: str, opsets: Mapping[str, int], node: Node | None = Non
         )
         for name, attribute in (schema.attributes.items() if schema else ())
     ]
-    fields.sort(key=lambda field: not field.required)
+    fields.sort(key=lambda field: (not field.required, not field.text, field.name))
     if node and (schema is None or node.op == op):  # Those that no schema lists can be mended too.
         for name, value in given.items():
             kind = AttributeProto.AttributeType.Name(attribute_kind(value)).lower()

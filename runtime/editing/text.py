@@ -5,42 +5,91 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
+import onnx
+
+from passlens.runtime.editing.retyping import inferred_types, undeclared
 from passlens.runtime.editing.surgery import Outcome, with_main
-from passlens.runtime.graph.encoding import encode_node
+from passlens.runtime.graph.decoding import decode_model
+from passlens.runtime.graph.encoding import encode_model, encode_node, mark_external
 from passlens.runtime.graph.errors import ModelError, PasslensError
 from passlens.runtime.graph.model import Graph, Model, Node, Value
 from passlens.runtime.graph.statistics import stored_tensors
-from passlens.runtime.graph.text import parse_model, print_model
+from passlens.runtime.graph.tensor import Tensor
+from passlens.runtime.graph.text import TextError, parse_proto
 
+LARGEST_SHOWN = 64
+"""A larger weight is shown as `["kept": "its name"]`, and keeps its values."""
 MOST_NODES, MOST_NUMBERS = 2_000, 50_000
 """Past these, the text is too long for a person to edit and for a browser's text box."""
 
+_AFTER_A_WEIGHT = re.compile(r'"(?:[^"\\]|\\.)*"|(?<=[}\]])(, )(?=\w+[\[ ])')
+
 
 def editable_text(model: Model) -> str:
-    """Raises ModelError, with the reason, for a model that cannot be edited as text."""
-    tensors = list(stored_tensors(model))
-    if missing := next((tensor.unavailable for tensor in tensors if tensor.unavailable), ""):
+    """The model without its large weights, or the declarations that can be inferred.
+
+    Raises ModelError, with the reason, for a model that cannot be edited as text.
+    """
+    weights = model.graph.initializers
+    kept = {t: name for name, t in weights.items() if t.size > LARGEST_SHOWN or t.unavailable}
+    shown = [tensor for tensor in stored_tensors(model) if tensor not in kept]
+    if missing := next((tensor.unavailable for tensor in shown if tensor.unavailable), ""):
         raise ModelError(missing)
-    nodes, numbers = model.op_counts().total(), sum(tensor.size for tensor in tensors)
+    nodes, numbers = model.op_counts().total(), sum(tensor.size for tensor in shown)
     if nodes > MOST_NODES or numbers > MOST_NUMBERS:
         raise ModelError(
-            f"The model has {nodes:,} nodes and {numbers:,} stored numbers; text is for up to "
+            f"The model has {nodes:,} nodes with {numbers:,} numbers in them; text is for up to "
             f"{MOST_NODES:,} and {MOST_NUMBERS:,}. Extract the part that you want first."
         )
-    return print_model(model)
+
+    def leave_out(tensor: Tensor, proto: onnx.TensorProto) -> bool:
+        if tensor in kept:
+            mark_external(proto, kept=kept[tensor])
+        return tensor in kept
+
+    brief = replace(model.graph, value_info=undeclared(model).graph.value_info)
+    text = onnx.printer.to_text(encode_model(replace(model, graph=brief), leave_out))
+    return _AFTER_A_WEIGHT.sub(lambda match: ",\n    " if match[1] else match[0], text)
 
 
 def set_text(model: Model, text: str) -> Outcome:
-    new = parse_model(text)
+    new = _parse(text, model)
     try:
-        shown = parse_model(editable_text(model))
+        shown = _parse(editable_text(model), model)
     except PasslensError:
-        shown = None
-    if shown:
-        new = replace(new, graph=_carried_over(model.graph, shown.graph, new.graph))
-        if shown.rest == new.rest:
-            new = replace(new, rest=model.rest)
-    return Outcome(with_main(new), "Edited the model as text.")
+        return Outcome(with_main(new), "Replaced the model by text.")
+    new = with_main(replace(new, graph=_carried_over(model.graph, shown.graph, new.graph)))
+    if shown.rest == new.rest:
+        new = replace(new, rest=model.rest)
+    was, now = inferred_types(model)[()], inferred_types(new)[()]
+    in_text = {value.name for value in (*shown.graph.value_info, *new.graph.value_info)}
+    if all(now.get(name, old) == old for name, old in was.items()):
+        hidden = (v for v in model.graph.value_info if v.name in now and v.name not in in_text)
+        new = with_main(new, value_info=(*new.graph.value_info, *hidden))
+    return Outcome(new, "Edited the model as text.")
+
+
+def _parse(text: str, model: Model) -> Model:
+    """The model in `text`, with the weights that it keeps from `model`."""
+    proto = parse_proto(text)
+    sources = {
+        tensor.name: entry.value
+        for tensor in proto.graph.initializer
+        for entry in tensor.external_data
+        if entry.key == "kept"
+    }
+    for tensor in proto.graph.initializer:
+        if tensor.name in sources:
+            mark_external(tensor, location="kept")
+    new = decode_model(proto)
+    weights = dict(new.graph.initializers)
+    for name, source in sources.items():
+        old = model.graph.initializers.get(source)
+        if old is None or old.type != weights[name].type:
+            message = f'"{name}" keeps a {weights[name].type} "{source}", which the model lacks.'
+            raise TextError(message, line_of(text, None, message))
+        weights[name] = old
+    return replace(new, graph=replace(new.graph, initializers=weights))
 
 
 def line_of(text: str, node: Node | None, message: str) -> int:
@@ -95,8 +144,9 @@ def _carried_over(old: Graph, shown: Graph, new: Graph) -> Graph:
         name: old.initializers[name]
         for name, tensor in new.initializers.items()
         if name in old.initializers
+        and not old.initializers[name].unavailable
         and (same := shown.initializers.get(name))
-        and same.digest == tensor.digest
+        and (same is tensor or (not tensor.unavailable and same.digest == tensor.digest))
     }
     return replace(
         new,

@@ -42,7 +42,7 @@ branches (float[2] x, bool flag) => (float[2] y) <float[2] w = {1, 2}> {
 
 LOOP = """
 loop (float[2] x, int64 count) => (float[2] y) {
-  y = Loop (count, "", x) <body = body (int64 i, bool go, float[2] sum) => (bool on, float[2] next) {
+  y = Loop (count, "", x) <body = b (int64 i, bool go, float[2] sum) => (bool on, float[2] next) {
     on = Identity (go)
     two = Constant <value = float {2}> ()
     next = Mul (sum, two)

@@ -309,6 +309,22 @@ def test_text_keeps_what_it_cannot_show():
     assert [node.op for node in editing.steps[0].rewrites[0].changed] == ["LeakyRelu"]
 
 
+def test_text_leaves_out_large_weights_and_inferred_types():
+    editing = Editor("sample:digits_cnn")
+    weight, text = editing.model.graph.initializers["dense.weight"], editable_text(editing.model)
+    assert len(text) < 5000
+    editing.set_text(text.replace('"dense.weight" =', "w =").replace(', "dense.weight")', ", w)"))
+    assert editing.model.graph.initializers["w"] is weight
+    with pytest.raises(PasslensError, match=r"^Line \d+: .*lacks"):
+        editing.set_text(text)
+
+    editing = editor(CHAIN)
+    editing.set_text(editable_text(editing.model).replace("Neg", "Abs"))
+    assert [value.name for value in editing.model.graph.value_info] == ["a", "b"]
+    editing.set_text(editable_text(editing.model).replace("[n,2]", "[n,1,2]"))
+    assert result(editing, x=[X]) == [[[9, 24]]]
+
+
 @pytest.mark.parametrize(
     ("old", "new"), [("Neg (b)", "Neg b)"), ("Add (w, a)", "Add (w, q)"), ("Add (", "And (")]
 )

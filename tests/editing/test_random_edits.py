@@ -22,7 +22,8 @@ MODELS = [
     lambda: passlens.load("sample:cse_subgraph"),
     lambda: passlens.load("sample:digits_cnn"),
 ]
-OPS = ["Relu", "Neg", "Add", "Mul", "Concat", "Transpose", "Flatten", "Softmax", "Cast", "Shape", "Not", "Gelu", "Split", "Reshape"]
+OPS = ["Relu", "Neg", "Add", "Mul", "Concat", "Transpose", "Flatten", "Softmax", "Cast", "Shape"]
+OPS += ["Not", "Gelu", "Split", "Reshape"]
 TYPES = ["float32", "float64", "int64", "bool", "string"]
 DIMS = [1, 2, 3, 0, -2, None, "n", "batch"]
 
