@@ -11,10 +11,11 @@ Sections:
 
 The contenders of a row run in one process and take turns, after two runs each to warm up, so that
 a change in the machine's speed hits all alike. A figure is the median wall time of at least 7
-turns; calls under a millisecond are timed in batches. Every output is first compared with
-onnxruntime's. With two threads each turn starts after a pause and one untimed call, because both
+turns; calls under a millisecond are timed in batches. The error is against onnxruntime's
+outputs. With two threads each turn starts after a pause and one untimed call, because both
 engines leave their idle threads spinning. Memory is measured on the model as given, and at level
-`all`, where the optimizer's peak counts too. It includes the interpreter and the imports.
+`all`, where the optimizer's peak counts too. It includes the interpreter and the imports, and
+is read from Linux's /proc.
 """
 
 from __future__ import annotations
@@ -101,7 +102,7 @@ def make_case(name: str, folder: Path | None) -> Case:
 def alternate(calls: Sequence[Call], seconds: float, pause: float = 0) -> list[float]:
     """The median time of each call."""
     shortest = min(timed(call, 1) for call in (*calls, *calls))
-    batch = 500 if shortest < 1e-3 else 1
+    batch = 50 if shortest < 1e-3 else 1
     turns: list[list[float]] = [[] for _ in calls]
     end = time.perf_counter() + seconds
     while len(turns[0]) < 7 or time.perf_counter() < end:
