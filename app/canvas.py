@@ -59,7 +59,7 @@ def graph_canvas(
     _hear_selection(key, kept)
 
     def start() -> Json:
-        opening = {"from": 0, "to": len(explorer.trace.steps), "place": {}, "camera": "change"}
+        opening = {"from": 0, "to": len(explorer.trace.steps), "place": {}}
         if not _selection(explorer, selected := kept.get("selected")):
             return opening
         return opening | {"selection": selected, "place": {"reveal": selected["key"]}}

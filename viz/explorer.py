@@ -16,7 +16,7 @@ from passlens.runtime.passes.rule import Rule
 from passlens.runtime.passes.trace import Trace
 from passlens.viz import details, timeline
 from passlens.viz.families import FAMILIES
-from passlens.viz.graph_index import FUNCTION_BODY
+from passlens.viz.graph_index import FUNCTION_BODY, node_key
 from passlens.viz.inferred import (
     QUICK_NODES,
     BackgroundInference,
@@ -75,6 +75,13 @@ class Explorer:
     def _histories(self) -> details.Histories:
         return details.Histories(self.trace)
 
+    @cached_property
+    def _main_heat(self) -> dict[str, float]:
+        """That of the main graph, whose nodes' times include their subgraphs'."""
+        heat = self.heat or {}
+        nodes = self.trace.model.graph.nodes if heat else ()
+        return {node_key(node): heat[node.id] for node in nodes if node.id in heat}
+
     def answer(self, query: Mapping[str, Any]) -> Json:
         methods: dict[str, Callable[[Mapping[str, Any]], Json]] = {
             "scene": self.scene,
@@ -101,7 +108,8 @@ class Explorer:
     # Questions
 
     def scene(self, query: Mapping[str, Any]) -> Json:
-        view = view_for(self.snapshots, query)
+        view = self._view(query)
+        step, number = query.get("rewrite", (None, None))
         scene, exact = self._build(view, query)
         return {
             "boxes": [
@@ -116,6 +124,11 @@ class Explorer:
             "crumbs": view.crumbs,
             "target": view.target,
             "context": sorted(view.context),
+            "omitted": view.omitted,
+            "reason": None
+            if step is None
+            else self.trace.steps[step].rewrites[number].reason[:600],
+            "seconds": sum(self._main_heat.values()),
             "provisional": not exact,
         }
 
@@ -171,10 +184,16 @@ class Explorer:
     def picture(self, query: Mapping[str, Any]) -> Json:
         from passlens.viz.picture import draw
 
-        scene, _ = self._build(view_for(self.snapshots, query), query)
+        scene, _ = self._build(self._view(query), query)
         return {"base64": base64.b64encode(draw(scene, query["format"], query["mode"])).decode()}
 
-    # Types
+    # Scenes and their types
+
+    def _view(self, query: Mapping[str, Any]) -> View:
+        """A profile opens on its slowest node."""
+        if self._main_heat and not query.keys() & {"scope", "reveal", "rewrite"}:
+            query = {**query, "reveal": max(self._main_heat, key=self._main_heat.__getitem__)}
+        return view_for(self.snapshots, query)
 
     def _build(self, view: View, query: Mapping[str, Any]) -> tuple[Scene, bool]:
         """The scene, and whether it has all the types that it ever will."""

@@ -17,7 +17,7 @@ MAX_BOXES = 300
 """Layout time grows much faster than the number of boxes, so a view holds about this many."""
 
 _MAX_DEPTH = 8
-_MAX_CHILDREN = 120
+_MAX_CHILDREN = 100
 _BANDS_PER_GROUP = 24
 _OVERVIEW_GROUPS = 14
 
@@ -56,7 +56,8 @@ class Hierarchy:
         else:
             paths = _scope_paths(comparison)
             self.root = Group("", _nest([(key, paths.get(key, ())) for key in keys], 0))
-            _band(self.root, {key: at for at, key in enumerate(keys, 1)})
+            positions = {key: at for at, key in enumerate(keys, 1)}
+            _band(self.root, positions, min(_MAX_CHILDREN, limit // 3))
         self.groups: dict[str, Group] = {"": self.root}
         self.parents: dict[str, Group] = {}
         pending = [self.root]
@@ -76,12 +77,15 @@ class Hierarchy:
             trail.append(trail[-1].parent)
         return trail[::-1]
 
-    def view(self, group: Group, target: str | None) -> tuple[Group, list[Part]]:
-        """What to draw of `group` so that `target` has a box. It may take a deeper group."""
+    def view(self, group: Group, target: str | None, *, stay: bool) -> tuple[Group, list[Part]]:
+        """What to draw of `group`, opening the way to `target`.
+
+        If that way takes too many boxes, the view is of a deeper group, unless it must `stay`.
+        """
         trail = self.trail(self.parents[target]) if target in self.parents else []
         trail = trail[trail.index(group) :] if group in trail else [group]
         while len(trail) > 1 and sum(len(inner.children) for inner in trail) > self.limit:
-            trail.pop(0)
+            trail.pop(-1 if stay else 0)
         group = trail[0]
         if len(group.members) <= self.limit:
             return group, [*group.members]
@@ -121,7 +125,7 @@ def scope_path(node: Node) -> Path:
     """The modules that the exporter says the node came from, outermost first."""
     for name, text in node.metadata:
         if name == "pkg.torch.onnx.name_scopes":
-            modules = re.findall(r"'([^']+)'", text)[:-1]
+            modules = list(filter(None, re.findall(r"'([^']*)'", text)))[:-1]
             outers = ["", *modules]
             short = (m.removeprefix(f"{o}.") for o, m in zip(outers, modules, strict=False))
             return tuple(short)[:_MAX_DEPTH]
@@ -162,17 +166,17 @@ def _nest(entries: list[tuple[str, Path]], depth: int) -> list[Part]:
     return children
 
 
-def _band(group: Group, positions: dict[str, int]) -> None:
+def _band(group: Group, positions: dict[str, int], most: int) -> None:
     """Cut each run of too many children into consecutive bands, and those into bands of bands."""
     for child in group.children:
         if isinstance(child, Group):
-            _band(child, positions)
-    most = _MAX_CHILDREN
-    while len(group.children) > most:
-        children = group.children
-        size = math.ceil(len(children) / math.ceil(len(children) / (most * 0.8)))
+            _band(child, positions, most)
+    widest = most
+    while len(children := group.children) > most:
+        size = math.ceil(len(children) / math.ceil(len(children) / widest))
         bands = [Group("", children[at : at + size]) for at in range(0, len(children), size)]
         for band in bands:
             first, last = (members_of(band.children[at]) for at in (0, -1))
             band.label = f"nodes {positions[first[0]]:,}–{positions[last[-1]]:,}"
-        group.children, most = [*bands], _BANDS_PER_GROUP
+        group.children, most = [*bands], min(most, _BANDS_PER_GROUP)
+        widest = min(most, math.isqrt(len(bands)) + 1)

@@ -151,7 +151,7 @@ def _note(dot: graphviz.Digraph, name: str, label: str, x: float, y: float) -> N
 
 def _font(text: str, size: float, colour: str, *, bold: bool = False) -> str:
     # Graphviz expands \N, \G and the like even in an HTML label.
-    safe = html.escape(clip(text, 80)).replace("\\", "&#92;").replace("]", "&#93;") or " "
+    safe = html.escape(clip(text, 80)).replace("\\", "\\\\").replace("]", "&#93;") or " "
     return f'<FONT POINT-SIZE="{size}" COLOR="{colour}">{f"<B>{safe}</B>" if bold else safe}</FONT>'
 
 

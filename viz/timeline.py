@@ -39,6 +39,7 @@ def step_entries(trace: Trace) -> list[Json]:
                 "changed": step.changed,
                 "nodes": nodes,
                 "delta": nodes - before,
+                "rewrites": len(step.rewrites),
                 "misses": len(step.refusals),
             }
         )

@@ -13,7 +13,7 @@ from passlens.viz.grouping import Group, Part, members_of
 from passlens.viz.labels import clip
 from passlens.viz.snapshots import Moment, Snapshots
 
-_MAX_NEIGHBOURS = 24
+_MAX_NEIGHBOURS, _NEIGHBOURS_EACH = 40, 5
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,8 @@ class View:
     """The places from the main graph to this one, each with its label, scope and group."""
     context: frozenset[str] = frozenset()
     """In the view of one rewrite, the boxes that are only its neighbours."""
+    omitted: int = 0
+    """How many more neighbours it has."""
 
     @property
     def scope(self) -> Scope:
@@ -48,6 +50,7 @@ def step_view(
         found = (snapshots.scope_of(snapshots.models[at], reveal) for at in (last, first))
         scope = next((place for place in found if place is not None), scope)
     comparison = snapshots.compare(start, end, scope or ())
+    stay = scope is not None and not reveal
     if scope is None and not reveal:
         comparison = _innermost_change(comparison)
     hierarchy = snapshots.hierarchy(comparison)
@@ -56,7 +59,7 @@ def step_view(
     if target not in hierarchy.parents:
         changed = [key for key in opened.members if key in comparison.changes]
         target = next(iter(changed or opened.members), None)
-    opened, parts = hierarchy.view(opened, target)
+    opened, parts = hierarchy.view(opened, target, stay=stay)
     return View(start, end, comparison, parts, target, _crumbs(comparison, hierarchy.trail(opened)))
 
 
@@ -77,10 +80,11 @@ def rewrite_view(snapshots: Snapshots, step: int, number: int) -> View:
     core = [key for key in comparison.keys if key in touched]
     if not core or len(core) > snapshots.limit:
         return step_view(snapshots, step, step + 1, rewrite.scope)
-    near = dict.fromkeys(k for key in core for k in comparison.neighbours(key) if k not in touched)
-    context = frozenset(list(near)[:_MAX_NEIGHBOURS])
+    near = [[k for k in comparison.neighbours(key) if k not in touched] for key in core]
+    context = frozenset([k for keys in near for k in keys[:_NEIGHBOURS_EACH]][:_MAX_NEIGHBOURS])
+    omitted = len({k for keys in near for k in keys} - context)
     parts: list[Part] = [key for key in comparison.keys if key in touched or key in context]
-    return View(start, end, comparison, parts, core[0], _crumbs(comparison, []), context)
+    return View(start, end, comparison, parts, core[0], _crumbs(comparison, []), context, omitted)
 
 
 def view_for(snapshots: Snapshots, query: Mapping[str, Any]) -> View:

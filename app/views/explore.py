@@ -75,9 +75,7 @@ def _explorer() -> None:
         shown = Explorer(trace or Trace(bench.model), rules=bench.rules)
         kept.update(explorer=shown, traced=trace is not None)
     link = kept.get("link", {})
-    edited = mount(
-        shown, KEY, OPTIONS, lambda: start_at(shown, link) | {"camera": "change"}, **news
-    )
+    edited = mount(shown, KEY, OPTIONS, lambda: start_at(shown, link), **news)
     address = pipeline_link(bench) | link
     if address != st.query_params.to_dict():
         st.query_params.from_dict(address)

@@ -81,7 +81,8 @@ function delta(value) {
 
 /** A rule's sentence, with the names that it quotes set back, so that the words stand out. */
 function sentence(text) {
-  return text.split(/("[^"]*")/).map((part, at) => (at % 2 ? html("span.quoted", {}, part) : part));
+  const quoted = (name) => html("span.quoted", {}, name.split(/(?<=\w\/)/).map((piece) => [piece, html("wbr")]));
+  return text.split(/("[^"]*")/).map((part, at) => (at % 2 ? quoted(part) : part));
 }
 
 function familyStyle(families, name) {

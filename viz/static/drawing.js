@@ -11,8 +11,7 @@ function drawScene(scene, side, families) {
   const boxes = new Map(scene.boxes.map((box) => [box.key, box]));
   const present = (key) => side === null || boxes.get(key).faces.at(side);
   const absent = side === null ? null : side === 0 ? "added" : "removed";
-  const heats = scene.boxes.map((box) => box.heat ?? 0);
-  const heat = { most: Math.max(...heats), all: heats.reduce((a, b) => a + b, 0) };
+  const heat = { most: Math.max(...scene.boxes.map((box) => box.heat ?? 0)) || 1, all: scene.seconds };
   return svg("g.world", {},
     scene.boxes.filter((box) => !present(box.key)).map(drawGhost),
     scene.edges
@@ -95,9 +94,10 @@ function drawMarks(box) {
 
 function drawHeat(box, heat) {
   const time = box.heat >= 1e-3 ? `${(box.heat * 1e3).toFixed(1)} ms` : `${(box.heat * 1e6).toFixed(0)} µs`;
-  const text = `${time} · ${((100 * box.heat) / heat.all).toFixed(0)}%`;
+  const percent = (100 * box.heat) / heat.all;
+  const text = percent < 1 ? time : `${time} · ${percent.toFixed(0)}%`;
   const width = 10 + 5.2 * text.length;
-  return svg("g.mark.time", { transform: `translate(${box.width + 6 - width} ${box.height - 4})` },
+  return svg(percent < 1 ? "g.mark.time.slight" : "g.mark.time", { transform: `translate(${box.width + 6 - width} ${box.height - 4})` },
     svg("rect", { width, height: 14, rx: 7 }), svg("text", { x: width / 2, y: 10.4 }, text));
 }
 
@@ -121,7 +121,7 @@ function drawCurve([start, ...rest]) {
 
 /** A stub at each end, which leads to the other. The whole edge shows when an end is selected. */
 function drawStubs(edge, tail, head) {
-  const [x1, y1, x2, y2] = [tail.x + 10, tail.y + tail.height, head.x + 10, head.y];
+  const [x1, y1, x2, y2] = [tail.x + 16, tail.y + tail.height, head.x + 16, head.y];
   return [
     svg("path.line.whole", { d: `M${x1 - 8} ${y1 + 10}C${x1 - 120} ${y1 + 90} ${x2 - 120} ${y2 - 90} ${x2 - 8} ${y2 - 10}` }),
     svg("path.line", { d: `M${x1} ${y1}q0 6-6 9M${x2} ${y2}q0-6-6-9` }),

@@ -28,7 +28,7 @@ class Explorer {
 
   /**
    * Takes the host's news. A new `outline` is another trace, which opens at `start`:
-   * `{from, to, place, selection, camera}`. `known` holds [query, answer] pairs.
+   * `{from, to, place, selection}`. `known` holds [query, answer] pairs.
    */
   update({ outline, name, start, known = [], status = null, verdicts = null }) {
     const hasNewVerdicts = !same(verdicts, this.verdicts);
@@ -39,8 +39,9 @@ class Explorer {
       for (const [query, answer] of known) this.questions.remember(query, answer);
       this.selection = start.selection ?? null;
       this.span = null;
-      this.touched = false;
-      this.show(start.from, start.to, start.place ?? {}, start.camera ?? "target");
+      const camera = this.touched ? "change" : "target";
+      if (this.options.timeline) this.touched = false;
+      this.show(start.from, start.to, start.place, camera);
     } else if (this.options.timeline) {
       if (hasNewVerdicts) this.timeline.render();
       else this.timeline.renderStatus();
@@ -131,8 +132,8 @@ class Explorer {
     if (!same(this.span, [from, to])) {
       this.span = [from, to];
       this.rewrites.clear();
-      if (from !== to || this.options.timeline) this.rewrites.load();
       if (this.options.timeline) {
+        this.rewrites.load();
         this.counts.load();
         this.timeline.render();
       }

@@ -34,8 +34,9 @@ class OfflineHost {
   rewrite(rewrite) {
     const span = { from: rewrite[0], to: rewrite[0] + 1 };
     const items = this.recorded({ kind: "changes", ...span })?.rewrites.flatMap((group) => group.items);
-    const key = items?.find((item) => same(item.rewrite, rewrite))?.key;
-    return (key && this.reveal({ ...span, reveal: key })) || this.recorded({ kind: "scene", ...span });
+    const { key, reason } = items?.find((item) => same(item.rewrite, rewrite)) ?? {};
+    const scene = (key && this.reveal({ ...span, reveal: key })) || this.recorded({ kind: "scene", ...span });
+    return scene && { ...scene, reason };
   }
 
   /** Any recorded scene of these steps that has the box, or for a constant the box of its reader. */

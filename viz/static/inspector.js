@@ -44,8 +44,8 @@ class Inspector {
       details.doc && html("p.prose", {}, details.doc),
       bodies.length > 0 && html("div.bodies", {}, bodies.map(open)),
       attributes.length > 0 && section("Attributes", null, html("dl.pairs", {}, attributes.map((one) => this.attribute(one, other, side)))),
-      inputs.length > 0 && section("Inputs", null, inputs.map((value) => this.value(value, "from"))),
-      outputs.length > 0 && section("Outputs", null, outputs.map((value) => this.value(value, "to"))),
+      inputs.length > 0 && section("Inputs", null, inputs.map((value) => this.value(value, "from", details.provisional))),
+      outputs.length > 0 && section("Outputs", null, outputs.map((value) => this.value(value, "to", details.provisional))),
       unlisted > 0 && html("p.hint", {}, `And ${counted(unlisted, "more value")}.`),
       details.events && explorer.outline.steps.length > 1 && this.history(details),
       details.operator && this.documentation(details.operator),
@@ -73,10 +73,10 @@ class Inspector {
     return html(set ? "div" : "div.unset", {}, html("dt", {}, name), html("dd", {}, text, note && html(differs ? "small.differs" : "small", {}, note)));
   }
 
-  value({ role, name, type, values, statistics, problem, links, more }, direction) {
+  value({ role, name, type, values, statistics, problem, links, more }, direction, isInferring) {
     if (!name) return html("div.value.unset", {}, html("div.line", {}, html("b", {}, role), html("span.type", {}, "omitted")));
     return html("div.value", {},
-      html("div.line", {}, role && html("b", {}, role), html("span.type", {}, type || "unknown type")),
+      html("div.line", {}, role && html("b", {}, role), html("span.type", {}, type || (isInferring ? "inferring…" : "unknown type"))),
       html("div.name.tail", { title: name }, html("bdi", {}, name)),
       values && html("code", {}, values),
       problem && html("p.problem", {}, problem),

@@ -21,16 +21,20 @@ class Minimap {
 
   show(scene) {
     this.scene = scene;
-    // Graphs are far taller than wide, so each direction has its own scale.
-    this.scaleY = (MINIMAP.height - 12) / Math.max(scene.height, 1);
-    this.scaleX = Math.min((MINIMAP.width - 12) / Math.max(scene.width, 1), this.scaleY * 6);
-    [this.left, this.top] = [(MINIMAP.width - scene.width * this.scaleX) / 2, 6];
-    const changedLast = scene.boxes.toSorted((a, b) => (a.change !== "kept") - (b.change !== "kept"));
-    fill(this.element, changedLast.map((box) => svg(`rect.${box.change}`, {
+    // Graphs are far taller than wide, so the width may be stretched.
+    const [across, down] = [(MINIMAP.width - 12) / Math.max(scene.width, 1), (MINIMAP.height - 12) / Math.max(scene.height, 1)];
+    this.scaleY = Math.min(down, across * 1.5);
+    this.scaleX = Math.min(across, this.scaleY * 6);
+    this.height = Math.max(scene.height * this.scaleY + 12, 36);
+    this.element.setAttribute("height", this.height);
+    [this.left, this.top] = [(MINIMAP.width - scene.width * this.scaleX) / 2, (this.height - scene.height * this.scaleY) / 2];
+    const kind = (box) => (box.heat > scene.seconds / 100 ? "hot" : box.change);
+    const markedLast = scene.boxes.toSorted((a, b) => (kind(a) !== "kept") - (kind(b) !== "kept"));
+    fill(this.element, markedLast.map((box) => svg(`rect.${kind(box)}`, {
       x: this.left + box.x * this.scaleX,
       y: this.top + box.y * this.scaleY,
       width: Math.max(box.width * this.scaleX, 2),
-      height: Math.max(box.height * this.scaleY, box.change === "kept" ? 0.8 : 1.6),
+      height: Math.max(box.height * this.scaleY, kind(box) === "kept" ? 0.8 : 1.6),
       rx: 1,
     })), this.window);
   }
@@ -41,7 +45,7 @@ class Minimap {
     const whole = { x: 0, y: 0, width: this.scene.width, height: this.scene.height };
     this.element.classList.toggle("idle", this.viewport.shows(whole));
     const across = (at) => clamp(this.left + ((at - x) / scale) * this.scaleX, 1, MINIMAP.width - 3);
-    const down = (at) => clamp(this.top + ((at - y) / scale) * this.scaleY, 1, MINIMAP.height - 3);
+    const down = (at) => clamp(this.top + ((at - y) / scale) * this.scaleY, 1, this.height - 3);
     build(this.window, {
       x: across(0),
       y: down(0),

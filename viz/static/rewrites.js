@@ -8,38 +8,46 @@ class Rewrites {
   }
 
   clear() {
-    Object.assign(this, { answer: null, items: [], count: 0, limit: undefined, opened: new Map() });
+    Object.assign(this, { answer: null, limit: undefined, opened: new Map() });
   }
 
+  /** How many rewrites the steps on show have before the step `end`. */
+  countBefore(end) {
+    const { outline, from } = this.explorer;
+    return outline.steps.slice(from + 1, end + 1).reduce((sum, step) => sum + step.rewrites, 0);
+  }
+
+  get count() {
+    return this.countBefore(this.explorer.to);
+  }
+
+  /** The position of the chosen rewrite among them all, or -1. */
   get current() {
     const { rewrite } = this.explorer.place;
-    return rewrite ? this.items.findIndex((item) => same(item.rewrite, rewrite)) : -1;
+    return rewrite ? this.countBefore(rewrite[0]) + rewrite[1] : -1;
   }
 
   load() {
     const { from, to, questions } = this.explorer;
     questions.follow("changes", { kind: "changes", from, to, limit: this.limit }, (answer) => {
-      const groups = answer.rewrites ?? [];
       this.answer = answer.error ? null : answer;
-      this.items = groups.flatMap((group) => group.items).sort((a, b) => a.rewrite[0] - b.rewrite[0] || a.rewrite[1] - b.rewrite[1]);
-      this.count = groups.reduce((sum, group) => sum + group.count, 0);
       this.render();
-      this.explorer.toolbar.renderCaption();
-      if (this.pendingMove) this.move(this.pendingMove);
     });
   }
 
   move(by) {
-    this.pendingMove = this.answer ? 0 : by;
-    const item = this.items[this.current < 0 && by < 0 ? this.items.length - 1 : this.current + by];
-    if (item) this.explorer.goTo({ rewrite: item.rewrite });
+    const position = this.current < 0 && by < 0 ? this.count - 1 : this.current + by;
+    if (position < 0 || position >= this.count) return;
+    let step = this.explorer.from;
+    while (this.countBefore(step + 1) <= position) step++;
+    this.explorer.goTo({ rewrite: [step, position - this.countBefore(step)] });
   }
 
   render() {
     if (!this.answer) return fill(this.element);
     const { explorer } = this;
     const { rewrites, misses } = this.answer;
-    const current = this.items[this.current];
+    const current = rewrites.flatMap((group) => group.items).find((item) => same(item.rewrite, explorer.place.rewrite));
     const rewrite = (item) => html("button.item", {
       "data-rewrite": item.rewrite.join("."),
       "aria-current": String(item === current),

@@ -38,9 +38,12 @@ class Stage {
     this.minimap.show(scene);
     this.draw();
     if (anchor) this.viewport.panBy(anchor[0] * this.viewport.scale, anchor[1] * this.viewport.scale);
+    const { isDiff } = this;
     const fits = this.viewport.fitting(scene)[2] >= LEGIBLE_SCALE;
-    const inView = (box) => (box.change !== "kept" || !this.isDiff) && this.viewport.shows(box);
-    const stays = camera === "stay" || (!fits && this.viewport.scale > 0.5 && scene.boxes.some(inView));
+    const isNews = (box) => (box.change !== "kept" && box.kind !== "group") || !isDiff;
+    const wanted = this.explorer.place.reveal ? (box) => box.key === scene.target : isNews;
+    const hasWanted = scene.boxes.some((box) => wanted(box) && this.viewport.shows(box));
+    const stays = camera === "stay" || (!fits && this.viewport.scale > 0.5 && hasWanted);
     if (!anchor || !stays) this.open();
   }
 

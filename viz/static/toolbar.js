@@ -54,17 +54,18 @@ class Toolbar {
 
   renderCaption() {
     const { explorer } = this;
-    const { items, current } = explorer.rewrites;
-    const item = items[current];
-    const marks = explorer.stage.scene && explorer.stage.isDiff && html("div.marks", {},
+    const { count, current } = explorer.rewrites;
+    const { reason, omitted } = explorer.stage.scene;
+    const marks = explorer.stage.isDiff && html("div.marks", {},
       Object.entries(MARKS).map(([change, mark]) => html("span", {}, html(`i.sign.${change}`, {}, mark), change)));
-    const stepper = items.length > 0 && html("div.stepper", {},
+    const stepper = count > 0 && html("div.stepper", {},
       iconButton("left", "Previous rewrite (P)", () => explorer.rewrites.move(-1)),
-      html("span", {}, item ? `${number(current + 1)} of ${number(explorer.rewrites.count)}` : counted(explorer.rewrites.count, "rewrite")),
+      html("span", {}, current < 0 ? counted(count, "rewrite") : `${number(current + 1)} of ${number(count)}`),
       iconButton("right", "Next rewrite (N)", () => explorer.rewrites.move(1)));
-    const text = item?.reason ?? explorer.summary();
+    const text = reason ?? explorer.summary();
+    const leftOut = omitted > 0 && `${counted(omitted, "more neighbour")} in the whole graph`;
     fill(this.caption, stepper, html("p", { title: text }, sentence(text)),
-      item ? html("button.small", { onclick: () => explorer.goTo({}) }, "Show all") : marks);
+      current < 0 ? marks : html("button.small", { onclick: () => explorer.goTo({}) }, "Show all", leftOut && html("span.quoted", { title: leftOut }, `+${number(omitted)}`)));
     this.caption.hidden = !stepper && !marks && !text;
   }
 

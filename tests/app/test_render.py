@@ -1,0 +1,48 @@
+import pytest
+
+import passlens
+from passlens.app.cli import main
+from tests.viz.drawn_models import layers
+
+
+def run(*args):
+    with pytest.raises(SystemExit) as ended:
+        main(["render", *map(str, args)])
+    return ended.value.code
+
+
+def test_a_model_a_step_and_a_diff(tmp_path):
+    picture, other = tmp_path / "graph.SVG", tmp_path / "other.onnx"
+    assert run("sample:digits_cnn", "-o", picture) == 0
+    assert ">BatchNormalization<" in picture.read_text(encoding="utf-8")
+
+    assert run("sample:digits_cnn", "-o", picture, "--step", "fuse_batch_norm") == 0
+    assert "− BatchNormalization" in picture.read_text(encoding="utf-8")
+    assert "− Dropout" not in picture.read_text(encoding="utf-8")
+
+    passlens.optimize("sample:digits_cnn").model.save(other)
+    assert run("sample:digits_cnn", other, "-o", picture, "--overlay") == 0
+    assert "− Dropout" in picture.read_text(encoding="utf-8")
+
+
+def test_collapsed_nodes_are_announced(tmp_path, capsys):
+    layers().save(tmp_path / "layers.onnx")
+    assert run(tmp_path / "layers.onnx", "-o", tmp_path / "graph.dot", "--boxes", 50) == 0
+    assert "collapsed into groups" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        (["-o", "graph.jpg"], "Use .svg"),
+        (["-o", "graph.svg", "--step", "cs"], 'Did you mean "cse"'),
+        (["-o", "graph.svg", "--step", "999"], "no step 999"),
+        (["sample:cse_basic", "-o", "graph.svg", "--step", "cse"], "not both"),
+        (["-o", "nowhere/graph.svg"], "folder does not exist"),
+    ],
+)
+def test_bad_usage_writes_nothing(args, message, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    assert run("sample:digits_cnn", *args) == 2
+    assert message in capsys.readouterr().err
+    assert not list(tmp_path.iterdir())

@@ -1,0 +1,192 @@
+import gc
+import json
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import passlens
+from passlens.runtime.graph.model import Node
+from passlens.runtime.graph.tensor import Tensor
+from passlens.runtime.passes.trace import Trace
+from passlens.viz.explorer import Explorer
+from passlens.viz.graph_index import node_key
+from passlens.viz.inferred import types_of
+from passlens.viz.links import link_to, start_at
+from passlens.viz.weights import weight_statistics
+from tests.viz.drawn_models import calling_a_function, chain, layers, model_of
+
+TRAPS = sorted((Path(__file__).parents[1] / "traps").glob("*.onnxtxt"))
+
+
+def explore(source, **options):
+    trace = passlens.optimize(source, **options) if options else Trace(passlens.load(source))
+    for model in (trace.original, *(step.after for step in trace.steps)):
+        types_of(model)
+    return Explorer(trace)
+
+
+def ask(explorer, kind, span=(0, 0), **query):
+    """As the page gets it: through strict JSON."""
+    answer = explorer.answer({"kind": kind, "from": span[0], "to": span[1], **query})
+    assert "error" not in answer
+    return json.loads(json.dumps(answer, allow_nan=False))
+
+
+def ops(scene, change):
+    return sorted(box["op"] for box in scene["boxes"] if box["op"] and box["change"] == change)
+
+
+@pytest.fixture(scope="module")
+def cnn():
+    return explore("sample:digits_cnn", passes=["cse", "fuse_batch_norm"])
+
+
+def key_of(explorer, op):
+    return node_key(next(n for n in explorer.trace.original.graph.nodes if n.op_type == op))
+
+
+def test_a_step_marks_what_it_removed_and_changed(cnn):
+    scene = ask(cnn, "scene", (1, 2))
+    assert ops(scene, "removed") == ["BatchNormalization"] * 2
+    assert ops(scene, "changed") == ["Conv"] * 2
+    assert scene["target"] == key_of(cnn, "Conv")
+    before, after = next(box for box in scene["boxes"] if box["op"] == "Conv")["faces"]
+    assert [row[0] for row in before["rows"]] == ["W"]
+    assert [row[0] for row in after["rows"]] == ["W", "B"]
+    assert after["footer"] == "f32[batch×8×8×8]"
+
+
+def test_one_rewrite_is_shown_with_only_its_neighbours(cnn):
+    (group,) = ask(cnn, "changes", (1, 2))["rewrites"]
+    scene = ask(cnn, "scene", rewrite=group["items"][1]["rewrite"])
+    assert [box["op"] for box in scene["boxes"]] == ["Relu", "Conv", "BatchNormalization", "Relu"]
+    assert scene["reason"] == cnn.trace.steps[1].rewrites[1].reason
+
+
+def test_the_inspector_tells_defaults_links_weights_and_history(cnn):
+    conv = ask(cnn, "details", key=key_of(cnn, "Conv"), at=[0, 0])
+    assert {"name": "group", "text": "1", "set": False, "default": "1"} in conv["attributes"]
+    assert conv["outputs"][0]["links"][0]["key"] == key_of(cnn, "BatchNormalization")
+    assert sum(conv["inputs"][1]["statistics"]["histogram"]) == 8 * 3 * 3
+    assert [(e["step"], e["change"]) for e in conv["events"]] == [("fuse_batch_norm", "changed")]
+    assert "convolution" in ask(cnn, "operator", operator=conv["operator"])["text"]
+
+
+def test_search_finds_removed_nodes_and_weights(cnn):
+    found = ask(cnn, "search", text="batchnorm")["entries"]
+    assert [(entry["first"], entry["last"]) for entry in found] == [(0, 1), (0, 1)]
+    weight = cnn.trace.original.graph.nodes[0].inputs[1]
+    assert ask(cnn, "search", text=weight)["entries"][0]["key"] == key_of(cnn, "Conv")
+    assert ask(cnn, "search", text="no such thing")["count"] == 0
+
+
+def test_a_link_means_the_same_in_another_trace_of_the_model(cnn):
+    view = {"from": 1, "to": 2, "place": {"rewrite": [1, 1]}}
+    link = link_to(cnn, view | {"selection": {"key": key_of(cnn, "BatchNormalization")}})
+    other = explore("sample:digits_cnn", passes=["cse", "fuse_batch_norm"])
+    start = start_at(other, link)
+    assert start.pop("selection")["key"] == key_of(other, "BatchNormalization")
+    assert start == view
+    nonsense = {"step": "9" * 5000, "rewrite": "99", "node": "?", "from": "?"}
+    assert start_at(other, nonsense) == {"from": 1, "to": 2, "place": {}}
+
+
+def test_a_function_body_opens():
+    explorer = explore(calling_a_function())
+    (entry,) = ask(explorer, "search", text="inner")["entries"]
+    scene = ask(explorer, "scene", reveal=entry["key"])
+    assert ops(scene, "kept") == ["Softplus", "Tanh"]
+    assert [crumb["label"] for crumb in scene["crumbs"]] == ["Main graph", "Smooth function"]
+    assert not ask(explorer, "details", key=entry["key"], at=[0, 0])["editable"]
+
+
+def test_groups_sum_their_heat_and_count_their_changes():
+    trace = passlens.optimize(layers(), passes=["remove_no_ops"])
+    explorer = Explorer(trace, heat={node.id: 0.5 for node in trace.original.graph.nodes})
+    boxes = ask(explorer, "scene", (0, 1), reveal="i:v0", scope=[])["boxes"]
+    groups = {box["name"]: box for box in boxes if box["kind"] == "group"}
+    assert groups["net/layer.7"]["heat"] == 40
+    assert {name: g["inside"] for name, g in groups.items() if g["inside"]} == {
+        "net/layer.5": {"removed": 1}
+    }
+
+
+def test_the_first_scene_of_a_large_graph_does_not_wait_for_types():
+    explorer = Explorer(Trace(chain(2000)))
+    assert ask(explorer, "scene")["provisional"]
+    types_of(explorer.trace.original)
+    assert not ask(explorer, "scene")["provisional"]
+
+
+MISSING = Tensor(1, (4,), lambda: np.zeros(4), unavailable="The data file is missing.")
+INVALID = {
+    "unsorted": [Node("Relu", ("a",), ("y",)), Node("Neg", ("x",), ("a",))],
+    "cycle": [Node("Add", ("x", "y"), ("a",)), Node("Neg", ("a",), ("y",))],
+    "loop on itself": [Node("Add", ("x", "y"), ("y",))],
+    "defined twice": [Node("Neg", ("x",), ("y",), name="n"), Node("Abs", ("x",), ("y",), name="n")],
+    "undefined": [Node("Add", ("x", "nothing"), ("a",))],
+    "unknown": [Node("Mystery", ("", "x"), ("", "y"), {"axis": b"\xff"}), Node("", (), ())],
+    "wrong attributes": [Node("Cast", ("x",), ("y",), {"to": (1.5,)}), Node("Constant", (), ())],
+    "wrong arity": [Node("Conv", (), ("y",)), Node("Relu", ("x",) * 3, ("p", "q"))],
+    "missing weights": [Node("Add", ("x", "w"), ("y",))],
+    "empty": [],
+}
+
+
+@pytest.mark.parametrize("fault", INVALID)
+def test_an_invalid_model_still_draws(fault):
+    explorer = explore(model_of(INVALID[fault], weights={"w": MISSING}))
+    scene = ask(explorer, "scene")
+    assert sum(box["kind"] == "node" for box in scene["boxes"]) == len(INVALID[fault])
+    for box in scene["boxes"]:
+        assert ask(explorer, "details", key=box["key"], at=[0, 0])["name"] == box["name"]
+    assert ask(explorer, "counts")["rows"][-1][1] == len(INVALID[fault])
+
+
+@pytest.mark.parametrize("path", TRAPS, ids=lambda path: path.stem)
+def test_every_rewrite_and_node_of_the_traps_can_be_shown(path):
+    explorer = explore(path, level="all")
+    span = (0, len(explorer.trace.steps))
+    items = [item for g in ask(explorer, "changes", span)["rewrites"] for item in g["items"]]
+    assert len(items) == sum(len(step.rewrites) for step in explorer.trace.steps)
+    for item in items:
+        assert ask(explorer, "scene", rewrite=item["rewrite"])["boxes"]
+    for entry in explorer.index:
+        place = {"scope": entry.scope, "reveal": entry.key}
+        scene = ask(explorer, "scene", (entry.first, entry.first), **place)
+        assert scene["target"] == entry.key or entry.op == "Constant"
+        assert ask(explorer, "details", key=entry.key, at=[entry.first, 0], scope=entry.scope)
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        ([np.nan, np.inf, 1.0], {"NaN or infinite": "2", "min": "1"}),
+        ([-1.7e308, 1.7e308], {"mean": "0", "std": "1.7e+308"}),
+        ([True, False], {"zeros": "50.0%"}),
+    ],
+)
+def test_statistics_of_unusual_weights(values, expected):
+    assert dict(weight_statistics(Tensor.of(values))["figures"]).items() >= expected.items()
+
+
+def test_many_visitors_at_once_get_the_answers_of_one():
+    trace = passlens.optimize("sample:tiny_transformer", "basic")
+    spans = [(at, at + 1) for at, step in enumerate(trace.steps) if step.changed][:4]
+    expected = [ask(Explorer(trace, offline=True), "scene", span) for span in spans]
+    with ThreadPoolExecutor(20) as pool:
+        found = list(pool.map(lambda span: ask(Explorer(trace), "scene", span), spans * 5))
+    assert found == expected * 5
+
+
+def test_nothing_keeps_a_model_once_its_explorer_has_gone():
+    model = chain(5)
+    explorer = explore(model)
+    assert ask(explorer, "scene")["boxes"]
+    remains = weakref.ref(model)
+    del model, explorer
+    gc.collect()
+    assert remains() is None

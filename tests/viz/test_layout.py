@@ -1,0 +1,65 @@
+import itertools
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from passlens.runtime.graph.errors import PasslensError
+from passlens.viz import graphviz_pool
+from passlens.viz.graphviz_pool import run_graphviz
+from passlens.viz.layout import lay_out
+
+
+def overlaps(layout, sizes):
+    boxes = [(x, y, x + w, y + h) for (x, y), (w, h) in zip(layout.corners, sizes, strict=True)]
+    return any(
+        a[0] < b[2] and b[0] < a[2] and a[1] < b[3] and b[1] < a[3]
+        for a, b in itertools.combinations(boxes, 2)
+    )
+
+
+def test_edges_run_down_and_a_very_long_one_is_cut():
+    sizes, steps = ((80, 30),) * 60, tuple((n, n + 1) for n in range(59))
+    layout = lay_out(sizes, (*steps, (0, 5), (0, 59)))
+    assert set(layout.curves) == {*steps, (0, 5)}
+    assert all(layout.corners[a][1] < layout.corners[b][1] for a, b in steps)
+    assert not overlaps(layout, sizes)
+
+
+def test_a_layout_over_the_time_limit_gives_way_to_a_plain_one(monkeypatch):
+    monkeypatch.setenv("PASSLENS_MAX_LAYOUT_SECONDS", "0.0001")
+    sizes = ((70, 31),) * 200
+    links = tuple((a, b) for a in range(200) for b in (a + 7, a + 11, a + 20) if b < 200)
+    with pytest.raises(PasslensError, match="PASSLENS_MAX_LAYOUT_SECONDS"):
+        run_graphviz("digraph {" + " ".join(f"{a}->{b}" for a, b in links) + "}", "plain")
+    assert not overlaps(lay_out(sizes, links), sizes)
+    monkeypatch.delenv("PASSLENS_MAX_LAYOUT_SECONDS")
+    assert b"node a" in run_graphviz("digraph {a}", "plain")
+
+
+def test_without_any_graphviz_the_error_says_what_to_install(monkeypatch, tmp_path):
+    (tmp_path / "pygraphviz.py").write_text("raise ImportError")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(graphviz_pool, "_idle", [])
+    monkeypatch.setattr(
+        graphviz_pool, "_has_bundled_graphviz", graphviz_pool._has_bundled_graphviz.__wrapped__
+    )
+    with pytest.raises(PasslensError, match="Install"):
+        run_graphviz("digraph {a}", "plain")
+
+
+@pytest.mark.skipif(os.name != "posix", reason="It needs SIGKILL.")
+def test_the_worker_ends_when_its_parent_is_killed():
+    # The worker inherits the pipe, so reading it to its end waits for the worker's end.
+    code = (
+        "import functools, os, subprocess\n"
+        "from passlens.viz.graphviz_pool import run_graphviz\n"
+        "subprocess.Popen = functools.partial(subprocess.Popen, pass_fds=[os.dup(1)])\n"
+        "run_graphviz('digraph {a}', 'plain')\n"
+        "os.kill(os.getpid(), 9)"
+    )
+    ended = subprocess.run([sys.executable, "-c", code], stdout=subprocess.PIPE, timeout=120)
+    assert ended.returncode == -signal.SIGKILL
