@@ -39,7 +39,7 @@ def fuse_hard_sigmoid(match: Match) -> Patch | Refusal | None:
     if not bounds or bounds[0] != 0 or not 0 < (top := bounds[1]) < 1e4 or graph.opset < 7:
         return None
     gate = clip.outputs[0]
-    for x in sources(graph, clip.inputs[0]):
+    for x in reversed([*sources(graph, clip.inputs[0])]):
         line = read_formula(graph, clip.inputs[0], x)
         if not line or not line.has_form({product(x): 1, ONE: 1}):
             continue

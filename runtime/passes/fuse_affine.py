@@ -10,6 +10,8 @@ from passlens.runtime.graph.model import Node
 from passlens.runtime.graph.patch import Patch, Refusal
 from passlens.runtime.graph.tensor import Array
 from passlens.runtime.graph.workspace import Workspace
+from passlens.runtime.passes.forms import permutation
+from passlens.runtime.passes.fuse_gemm import as_gemm
 from passlens.runtime.passes.operands import (
     FLOATS,
     brief,
@@ -17,6 +19,7 @@ from passlens.runtime.passes.operands import (
     made_by,
     not_constant,
     rank,
+    same_dims,
     show_shape,
     would_untie,
 )
@@ -26,6 +29,17 @@ from passlens.runtime.passes.rule import rule
 ARITHMETIC = ("Add", "Sub", "Mul", "Div")
 LAYERS = ("Conv", "ConvTranspose", "Gemm", "BatchNormalization", "InstanceNormalization")
 """Their inputs are data, weight and bias, and their results have the channels on axis 1."""
+
+
+@dataclass(frozen=True)
+class _Source:
+    """A layer, and the node that rearranges its result, if any, after which the channels are on
+    `axis` of `rank`."""
+
+    layer: Node
+    between: Node | None
+    axis: int
+    rank: int | None
 
 
 @dataclass(frozen=True)
@@ -42,13 +56,16 @@ class Affine:
         return " and ".join(parts)
 
 
-@rule(op("BatchNormalization", op(LAYERS, as_="layer"), ...))
+@rule(op("BatchNormalization", "x", ...))
 def fold_batch_norm(match: Match) -> Patch | Refusal | None:
     """At inference, BatchNormalization only scales and shifts each channel by constants.
 
     The Conv, ConvTranspose or Gemm before it can do that for free, with other weights.
     """
     graph, norm = match.graph, match.root
+    source = _source_of(graph, match.value("x"))
+    if not source or source.axis != 1:
+        return None
     if refusal := _not_per_channel_inference(graph, norm):
         return refusal
     parameters = []
@@ -62,64 +79,27 @@ def fold_batch_norm(match: Match) -> Patch | Refusal | None:
     with np.errstate(all="ignore"):
         scale = gamma / np.sqrt(variance + graph.attribute(norm, "epsilon"))
         affine = Affine(scale, beta - mean * scale)
-    return _fold_after(graph, match["layer"], norm, affine)
+    return _fold_after(graph, source, norm, affine)
 
 
-@rule(op(ARITHMETIC, op(LAYERS, as_="layer"), "k"), op("Sub", "k", op(LAYERS, as_="layer")))
+@rule(op(ARITHMETIC))
 def fold_channel_arithmetic(match: Match) -> Patch | Refusal | None:
     """A constant added to each channel is a bias, and a factor on each is a scale of the weights.
 
     The constant must run along the channel axis alone: a plain vector runs along the last one.
+    A Transpose or Squeeze may come between, as in models converted from channels-last.
     """
-    graph, layer = match.graph, match["layer"]
-    if not (affine := affine_of(graph, match.root)):
+    graph, follower = match.graph, match.root
+    pair = constant_operand(graph, follower)
+    source = pair and _source_of(graph, pair[0])
+    if not pair or not source or source.layer.op == "MatMul" or not source.rank:
         return None
-    count = 2 if layer.op == "Gemm" else rank(graph, layer.outputs[0])
-    if count is None and layer.op.startswith("Conv"):
-        count = rank(graph, layer.inputs[1])
-    if count is None:
+    if not (affine := affine_of(graph, follower)):
         return None
-    if not (flat := along_axis(affine, 1, count)):
+    if not (flat := along_axis(affine, source.axis, source.rank)):
         shape = show_shape(affine.scale.shape)
-        return Refusal(f'"{match.value("k")}" {shape} does not run along the channels of {layer}.')
-    return _fold_after(graph, layer, match.root, flat)
-
-
-@rule(op(("Mul", "Div"), op(("MatMul", "Add"), as_="last"), "k"))
-def fold_scale_into_matmul(match: Match) -> Patch | Refusal | None:
-    """A constant factor on the columns of `x @ W` or `x @ W + b` moves into W and b."""
-    graph, last = match.graph, match["last"]
-    product, bias = last.outputs[0], ""
-    if last.op == "Add":
-        product, bias = constant_operand(graph, last) or ("", "")
-    matmul = made_by(graph, product, "MatMul")
-    if not matmul or not (affine := affine_of(graph, match.root)):
-        return None
-    weight, count = graph.constant(matmul.inputs[1]), rank(graph, product) or 1
-    if weight is None or weight.ndim != 2 or len(graph.consumers(last.outputs[0])) > 1:
-        return None
-    if not (flat := along_axis(affine, count - 1, count)):
-        return None
-    if flat.scale.size not in (1, weight.shape[1]):
-        return None
-    if refusal := would_untie(graph, matmul.inputs[1]):
-        return refusal
-    scaled = {matmul.inputs[1]: scale_weight(weight, flat.scale, weight.dtype)}
-    if (offsets := graph.constant(bias)) is not None:
-        if offsets.size > weight.shape[1] or offsets.shape[-1:] not in ((), (offsets.size,)):
-            return None
-        scaled[bias] = scale_weight(offsets, flat.scale, weight.dtype)
-    names = {old: graph.fresh(f"{old}_scaled") for old in scaled}
-    initializers = {names[old]: new for old, new in scaled.items() if new is not None}
-    if len(initializers) < len(scaled):
-        return out_of_range(matmul, weight)
-    nodes = [replace(matmul, inputs=(matmul.inputs[0], names[matmul.inputs[1]]))]
-    if bias:
-        nodes.append(replace(last, inputs=(graph.fresh(product), names[bias])))
-        nodes[0] = replace(nodes[0], outputs=nodes[1].inputs[:1])
-    nodes[-1] = replace(nodes[-1], outputs=match.root.outputs)
-    reason = f"The {flat} of {match.root} moved into the weights of {matmul}."
-    return Patch(reason, [match.root], nodes, initializers)
+        return Refusal(f'"{pair[1]}" {shape} does not run along the channels of {source.layer}.')
+    return _fold_after(graph, source, follower, flat)
 
 
 def affine_of(graph: Workspace, node: Node) -> Affine | None:
@@ -171,6 +151,26 @@ def out_of_range(layer: Node, weight: Array) -> Refusal:
     return Refusal(f"The folded weights of {layer} would not fit in {weight.dtype}.")
 
 
+def _source_of(graph: Workspace, value: str) -> _Source | None:
+    between = made_by(graph, value, "Transpose", "Squeeze", "Unsqueeze", "Reshape", "Flatten")
+    layer = made_by(graph, between.input(0) if between else value, *LAYERS, "MatMul")
+    if not layer:
+        return None
+    if layer.op == "MatMul" and [rank(graph, name) for name in layer.inputs] != [2, 2]:
+        return None
+    count = rank(graph, value)
+    if not between:
+        weight = layer.input(1) if layer.op in ("Conv", "ConvTranspose", "Gemm") else value
+        return _Source(layer, None, 1, count or rank(graph, weight))
+    if between.op == "Transpose":
+        perm = permutation(graph, between) or []
+        return _Source(layer, between, perm.index(1), len(perm)) if 1 in perm else None
+    # Values stay in their channels as long as the first two sizes stay.
+    before, after = graph.shape(layer.outputs[0]) or (), graph.shape(value) or ()
+    kept = len(after) > 1 and same_dims(before[:2], after[:2])
+    return _Source(layer, between, 1, count) if kept else None
+
+
 def _not_per_channel_inference(graph: Workspace, norm: Node) -> Refusal | None:
     training = graph.attribute(norm, "training_mode") or not graph.attribute(norm, "is_test", 1)
     if training or any(norm.outputs[1:]):
@@ -181,9 +181,10 @@ def _not_per_channel_inference(graph: Workspace, norm: Node) -> Refusal | None:
 
 
 def _fold_after(
-    graph: Workspace, layer: Node, follower: Node, affine: Affine
+    graph: Workspace, source: _Source, follower: Node, affine: Affine
 ) -> Patch | Refusal | None:
-    """Make `layer` compute `affine` of its result, which is what `follower` did."""
+    """Make the layer compute `affine` of its result, which is what `follower` did."""
+    layer = as_gemm(source.layer) if source.layer.op == "MatMul" else source.layer
     if layer.op == "BatchNormalization" and (refusal := _not_per_channel_inference(graph, layer)):
         return refusal
     for name in filter(None, layer.inputs[1:3]):
@@ -202,6 +203,13 @@ def _fold_after(
     if bias is not None and bias.size > 1 and bias.shape[-1] != channels:
         return Refusal(f"The bias of {layer} runs along its rows, not its channels.")
 
+    if (
+        bias is not None
+        and bias.size > channels
+        and (refusal := would_untie(graph, layer.inputs[2]))
+    ):
+        return refusal
+
     scale = np.broadcast_to(affine.scale, channels)
     inputs, attributes = [*layer.inputs, ""][: max(3, len(layer.inputs))], dict(layer.attributes)
     initializers: dict[str, Array] = {}
@@ -212,7 +220,7 @@ def _fold_after(
             return out_of_range(layer, weight)
         inputs[1] = graph.fresh(f"{inputs[1]}_scaled")
         initializers[inputs[1]] = scaled.reshape(weight.shape)
-    if bias is not None or affine.shift.any():
+    if bias is not None or affine.shift.any() or source.layer.op == "MatMul":
         with np.errstate(all="ignore"):
             old = 0.0 if bias is None else bias.astype(np.float64) * attributes.pop("beta", 1.0)
             shifted = (old * scale + affine.shift).astype(weight.dtype)
@@ -221,11 +229,14 @@ def _fold_after(
         attributes.pop("beta", None)
         inputs[2] = graph.fresh(f"{inputs[2]}_shifted" if inputs[2] else f"{layer.label}_bias")
         initializers[inputs[2]] = shifted
-    fused = replace(
-        layer, inputs=(*filter(None, inputs),), outputs=follower.outputs[:1], attributes=attributes
-    )
-    reason = f"The {affine} of {follower} moved into the weights of {layer}."
-    return Patch(reason, [follower], [fused], initializers)
+    old = [source.layer, follower]
+    new = [replace(layer, inputs=(*filter(None, inputs),), attributes=attributes)]
+    if between := source.between:
+        new[0] = replace(new[0], outputs=(graph.fresh(layer.outputs[0]),))
+        new.append(replace(between, inputs=(*new[0].outputs, *between.inputs[1:])))
+    new[-1] = replace(new[-1], outputs=follower.outputs[:1])
+    reason = f"The {affine} of {follower} moved into the weights of {source.layer}."
+    return Patch(reason, old, new, initializers)
 
 
 def _channel_of(graph: Workspace, layer: Node, weight: Array) -> tuple[int, Array, Array] | None:

@@ -1,10 +1,8 @@
-"""Attention: first its core on separate heads, then the nodes that split and join the heads."""
+"""The core of attention, on heads that are already apart."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-
-import numpy as np
+from dataclasses import dataclass
 
 from passlens.runtime.graph.model import Node
 from passlens.runtime.graph.patch import Patch, Refusal
@@ -16,7 +14,6 @@ from passlens.runtime.passes.fuse_attention_mask import AttentionMask
 from passlens.runtime.passes.operands import (
     in_place_of,
     made_by,
-    only_reader,
     rank,
     same_dims,
     scalar,
@@ -29,8 +26,6 @@ from passlens.runtime.passes.rule import rule
 
 SOFTMAX = op("Softmax", "scores", as_="softmax")
 GUARDED = op("Where", op("IsNaN", SOFTMAX, as_="is_nan"), "zero", SOFTMAX, as_="guard")
-SWAP_HEADS = [0, 2, 1, 3]
-"""Between [batch, sequence, head, size] and [batch, head, sequence, size]."""
 
 
 @rule(op("MatMul", SOFTMAX, "v"), op("MatMul", GUARDED, "v"))
@@ -77,82 +72,6 @@ def fuse_attention(match: Match) -> Patch | Refusal | None:
         f"queries, with scale {scale:.6g} and {masked}."
     )
     return Patch(reason, old, [*nodes, in_place_of(softmax, attention)], initializers)
-
-
-@rule(op("Transpose", op("Attention", as_="attention")))
-def absorb_attention_heads(match: Match) -> Patch | Refusal | None:
-    """Given [batch, sequence, hidden] inputs, Attention splits and joins the heads itself."""
-    graph, attention, join = match.graph, match["attention"], match.root
-    splits = [made_by(graph, name, "Transpose") for name in attention.inputs[:3]]
-    transposes = [node for node in (*splits, join) if node]
-    if len(transposes) < 4 or any(permutation(graph, node) != SWAP_HEADS for node in transposes):
-        return None
-    inputs, heads, sizes, nodes, initializers = [], [], [], [], {}
-
-    def reshape(value: str, result: str, *last: int) -> None:
-        initializers[target := graph.fresh(f"{result}_shape")] = np.array([0, 0, *last], np.int64)
-        nodes.append(Node("Reshape", (value, target), (result,)))
-
-    for split in transposes[:3]:
-        shape = graph.shape(value := split.inputs[0]) or (None,) * 4
-        count, size = shape[2:]
-        if not (isinstance(count, int) and isinstance(size, int) and count and size):
-            return Refusal(f'The heads of "{value}" {show_shape(shape)} are not of fixed size.')
-        source = made_by(graph, value, "Reshape")
-        if source and same_dims(graph.shape(source.inputs[0]) or (), (*shape[:2], count * size)):
-            inputs.append(source.inputs[0])
-        else:
-            inputs.append(graph.fresh(f"{value}_joined"))
-            reshape(value, inputs[-1], count * size)
-        heads.append(count)
-        sizes.append(size)
-
-    old, result = [*transposes[:3], join], join.outputs[0]
-    last = only_reader(graph, result, "Reshape")
-    joined = (*(graph.shape(transposes[0].inputs[0]) or ())[:2], heads[0] * sizes[2])
-    if last and same_dims(graph.shape(last.outputs[0]) or (), joined):
-        old.append(last)
-        result = last.outputs[0]
-    else:
-        reshape(result := graph.fresh(f"{result}_joined"), join.outputs[0], heads[0], sizes[2])
-    fused = replace(
-        attention,
-        inputs=(*inputs, *attention.inputs[3:]),
-        outputs=(result, *attention.outputs[1:]),
-        attributes={**attention.attributes, "q_num_heads": heads[0], "kv_num_heads": heads[1]},
-    )
-    reason = f"{attention} splits and joins its {heads[0]} heads of size {sizes[0]} itself."
-    return Patch(reason, old, [fused, *nodes], initializers)
-
-
-@rule(op("Attention"))
-def absorb_repeated_heads(match: Match) -> Patch | None:
-    """Where groups of query heads share K and V, Attention needs no copy of them for each."""
-    graph, attention = match.graph, match.root
-    if len(attention.inputs) < 3 or any(attention.inputs[4:]) or any(attention.outputs[1:]):
-        return None
-    k, v = (_unrepeated(graph, name) for name in attention.inputs[1:3])
-    if not k or not v or k[1] != v[1] or "kv_num_heads" in attention.attributes:
-        return None
-    fused = replace(attention, inputs=(attention.inputs[0], k[0], v[0], *attention.inputs[3:]))
-    reason = f'{attention} reads "{k[0]}" and "{v[0]}" without repeating each head {k[1]} times.'
-    return Patch(reason, add=[fused])
-
-
-@rule(op("Reshape", op("Transpose", op("Reshape", "x", ...), as_="transpose"), ...))
-def transpose_without_flattening(match: Match) -> Patch | None:
-    """To transpose each matrix of a batch, Transpose does not need the batch flattened."""
-    graph, transpose, x = match.graph, match["transpose"], match.value("x")
-    before, flat = graph.shape(x), graph.shape(transpose.inputs[0])
-    if not before or not flat or len(before) < 3 or permutation(graph, transpose) != [0, 2, 1]:
-        return None
-    after = graph.shape(match.root.outputs[0]) or ()
-    if not same_dims(flat[1:], before[-2:]) or not same_dims(after, (*before[:-2], *flat[:0:-1])):
-        return None
-    perm = [*range(len(before) - 2), len(before) - 1, len(before) - 2]
-    direct = replace(transpose, inputs=(x,), outputs=match.root.outputs, attributes={"perm": perm})
-    reason = f'{transpose} swaps the last axes of "{x}" with perm {perm}, and needs no Reshapes.'
-    return Patch(reason, [match.root], [direct])
 
 
 @dataclass(frozen=True)
@@ -204,22 +123,3 @@ def _unscaled(graph: Workspace, value: str, axes: list[int]) -> tuple[str, float
         return value, scale, []
     result = graph.fresh(f"{value}_heads")
     return result, scale, [Node("Transpose", (value,), (result,), {"perm": axes})]
-
-
-def _unrepeated(graph: Workspace, value: str) -> tuple[str, int] | None:
-    """If `value` is some x with each head repeated n times in a row: (x, n)."""
-    reshape = made_by(graph, value, "Reshape")
-    expand = reshape and made_by(graph, reshape.inputs[0], "Expand")
-    unsqueeze = expand and made_by(graph, expand.inputs[0], "Unsqueeze", "Reshape")
-    if not reshape or not expand or not unsqueeze:
-        return None
-    match graph.shape(expand.outputs[0]):
-        case (batch, int(heads), int(repeats), length, size):
-            wanted = {
-                unsqueeze.inputs[0]: (batch, heads, length, size),
-                unsqueeze.outputs[0]: (batch, heads, 1, length, size),
-                value: (batch, heads * repeats, length, size),
-            }
-            if all(same_dims(graph.shape(name) or (), shape) for name, shape in wanted.items()):
-                return unsqueeze.inputs[0], repeats
-    return None

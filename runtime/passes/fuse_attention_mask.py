@@ -124,7 +124,8 @@ class AttentionMask:
         for _ in range(MAX_STEPS if size else 0):
             node = graph.producer(value)
             earlier = (name for name in (node.inputs if node else ()) if name)
-            if not (found := next((n for n in earlier if size in (graph.shape(n) or ())), "")):
+            found = next((n for n in earlier if (graph.shape(n) or ()).count(size) == 1), "")
+            if not found:
                 break
             value, axis = found, (graph.shape(found) or ()).index(size)
         return self._add("Shape", value, start=axis, end=axis + 1)

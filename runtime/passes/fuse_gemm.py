@@ -43,7 +43,7 @@ def fuse_matmul_add(match: Match) -> Patch | Refusal | None:
         )
     inputs, outputs = (*product.inputs[:2], bias), match.root.outputs
     attributes = {key: value for key, value in product.attributes.items() if key != "beta"}
-    gemm = replace(_as_gemm(product), inputs=inputs, outputs=outputs, attributes=attributes)
+    gemm = replace(as_gemm(product), inputs=inputs, outputs=outputs, attributes=attributes)
     reason = f'{product} and {match.root} became one Gemm with the bias "{bias}".'
     return Patch(reason, [product, match.root], [gemm])
 
@@ -65,7 +65,7 @@ def fold_transpose_into_gemm(match: Match) -> Patch | Refusal | None:
         inputs[position] = transpose.inputs[0]
         flipped = int(not product.attributes.get(flag))
         attributes = {**product.attributes, flag: flipped}
-        gemm = replace(_as_gemm(product), inputs=(*inputs,), attributes=attributes)
+        gemm = replace(as_gemm(product), inputs=(*inputs,), attributes=attributes)
         reason = f'{gemm} reads "{inputs[position]}" with {flag}={flipped} in place of {transpose}.'
         return Patch(reason, [product], [gemm])
     return None
@@ -86,7 +86,7 @@ def fold_transpose_after_gemm(match: Match) -> Patch | Refusal | None:
         "transB": int(not product.attributes.get("transA")),
     }
     outputs = match.root.outputs
-    gemm = replace(_as_gemm(product), inputs=(b, a), outputs=outputs, attributes=attributes)
+    gemm = replace(as_gemm(product), inputs=(b, a), outputs=outputs, attributes=attributes)
     reason = f'{gemm} takes "{b}" and "{a}" swapped and transposed, in place of {match.root}.'
     return Patch(reason, [product, match.root], [gemm])
 
@@ -129,7 +129,7 @@ def unflatten_gemm(match: Match) -> Patch | Refusal | None:
     return Patch(reason, [product, match.root], nodes, initializers)
 
 
-def _as_gemm(product: Node) -> Node:
+def as_gemm(product: Node) -> Node:
     """A Gemm stays the same node; a MatMul is replaced by a new one."""
     return product if product.op == "Gemm" else replace(product, op_type="Gemm").with_new_id()
 

@@ -183,7 +183,7 @@ def _normalized_sizes(graph: Workspace, spread: _Spread, op_type: str) -> tuple[
     weights += [(spread.mean, spread.centre)] if spread.mean else []
     reduced = set()
     for node, weight in weights:
-        if not graph.attribute(node, "keepdims", 1):
+        if graph.attribute(node, "keepdims", 1) != 1:
             return Refusal(f"{node} has keepdims=0, so its result lines up with other axes.")
         if not (axes := _axes(graph, node, len(shape))):
             return Refusal(f"{node} has no constant axes.")

@@ -1,4 +1,4 @@
-"""Constant factors that meet: in a row, or on the way into a Conv."""
+"""Constant factors that meet: in a row, after a MatMul, or on the way into a Conv."""
 
 from __future__ import annotations
 
@@ -24,7 +24,9 @@ from passlens.runtime.passes.operands import (
     brief,
     constant_operand,
     in_place_of,
+    made_by,
     only_reader,
+    rank,
     would_untie,
 )
 from passlens.runtime.passes.pattern import Match, op
@@ -71,6 +73,44 @@ def merge_scales(match: Match) -> Patch | Refusal | None:
     merged = in_place_of(second, Node("Mul", (pair[0], name), second.outputs))
     reason = f'{first} and {second} became one Mul of "{pair[0]}" by {brief(factor)}.'
     return Patch(reason, [first, second], [merged], {name: factor.astype(dtype)})
+
+
+@rule(op(ARITHMETIC, op(("MatMul", "Add"), as_="last"), "k"))
+def fold_arithmetic_into_matmul(match: Match) -> Patch | Refusal | None:
+    """A constant factor on the columns of `x @ W + b` moves into W and b, and an offset into b."""
+    graph, last = match.graph, match["last"]
+    product, bias = last.outputs[0], ""
+    if last.op == "Add":
+        product, bias = constant_operand(graph, last) or ("", "")
+    matmul = made_by(graph, product, "MatMul")
+    if not matmul or not (affine := affine_of(graph, match.root)):
+        return None
+    weight, offsets = graph.constant(matmul.input(1)), graph.constant(bias)
+    if weight is None or weight.ndim != 2 or len(graph.consumers(last.outputs[0])) > 1:
+        return None
+    count, width = rank(graph, product) or 1, weight.shape[1]
+    flat = along_axis(affine, count - 1, count)
+    if not flat or flat.scale.size not in (1, width) or (offsets is None and flat.shift.any()):
+        return None
+    if offsets is not None and offsets.size > 1 and not offsets.size == offsets.shape[-1] == width:
+        return None
+    nodes, initializers = [matmul], dict[str, Array]()
+    if (flat.scale != 1).any():
+        if refusal := would_untie(graph, matmul.inputs[1]):
+            return refusal
+        if (scaled := scale_weight(weight, flat.scale, weight.dtype)) is None:
+            return out_of_range(matmul, weight)
+        initializers[name := graph.fresh(f"{matmul.inputs[1]}_scaled")] = scaled
+        nodes = [replace(matmul, inputs=(matmul.inputs[0], name), outputs=(graph.fresh(product),))]
+    if offsets is not None:
+        shifted = offsets * flat.scale + flat.shift
+        if not (abs(shifted) <= np.finfo(weight.dtype).max).all():
+            return out_of_range(matmul, weight)
+        initializers[name := graph.fresh(f"{bias}_shifted")] = shifted.astype(weight.dtype)
+        nodes.append(replace(last, inputs=(nodes[0].outputs[0], name)))
+    nodes[-1] = replace(nodes[-1], outputs=match.root.outputs)
+    reason = f"The {flat} of {match.root} moved into the weights of {matmul}."
+    return Patch(reason, [match.root], nodes, initializers)
 
 
 @rule(op("Conv", op(ARITHMETIC, as_="first"), ...))

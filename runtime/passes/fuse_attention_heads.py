@@ -1,0 +1,179 @@
+"""The nodes around an Attention that only split, repeat and join its heads."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from passlens.runtime.graph.model import Node
+from passlens.runtime.graph.patch import Patch, Refusal
+from passlens.runtime.graph.workspace import Workspace
+from passlens.runtime.passes.forms import permutation, read_list, read_slice
+from passlens.runtime.passes.operands import (
+    in_place_of,
+    made_by,
+    only_reader,
+    same_dims,
+    show_shape,
+)
+from passlens.runtime.passes.pattern import Match, op
+from passlens.runtime.passes.rule import rule
+
+SWAP_HEADS = [0, 2, 1, 3]
+"""Between [batch, sequence, head, size] and [batch, head, sequence, size]."""
+PACKED = [2, 0, 3, 1, 4]
+"""From [batch, sequence, 3, head, size] to [3, batch, head, sequence, size]."""
+
+
+@rule(op("Transpose", op("Attention", as_="attention")))
+def absorb_attention_heads(match: Match) -> Patch | Refusal | None:
+    """Given [batch, sequence, hidden] inputs, Attention splits and joins the heads itself."""
+    graph, attention, join = match.graph, match["attention"], match.root
+    splits = [made_by(graph, name, "Transpose") for name in attention.inputs[:3]]
+    transposes = [node for node in (*splits, join) if node]
+    if len(transposes) < 4 or any(permutation(graph, node) != SWAP_HEADS for node in transposes):
+        return None
+    inputs, heads, sizes, nodes, initializers = [], [], [], [], {}
+
+    def reshape(value: str, result: str, *last: int) -> None:
+        initializers[target := graph.fresh(f"{result}_shape")] = np.array([0, 0, *last], np.int64)
+        nodes.append(Node("Reshape", (value, target), (result,)))
+
+    for split in transposes[:3]:
+        shape = graph.shape(value := split.inputs[0]) or (None,) * 4
+        count, size = shape[2:]
+        if not (isinstance(count, int) and isinstance(size, int) and count and size):
+            return Refusal(f'The heads of "{value}" {show_shape(shape)} are not of fixed size.')
+        source = made_by(graph, value, "Reshape")
+        if source and same_dims(graph.shape(source.inputs[0]) or (), (*shape[:2], count * size)):
+            inputs.append(source.inputs[0])
+        else:
+            inputs.append(graph.fresh(f"{value}_joined"))
+            reshape(value, inputs[-1], count * size)
+        heads.append(count)
+        sizes.append(size)
+
+    old, result = [*transposes[:3], join], join.outputs[0]
+    last = only_reader(graph, result, "Reshape")
+    joined = (*(graph.shape(transposes[0].inputs[0]) or ())[:2], heads[0] * sizes[2])
+    if last and same_dims(graph.shape(last.outputs[0]) or (), joined):
+        old.append(last)
+        result = last.outputs[0]
+    else:
+        reshape(result := graph.fresh(f"{result}_joined"), join.outputs[0], heads[0], sizes[2])
+    fused = replace(
+        attention,
+        inputs=(*inputs, *attention.inputs[3:]),
+        outputs=(result, *attention.outputs[1:]),
+        attributes={**attention.attributes, "q_num_heads": heads[0], "kv_num_heads": heads[1]},
+    )
+    reason = f"{attention} splits and joins its {heads[0]} heads of size {sizes[0]} itself."
+    return Patch(reason, old, [fused, *nodes], initializers)
+
+
+@rule(op("Attention"))
+def absorb_repeated_heads(match: Match) -> Patch | None:
+    """Where groups of query heads share K and V, Attention needs no copy of them for each."""
+    graph, attention = match.graph, match.root
+    if len(attention.inputs) < 3 or any(attention.inputs[4:]) or any(attention.outputs[1:]):
+        return None
+    k, v = (_unrepeated(graph, name) for name in attention.inputs[1:3])
+    if not k or not v or k[1] != v[1] or "kv_num_heads" in attention.attributes:
+        return None
+    fused = replace(attention, inputs=(attention.inputs[0], k[0], v[0], *attention.inputs[3:]))
+    reason = f'{attention} reads "{k[0]}" and "{v[0]}" without repeating each head {k[1]} times.'
+    return Patch(reason, add=[fused])
+
+
+@rule(op("Reshape", op("Transpose", op("Reshape", "x", ...), as_="transpose"), ...))
+def transpose_without_flattening(match: Match) -> Patch | None:
+    """To transpose each matrix of a batch, Transpose does not need the batch flattened."""
+    graph, transpose, x = match.graph, match["transpose"], match.value("x")
+    before, flat = graph.shape(x), graph.shape(transpose.inputs[0])
+    if not before or not flat or len(before) < 3 or permutation(graph, transpose) != [0, 2, 1]:
+        return None
+    after = graph.shape(match.root.outputs[0]) or ()
+    if not same_dims(flat[1:], before[-2:]) or not same_dims(after, (*before[:-2], *flat[:0:-1])):
+        return None
+    perm = [*range(len(before) - 2), len(before) - 1, len(before) - 2]
+    direct = replace(transpose, inputs=(x,), outputs=match.root.outputs, attributes={"perm": perm})
+    reason = f'{transpose} swaps the last axes of "{x}" with perm {perm}, and needs no Reshapes.'
+    return Patch(reason, [match.root], [direct])
+
+
+@rule(op("Transpose", op("Attention", as_="attention")))
+def split_packed_heads(match: Match) -> Patch | None:
+    """Where one projection holds Q, K and V, a Split of it stands for picking them from a stack.
+
+    That leaves the usual Reshape and Transpose on each, which Attention then absorbs.
+    """
+    graph, attention = match.graph, match["attention"]
+    picks = [pick for name in attention.inputs[:3] if (pick := _picked(graph, name))]
+    if [index for _, index, _ in picks] != [0, 1, 2] or len({stack for stack, _, _ in picks}) > 1:
+        return None
+    transpose = made_by(graph, picks[0][0], "Transpose")
+    reshape = transpose and made_by(graph, transpose.inputs[0], "Reshape")
+    if not transpose or not reshape or permutation(graph, transpose) != PACKED:
+        return None
+    if permutation(graph, match.root) != SWAP_HEADS:
+        return None
+    match graph.shape(reshape.outputs[0]):
+        case (batch, length, 3, int(heads), int(size)) if heads and size:
+            x = reshape.inputs[0]
+        case _:
+            return None
+    if not same_dims(graph.shape(x) or (), (batch, length, 3 * heads * size)):
+        return None
+    target = graph.fresh(f"{x}_heads")
+    parts, apart, ready = ([graph.fresh(f"{x}_{r}{hint}") for r in "qkv"] for hint in ("", 4, "t"))
+    nodes = [in_place_of(reshape, Node("Split", (x,), (*parts,), {"axis": 2, "num_outputs": 3}))]
+    for part, middle, result in zip(parts, apart, ready, strict=True):
+        nodes.append(Node("Reshape", (part, target), (middle,)))
+        nodes.append(Node("Transpose", (middle,), (result,), {"perm": SWAP_HEADS}))
+    nodes.append(replace(attention, inputs=(*ready, *attention.inputs[3:])))
+    old = {node.id: node for _, _, picking in picks for node in (*picking, transpose, reshape)}
+    reason = f'{attention} takes Q, K and V as thirds of "{x}", not picked from {transpose}.'
+    return Patch(reason, [*old.values()], nodes, {target: np.array([0, 0, heads, size], np.int64)})
+
+
+def _picked(graph: Workspace, value: str) -> tuple[str, int, list[Node]] | None:
+    """If `value` is `stack[index]`: the stack, the index, and the nodes that pick it."""
+    last = made_by(graph, value, "Gather", "Squeeze", "Reshape")
+    if last and last.op == "Gather":
+        index = graph.constant(last.inputs[1])
+        if index is None or index.ndim or graph.attribute(last, "axis"):
+            return None
+        return last.inputs[0], int(index) % 3, [last]
+    if not last or not (first := graph.producer(last.inputs[0])) or not first.inputs:
+        return None
+    shape, whole = graph.shape(value) or (), graph.shape(first.inputs[0]) or ()
+    if not same_dims(graph.shape(last.inputs[0]) or (), (1, *shape)) or whole[1:] != shape:
+        return None
+    if first.op == "Split" and len(first.outputs) == 3:
+        if read_list(graph, first, "split", 1, [1, 1, 1]) == [1, 1, 1]:
+            return first.inputs[0], first.outputs.index(last.inputs[0]), [last, first]
+    elif first.op == "Slice":
+        match read_slice(graph, first):
+            case [(0, start, _, 1)] if start >= 0:
+                return first.inputs[0], start, [last, first]
+    return None
+
+
+def _unrepeated(graph: Workspace, value: str) -> tuple[str, int] | None:
+    """If `value` is some x with each head repeated n times in a row: (x, n)."""
+    reshape = made_by(graph, value, "Reshape")
+    expand = reshape and made_by(graph, reshape.inputs[0], "Expand")
+    unsqueeze = expand and made_by(graph, expand.inputs[0], "Unsqueeze", "Reshape")
+    if not reshape or not expand or not unsqueeze:
+        return None
+    match graph.shape(expand.outputs[0]):
+        case (batch, int(heads), int(repeats), length, size):
+            wanted = {
+                unsqueeze.inputs[0]: (batch, heads, length, size),
+                unsqueeze.outputs[0]: (batch, heads, 1, length, size),
+                value: (batch, heads * repeats, length, size),
+            }
+            if all(same_dims(graph.shape(name) or (), shape) for name, shape in wanted.items()):
+                return unsqueeze.inputs[0], repeats
+    return None
