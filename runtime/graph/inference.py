@@ -54,11 +54,11 @@ class Inference:
         if (known := self._known.get(node.id)) and known[1] == premises and _alike(known[0], node):
             return known[2]
         try:
-            results = self._results(node, inputs, lookup)
+            found = self._results(node, inputs, lookup)[: len(node.outputs)]
+            results = [_named(facts, node.id, at) for at, facts in enumerate(found)]
         except (*_FAILURES, ModelError):
             results = []
-        results = [*results, *[UNKNOWN] * len(node.outputs)][: len(node.outputs)]
-        results = [_named(facts, node.id, at) for at, facts in enumerate(results)]
+        results += [UNKNOWN] * (len(node.outputs) - len(results))
         self._known[node.id] = (node, premises, results)
         return results
 
@@ -94,7 +94,7 @@ class Inference:
         body = owner.subgraphs[key]
         inputs = [lookup(name) if name else UNKNOWN for name in owner.inputs]
         try:
-            return self._iterate(owner, body, inputs, lookup)[0]
+            return self._iterate(owner, body, inputs, lookup)[0]  # Raises for other operators.
         except _FAILURES:
             return [Facts.of_type(without_sizes(value.type)) for value in body.inputs]
 

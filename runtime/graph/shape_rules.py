@@ -144,7 +144,7 @@ def reshape(call: Call) -> Outcome:
     shape: list[Entry] = []
     for axis, entry in enumerate(target):
         if entry == 0 and copies:
-            shape.append(source and source[axis])
+            shape.append(None if source is None else source[axis])
         elif entry is None or not is_size(entry):
             shape.append(None)
         elif copies and isinstance(entry, Size) and not _is_made_of(entry, source):

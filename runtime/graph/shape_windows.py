@@ -42,8 +42,9 @@ def _geometry(call: Call, kernel: list[Amount]) -> list[tuple[Amount, int, int]]
 
 def _windows(call: Call, sizes: list[Amount], kernel: list[Amount]) -> list[Entry]:
     auto_pad, counts = call.get("auto_pad") or "NOTSET", []
-    for size, width, (extent, stride, padding) in zip(
-        sizes, kernel, _geometry(call, kernel), strict=True
+    trailing = (call.get("pads") or [0] * len(sizes))[-len(sizes) :]
+    for size, width, end, (extent, stride, padding) in zip(
+        sizes, kernel, trailing, _geometry(call, kernel), strict=True
     ):
         room = size + padding - extent
         count: Entry = floor_divide(room, stride) + 1
@@ -54,18 +55,17 @@ def _windows(call: Call, sizes: list[Amount], kernel: list[Amount]) -> list[Entr
         elif (auto_pad != "NOTSET" and padding) or (isinstance(room, int) and room < 0):
             count = None
         elif call.get("ceil_mode"):
-            count = _ceil_windows(room, extent, stride, padding)
+            count = _ceil_windows(room, extent, stride, end)
         counts.append(count)
     return counts
 
 
-def _ceil_windows(room: Amount, extent: Amount, stride: int, padding: int) -> Entry:
+def _ceil_windows(room: Amount, extent: Amount, stride: int, end_padding: int) -> Entry:
     """Runtimes and opsets disagree on a last window that starts in the padding."""
     if not isinstance(extent, int):
         return None
     overhang = -room % stride if isinstance(room, int) else stride - 1
-    # Half of the padding would do for symmetric pads; all of it is safe for any.
-    return floor_divide(room + stride - 1, stride) + 1 if overhang + padding < extent else None
+    return floor_divide(room + stride - 1, stride) + 1 if overhang + end_padding < extent else None
 
 
 @shape_rule("ConvTranspose")

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections import ChainMap
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
@@ -25,25 +24,27 @@ def infer_types(model: Model) -> Types:
     for the model's inputs and for the results of operators that the standard does not define.
     """
     inference = Inference(model, trust_declared=True)
-    types: Types = {}
-
-    def visit(
-        graph: Graph, scope: Scope, inputs: Sequence[Facts], outer: ChainMap[str, Facts]
-    ) -> None:
-        with contextlib.suppress(ModelError):  # In a cycle, what comes first stays unknown.
-            graph = replace(graph, nodes=sort_nodes(graph.nodes))
-        found = inference.graph(graph, inputs, lambda name: outer.get(name, UNKNOWN))
-        shown = {name: _shown(facts.type) for name, facts in found.items()}
-        types[scope] = {name: value_type for name, value_type in shown.items() if value_type}
-        visible = outer.new_child(found)
-        for node in graph.nodes:
-            for key, inner in node.subgraphs.items():
-                fed = inference.subgraph_inputs(node, key, lambda name: visible.get(name, UNKNOWN))
-                visit(inner, (*scope, (node.id, key)), fed, visible)
-
-    visit(model.graph, (), inference.main_inputs(model.graph), ChainMap())
+    types = dict(_graph_types(inference, model.graph, (), inference.main_inputs(model.graph), {}))
     types[()].update((value.name, value.type) for value in model.graph.inputs if value.type)
     return types
+
+
+def _graph_types(
+    inference: Inference,
+    graph: Graph,
+    scope: Scope,
+    fed: Sequence[Facts],
+    outer: Mapping[str, Facts],
+) -> Iterator[tuple[Scope, dict[str, ValueType]]]:
+    with contextlib.suppress(ModelError):  # In a cycle, what comes first stays unknown.
+        graph = replace(graph, nodes=sort_nodes(graph.nodes))
+    found = inference.graph(graph, fed, lambda name: outer.get(name, UNKNOWN))
+    yield scope, {name: shown for name, facts in found.items() if (shown := _shown(facts.type))}
+    for node in graph.nodes:
+        for key, inner in node.subgraphs.items():
+            seen = {name: found.get(name) or outer.get(name, UNKNOWN) for name in node.uses}
+            inputs = inference.subgraph_inputs(node, key, seen.__getitem__)
+            yield from _graph_types(inference, inner, (*scope, (node.id, key)), inputs, seen)
 
 
 def _shown(value_type: ValueType | None) -> ValueType | None:

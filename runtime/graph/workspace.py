@@ -29,7 +29,6 @@ class Workspace:
 
     def __init__(self, model: Model, scope: Scope = (), parent: Workspace | None = None) -> None:
         self.model, self.scope, self.parent = model, scope, parent
-        self.root: Workspace = parent.root if parent else self
         self.opsets: dict[str, int] = parent.opsets if parent else dict(model.opsets)
         graph = parent.nodes[scope[-1][0]].subgraphs[scope[-1][1]] if parent else model.graph
         self._graph = graph
@@ -53,6 +52,10 @@ class Workspace:
         self.changed = False
 
     # Questions
+
+    @property
+    def root(self) -> Workspace:
+        return self.parent.root if self.parent else self
 
     @property
     def opset(self) -> int:

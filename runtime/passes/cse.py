@@ -10,9 +10,9 @@ from passlens.runtime.graph.patch import Patch, Refusal
 from passlens.runtime.graph.schema import attributes_with_defaults
 from passlens.runtime.graph.tensor import Tensor
 from passlens.runtime.graph.workspace import Workspace
-from passlens.runtime.passes.pattern import COMMUTATIVE, Match, op
+from passlens.runtime.passes.pattern import COMMUTATIVE
 from passlens.runtime.passes.purity import RANDOM, is_pure
-from passlens.runtime.passes.rule import Pass, graph_rule, rule
+from passlens.runtime.passes.rule import Pass, graph_rule
 from passlens.runtime.passes.wording import show_names
 
 
@@ -24,31 +24,29 @@ def merge_common_subexpression(graph: Workspace) -> Iterator[Patch]:
     its default, and omitted trailing inputs count for nothing. Each graph output needs a node of
     its own, so such a node stays, though its other readers move to its twin.
     """
-    seen: dict[Hashable, int] = {}
+    # Most nodes are alone with their operator and inputs, and need no full signature.
+    first: dict[Hashable, Node] = {}
+    seen: dict[Hashable, Node] = {}
     for node in graph.find():
-        if not _may_have_twin(graph, node) or not is_pure(graph, node):
+        rival = first.setdefault((node.op_type, frozenset(node.inputs) - {""}), node)
+        if rival is node or not is_pure(graph, node):
             continue
+        seen.setdefault(_signature(graph, rival), rival)
         key = _signature(graph, node)
-        twin = graph.nodes.get(seen.setdefault(key, node.id))
+        twin = graph.nodes.get(seen.setdefault(key, node).id)
         if twin is None:
-            seen[key] = node.id
+            seen[key] = node
         elif twin is not node and (patch := _merge(graph, node, twin)):
             yield patch
 
 
-@rule(op(sorted(RANDOM)))
-def keep_random_draws_apart(match: Match) -> Refusal | None:
+@graph_rule
+def keep_random_draws_apart(graph: Workspace) -> Iterator[tuple[Node, Refusal]]:
     """Random operators are never merged, even with a seed: each node is a draw of its own."""
-    graph, node = match.graph, match.root
-    key = _signature(graph, node)
-    for other in graph.consumers(node.inputs[0]) if node.inputs else graph.find([node.op]):
-        if other is not node and other.op == node.op and _signature(graph, other) == key:
-            return Refusal(f"{node} looks like {other}, but each draws its own random numbers.")
-    return None
-
-
-def _may_have_twin(graph: Workspace, node: Node) -> bool:
-    return all(graph.reader_count(name) > 1 for name in node.inputs if name)
+    seen: dict[Hashable, Node] = {}
+    for node in graph.find(RANDOM):
+        if (twin := seen.setdefault(_signature(graph, node), node)) is not node:
+            yield node, Refusal(f"{node} looks like {twin}, but each draws its own random numbers.")
 
 
 def _merge(graph: Workspace, node: Node, twin: Node) -> Patch | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Callable, Iterable, Sequence
 
 from passlens.runtime.graph.errors import ModelError, PasslensError, unknown_name
@@ -81,7 +82,8 @@ def _refuse(problems: Iterable[Problem]) -> None:
 
 
 def _run_step(definition: Pass, graph: Workspace, round: int) -> Step:
-    before = graph.snapshot()
+    before, was_collecting = graph.snapshot(), gc.isenabled()
+    gc.disable()  # A pass makes no cycles, and searching a large trace for some is not linear.
     try:
         return run_pass(definition, graph, round)
     except ModelError as error:
@@ -89,6 +91,9 @@ def _run_step(definition: Pass, graph: Workspace, round: int) -> Step:
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
         _refuse(find_problems(before))  # Rules may assume valid nodes. Otherwise the fault is ours.
         raise
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 def _run_rounds(model: Model, chosen: Sequence[Pass], record: Callable[[Step], None]) -> bool:

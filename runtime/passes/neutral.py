@@ -102,12 +102,16 @@ def _notices_zero_sign(graph: Workspace, name: str) -> Node | str | None:
                 exponent = graph.constant(reader.input(1))
                 if exponent is None or (exponent < 0).any():
                     return reader
-            if reader.op not in _IGNORE_ZERO_SIGN and not _adds_nonzero(graph, reader):
+            if reader.op not in _IGNORE_ZERO_SIGN and not _adds_constant(graph, reader):
                 pending += (result for result in reader.outputs if result not in seen)
                 seen.update(reader.outputs)
     return None
 
 
-def _adds_nonzero(graph: Workspace, node: Node) -> bool:
-    constants = map(graph.constant, node.inputs if node.op in ("Add", "Sub") else ())
-    return any(values is not None and values.all() for values in constants)
+def _adds_constant(graph: Workspace, node: Node) -> bool:
+    """Only adding -0.0 keeps the sign of a zero."""
+    constants = map(graph.constant, node.inputs if node.op == "Add" else ())
+    return any(
+        values is not None and not np.signbit(values[values == 0].astype(np.float32)).any()
+        for values in constants
+    )

@@ -144,6 +144,7 @@ class _Move:
         graph, saved = self.graph, 0
         for name in self.entries:
             private = name not in graph.outputs and graph.defines(name)
+            private = private and graph.reader_count(name) <= len(self.group)
             private = private and all(node.id in self.inside for node in graph.consumers(name))
             if tensor := graph.tensor(name):
                 if not private and tensor.size > COPIED_SIZE:

@@ -47,6 +47,7 @@ def test_broadcasting_does_not_guess_which_symbol_is_one():
             "n = Size(x) y = Range(z, n, o)",
             "int64[S]",
         ),
+        ("float x", "int64[1] t = {0}", "r = Reshape(x, t) y = Shape(r)", "int64[?]"),
         ("float[B,4] x", "", "y = NonZero(x)", "int64[2,?]"),
         ("float[B,1] x", "", "y = Squeeze(x)", "float32[...]"),
         ("float[B,4] x", "", "y = ArgMax<axis = 1>(x)", "int64[B,1]"),
@@ -56,13 +57,15 @@ def test_broadcasting_does_not_guess_which_symbol_is_one():
         (
             "bool c, float[N,2] a, float[N,3] b",
             "",
-            "y = If(c) <then_branch = t () => (p) { p = Neg(a) }, else_branch = e () => (q) { q = Neg(b) }>",
+            "y = If(c) <then_branch = t () => (p) { p = Neg(a) }, "
+            "else_branch = e () => (q) { q = Neg(b) }>",
             "float32[N,?]",
         ),
         (
             "float[2] s, float[T,2] xs",
             "",
-            "z, y = Scan(s, xs) <num_scan_inputs = 1, body = b (a, e) => (n, o) { n = Add(a, e) o = Neg(n) }>",
+            "z, y = Scan(s, xs) <num_scan_inputs = 1, "
+            "body = b (a, e) => (n, o) { n = Add(a, e) o = Neg(n) }>",
             "float32[T,2]",
         ),
     ],

@@ -57,6 +57,13 @@ def test_a_pass_never_sees_the_same_model_twice():
     assert len(set(seen)) == len(seen)
 
 
+def test_cse_merges_a_whole_repeated_chain_in_one_step():
+    chains = " ".join(f"{c}{at + 1} = Sin({c}{at})" for c in "ab" for at in range(30))
+    body = f"a0 = Cos(x)  b0 = Cos(x)  {chains}  y = Add(a30, b30)"
+    trace = passlens.optimize(parse(f"g (float[2] x) => (float[2] y) {{ {body} }}"), passes=["cse"])
+    assert [len(step.rewrites) for step in trace.steps] == [31, 0]
+
+
 def test_level_none_does_nothing():
     trace = passlens.optimize(MESSY, "none")
     assert (trace.model, trace.steps) == (MESSY, ())
