@@ -13,11 +13,13 @@ from typing import Any
 
 import streamlit as st
 from starlette.middleware import Middleware
+from threadpoolctl import threadpool_limits
 
 from passlens.app.cli.console import say
 from passlens.app.gate import Gate
 from passlens.app.main import main
 from passlens.app.settings import Settings, configure
+from passlens.app.state import first_document
 from passlens.app.theme import THEME
 from passlens.runtime.graph.errors import PasslensError
 from passlens.runtime.graph.limits import FILE_MB
@@ -37,6 +39,10 @@ def serve(settings: Settings, host: str, port: int, *, open_browser: bool) -> No
     configure(settings)
     port = free_port(host, port)
     threading.Thread(target=_announce, args=(host, port, open_browser), daemon=True).start()
+    threading.Thread(target=_prepare_first_picture, daemon=True).start()
+    if settings.shared:
+        # Visitors' runs already fill the cores, and BLAS threads that lack one spin for it.
+        threadpool_limits(1, "blas")
     with suppress(KeyboardInterrupt):
         st.App(main, middleware=[Middleware(Gate)]).run(
             config=streamlit_config(settings, host, port)
@@ -76,6 +82,13 @@ def free_port(host: str, first: int) -> int:
             if error.errno != errno.EADDRINUSE:
                 raise PasslensError(f"Cannot serve on {host}:{port}: {error.strerror}.") from error
     raise PasslensError(f"The ports from {first} on are all busy. Choose another with --port.")
+
+
+def _prepare_first_picture() -> None:
+    from passlens.app.views.explore import prepare
+
+    with suppress(PasslensError):  # The page will meet it again, and show it.
+        prepare(first_document().editor.model)
 
 
 def _announce(host: str, port: int, open_browser: bool) -> None:

@@ -9,8 +9,7 @@ from streamlit.runtime.scriptrunner import get_script_run_ctx
 
 from passlens.app.settings import settings
 from passlens.app.visitors import COOKIE, VISITORS
-from passlens.app.workbench import Document, Workbench, sample_document
-from passlens.runtime.editing.editor import Editor
+from passlens.app.workbench import Document, Workbench, new_document, sample_document
 
 FIRST_SAMPLE = "digits_cnn"
 
@@ -34,10 +33,13 @@ def go_to(page: str) -> None:
     st.switch_page(st.session_state["pages"][page])
 
 
-def _new_workbench() -> Workbench:
+def first_document() -> Document:
+    """What a new visitor finds open."""
     chosen = settings()
-    if chosen.model is None or chosen.source.startswith("sample:"):
-        document = sample_document(chosen.source.removeprefix("sample:") or FIRST_SAMPLE)
-    else:
-        document = Document(PurePath(chosen.source).name, Editor(chosen.model))
-    return Workbench(document, chosen.level, chosen.rules)
+    if chosen.model is None:
+        return sample_document(FIRST_SAMPLE)
+    return new_document(chosen.model, PurePath(chosen.source).name)
+
+
+def _new_workbench() -> Workbench:
+    return Workbench(first_document(), settings().level, settings().rules)

@@ -5,14 +5,14 @@ from __future__ import annotations
 import threading
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
+from functools import cache, lru_cache
 from typing import Any
 
 from passlens.app.jobs import Job
 from passlens.runtime.editing.editor import Editor
 from passlens.runtime.execution.inputs import generate_inputs, symbolic_dims
-from passlens.runtime.graph.errors import unknown_name
 from passlens.runtime.graph.model import Model, Value
-from passlens.runtime.graph.reading import load
+from passlens.runtime.graph.reading import SAMPLE_PREFIX, load
 from passlens.runtime.graph.value_types import TensorType
 from passlens.runtime.passes.blame import TraceVerification, verify_trace
 from passlens.runtime.passes.manager import optimize
@@ -40,7 +40,10 @@ class Optimization:
 
     def cancel(self) -> None:
         self.tracing.cancel.set()
-        if self.verifying:
+        self.pause_verifying()
+
+    def pause_verifying(self) -> None:
+        if self.verifying and not self.verifying.done:
             self.verifying.cancel.set()
 
 
@@ -87,7 +90,7 @@ class Workbench:
         return bool(self.editor.steps or self.shelf)
 
     def open(self, model: Model, name: str) -> None:
-        self.switch_to(Document(name, Editor(model)))
+        self.switch_to(new_document(model, name))
 
     def open_sample(self, name: str) -> None:
         self.switch_to(sample_document(name))
@@ -107,6 +110,12 @@ class Workbench:
             for job in self.jobs.values():
                 job.cancel.set()
             self._optimizations, self.jobs = {}, {}
+
+    def pause_verifying(self) -> None:
+        """Clear the processor for a measurement. `verifying` starts again when next asked."""
+        with self._lock:
+            for optimization in self._optimizations.values():
+                optimization.pause_verifying()
 
     def inputs(self) -> dict[str, Any]:
         """The user's input values, completed by generated ones."""
@@ -139,28 +148,22 @@ class Workbench:
             )
             return optimization.verifying
 
-    def _key(self) -> Hashable:
-        return (
-            self.model,
-            self.level,
-            self.passes and tuple(self.passes),
-            tuple(map(id, self.rules)),
-        )
-
     def _optimization(self) -> Optimization:
         with self._lock:
-            key = self._key()
+            key = (self.model, self.level, self.passes)
             current = self._optimizations.pop(key, None) or Optimization(self._start_tracing())
             for other_key, other in list(self._optimizations.items()):
                 if not other.tracing.done or len(self._optimizations) >= KEPT_TRACES:
                     self._optimizations.pop(other_key).cancel()
-                elif other.verifying and not other.verifying.done:
-                    other.verifying.cancel.set()
+                else:
+                    other.pause_verifying()
             self._optimizations[key] = current
             return current
 
     def _start_tracing(self) -> Job[Trace]:
         model, level, passes, rules = self.model, self.level, self.passes, self.rules
+        if self.sample and not self.editor.steps:
+            return Job(lambda _: _sample_trace(model, level, passes, rules))
 
         def work(job: Job[Trace]) -> Trace:
             def on_step(step: Step) -> None:
@@ -180,11 +183,28 @@ class Workbench:
         }
 
 
+def new_document(model: Model, name: str) -> Document:
+    """A sample's name is `sample:NAME`."""
+    if name.startswith(SAMPLE_PREFIX) and name.removeprefix(SAMPLE_PREFIX) in SAMPLES:
+        return sample_document(name.removeprefix(SAMPLE_PREFIX))
+    return Document(name, Editor(model))
+
+
 def sample_document(name: str) -> Document:
-    if name not in SAMPLES:
-        raise unknown_name("sample", name, SAMPLES)
-    model = load(SAMPLES[name].path)
-    return Document(name, Editor(model), name, dict(sample_inputs(name) or {}))
+    return Document(name, Editor(_sample_model(name)), name, dict(sample_inputs(name) or {}))
+
+
+# A class looks at the same samples, so their traces, and with them their layouts, are shared.
+@cache
+def _sample_model(name: str) -> Model:
+    return load(SAMPLE_PREFIX + name)
+
+
+@lru_cache(maxsize=64)
+def _sample_trace(
+    model: Model, level: str, passes: tuple[str, ...] | None, rules: tuple[Rule, ...]
+) -> Trace:
+    return optimize(model, level, passes=passes, rules=rules)
 
 
 def _fits(array: Any, value: Value) -> bool:

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # The tests run side by side.
 
 
 @pytest.fixture(scope="session")

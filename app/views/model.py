@@ -11,7 +11,6 @@ from passlens.app.state import go_to, workbench
 from passlens.app.widgets import await_job, model_picker, plain
 from passlens.app.workbench import Workbench
 from passlens.runtime.graph.model import Model
-from passlens.runtime.graph.reading import SAMPLE_PREFIX
 from passlens.runtime.graph.summary import summarize
 from passlens.runtime.passes.wording import show_bytes
 
@@ -30,11 +29,7 @@ def show() -> None:
 def _open(bench: Workbench) -> None:
     st.subheader("Open a model", anchor=False)
     if picked := model_picker("open"):
-        model, name = picked
-        if name.startswith(SAMPLE_PREFIX):
-            bench.open_sample(name.removeprefix(SAMPLE_PREFIX))
-        else:
-            bench.open(model, name)
+        bench.open(*picked)
         st.rerun()
     if bench.shelf:
         st.subheader("Edited earlier", anchor=False)
