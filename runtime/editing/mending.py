@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,38 +19,24 @@ from passlens.runtime.editing.layouts import Layouts
 from passlens.runtime.editing.references import Place
 from passlens.runtime.editing.running import run_node
 from passlens.runtime.editing.surgery import drop_unread_constants, with_main
+from passlens.runtime.editing.twin_run import Size, TwinRun
 from passlens.runtime.editing.weights import weights_of
+from passlens.runtime.execution.inputs import symbolic_dims
 from passlens.runtime.graph.errors import ModelError, PasslensError
 from passlens.runtime.graph.model import Model, Node
-from passlens.runtime.graph.naming import Names
-from passlens.runtime.graph.tensor import Tensor
 
 
-@dataclass(frozen=True)
-class Size:
-    """An axis of a value, and how long it is in each of the two runs."""
-
-    value: str
-    axis: int
-    old: int
-    new: int
-
-
-class Mender:
+class Mender(TwinRun):
     """Call `run` once. `mended` then lists the nodes that were changed."""
 
     def __init__(
         self, model: Model, size: Size, old_feeds: Mapping[str, Any], new_feeds: Mapping[str, Any]
     ) -> None:
-        self.model, self.size = model, size
+        super().__init__(model, size, old_feeds, new_feeds)
         self.mended: list[Node] = []
-        self._constants = weights_of(model.graph)
-        # A value that does not depend on the resized inputs is one object in both runs.
-        self._old, self._new = dict(old_feeds), dict(new_feeds)
-        self._nodes: list[Node] = []
-        self._initializers = dict(model.graph.initializers)
-        self._names, self._layouts = Names(model.graph), Layouts()
-        self._lengths: dict[Size, str] = {}
+        self.suspects: list[Node] = []
+        """Nodes that pick as many elements as ever from a value that has grown."""
+        self._constants, self._layouts = weights_of(model.graph), Layouts()
 
     def run(self) -> Model:
         graph = self.model.graph
@@ -61,37 +47,42 @@ class Mender:
             readers.subtract(node.uses)
             for name in node.uses:
                 if not readers[name]:
-                    self._old.pop(name, None)
-                    self._new.pop(name, None)
-        model = with_main(self.model, nodes=tuple(self._nodes), initializers=self._initializers)
+                    self.old.pop(name, None)
+                    self.new.pop(name, None)
+        model = with_main(self.model, nodes=tuple(self.nodes), initializers=self.initializers)
         replaced = (name for node in self.mended for name in node.inputs)
         return drop_unread_constants(model, Place((), model.graph), replaced)
 
     def _visit(self, node: Node) -> None:
         try:
             for name in node.uses:
-                if name not in self._old:
-                    self._old[name] = self._new[name] = self._constants[name].array
-            results = run_node(self.model, node, self._old)
+                if name not in self.old:
+                    self.old[name] = self.new[name] = self._constants[name].array
+            results = run_node(self.model, node, self.old)
         except (KeyError, PasslensError):
             self._pass_over(node)
             return
-        self._old.update(zip(node.outputs, results, strict=True))
-        if all(self._old[name] is self._new[name] for name in node.uses):
-            self._new.update(zip(node.outputs, results, strict=True))
-            self._nodes.append(node)
+        self.old.update(zip(node.outputs, results, strict=True))
+        if all(self.old[name] is self.new[name] for name in node.uses):
+            self.new.update(zip(node.outputs, results, strict=True))
+            self.nodes.append(node)
             return
         mended = node
         if node.op == "Reshape":
             mended = self._reshape(node)
         elif node.op == "Resize":
             mended = self._resize(node)
+        elif node.op in ("Gather", "GatherND"):
+            mended = self._gather(node)
         try:
-            self._emit(mended)
+            self.emit(mended)
         except PasslensError as error:
             mended = self._after_failure(node, error)
         if mended is not node:
             self.mended.append(node)
+        picks = node.op.startswith(("Gather", "Slice")) and self.resized_axes(node.inputs[:1])
+        if picks and not self.resized_axes(node.outputs):
+            self.suspects.append(node)
 
     def _pass_over(self, node: Node) -> None:
         """Keep a node that cannot be run even at the old size, unless it is sure to be wrong."""
@@ -103,16 +94,16 @@ class Mender:
                     f"{node} has the fixed target {entries}, and the nodes before it cannot be run "
                     "to see how it must change. Set the entry that varies to 0 or -1 first."
                 )
-        self._nodes.append(node)
+        self.nodes.append(node)
 
     # Mends
 
     def _reshape(self, node: Node) -> Node:
-        data, result = node.inputs[0], self._old[node.outputs[0]].shape
-        old, new = self._old[data].shape, self._new[data].shape
+        data, result = node.inputs[0], self.old[node.outputs[0]].shape
+        old, new = self.old[data].shape, self.new[data].shape
         if old == new or not node.input(1):
             return node
-        target = self._new[node.inputs[1]].tolist()
+        target = self.new[node.inputs[1]].tolist()
         places = self._layouts.follow(old, new, result, target.index(-1) if -1 in target else None)
         if places is None:
             return node
@@ -126,9 +117,9 @@ class Mender:
         }
         if not stuck or math.prod(wanted) != math.prod(new):
             return node
-        if target != self._old[node.inputs[1]].tolist():
+        if target != self.old[node.inputs[1]].tolist():
             with suppress(PasslensError):  # A target that is computed, and works, knows best.
-                run_node(self.model, node, self._new)
+                run_node(self.model, node, self.new)
                 return node
 
         shape = node.inputs[1]
@@ -143,32 +134,57 @@ class Mender:
                 elif may_copy and -1 not in target:
                     target[at] = -1
             stuck = {at for at in stuck if target[at] > 0}
-            shape = self._constant(f"{node.outputs[0]}_shape", target)
+            shape = self.constant(f"{node.outputs[0]}_shape", target)
         for axis, at in places.items():
             if at in stuck:
-                shape = self._scaled(shape, at, Size(data, axis, old[axis], new[axis]))
+                shape = self.scaled(shape, at, Size(data, axis, old[axis], new[axis]))
         return replace(node, inputs=(data, shape))
 
     def _resize(self, node: Node) -> Node:
         """Resize would quietly interpolate the batch down to the one that its sizes name."""
         data, sizes = node.inputs[0], node.input(3)
-        old, new = len(self._old[data]), len(self._new[data])
+        old, new = len(self.old[data]), len(self.new[data])
         if not sizes or "axes" in node.attributes or old == new:
             return node
-        if self._new[sizes][:1].tolist() != [old]:
+        if self.new[sizes][:1].tolist() != [old]:
             return node
         return replace(
-            node, inputs=(*node.inputs[:3], self._scaled(sizes, 0, Size(data, 0, old, new)))
+            node, inputs=(*node.inputs[:3], self.scaled(sizes, 0, Size(data, 0, old, new)))
         )
 
+    def _gather(self, node: Node) -> Node:
+        """Indices that count through the old batch, as in a transformer's folded mask."""
+        data, name = node.inputs
+        indices, old = self.old[name], self.size.old
+        grown = self.resized_axes([data])
+        if self.size.axis or self.model.opset < 11:  # Range came with opset 11.
+            return node
+        if any(node.attributes.values()) or [size.axis for size in grown] != [0]:
+            return node
+        if indices is not self.new[name] or indices.ndim < 2 or len(indices) != old:
+            return node
+        stride = grown[0].old // old
+        step = [stride] if node.op == "Gather" else [stride] + [0] * (indices.shape[-1] - 1)
+        rows = [-1] + [1] * (indices.ndim - 1)
+        counts = np.array_equal(indices, indices[:1] + np.arange(old).reshape(rows) * step)
+        if not counts or indices.dtype != np.int64 or (indices < 0).any():
+            return node
+        if stride > 1 and symbolic_dims(self.model):
+            return node  # The stride might hold another free size.
+        length = self.add("Reshape", self.length(self.size), self.constant("scalar", []))
+        samples = self.add("Range", self.constant("zero", 0), length, self.constant("one", 1))
+        column = self.add("Reshape", samples, self.constant("column", rows))
+        offsets = self.add("Mul", column, self.constant("step", step))
+        first = self.add("Gather", name, self.constant("first", [0])) if old > 1 else name
+        return replace(node, inputs=(data, self.add("Add", first, offsets)))
+
     def _after_failure(self, node: Node, error: PasslensError) -> Node:
-        mark = len(self._nodes), dict(self._initializers), dict(self._lengths)
+        roll_back = self.checkpoint()
         for candidate in self._candidates(node):
             try:
-                self._emit(candidate)
+                self.emit(candidate)
             except PasslensError:
-                del self._nodes[mark[0] :]
-                self._initializers, self._lengths = dict(mark[1]), dict(mark[2])
+                roll_back()
             else:
                 return candidate
         raise ModelError(
@@ -178,22 +194,16 @@ class Mender:
 
     def _candidates(self, node: Node) -> Iterator[Node]:
         """Ways to grow an operand that was folded into a constant at the old size."""
-        varying = [
-            Size(name, axis, old, new)
-            for name in filter(None, node.inputs)
-            if isinstance(self._old[name], np.ndarray)
-            for axis, (old, new) in enumerate(
-                zip(self._old[name].shape, self._new[name].shape, strict=False)
-            )
-            if old != new
-        ]
+        varying = self.resized_axes(node.inputs)
         if not varying or self.model.opset < 8:  # Expand came with opset 8.
             return
         size = varying[0]
-        from_end = size.axis - self._old[size.value].ndim
-        if node.op == "Expand" and len(target := self._new[node.inputs[1]]) >= -from_end:
-            shape = self._scaled(node.inputs[1], len(target) + from_end, size)
+        from_end = size.axis - self.old[size.value].ndim
+        if node.op == "Expand" and len(target := self.new[node.inputs[1]]) >= -from_end:
+            shape = self.scaled(node.inputs[1], len(target) + from_end, size)
             yield replace(node, inputs=(node.inputs[0], shape))
+        if self.size.axis and self.size.old == 1:
+            return  # Anything is the same along an axis of one, and only a batch can be proved.
         for axis in (from_end, 0, 1):
             inputs = tuple(self._repeated(name, axis, size) for name in node.inputs)
             if inputs != node.inputs:
@@ -201,52 +211,12 @@ class Mender:
 
     def _repeated(self, name: str, axis: int, size: Size) -> str:
         """`name` grown along `axis`, if it has the old size there and is the same all along it."""
-        array = self._new.get(name)
+        array = self.new.get(name)
         if not name or not isinstance(array, np.ndarray) or not -array.ndim <= axis < array.ndim:
             return name
         if array.shape[axis] != size.old or not (array == array.take([0], axis)).all():
             return name
         axis %= array.ndim
         if size.old > 1:
-            name = self._add("Gather", name, self._constant("first", [0]), axis=axis)
-        return self._add("Expand", name, self._vector(array.ndim, axis, size, 1))
-
-    # Shape arithmetic
-
-    def _scaled(self, shape: str, at: int, size: Size) -> str:
-        """The vector `shape`, with its entry `at` growing as `size` does."""
-        size = self._source(size)
-        shape = self._add("Mul", shape, self._vector(len(self._new[shape]), at, size, size.old))
-        if size.old == 1:
-            return shape
-        return self._add("Div", shape, self._constant("old_size", [size.old]))
-
-    def _source(self, size: Size) -> Size:
-        """The input's own axis where it will do, since a merged one may hold other free sizes."""
-        return self.size if size.new * self.size.old == size.old * self.size.new else size
-
-    def _vector(self, length: int, at: int, size: Size, filler: int) -> str:
-        """`filler` throughout, but for the length of the axis `size` at `at`."""
-        if (size.old, size.new) == (self.size.old, self.size.new):
-            size = self.size
-        if size not in self._lengths:
-            shape, axis = self._add("Shape", size.value), self._constant("axis", [size.axis])
-            self._lengths[size] = self._add("Gather", shape, axis)
-        before, after = (
-            [self._constant("filler", [filler] * count)] if count else []
-            for count in (at, length - at - 1)
-        )
-        return self._add("Concat", *before, self._lengths[size], *after, axis=0)
-
-    def _constant(self, hint: str, entries: Sequence[int]) -> str:
-        name, array = self._names.fresh(hint), np.array(entries, np.int64)
-        self._initializers[name], self._new[name] = Tensor.of(array), array
-        return name
-
-    def _add(self, op: str, *inputs: str, **attributes: Any) -> str:
-        self._emit(node := Node(op, inputs, (self._names.fresh(op.lower()),), attributes))
-        return node.outputs[0]
-
-    def _emit(self, node: Node) -> None:
-        self._new.update(zip(node.outputs, run_node(self.model, node, self._new), strict=True))
-        self._nodes.append(node)
+            name = self.add("Gather", name, self.constant("first", [0]), axis=axis)
+        return self.add("Expand", name, self.vector(array.ndim, axis, size, 1))

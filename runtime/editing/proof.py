@@ -4,22 +4,36 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from passlens.runtime.editing.mending import Size
 from passlens.runtime.editing.retyping import undeclared
 from passlens.runtime.editing.running import open_session
 from passlens.runtime.editing.surgery import with_main
+from passlens.runtime.editing.twin_run import Size
 from passlens.runtime.execution.closeness import compare_values, is_float, tolerance_for
 from passlens.runtime.execution.inputs import generate_inputs, symbolic_dims
 from passlens.runtime.graph.errors import ModelError, PasslensError
-from passlens.runtime.graph.model import Model
+from passlens.runtime.graph.model import Model, Node, Value
 from passlens.runtime.graph.tensor import Tensor
+from passlens.runtime.graph.value_types import Dim, TensorType
 
 Axes: TypeAlias = Sequence[tuple[str, int]]
 """Input names, each with one of its axes."""
+
+
+def with_size(model: Model, axes: Axes, size: Dim) -> Model:
+    """`model` with `size` declared at `axes`, and nothing else changed."""
+
+    def resized(value: Value) -> Value:
+        if not isinstance(value.type, TensorType) or value.type.shape is None:
+            return value
+        shape = (size if (value.name, at) in axes else d for at, d in enumerate(value.type.shape))
+        return replace(value, type=TensorType(value.type.elem_type, tuple(shape)))
+
+    return with_main(model, inputs=tuple(map(resized, model.graph.inputs)))
 
 
 class Baseline:
@@ -64,8 +78,11 @@ class Proof:
         except PasslensError as error:
             raise ModelError(f"The model fails at its new size: {error}") from error
 
-    def evidence(self, *, mended: bool) -> str:
-        """A sentence that says what was shown. Raises ModelError if a mend was wrong."""
+    def evidence(self, doubtful: Sequence[Node]) -> str:
+        """A sentence that says what was shown. Raises ModelError if the model is wrong.
+
+        Samples may affect one another by design, but not where a `doubtful` node could be why.
+        """
         baseline, runs = self.baseline, f"It runs at size {self.size.new}"
         if baseline.stand_ins:
             return f"{runs}, with zeros for the missing weights."
@@ -81,10 +98,10 @@ class Proof:
         quantizes = any("DynamicQuantize" in op for op in baseline.model.op_counts())
         if quantizes and not (difference := self._stacked(distinct=False)):
             return f"{runs}, and gives copies of a sample the results that the original does."
-        if mended:
+        if doubtful:
             raise ModelError(
-                f"The mended model runs at size {self.size.new}, but its samples affect one "
-                f"another: {difference}. Edit the Reshape targets yourself, then try again."
+                f"The model runs at size {self.size.new}, but its samples affect one another: "
+                f"{difference}. Make {doubtful[0]} follow the size yourself, then try again."
             )
         return f"{runs}, but the samples of a batch affect one another: {difference}."
 
@@ -92,14 +109,16 @@ class Proof:
         """Compare one run of the new batch with enough runs of the old batch to fill it."""
         baseline, old, new = self.baseline, self.size.old, self.size.new
         names = [name for name, _ in self.axes if name in baseline.feeds]
-        batches, results = [], []
-        for seed in range(math.ceil(new / old)):
-            fresh = generate_inputs(baseline.model, baseline.dims, seed if distinct else 0)
-            rows = range(old) if distinct else [0] * old
-            batches.append({**baseline.feeds, **{n: fresh[n].take(rows, 0) for n in names}})
-            results.append(baseline.session.run(None, batches[-1]))
-        joined = {name: np.concatenate([b[name] for b in batches])[:new] for name in names}
-        actual = self.run({**baseline.feeds, **joined})
+        total = math.ceil(new / old) * old
+        # Generated as one batch, so that its rows differ in their masks and lengths too.
+        samples = generate_inputs(with_size(baseline.model, self.axes, total), baseline.dims, 1)
+        rows = np.arange(total) if distinct else np.zeros(total, int)
+
+        def batch(start: int, size: int) -> dict[str, Any]:
+            return baseline.feeds | {n: samples[n][rows[start : start + size]] for n in names}
+
+        results = [baseline.session.run(None, batch(at, old)) for at in range(0, total, old)]
+        actual = self.run(batch(0, new))
         expected = map(self._joined, zip(*results, strict=True), actual)
         return self._difference(list(expected), actual)
 
@@ -109,8 +128,10 @@ class Proof:
         if not arrays or len({part.shape for part in parts}) > 1 or actual.ndim != parts[0].ndim:
             return actual
         grown = np.flatnonzero(np.not_equal(actual.shape, parts[0].shape)).tolist()
-        if len(grown) != 1:  # More than one holds pairs of samples.
-            return actual if grown else parts[0]
+        if not grown:  # Right only if it does not depend on the samples.
+            return next((part for part in parts if not np.array_equal(part, parts[0])), parts[0])
+        if len(grown) > 1:  # It holds pairs of samples.
+            return actual
         length = parts[0].shape[grown[0]] * self.size.new // self.size.old
         return np.concatenate(parts, grown[0]).take(range(length), grown[0])
 

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from passlens.runtime.editing.mending import Mender, Size
-from passlens.runtime.editing.proof import Axes, Baseline, Proof
+from passlens.runtime.editing.mending import Mender
+from passlens.runtime.editing.proof import Axes, Baseline, Proof, with_size
 from passlens.runtime.editing.surgery import with_main
+from passlens.runtime.editing.twin_run import Size
 from passlens.runtime.execution.inputs import generate_inputs
 from passlens.runtime.graph.errors import ModelError
 from passlens.runtime.graph.model import Model, Node, Value
@@ -23,18 +24,6 @@ class Resized:
     model: Model
     mended: Sequence[Node]
     evidence: str
-
-
-def with_size(model: Model, axes: Axes, size: Dim) -> Model:
-    """`model` with `size` declared at `axes`, and nothing else changed."""
-
-    def resized(value: Value) -> Value:
-        if not isinstance(value.type, TensorType) or value.type.shape is None:
-            return value
-        shape = (size if (value.name, at) in axes else d for at, d in enumerate(value.type.shape))
-        return replace(value, type=TensorType(value.type.elem_type, tuple(shape)))
-
-    return with_main(model, inputs=tuple(map(resized, model.graph.inputs)))
 
 
 def resize(model: Model, axes: Axes, old: int, new: Dim) -> Resized:
@@ -77,7 +66,7 @@ def _resize(model: Model, baseline: Baseline, axes: Axes, size: Size, new: Dim) 
     proof = Proof(baseline, with_size(mended, axes, None), axes, size)
     runs = (result.graph.outputs, baseline.results, proof.run(feeds))
     result = with_main(result, outputs=tuple(map(partial(_declared, size, new), *runs)))
-    return Resized(result, mender.mended, proof.evidence(mended=bool(mender.mended)))
+    return Resized(result, mender.mended, proof.evidence([*mender.suspects, *mender.mended]))
 
 
 def _declared(size: Size, dim: Dim, value: Value, old: Any, new: Any) -> Value:

@@ -8,7 +8,7 @@ from dataclasses import replace
 import onnx
 
 from passlens.runtime.editing.retyping import inferred_types, undeclared
-from passlens.runtime.editing.surgery import Outcome, with_main
+from passlens.runtime.editing.surgery import Outcome, with_main, without
 from passlens.runtime.graph.decoding import decode_model
 from passlens.runtime.graph.encoding import encode_model, encode_node, mark_external
 from passlens.runtime.graph.errors import ModelError, PasslensError
@@ -16,6 +16,7 @@ from passlens.runtime.graph.model import Graph, Model, Node, Value
 from passlens.runtime.graph.statistics import stored_tensors
 from passlens.runtime.graph.tensor import Tensor
 from passlens.runtime.graph.text import TextError, parse_proto
+from passlens.runtime.graph.text_supplement import remove_unprintable
 
 LARGEST_SHOWN = 64
 """A larger weight is shown as `["kept": "its name"]`, and keeps its values."""
@@ -48,7 +49,8 @@ def editable_text(model: Model) -> str:
         return tensor in kept
 
     brief = replace(model.graph, value_info=undeclared(model).graph.value_info)
-    text = onnx.printer.to_text(encode_model(replace(model, graph=brief), leave_out))
+    remove_unprintable(proto := encode_model(replace(model, graph=brief), leave_out))
+    text = onnx.printer.to_text(proto)
     return _AFTER_A_WEIGHT.sub(lambda match: ",\n    " if match[1] else match[0], text)
 
 
@@ -59,6 +61,8 @@ def set_text(model: Model, text: str) -> Outcome:
     except PasslensError:
         return Outcome(with_main(new), "Replaced the model by text.")
     new = with_main(replace(new, graph=_carried_over(model.graph, shown.graph, new.graph)))
+    if _functions(shown) == _functions(new):
+        new = replace(new, functions=model.functions)
     if shown.rest == new.rest:
         new = replace(new, rest=model.rest)
     was, now = inferred_types(model)[()], inferred_types(new)[()]
@@ -67,6 +71,10 @@ def set_text(model: Model, text: str) -> Outcome:
         hidden = (v for v in model.graph.value_info if v.name in now and v.name not in in_text)
         new = with_main(new, value_info=(*new.graph.value_info, *hidden))
     return Outcome(new, "Edited the model as text.")
+
+
+def _functions(model: Model) -> list[onnx.FunctionProto]:
+    return list(encode_model(replace(model, graph=Graph())).functions)
 
 
 def _parse(text: str, model: Model) -> Model:
@@ -132,6 +140,8 @@ def _carried_over(old: Graph, shown: Graph, new: Graph) -> Graph:
                     for key, graph in node.subgraphs.items()
                     if key in original.subgraphs and key in printed.subgraphs
                 }
+                unseen = without(original.attributes, printed.attributes)
+                node = replace(node, attributes={**unseen, **node.attributes})
                 node = node.with_subgraphs(graphs)
                 node = replace(node, id=original.id, doc=original.doc, metadata=original.metadata)
         nodes.append(node)
@@ -140,6 +150,7 @@ def _carried_over(old: Graph, shown: Graph, new: Graph) -> Graph:
         known = {value.name: value for value in before}
         return tuple(replace(known.get(v.name, v), type=v.type) for v in after)
 
+    unseen_weights = without(old.initializers, [*shown.initializers, *new.defined])
     unedited = {
         name: old.initializers[name]
         for name, tensor in new.initializers.items()
@@ -153,7 +164,7 @@ def _carried_over(old: Graph, shown: Graph, new: Graph) -> Graph:
         nodes=tuple(nodes),
         inputs=values(old.inputs, new.inputs),
         outputs=values(old.outputs, new.outputs),
-        initializers={**new.initializers, **unedited},
+        initializers={**unseen_weights, **new.initializers, **unedited},
         sparse_initializers=old.sparse_initializers,
         doc=old.doc,
         rest=old.rest,

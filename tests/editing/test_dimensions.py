@@ -49,6 +49,17 @@ def vision(b):
     return graph.build()
 
 
+def masking(b):
+    """How transformers index their mask, with the range over the batch folded."""
+    graph = GraphBuilder(opset=18)
+    mask = graph.input("attention_mask", "int64", [b, 5])
+    flat = graph.node("Reshape", mask, np.int64([-1]))
+    first = graph.node("Gather", flat, np.arange(b * 5).reshape(b, 1, 5))
+    pairs = np.indices((b, 5)).transpose(1, 2, 0).reshape(b, 1, 5, 2)
+    graph.output(graph.node("Add", first, graph.node("GatherND", mask, pairs)))
+    return graph.build()
+
+
 def assert_same(exported, edited):
     onnx.checker.check_model(edited.to_proto(), full_check=True)
     feeds = generate_inputs(exported)
@@ -57,7 +68,8 @@ def assert_same(exported, edited):
 
 @pytest.mark.parametrize("old", [1, 2, 4])
 @pytest.mark.parametrize(
-    "export", [vision, lambda b: attention(b, 6), lambda b: attention(b, 6, sequence_first=True)]
+    "export",
+    [vision, masking, lambda b: attention(b, 6), lambda b: attention(b, 6, sequence_first=True)],
 )
 def test_a_freed_batch_gives_what_an_export_at_that_batch_does(export, old):
     editing = Editor(export(old))
@@ -146,11 +158,13 @@ def test_fixing_a_symbolic_dimension():
     [
         ("y = Add (x, table)", 'cannot be mended: Add "y"'),
         ("a = Reshape (x, shape) y = Softmax <axis = 0> (a)", "samples affect one another"),
+        ("y = Slice (x, zeros, shape)", 'Make Slice "y" follow'),
         ("a = my.Op (x) y = Reshape (a, shape)", 'Reshape "y" has the fixed target'),
     ],
 )
 def test_what_cannot_be_mended_is_refused(body, message):
-    constants = "<float[2,2] table = {1, 2, 3, 4}, int64[2] shape = {2, 2}>"
+    constants = "<float[2,2] table = {1, 2, 3, 4}, int64[2] shape = {2, 2}, "
+    constants += "int64[2] zeros = {0, 0}>"
     text = f"g (float[2,2] x) => (float[2,2] y) {constants} {{ {body} }}"
     editing = editor(text, domains=', "my" : 1')
     with pytest.raises(PasslensError, match=message):
