@@ -16,6 +16,7 @@ from passlens.runtime.passes.operands import (
     FLOATS,
     brief,
     constant_operand,
+    folded_name,
     made_by,
     not_constant,
     rank,
@@ -218,7 +219,7 @@ def _fold_after(
             return refusal
         if (scaled := scale_weight(grouped, scale[channel_of], weight.dtype)) is None:
             return out_of_range(layer, weight)
-        inputs[1] = graph.fresh(f"{inputs[1]}_scaled")
+        inputs[1] = folded_name(graph, inputs[1])
         initializers[inputs[1]] = scaled.reshape(weight.shape)
     if bias is not None or affine.shift.any() or source.layer.op == "MatMul":
         with np.errstate(all="ignore"):
@@ -227,12 +228,12 @@ def _fold_after(
         if not np.isfinite(shifted).all():
             return out_of_range(layer, weight)
         attributes.pop("beta", None)
-        inputs[2] = graph.fresh(f"{inputs[2]}_shifted" if inputs[2] else f"{layer.label}_bias")
+        inputs[2] = folded_name(graph, inputs[2] or f"{layer.label}_bias")
         initializers[inputs[2]] = shifted
     old = [source.layer, follower]
     new = [replace(layer, inputs=(*filter(None, inputs),), attributes=attributes)]
     if between := source.between:
-        new[0] = replace(new[0], outputs=(graph.fresh(layer.outputs[0]),))
+        new[0] = replace(new[0], outputs=(folded_name(graph, layer.outputs[0]),))
         new.append(replace(between, inputs=(*new[0].outputs, *between.inputs[1:])))
     new[-1] = replace(new[-1], outputs=follower.outputs[:1])
     reason = f"The {affine} of {follower} moved into the weights of {source.layer}."

@@ -78,8 +78,17 @@ class AttentionMask:
         if _widens(shape, sizes):
             return Refusal(f'The mask "{self.source}" {show_shape(shape)} has more keys than K.')
         self._keep_masked_rows(values, dtype, shape, guarded)
+        if len(self.nodes) > 1 and self._is_computed_for_each_score(shape, sizes):
+            return Refusal(
+                f'Keeping the masked rows of "{self.source}" would cost more than it saves.'
+            )
         self._expand(shape, sizes, q, v)
         return None
+
+    def _is_computed_for_each_score(self, shape: Shape, sizes: Shape) -> bool:
+        """Whether the mask is as large as the scores, and made for this one layer."""
+        own = self.graph.producer(self.source) and self.graph.reader_count(self.source) == 1
+        return bool(own) and len(sizes) == 4 and sizes[1] != 1 and shape == sizes
 
     def _keep_masked_rows(
         self, values: Array | None, dtype: np.dtype[Any], shape: Shape, guarded: bool

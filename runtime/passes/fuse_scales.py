@@ -23,6 +23,7 @@ from passlens.runtime.passes.fuse_affine import (
 from passlens.runtime.passes.operands import (
     brief,
     constant_operand,
+    folded_name,
     in_place_of,
     made_by,
     only_reader,
@@ -86,7 +87,7 @@ def fold_arithmetic_into_matmul(match: Match) -> Patch | Refusal | None:
     if not matmul or not (affine := affine_of(graph, match.root)):
         return None
     weight, offsets = graph.constant(matmul.input(1)), graph.constant(bias)
-    if weight is None or weight.ndim != 2 or len(graph.consumers(last.outputs[0])) > 1:
+    if weight is None or weight.ndim != 2 or graph.reader_count(last.outputs[0]) > 1:
         return None
     count, width = rank(graph, product) or 1, weight.shape[1]
     flat = along_axis(affine, count - 1, count)
@@ -100,13 +101,15 @@ def fold_arithmetic_into_matmul(match: Match) -> Patch | Refusal | None:
             return refusal
         if (scaled := scale_weight(weight, flat.scale, weight.dtype)) is None:
             return out_of_range(matmul, weight)
-        initializers[name := graph.fresh(f"{matmul.inputs[1]}_scaled")] = scaled
-        nodes = [replace(matmul, inputs=(matmul.inputs[0], name), outputs=(graph.fresh(product),))]
+        initializers[name := folded_name(graph, matmul.inputs[1])] = scaled
+        nodes = [
+            replace(matmul, inputs=(matmul.inputs[0], name), outputs=(folded_name(graph, product),))
+        ]
     if offsets is not None:
         shifted = offsets * flat.scale + flat.shift
         if not (abs(shifted) <= np.finfo(weight.dtype).max).all():
             return out_of_range(matmul, weight)
-        initializers[name := graph.fresh(f"{bias}_shifted")] = shifted.astype(weight.dtype)
+        initializers[name := folded_name(graph, bias)] = shifted.astype(weight.dtype)
         nodes.append(replace(last, inputs=(nodes[0].outputs[0], name)))
     nodes[-1] = replace(nodes[-1], outputs=match.root.outputs)
     reason = f"The {flat} of {match.root} moved into the weights of {matmul}."
@@ -150,7 +153,7 @@ def fold_arithmetic_before_conv(match: Match) -> Patch | Refusal | None:
             return refusal
         if (scaled := scale_weight(grouped, scale, weight.dtype)) is None:
             return out_of_range(conv, weight)
-        inputs[1] = graph.fresh(f"{inputs[1]}_scaled")
+        inputs[1] = folded_name(graph, inputs[1])
         initializers[inputs[1]] = scaled.reshape(weight.shape)
     if shift.any():
         if bias is not None and bias.shape != weight.shape[:1]:
@@ -158,7 +161,7 @@ def fold_arithmetic_before_conv(match: Match) -> Patch | Refusal | None:
         total = (grouped * shift).sum((2, 3)).reshape(-1) + (0 if bias is None else bias)
         if not abs(total).max() <= np.finfo(weight.dtype).max:
             return out_of_range(conv, weight)
-        inputs[2] = graph.fresh(f"{inputs[2]}_shifted" if inputs[2] else f"{conv.label}_bias")
+        inputs[2] = folded_name(graph, inputs[2] or f"{conv.label}_bias")
         initializers[inputs[2]] = total.astype(weight.dtype)
     fused = replace(conv, inputs=(*filter(None, inputs),))
     reason = f"The {flat} of {first} moved into the weights of {conv}, which follows it."

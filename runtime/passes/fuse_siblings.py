@@ -42,22 +42,24 @@ def merge_sibling_matmuls(match: Match) -> Patch | Refusal | None:
     nodes, and never to a weight that something else reads.
     """
     graph, x = match.graph, match.value("x")
-    readers = [node for node in graph.consumers(x) if node.op == match.root.op]
-    if len(readers) < 2 or graph.opset < 7 or not (own := _projection(graph, match.root, x)):
+    if graph.reader_count(x) < 2 or graph.opset < 7:
         return None
+    if not (own := _projection(graph, match.root, x)):
+        return None
+    if refusal := would_untie(graph, match.value("weight")):
+        return refusal if graph.reader_count(x) > 2 else None
+    readers = [node for node in graph.consumers(x) if node.op == match.root.op]
     siblings = [
         sibling
         for node in sorted(readers, key=lambda node: graph.positions[node.id])
         if (sibling := _projection(graph, node, x))
         and len(sibling.weight) == len(own.weight)
-        and (node is match.root or not would_untie(graph, node.inputs[1]))
+        and not would_untie(graph, node.inputs[1])
     ]
     old = [node for sibling in siblings for node in sibling.nodes]
     biased = any(sibling.bias is not None for sibling in siblings)
     if len(old) <= (3 if biased and match.root.op == "MatMul" else 2):
         return None
-    if refusal := would_untie(graph, match.value("weight")):
-        return refusal
     count = 2 if match.root.op == "Gemm" else rank(graph, x)
     if not count and graph.opset < 11:
         return Refusal(f'Before opset 11, Split needs the rank of "{x}", which is unknown.')

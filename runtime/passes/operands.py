@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
@@ -19,8 +20,10 @@ FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE)
 SHORT_FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16)
 """For operators that hold their constants as float32 attributes, or that runtimes lack in
 float64."""
+NODE_BYTES = 32
+"""A copy this small takes no more room than the node that a fusion saves by it."""
 CHEAP_COPY_BYTES = 1024
-"""A shared weight up to this size takes about as much room as the node that a copy of it saves."""
+"""A larger shared constant may be copied if a copy for each of its readers fits in this."""
 
 
 def wrong_type(
@@ -97,10 +100,8 @@ def made_by(graph: Workspace, value: str, *ops: str) -> Node | None:
 
 def only_reader(graph: Workspace, value: str, *ops: str) -> Node | None:
     """The consumer of `value`, if it is one of `ops` and nothing else needs the value."""
-    readers = graph.consumers(value)
-    if len(readers) == 1 and readers[0].op in ops and value not in graph.outputs:
-        return readers[0]
-    return None
+    readers = graph.consumers(value) if graph.reader_count(value) == 1 else []
+    return next((reader for reader in readers if reader.op in ops), None)
 
 
 def in_place_of(old: Node, new: Node) -> Node:
@@ -122,19 +123,30 @@ def is_private(graph: Workspace, nodes: Iterable[Node], result: str) -> bool:
 def would_untie(graph: Workspace, weight: str) -> Refusal | None:
     """Refuses to change a weight that is read in several places, since that takes a copy."""
     home, tensor = graph.home(weight), graph.tensor(weight)
-    if home is None or tensor is None or tensor.nbytes <= CHEAP_COPY_BYTES:
+    if home is None or tensor is None or tensor.nbytes <= NODE_BYTES:
         return None
-    reads = int(weight in home.outputs)
-    for reader in home.consumers(weight):
-        reads += reader.inputs.count(weight)
-        for _, inner in (pair for sub in reader.subgraphs.values() for pair in sub.scopes()):
-            reads += sum(node.inputs.count(weight) for node in inner.nodes)
-            reads += sum(value.name == weight for value in inner.outputs)
-    if reads <= 1:
+    most = max(1, CHEAP_COPY_BYTES // tensor.nbytes)
+    if home.reader_count(weight) <= most and _reads(home, weight) <= most:
         return None
     return Refusal(
         f'The weight "{weight}" is shared: a changed copy would add {tensor.nbytes:,} bytes.'
     )
+
+
+def _reads(graph: Workspace, value: str) -> int:
+    """In how many places `value` is read, counting each one inside a subgraph."""
+    reads = int(value in graph.outputs)
+    for reader in graph.consumers(value):
+        reads += reader.inputs.count(value)
+        for _, inner in (pair for sub in reader.subgraphs.values() for pair in sub.scopes()):
+            reads += sum(node.inputs.count(value) for node in inner.nodes)
+            reads += sum(output.name == value for output in inner.outputs)
+    return reads
+
+
+def folded_name(graph: Workspace, old: str) -> str:
+    """A name for `old` once something is folded into it, which does not grow with each fold."""
+    return graph.fresh(re.sub(r"_folded(_\d+)?$", "", old) + "_folded")
 
 
 def not_constant(graph: Workspace, value: str) -> Refusal:

@@ -38,3 +38,12 @@ def test_a_shared_weight_stays_shared(body):
     assert all(tensor in weights.values() for tensor in stored if tensor.size > 32)
     reasons = [miss.reason for step in trace.steps for miss in step.refusals]
     assert any("is shared: a changed copy would add 4,096 bytes" in text for text in reasons)
+
+
+def test_a_scalar_may_be_copied_however_many_read_it():
+    chain = "  ".join(f"v{at + 1} = Mul(v{at}, k)" for at in range(400))
+    model = parse_model(f"""<ir_version: 10, opset_import: ["" : 18]>
+        g (float[N] v0) => (float[N] v400) <float k = {{1.001}}> {{ {chain} }}""")
+    result = passlens.optimize(model, passes=["fuse_scales"]).model
+    (factor,) = result.graph.initializers.values()
+    assert factor.array == pytest.approx(1.001**400, rel=1e-4)
