@@ -8,6 +8,7 @@ from pathlib import Path
 _STATIC = Path(__file__).with_name("static")
 _SCRIPTS = "dom questions viewport drawing minimap stage toolbar search timeline rewrites counts"
 _SCRIPTS += " inspector keys explorer"
+_STYLES = "frame toolbar timeline counts inspector drawing"
 
 
 @cache
@@ -18,7 +19,7 @@ def script(host: str) -> str:
 
 @cache
 def styles() -> str:
-    return _join(["frame.css", "panels.css", "drawing.css"])
+    return _join([f"{name}.css" for name in _STYLES.split()])
 
 
 def _join(names: list[str]) -> str:

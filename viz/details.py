@@ -80,7 +80,7 @@ def describe(
         "family": node_family(side, key),
         "doc": node.doc[:4000],
         "operator": [node.op_type, side.model.opsets.get(node.domain, 0), node.domain],
-        "attributes": _attributes(side, node),
+        "attributes": _attributes(side, node, long_lists=statistics),
         "bodies": [[*side.scope, (node.id, name)] for name in bodies(side.model, node)],
         "inputs": [read(name, role) for name, role in inputs[:_MAX_VALUES]],
         "outputs": [
@@ -102,12 +102,12 @@ def _node_link(node: Node) -> Json:
     return {"key": node_key(node), "op": node.op_type, "name": clip(node.label, 120)}
 
 
-def _attributes(side: GraphIndex, node: Node) -> list[Json]:
+def _attributes(side: GraphIndex, node: Node, *, long_lists: bool) -> list[Json]:
     defaults = attribute_defaults(node.op_type, side.model.opsets.get(node.domain, 0), node.domain)
     return [
         {
             "name": name,
-            "text": attribute_text(node, name, value),
+            "text": attribute_text(node, name, value, long_lists=long_lists),
             "set": name in node.attributes,
             "default": attribute_text(node, name, defaults[name]) if name in defaults else None,
         }

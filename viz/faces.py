@@ -81,7 +81,7 @@ def input_name(side: GraphIndex, node: Node, position: int) -> str:
     if schema is None or not (formal := schema.inputs):
         return str(position)
     if position >= len(formal) - 1 and schema.max_input > len(formal):
-        return f"{formal[-1].name}[{position - len(formal) + 1}]"
+        return f"{formal[-1].name.removesuffix('_0')}[{position - len(formal) + 1}]"
     return formal[position].name if position < len(formal) else str(position)
 
 

@@ -16,6 +16,9 @@ from passlens.viz.comparison import Comparison
 MAX_BOXES = 300
 """Layout time grows much faster than the number of boxes, so a view holds about this many."""
 
+GROUP_PREFIX = "g:"
+"""A group's key is this and the labels from the root down to it."""
+
 _MAX_DEPTH = 8
 _MAX_CHILDREN = 100
 _BANDS_PER_GROUP = 24
@@ -64,7 +67,8 @@ class Hierarchy:
         for group in pending:
             for child in group.children:
                 if isinstance(child, Group):
-                    child.key, child.parent = f"{group.key or 'g:'}/{child.label}", group
+                    child.key = (f"{group.key}/" if group.key else GROUP_PREFIX) + child.label
+                    child.parent = group
                     self.groups[child.key] = child
                     pending.append(child)
                 else:

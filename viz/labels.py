@@ -17,6 +17,7 @@ from passlens.runtime.graph.value_types import TensorType, ValueType, elem_name
 INLINE_ELEMENTS = 6
 """A constant of at most this many elements is shown by its values."""
 
+_SHORT_LIST, _LONG_LIST = 16, 200
 _SHORT_TYPES = (("bfloat", "bf"), ("float", "f"), ("uint", "u"), ("int", "i"))
 
 
@@ -76,7 +77,10 @@ def _element_text(element: Any) -> str:
     return f"{float(element):.4g}"
 
 
-def attribute_text(node: Node, name: str, value: Any) -> str:
+def attribute_text(node: Node, name: str, value: Any, *, long_lists: bool = False) -> str:
+    """A long list may be a weight, so without `long_lists` only its length is told."""
+    if isinstance(value, tuple) and len(value) > _SHORT_LIST and not long_lists:
+        return counted(len(value), "value")
     if (node.op, name) == ("Cast", "to") and isinstance(value, int):
         return elem_name(value)
     return _value_text(value)
@@ -93,8 +97,8 @@ def _value_text(value: Any) -> str:
         case Reference():
             return f"@{value.name}"
         case tuple():
-            more = f", … {len(value):,} in all" if len(value) > 16 else ""
-            return f"[{', '.join(map(_value_text, value[:16]))}{more}]"
+            more = f", … {len(value):,} in all" if len(value) > _LONG_LIST else ""
+            return f"[{', '.join(map(_value_text, value[:_LONG_LIST]))}{more}]"
         case float():
             return f"{value:.7g}"
         case bytes():

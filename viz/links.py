@@ -9,9 +9,10 @@ from typing import Any
 from passlens.runtime.graph.errors import PasslensError
 from passlens.viz.explorer import Explorer, Json
 from passlens.viz.graph_index import all_graphs, node_key
+from passlens.viz.grouping import GROUP_PREFIX
 from passlens.viz.timeline import find_span, first_telling_step
 
-LINK_FIELDS = ("step", "from", "rewrite", "node", "input", "output")
+LINK_FIELDS = ("step", "from", "rewrite", "group", "node", "input", "output")
 
 
 def link_to(explorer: Explorer, view: Mapping[str, Any]) -> dict[str, str]:
@@ -25,6 +26,8 @@ def link_to(explorer: Explorer, view: Mapping[str, Any]) -> dict[str, str]:
         link["step"] = "all"
     elif first != max(last - 1, 0):
         link["from"] = labels[first]
+    if view["place"].get("group") and not view["place"]["scope"]:
+        link["group"] = view["place"]["group"].removeprefix(GROUP_PREFIX)
     key = (view.get("selection") or {}).get("key", "")
     if key.startswith(("i:", "o:")):
         link["input" if key[0] == "i" else "output"] = key[2:]
@@ -44,6 +47,8 @@ def start_at(explorer: Explorer, link: Mapping[str, str]) -> Json:
     if key := _selected_key(explorer, link, first, last):
         start["selection"] = {"key": key, "scope": [], "pane": "after"}
         start["place"] = {"reveal": key}
+    if "group" in link:
+        start["place"] = start["place"] | {"scope": [], "group": GROUP_PREFIX + link["group"]}
     number = link.get("rewrite", "")[:9]
     rewrites = explorer.trace.steps[first].rewrites if last == first + 1 else ()
     if number.isdecimal() and 0 < int(number) <= len(rewrites):

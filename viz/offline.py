@@ -73,7 +73,7 @@ def explorer_element(
         },
         "name": name,
         "outline": explorer.outline,
-        "verdicts": verdicts(verification),
+        "verdicts": verdicts(trace, verification),
         "start": start_at(explorer, {} if timeline else {"step": "all"}),
         "index": [
             asdict(e) for e in explorer.index if e.key in record.drawn or e.key in record.details

@@ -120,7 +120,7 @@ def _box(comparison: Comparison, part: Part, types: Sequence[Mapping[str, ValueT
             faces.append(group_face(side, part.label, part.members) if present else None)
         inside = Counter(changes[key] for key in part.members if key in changes)
         change = "changed" if inside and all(faces) else _presence(faces)
-        return Box(part.key, "group", faces, change, part.key[3:], inside=dict(inside))
+        return Box(part.key, "group", faces, change, part.key[2:], inside=dict(inside))
     for side, other, known in zip(sides, reversed(sides), types, strict=True):
         if part in side.nodes:
             faces.append(node_face(side, part, known, other.nodes.get(part)))

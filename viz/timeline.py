@@ -13,6 +13,7 @@ from passlens.runtime.graph.statistics import parameter_count, weight_bytes
 from passlens.runtime.passes.catalog import PASSES, find_rule
 from passlens.runtime.passes.rule import Rule
 from passlens.runtime.passes.trace import Rewrite, Trace
+from passlens.viz.families import family_of
 from passlens.viz.graph_index import node_key
 from passlens.viz.labels import clip
 from passlens.viz.tables import step_label
@@ -25,7 +26,7 @@ Json = dict[str, Any]
 
 def step_entries(trace: Trace) -> list[Json]:
     """One for each snapshot: the original, and the model after each step."""
-    summaries = {definition.name: definition.summary for definition in PASSES}
+    summaries = {definition.name: definition.summary.replace("`", "") for definition in PASSES}
     nodes = trace.original.op_counts().total()
     entries: list[Json] = [{"label": "original", "nodes": nodes, "changed": True}]
     for step in trace.steps:
@@ -46,12 +47,15 @@ def step_entries(trace: Trace) -> list[Json]:
     return entries
 
 
-def verdicts(verification: TraceVerification | None) -> Json | None:
+def verdicts(trace: Trace, verification: TraceVerification | None) -> Json | None:
     """The verification marks: overall, and by snapshot."""
     if verification is None:
         return None
     steps = {at + 1: [v.status, v.reason] for at, v in verification.steps.items()}
-    return {"overall": [verification.status, verification.reason], "steps": steps}
+    found: Json = {"overall": [verification.status, verification.reason], "steps": steps}
+    if (at := verification.guilty_step) is not None and verification.guilty_rewrite:
+        found["guilty"] = [at, trace.steps[at].rewrites.index(verification.guilty_rewrite)]
+    return found
 
 
 def first_telling_step(trace: Trace) -> int:
@@ -89,7 +93,7 @@ def rewrite_groups(trace: Trace, first: int, last: int, limit: int, rules: Seque
     def group(groups: dict[tuple[str, str], Json], rule: str, title: str) -> Json:
         if (rule, title) not in groups:
             found = find_rule(rule, rules)
-            doc = " ".join(found.doc.split("\n\n")[0].split()) if found else ""
+            doc = " ".join(found.doc.replace("`", "").split("\n\n")[0].split()) if found else ""
             groups[rule, title] = {
                 "rule": rule,
                 "title": title,
@@ -120,9 +124,11 @@ def rewrite_groups(trace: Trace, first: int, last: int, limit: int, rules: Seque
 
 def _title(rewrite: Rewrite) -> str:
     """A fusion goes by the operator that it makes; anything else by its rule."""
-    made = {node.op_type for node in rewrite.added}
-    if len(made) == 1 and len(rewrite.removed) > len(rewrite.added) and "fuse" in rewrite.rule:
-        return made.pop()
+    if rewrite.rule.startswith("fuse_"):
+        results = {name for node in rewrite.removed for name in node.outputs}
+        made = [node.op_type for node in rewrite.added if results.intersection(node.outputs)]
+        if len(made) == 1 and family_of(made[0]) != "movement":
+            return made[0]
     return _words(rewrite.rule)
 
 

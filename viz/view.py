@@ -56,6 +56,8 @@ def step_view(
     hierarchy = snapshots.hierarchy(comparison)
     opened = hierarchy.groups.get(group, hierarchy.root)
     target = comparison.hosts.get(reveal, reveal) if reveal else None
+    if target in hierarchy.parents and opened not in hierarchy.trail(hierarchy.parents[target]):
+        target = None
     if target not in hierarchy.parents:
         changed = [key for key in opened.members if key in comparison.changes]
         target = next(iter(changed or opened.members), None)

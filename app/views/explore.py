@@ -102,7 +102,7 @@ def _progress(bench: Workbench, kept: dict[str, Any]) -> tuple[Trace | None, Jso
             return trace, _busy("Verifying")
         if not (verifying := bench.verifying()).done:
             return trace, _busy(verifying.text or "Verifying")
-        return trace, {"verdicts": verdicts(verifying.result())}
+        return trace, {"verdicts": verdicts(trace, verifying.result())}
     except (PasslensError, MemoryError) as error:
         failed = "Not verified" if trace else "Not optimized"
         return trace, {

@@ -25,6 +25,7 @@ def toolbar() -> None:
     bench = workbench()
     with st.container(horizontal=True, vertical_alignment="center"):
         _model_menu(bench)
+        st.caption("Level", width="content")
         st.session_state["level"] = bench.level if bench.passes is None else None
         st.segmented_control(
             "Level", LEVELS, key="level", on_change=_set_level, label_visibility="collapsed"

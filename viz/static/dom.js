@@ -76,12 +76,17 @@ const same = (a, b) => JSON.stringify(a) === JSON.stringify(b);
 
 function delta(value) {
   if (!value) return html("span.delta.none", {}, "0");
-  return html(`span.delta.${value < 0 ? "fewer" : "more"}`, {}, (value < 0 ? "−" : "+") + number(Math.abs(value)));
+  return html(`span.delta.${value < 0 ? "fewer" : "grown"}`, {}, (value < 0 ? "−" : "+") + number(Math.abs(value)));
+}
+
+/** A scoped name, which may break after each slash. */
+function breakable(name) {
+  return name.split(/(?<=\w\/)/).map((piece) => [piece, html("wbr")]);
 }
 
 /** A rule's sentence, with the names that it quotes set back, so that the words stand out. */
 function sentence(text) {
-  const quoted = (name) => html("span.quoted", {}, name.split(/(?<=\w\/)/).map((piece) => [piece, html("wbr")]));
+  const quoted = (name) => html("span.quoted", {}, breakable(name));
   return text.split(/("[^"]*")/).map((part, at) => (at % 2 ? quoted(part) : part));
 }
 

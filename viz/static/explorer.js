@@ -42,6 +42,7 @@ class Explorer {
       const camera = this.touched ? "change" : "target";
       if (this.options.timeline) this.touched = false;
       this.show(start.from, start.to, start.place, camera);
+      if (this.search.waiting || this.search.entries.length) this.search.typed();
     } else if (this.options.timeline) {
       if (hasNewVerdicts) this.timeline.render();
       else this.timeline.renderStatus();

@@ -63,7 +63,7 @@ class Inspector {
         html("div.actions", {},
           explorer.options.editable && editable && html("button.small", { onclick: () => host.edit(selection.key) }, icon("edit"), "Edit"),
           iconButton("close", "Deselect (Esc)", () => explorer.select(null)))),
-      html("p.name", {}, name));
+      html("p.name", {}, breakable(name)));
   }
 
   attribute({ name, text, set, default: standard }, other, side) {

@@ -10,6 +10,7 @@ class Minimap {
     const jump = (event) => {
       if (!event.buttons) return;
       this.element.setPointerCapture(event.pointerId);
+      viewport.steered = true;
       const { left, top } = this.element.getBoundingClientRect();
       const x = (event.clientX - left - this.left) / this.scaleX;
       const y = (event.clientY - top - this.top) / this.scaleY;

@@ -21,9 +21,10 @@ class Search {
 
   typed() {
     const text = this.input.value.trim();
+    const { chooseOnArrival } = this;
     this.close();
     if (!text) return;
-    this.waiting = true;
+    Object.assign(this, { waiting: true, chooseOnArrival });
     this.timer = setTimeout(() => this.explorer.questions.follow("search", { kind: "search", text }, (answer) => {
       Object.assign(this, { entries: answer.entries ?? [], count: answer.count, current: 0, waiting: false });
       if (this.chooseOnArrival && this.entries.length) this.choose(this.entries[0]);

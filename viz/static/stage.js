@@ -31,7 +31,7 @@ class Stage {
     return this.scene?.boxes.find((box) => box.key === key);
   }
 
-  /** `camera` is "stay", "change" (move only if no change is in view) or "target". */
+  /** `camera` is "stay", "change" (stay if the visitor has steered to a change) or "target". */
   show(scene, camera) {
     const anchor = camera !== "target" && this.scene && this.anchorIn(scene);
     this.scene = scene;
@@ -43,7 +43,7 @@ class Stage {
     const isNews = (box) => (box.change !== "kept" && box.kind !== "group") || !isDiff;
     const wanted = this.explorer.place.reveal ? (box) => box.key === scene.target : isNews;
     const hasWanted = scene.boxes.some((box) => wanted(box) && this.viewport.shows(box));
-    const stays = camera === "stay" || (!fits && this.viewport.scale > 0.5 && hasWanted);
+    const stays = camera === "stay" || (!fits && this.viewport.steered && this.viewport.scale > 0.5 && hasWanted);
     if (!anchor || !stays) this.open();
   }
 
@@ -62,6 +62,7 @@ class Stage {
   open() {
     const { viewport, scene } = this;
     this.awaitsSize = !viewport.width;
+    viewport.steered = false;
     const fitted = viewport.fitting(scene);
     const target = this.box(scene.target);
     if (fitted[2] >= LEGIBLE_SCALE * 0.85 || !target) return viewport.set(...fitted);

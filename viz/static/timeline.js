@@ -35,6 +35,8 @@ class Timeline {
     const { steps, converged } = explorer.outline;
     const [first, last] = [steps[0].nodes, steps.at(-1).nodes];
     const idle = steps.filter((step) => !step.changed).length;
+    const lastRound = steps.filter((step) => step.round === steps.at(-1).round);
+    const misses = lastRound.reduce((sum, step) => sum + (step.misses ?? 0), 0);
     const hasWork = steps.length - idle > 1;
     fill(this.head,
       html("div.headline", {},
@@ -47,7 +49,7 @@ class Timeline {
     this.renderStatus();
     fill(this.list, listed.map((at) => this.entry(at)),
       idle > 0 && html("button.fold", { onclick: () => this.toggleFold() },
-        this.unfolded ? "Hide those that changed nothing" : `${counted(idle, "run")} changed nothing`));
+        this.unfolded ? "Hide those that changed nothing" : `${counted(idle, "run")} changed nothing${misses ? `; ${counted(misses, "near miss", "near misses")}` : ""}`));
     fill(this.foot, hasWork && [
       html("button.step.all", {
         "data-step": "all",
@@ -67,7 +69,8 @@ class Timeline {
     if (!verdicts) return fill(this.statusLine);
     const [verdict, reason] = verdicts.overall;
     const text = verdict === "equal" ? "Verified: same outputs" : `${VERDICTS[verdict][1]}. ${reason}`;
-    fill(this.statusLine, verdictMark(verdicts.overall), html("span", { title: reason }, text));
+    fill(this.statusLine, verdictMark(verdicts.overall), html("span", { title: reason },
+      verdicts.guilty && html("button.link", { onclick: () => this.explorer.showRewrite(verdicts.guilty) }, "Show the guilty rewrite."), " ", text));
   }
 
   toggleFold() {

@@ -41,10 +41,10 @@ class Toolbar {
   }
 
   renderLegend(families) {
-    const swatch = (selector, style, label) => html("div", {}, html(selector, { style }), label);
+    const swatch = (selector, style, label, family) => html("div", {}, html(selector, { style, "data-family": family }), label);
     fill(this.legend,
       html("div", {}, html("h3", {}, "Boxes"),
-        Object.entries(families).map(([name, [label]]) => swatch("i.swatch", familyStyle(families, name), label)),
+        Object.entries(families).map(([name, [label]]) => swatch("i.swatch", familyStyle(families, name), label, name)),
         swatch("i.swatch.value", null, "Graph input or output"),
         swatch("i.swatch.stacked", familyStyle(families, "group"), "Group: click to open"),
         swatch("i.swatch.dot", null, "End of a long edge: click to follow")),

@@ -75,6 +75,7 @@ class Viewport {
     };
     element.addEventListener("wheel", (event) => {
       event.preventDefault();
+      this.steered = true;
       const [dx, dy] = [event.deltaX, event.deltaY].map((d) => d * (event.deltaMode ? 32 : 1));
       if (event.shiftKey) this.panBy(0, -(dy || dx));
       else if (Math.abs(dx) > Math.abs(dy)) this.panBy(-dx, 0);
@@ -83,7 +84,7 @@ class Viewport {
     element.addEventListener("pointerdown", (event) => {
       if (event.button > 1) return;
       pointers.set(event.pointerId, [event.clientX, event.clientY]);
-      [pressed, travelled] = [event.target, 0];
+      [pressed, travelled, this.steered] = [event.target, 0, true];
     });
     element.addEventListener("pointermove", (event) => {
       const last = pointers.get(event.pointerId);
