@@ -110,7 +110,7 @@ def interaction_times(browser, model):
             page.wait_for_timeout(200)
         page.keyboard.press("Escape")
         entries = page.locator(".steps [data-step][aria-current=false]")
-        for label in [entry.get_attribute("data-step") for entry in entries.all()]:
+        for label in [entry.get_attribute("data-step") for entry in entries.all()[:-1]]:
             shown = f'.explorer[data-showing$="..{label}"]'
             steps.append(page.locator(f'[data-step="{label}"]').evaluate(TIME_CLICK, shown))
             page.wait_for_timeout(400)

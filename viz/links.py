@@ -22,6 +22,8 @@ def link_to(explorer: Explorer, view: Mapping[str, Any]) -> dict[str, str]:
     link = {"step": labels[last]}
     if rewrite := view["place"].get("rewrite"):
         link = {"step": labels[rewrite[0] + 1], "rewrite": str(rewrite[1] + 1)}
+    elif first == last == len(labels) - 1 > 0:
+        link["step"] = "result"
     elif first == 0 and last == len(labels) - 1 > 1:
         link["step"] = "all"
     elif first != max(last - 1, 0):

@@ -58,7 +58,11 @@ def explorer_element(
     last = len(trace.steps)
     spans = [(0, last)]
     if timeline:
-        spans += [(0, 0), *((at, at + 1) for at, step in enumerate(trace.steps) if step.changed)]
+        spans += [
+            (0, 0),
+            (last, last),
+            *((at, at + 1) for at, step in enumerate(trace.steps) if step.changed),
+        ]
     record = _Record(explorer, list(dict.fromkeys(spans)), budget)
     if timeline:
         record.add_tables()

@@ -69,7 +69,9 @@ def first_telling_step(trace: Trace) -> int:
 
 
 def find_span(trace: Trace, step: str, since: str | None = None) -> tuple[int, int]:
-    """The two snapshots to compare for a step given by label or number, or for "all"."""
+    """The two snapshots to compare for a step's label or number, for "all" or for "result"."""
+    if step == "result":
+        return len(trace.steps), len(trace.steps)
     if step == "all":
         return find_span(trace, since)[1] if since else 0, len(trace.steps)
     labels = ["original", *map(step_label, trace.steps)]
@@ -80,7 +82,7 @@ def find_span(trace: Trace, step: str, since: str | None = None) -> tuple[int, i
     elif step in labels:
         last = labels.index(step)
     else:
-        raise unknown_name("step", step, ["all", *labels])
+        raise unknown_name("step", step, ["all", "result", *labels])
     first = find_span(trace, since)[1] if since else max(last - 1, 0)
     return min(first, last), max(first, last)
 

@@ -23,7 +23,7 @@ def render(
     ] = None,
     step: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="Draw what a pass changes: cse, cse.2 (round 2) or all."),
+        typer.Option(metavar="NAME", help="A pass (cse; cse.2 in round 2), all, or result."),
     ] = None,
     level: Annotated[
         str | None,
@@ -68,7 +68,7 @@ def render(
     write_file(output, draw(scene_of(view), form, "overlay" if overlay else "side-by-side"))
 
     say(f"Wrote {output}.")
-    if (other or optimizes) and not view.comparison.changes:
+    if first != last and not view.comparison.changes:
         say("No node differs, so the model is drawn alone.")
     if len(view.crumbs) > 1:
         say(f"It shows {' › '.join(crumb['label'] for crumb in view.crumbs)}.")

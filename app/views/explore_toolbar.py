@@ -71,11 +71,7 @@ def _model_menu(bench: Workbench) -> None:
     if menu.open:
         with menu, st.container(width=420):
             if chosen := model_picker("explore"):
-                model, name = chosen
-                if name.startswith("sample:"):
-                    bench.open_sample(name.removeprefix("sample:"))
-                else:
-                    bench.open(model, name)
+                bench.open(*chosen)
                 del st.session_state["model_menu"]
                 st.rerun()
 

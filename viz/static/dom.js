@@ -21,7 +21,11 @@ function fill(element, ...children) {
 /** `html("div.a.b", attributes, ...children)` */
 function html(selector, attributes, ...children) {
   const [tag, ...classes] = selector.split(".");
-  return build(document.createElement(tag), { class: classes.join(" ") || null, ...attributes }, children);
+  return build(
+    document.createElement(tag),
+    { class: classes.join(" ") || null, ...attributes },
+    children,
+  );
 }
 
 function svg(selector, attributes, ...children) {
@@ -47,7 +51,11 @@ const ICONS = {
 };
 
 function icon(name) {
-  return svg("svg.icon", { viewBox: "0 0 16 16", "aria-hidden": "true" }, svg("path", { d: ICONS[name] }));
+  return svg(
+    "svg.icon",
+    { viewBox: "0 0 16 16", "aria-hidden": "true" },
+    svg("path", { d: ICONS[name] }),
+  );
 }
 
 function iconButton(name, title, onclick) {
@@ -56,9 +64,12 @@ function iconButton(name, title, onclick) {
 
 /** A button whose panel closes on a click anywhere else. */
 function menu(name, title, ...content) {
-  const element = html("details.menu", {},
+  const element = html(
+    "details.menu",
+    {},
     html("summary.icon-button", { title, "aria-label": title }, icon(name)),
-    html("div.popup", { tabindex: -1 }, content));
+    html("div.popup", { tabindex: -1 }, content),
+  );
   element.addEventListener("focusout", (event) => {
     if (!element.contains(event.relatedTarget)) element.open = false;
   });
@@ -70,13 +81,18 @@ function section(title, extra, ...content) {
 }
 
 const number = (value) => value.toLocaleString("en-US");
-const counted = (count, noun, plural = `${noun}s`) => `${number(count)} ${count === 1 ? noun : plural}`;
+const counted = (count, noun, plural = `${noun}s`) =>
+  `${number(count)} ${count === 1 ? noun : plural}`;
 const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 const same = (a, b) => JSON.stringify(a) === JSON.stringify(b);
 
 function delta(value) {
   if (!value) return html("span.delta.none", {}, "0");
-  return html(`span.delta.${value < 0 ? "fewer" : "grown"}`, {}, (value < 0 ? "−" : "+") + number(Math.abs(value)));
+  return html(
+    `span.delta.${value < 0 ? "fewer" : "grown"}`,
+    {},
+    (value < 0 ? "−" : "+") + number(Math.abs(value)),
+  );
 }
 
 /** A scoped name, which may break after each slash. */

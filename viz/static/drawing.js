@@ -11,13 +11,21 @@ function drawScene(scene, side, families) {
   const boxes = new Map(scene.boxes.map((box) => [box.key, box]));
   const present = (key) => side === null || boxes.get(key).faces.at(side);
   const absent = side === null ? null : side === 0 ? "added" : "removed";
-  const heat = { most: Math.max(...scene.boxes.map((box) => box.heat ?? 0)) || 1, all: scene.seconds };
-  return svg("g.world", {},
+  const heat = {
+    most: Math.max(...scene.boxes.map((box) => box.heat ?? 0)) || 1,
+    all: scene.seconds,
+  };
+  return svg(
+    "g.world",
+    {},
     scene.boxes.filter((box) => !present(box.key)).map(drawGhost),
     scene.edges
       .filter((edge) => edge.change !== absent && present(edge.tail) && present(edge.head))
       .map((edge) => drawEdge(edge, boxes.get(edge.tail), boxes.get(edge.head))),
-    scene.boxes.filter((box) => present(box.key)).map((box) => drawBox(box, side, families, heat, context)));
+    scene.boxes
+      .filter((box) => present(box.key))
+      .map((box) => drawBox(box, side, families, heat, context)),
+  );
 }
 
 /** Marks where the other pane has a box, so that the gap reads as a gap. */
@@ -26,22 +34,24 @@ function drawGhost({ x, y, width, height, change }) {
 }
 
 function drawBox(box, side, families, heat, context) {
-  const face = side === null ? box.faces.at(-1) ?? box.faces[0] : box.faces.at(side);
+  const face = side === null ? (box.faces.at(-1) ?? box.faces[0]) : box.faces.at(side);
   const other = side === 0 ? box.faces.at(-1) : box.faces[0];
   const { width, height } = box;
   const isRound = box.kind === "input" || box.kind === "output" || box.kind === "port";
   const rx = isRound ? Math.min(height / 2, 18) : 7;
-  const element = svg(`g.box.${box.kind}`, {
-    transform: `translate(${box.x} ${box.y})`,
-    style: familyStyle(families, face.family),
-    "data-key": box.key,
-    "data-kind": box.kind,
-    "data-name": box.name,
-    "data-family": face.family,
-    "data-op": box.kind === "node" ? face.title : null,
-    "data-change": box.kind === "node" ? box.change : null,
-    "data-mark": box.change,
-  },
+  const element = svg(
+    `g.box.${box.kind}`,
+    {
+      transform: `translate(${box.x} ${box.y})`,
+      style: familyStyle(families, face.family),
+      "data-key": box.key,
+      "data-kind": box.kind,
+      "data-name": box.name,
+      "data-family": face.family,
+      "data-op": box.kind === "node" ? face.title : null,
+      "data-change": box.kind === "node" ? box.change : null,
+      "data-mark": box.change,
+    },
     svg("title", {}, box.kind === "group" ? `${box.name}\nClick to open` : box.name),
     box.kind === "group" && svg("rect.stack", { x: 4, y: 4, width, height, rx }),
     svg("rect.halo", { x: -3, y: -3, width: width + 6, height: height + 6, rx: rx + 3 }),
@@ -49,7 +59,8 @@ function drawBox(box, side, families, heat, context) {
     drawText(box, face, other, isRound),
     box.bodies.map(([name, label], at) => drawBodyButton(box, name, label, at)),
     drawMarks(box),
-    heat.all > 0 && box.heat != null && drawHeat(box, heat));
+    heat.all > 0 && box.heat != null && drawHeat(box, heat),
+  );
   element.classList.toggle("context", context.has(box.key));
   element.classList.toggle("heated", heat.all > 0);
   if (heat.all > 0) element.style.setProperty("--heat", Math.sqrt((box.heat ?? 0) / heat.most));
@@ -58,24 +69,38 @@ function drawBox(box, side, families, heat, context) {
 
 function drawText(box, face, other, isCentred) {
   const lines = face.rows.length + (face.footer ? 1 : 0);
-  const used = TITLE_HEIGHT + lines * ROW_HEIGHT + (lines ? 3 : 0) + box.bodies.length * BODY_HEIGHT;
+  const used =
+    TITLE_HEIGHT + lines * ROW_HEIGHT + (lines ? 3 : 0) + box.bodies.length * BODY_HEIGHT;
   const top = (box.height - used) / 2;
   const x = isCentred ? box.width / 2 : PADDING;
   const y = (line) => top + TITLE_HEIGHT + 6.5 + line * ROW_HEIGHT;
-  const isNew = (row) => other && box.kind !== "group" && !other.rows.some((known) => same(known, row));
-  return svg("g", { "text-anchor": isCentred ? "middle" : null },
+  const isNew = (row) =>
+    other && box.kind !== "group" && !other.rows.some((known) => same(known, row));
+  return svg(
+    "g",
+    { "text-anchor": isCentred ? "middle" : null },
     svg("text.name", { x, y: top + 17.5 }, face.title),
-    face.rows.map((row, line) => svg(isNew(row) ? "text.row.differs" : "text.row", { x, y: y(line) },
-      row[0] && svg("tspan.role", {}, row[0]), svg("tspan", { dx: row[0] ? 5 : 0 }, row[1]))),
-    face.footer && svg("text.footer", { x, y: y(face.rows.length) }, face.footer));
+    face.rows.map((row, line) =>
+      svg(
+        isNew(row) ? "text.row.differs" : "text.row",
+        { x, y: y(line) },
+        row[0] && svg("tspan.role", {}, row[0]),
+        svg("tspan", { dx: row[0] ? 5 : 0 }, row[1]),
+      ),
+    ),
+    face.footer && svg("text.footer", { x, y: y(face.rows.length) }, face.footer),
+  );
 }
 
 function drawBodyButton(box, name, label, at) {
   const y = box.height - (box.bodies.length - at) * BODY_HEIGHT - 2;
-  return svg("g.opens", { "data-body": name },
+  return svg(
+    "g.opens",
+    { "data-body": name },
     svg("rect", { x: 5, y, width: box.width - 10, height: BODY_HEIGHT - 3, rx: 4 }),
     svg("text", { x: PADDING, y: y + 12.5 }, label),
-    svg("text", { x: box.width - PADDING, y: y + 12.5, "text-anchor": "end" }, "›"));
+    svg("text", { x: box.width - PADDING, y: y + 12.5, "text-anchor": "end" }, "›"),
+  );
 }
 
 /** Signs on the top edge, so that no change is told by colour alone. A group's have counts. */
@@ -87,35 +112,56 @@ function drawMarks(box) {
     const text = MARKS[change] + (count ? number(count) : "");
     const width = 9 + 6 * text.length;
     right -= width + 2;
-    return svg(`g.mark.${change}`, { transform: `translate(${right + 2} -7)` },
-      svg("rect", { width, height: 15, rx: 7.5 }), svg("text", { x: width / 2, y: 11.3 }, text));
+    return svg(
+      `g.mark.${change}`,
+      { transform: `translate(${right + 2} -7)` },
+      svg("rect", { width, height: 15, rx: 7.5 }),
+      svg("text", { x: width / 2, y: 11.3 }, text),
+    );
   });
 }
 
 function drawHeat(box, heat) {
-  const time = box.heat >= 1e-3 ? `${(box.heat * 1e3).toFixed(1)} ms` : `${(box.heat * 1e6).toFixed(0)} µs`;
+  const time =
+    box.heat >= 1e-3 ? `${(box.heat * 1e3).toFixed(1)} ms` : `${(box.heat * 1e6).toFixed(0)} µs`;
   const percent = (100 * box.heat) / heat.all;
   const text = percent < 1 ? time : `${time} · ${percent.toFixed(0)}%`;
   const width = 10 + 5.2 * text.length;
-  return svg(percent < 1 ? "g.mark.time.slight" : "g.mark.time", { transform: `translate(${box.width + 6 - width} ${box.height - 4})` },
-    svg("rect", { width, height: 14, rx: 7 }), svg("text", { x: width / 2, y: 10.4 }, text));
+  return svg(
+    percent < 1 ? "g.mark.time.slight" : "g.mark.time",
+    { transform: `translate(${box.width + 6 - width} ${box.height - 4})` },
+    svg("rect", { width, height: 14, rx: 7 }),
+    svg("text", { x: width / 2, y: 10.4 }, text),
+  );
 }
 
 function drawEdge(edge, tail, head) {
   const attributes = { "data-tail": edge.tail, "data-head": edge.head, "data-mark": edge.change };
   const parts = edge.curve.length ? drawCurve(edge.curve) : drawStubs(edge, tail, head);
-  return svg(edge.muted ? "g.edge.muted" : "g.edge", attributes, svg("title", {}, edge.label), parts);
+  return svg(
+    edge.muted ? "g.edge.muted" : "g.edge",
+    attributes,
+    svg("title", {}, edge.label),
+    parts,
+  );
 }
 
 function drawCurve([start, ...rest]) {
   const [x, y] = rest.at(-1);
-  const [px, py] = [start, ...rest].findLast(([a, b]) => Math.hypot(x - a, y - b) > 3) ?? [x, y - 1];
+  const [px, py] = [start, ...rest].findLast(([a, b]) => Math.hypot(x - a, y - b) > 3) ?? [
+    x,
+    y - 1,
+  ];
   const length = Math.hypot(x - px, y - py);
   const [ux, uy] = [(x - px) / length, (y - py) / length];
   const [bx, by] = [x - 6 * ux, y - 6 * uy];
   return [
-    svg("path.line", { d: `M${start}C${[...rest.slice(0, -1), [x - 3 * ux, y - 3 * uy]].join(" ")}` }),
-    svg("path.arrow", { d: `M${x} ${y}L${bx - 3 * uy} ${by + 3 * ux}L${bx + 3 * uy} ${by - 3 * ux}Z` }),
+    svg("path.line", {
+      d: `M${start}C${[...rest.slice(0, -1), [x - 3 * ux, y - 3 * uy]].join(" ")}`,
+    }),
+    svg("path.arrow", {
+      d: `M${x} ${y}L${bx - 3 * uy} ${by + 3 * ux}L${bx + 3 * uy} ${by - 3 * ux}Z`,
+    }),
   ];
 }
 
@@ -123,7 +169,9 @@ function drawCurve([start, ...rest]) {
 function drawStubs(edge, tail, head) {
   const [x1, y1, x2, y2] = [tail.x + 16, tail.y + tail.height, head.x + 16, head.y];
   return [
-    svg("path.line.whole", { d: `M${x1 - 8} ${y1 + 10}C${x1 - 120} ${y1 + 90} ${x2 - 120} ${y2 - 90} ${x2 - 8} ${y2 - 10}` }),
+    svg("path.line.whole", {
+      d: `M${x1 - 8} ${y1 + 10}C${x1 - 120} ${y1 + 90} ${x2 - 120} ${y2 - 90} ${x2 - 8} ${y2 - 10}`,
+    }),
     svg("path.line", { d: `M${x1} ${y1}q0 6-6 9M${x2} ${y2}q0-6-6-9` }),
     svg("circle.stub", { cx: x1 - 8, cy: y1 + 10, r: 3.5, "data-leads-to": edge.head }),
     svg("circle.stub", { cx: x2 - 8, cy: y2 - 10, r: 3.5, "data-leads-to": edge.tail }),

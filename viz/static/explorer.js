@@ -15,11 +15,15 @@ class Explorer {
     this.rewrites = new Rewrites(this);
     this.counts = new Counts(this);
     this.inspector = new Inspector(this);
-    this.root = html("div.explorer", { tabindex: -1, style: `height:${options.height}` },
+    this.root = html(
+      "div.explorer",
+      { tabindex: -1, style: `height:${options.height}` },
       options.timeline && html("aside.left", {}, this.timeline.element, this.counts.element),
       html("div.middle", {}, this.toolbar.element, this.stage.element, this.toolbar.caption),
-      options.inspector && html("aside.right", {}, options.timeline && this.rewrites.element, this.inspector.element),
-      this.counts.dialog);
+      options.inspector &&
+        html("aside.right", {}, options.timeline && this.rewrites.element, this.inspector.element),
+      this.counts.dialog,
+    );
     for (const type of ["pointerdown", "wheel", "keydown"]) {
       this.root.addEventListener(type, () => this.touch(), { capture: true, passive: true });
     }
@@ -72,12 +76,18 @@ class Explorer {
 
   /** Brings a node into view and selects it, in a `step` or a [from, to] pair if one is given. */
   reveal({ key, scope }, step = null) {
-    const [from, to] = step === null ? [this.from, this.to] : Array.isArray(step) ? step : [Math.max(step - 1, 0), step];
+    const [from, to] =
+      step === null
+        ? [this.from, this.to]
+        : Array.isArray(step)
+          ? step
+          : [Math.max(step - 1, 0), step];
     const inScope = key[0] === "n" || same(scope, this.stage.scene.scope);
     const box = from === this.from && to === this.to && inScope && this.stage.box(key);
     if (box) {
       this.stage.lookAt(box);
-      if (box.kind !== "group" && box.kind !== "port") this.select({ key, scope: this.stage.scene.scope, pane: "after" });
+      if (box.kind !== "group" && box.kind !== "port")
+        this.select({ key, scope: this.stage.scene.scope, pane: "after" });
     } else {
       this.selection = { key, scope, pane: "after" };
       this.show(from, to, { reveal: key, scope: key[0] === "n" ? undefined : scope }, "target");
@@ -87,7 +97,8 @@ class Explorer {
   select(selection) {
     const box = this.stage.box(selection?.key);
     this.selection = selection ? { ...selection } : null;
-    if (box && !box.faces.at(selection.pane === "before" ? 0 : -1)) this.selection.pane = box.faces[0] ? "before" : "after";
+    if (box && !box.faces.at(selection.pane === "before" ? 0 : -1))
+      this.selection.pane = box.faces[0] ? "before" : "after";
     this.stage.markSelection();
     if (this.options.inspector) this.inspector.load();
     this.report();
@@ -112,7 +123,9 @@ class Explorer {
 
   sceneQuery() {
     const { from, to, place } = this;
-    return place.rewrite ? { kind: "scene", rewrite: place.rewrite } : { kind: "scene", from, to, ...place };
+    return place.rewrite
+      ? { kind: "scene", rewrite: place.rewrite }
+      : { kind: "scene", from, to, ...place };
   }
 
   show(from, to, place, camera) {
@@ -125,7 +138,10 @@ class Explorer {
       this.stage.say(scene.error ?? "", "error");
       if (scene.error) return;
       if (place.reveal && this.selection?.key === place.reveal) this.selection.host = scene.target;
-      this.stage.show(scene, isRepeat ? "stay" : wasAside && camera === "change" ? "target" : camera);
+      this.stage.show(
+        scene,
+        isRepeat ? "stay" : wasAside && camera === "change" ? "target" : camera,
+      );
       this.root.dataset.showing = `${this.outline.steps[from].label}..${this.outline.steps[to].label}`;
       this.toolbar.render();
       this.select(this.selection);
@@ -159,9 +175,12 @@ class Explorer {
   paneLabels() {
     const { steps } = this.outline;
     if (this.place.rewrite) return ["this rewrite", "this rewrite"];
-    if (!this.options.timeline) return [this.from, this.to].map((at) => counted(steps[at].nodes, "node"));
+    if (!this.options.timeline)
+      return [this.from, this.to].map((at) => counted(steps[at].nodes, "node"));
     return [this.from, this.to].map((at) => {
-      const label = this.isStep ? steps[this.to].label : steps.findLast((step, n) => step.changed && n <= at).label;
+      const label = this.isStep
+        ? steps[this.to].label
+        : steps.findLast((step, n) => step.changed && n <= at).label;
       return `${this.isStep ? "" : "· "}${label} · ${counted(steps[at].nodes, "node")}`;
     });
   }

@@ -1,6 +1,8 @@
 // The host in a report or a notebook. It looks its answers up in what offline.py recorded.
 
-const NOT_RECORDED = { error: "This file does not hold that view. The app shows every view of the model." };
+const NOT_RECORDED = {
+  error: "This file does not hold that view. The app shows every view of the model.",
+};
 
 class OfflineHost {
   constructor(data) {
@@ -33,9 +35,12 @@ class OfflineHost {
   /** A rewrite that has no view of its own is shown in its step. */
   rewrite(rewrite) {
     const span = { from: rewrite[0], to: rewrite[0] + 1 };
-    const items = this.recorded({ kind: "changes", ...span })?.rewrites.flatMap((group) => group.items);
+    const items = this.recorded({ kind: "changes", ...span })?.rewrites.flatMap(
+      (group) => group.items,
+    );
     const { key, reason } = items?.find((item) => same(item.rewrite, rewrite)) ?? {};
-    const scene = (key && this.reveal({ ...span, reveal: key })) || this.recorded({ kind: "scene", ...span });
+    const scene =
+      (key && this.reveal({ ...span, reveal: key })) || this.recorded({ kind: "scene", ...span });
     return scene && { ...scene, reason };
   }
 
@@ -47,7 +52,8 @@ class OfflineHost {
         const query = Object.fromEntries(JSON.parse(key));
         const text = this.data.answers[number];
         if (query.kind !== "scene" || query.from !== from || query.to !== to) continue;
-        const scene = target[0] === "n" && !text.includes(`"key":"${target}"`) ? {} : JSON.parse(text);
+        const scene =
+          target[0] === "n" && !text.includes(`"key":"${target}"`) ? {} : JSON.parse(text);
         const isThere = scene.boxes?.some((box) => box.key === target);
         if (isThere && (target[0] === "n" || same(scene.scope, scope))) return { ...scene, target };
       }
@@ -57,8 +63,11 @@ class OfflineHost {
 
   search(text) {
     const whole = text.toLowerCase();
-    const fields = (entry) => [entry.name, entry.op, ...entry.tensors].map((field) => field.toLowerCase());
-    const found = this.data.index.filter((entry) => whole.split(/\s+/).every((word) => fields(entry).some((field) => field.includes(word))));
+    const fields = (entry) =>
+      [entry.name, entry.op, ...entry.tensors].map((field) => field.toLowerCase());
+    const found = this.data.index.filter((entry) =>
+      whole.split(/\s+/).every((word) => fields(entry).some((field) => field.includes(word))),
+    );
     found.sort((a, b) => fields(b).includes(whole) - fields(a).includes(whole));
     return { count: found.length, entries: found.slice(0, 60) };
   }
@@ -68,12 +77,17 @@ class ExplorerElement extends HTMLElement {
   async connectedCallback() {
     if (this.shadowRoot) return;
     const shadow = this.attachShadow({ mode: "open" });
-    const packed = Uint8Array.from(atob(this.dataset.answers), (character) => character.charCodeAt(0));
-    const data = await new Response(new Blob([packed]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
+    const packed = Uint8Array.from(atob(this.dataset.answers), (character) =>
+      character.charCodeAt(0),
+    );
+    const data = await new Response(
+      new Blob([packed]).stream().pipeThrough(new DecompressionStream("gzip")),
+    ).json();
     const explorer = new Explorer(new OfflineHost(data), data.options);
     shadow.append(html("style", {}, STYLES), explorer.root);
     explorer.update(data);
   }
 }
 
-if (!customElements.get("passlens-explorer")) customElements.define("passlens-explorer", ExplorerElement);
+if (!customElements.get("passlens-explorer"))
+  customElements.define("passlens-explorer", ExplorerElement);

@@ -35,7 +35,12 @@ class StreamlitHost {
       this.sending = null;
       if (!this.explorer.root.isConnected) return;
       const asks = Object.fromEntries([...this.waiting].map(([id, { query }]) => [id, query]));
-      this.component.setStateValue("page", { serial: this.serial, asks, view: this.view, turn: this.count++ });
+      this.component.setStateValue("page", {
+        serial: this.serial,
+        asks,
+        view: this.view,
+        turn: this.count++,
+      });
     });
   }
 
@@ -61,7 +66,8 @@ class StreamlitHost {
     clearTimeout(this.poll);
     // The server has lost our state after a visit to another page, and never had it at first.
     if (!data.heard) this.send();
-    else if (data.status?.busy || this.waiting.size) this.poll = setTimeout(() => this.send(), this.waiting.size ? 5000 : POLL_PAUSE);
+    else if (data.status?.busy || this.waiting.size)
+      this.poll = setTimeout(() => this.send(), this.waiting.size ? 5000 : POLL_PAUSE);
   }
 }
 

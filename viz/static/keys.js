@@ -24,7 +24,8 @@ function listenToKeys(explorer) {
   const pressed = (event) => {
     const isTyping = event.composedPath()[0].closest?.("input, select, textarea, dialog");
     const action = actions[event.key.length === 1 ? event.key.toLowerCase() : event.key];
-    if (!action || isTyping || !stage.scene || event.ctrlKey || event.metaKey || event.altKey) return;
+    if (!action || isTyping || !stage.scene || event.ctrlKey || event.metaKey || event.altKey)
+      return;
     event.preventDefault();
     action();
   };
@@ -34,7 +35,11 @@ function listenToKeys(explorer) {
   });
   if (explorer.options.pageKeys) {
     document.addEventListener("keydown", (event) => {
-      if (root.isConnected && !event.target.closest?.("[role=dialog], [role=radiogroup], button, a")) pressed(event);
+      if (
+        root.isConnected &&
+        !event.target.closest?.("[role=dialog], [role=radiogroup], button, a")
+      )
+        pressed(event);
     });
   }
 }

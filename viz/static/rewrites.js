@@ -47,43 +47,97 @@ class Rewrites {
     if (!this.answer) return fill(this.element);
     const { explorer } = this;
     const { rewrites, misses } = this.answer;
-    const current = rewrites.flatMap((group) => group.items).find((item) => same(item.rewrite, explorer.place.rewrite));
-    const rewrite = (item) => html("button.item", {
-      "data-rewrite": item.rewrite.join("."),
-      "aria-current": String(item === current),
-      onclick: () => explorer.goTo(item === current ? {} : { rewrite: item.rewrite }),
-    }, sentence(item.reason));
-    const miss = (item) => html("button.item.miss", { disabled: !item.key, onclick: () => explorer.reveal({ key: item.key }) },
-      sentence(item.reason), html("small", {}, item.subject));
+    const current = rewrites
+      .flatMap((group) => group.items)
+      .find((item) => same(item.rewrite, explorer.place.rewrite));
+    const rewrite = (item) =>
+      html(
+        "button.item",
+        {
+          "data-rewrite": item.rewrite.join("."),
+          "aria-current": String(item === current),
+          onclick: () => explorer.goTo(item === current ? {} : { rewrite: item.rewrite }),
+        },
+        sentence(item.reason),
+      );
+    const miss = (item) =>
+      html(
+        "button.item.miss",
+        { disabled: !item.key, onclick: () => explorer.reveal({ key: item.key }) },
+        sentence(item.reason),
+        html("small", {}, item.subject),
+      );
     const missCount = misses.reduce((sum, group) => sum + group.count, 0);
     const scrolled = this.element.scrollTop;
-    fill(this.element,
-      section("Rewrites", this.count > 0 && html("span.count", {}, number(this.count)),
-        rewrites.map((group, at) => this.group(group, rewrite, group.items.includes(current), at === 0 && rewrites.length < 3 || this.count <= 6)),
-        !rewrites.length && html("p.hint", {}, this.whyEmpty())),
-      missCount > 0 && section("Near misses", html("span.count", {}, number(missCount)),
-        misses.map((group) => this.group(group, miss, false, missCount <= 3))));
+    fill(
+      this.element,
+      section(
+        "Rewrites",
+        this.count > 0 && html("span.count", {}, number(this.count)),
+        rewrites.map((group, at) =>
+          this.group(
+            group,
+            rewrite,
+            group.items.includes(current),
+            (at === 0 && rewrites.length < 3) || this.count <= 6,
+          ),
+        ),
+        !rewrites.length && html("p.hint", {}, this.whyEmpty()),
+      ),
+      missCount > 0 &&
+        section(
+          "Near misses",
+          html("span.count", {}, number(missCount)),
+          misses.map((group) => this.group(group, miss, false, missCount <= 3)),
+        ),
+    );
     this.element.scrollTop = scrolled;
-    this.element.querySelector("[aria-current=true]")?.scrollIntoView({ block: "nearest", container: "nearest" });
+    this.element
+      .querySelector("[aria-current=true]")
+      ?.scrollIntoView({ block: "nearest", container: "nearest" });
   }
 
   whyEmpty() {
-    const { to, outline, status } = this.explorer;
+    const { from, to, outline, status } = this.explorer;
+    if (to && from === to)
+      return to === outline.steps.length - 1
+        ? "This is the model after all the passes."
+        : "This is the model after that step.";
     if (to) return "Nothing changed here.";
-    if (outline.steps.length === 1) return status?.busy ? "The passes are running. Meanwhile, this is the model as it was opened." : "No pass has run.";
+    if (outline.steps.length === 1)
+      return status?.busy
+        ? "The passes are running. Meanwhile, this is the model as it was opened."
+        : "No pass has run.";
     const hasWork = outline.steps.slice(1).some((step) => step.changed);
-    return hasWork ? "This is the model as it was opened. Choose a pass to see what it did." : "The passes found nothing to change.";
+    return hasWork
+      ? "This is the model as it was opened. Choose a pass to see what it did."
+      : "The passes found nothing to change.";
   }
 
   group(group, drawItem, holdsCurrent, openAtFirst) {
     const hidden = group.count - group.items.length;
     const open = holdsCurrent || (this.opened.get(group.title + drawItem.name) ?? openAtFirst);
-    const onclick = (event) => this.opened.set(group.title + drawItem.name, !event.currentTarget.parentNode.open);
-    return html("details.rule", { open, "data-rule": group.rule },
-      html("summary", { onclick, title: group.rule }, icon("right"), html("b", {}, group.title), html("span.times", {}, `×${number(group.count)}`)),
+    const onclick = (event) =>
+      this.opened.set(group.title + drawItem.name, !event.currentTarget.parentNode.open);
+    return html(
+      "details.rule",
+      { open, "data-rule": group.rule },
+      html(
+        "summary",
+        { onclick, title: group.rule },
+        icon("right"),
+        html("b", {}, group.title),
+        html("span.times", {}, `×${number(group.count)}`),
+      ),
       group.doc && html("p.hint", {}, group.doc),
       group.items.map(drawItem),
-      hidden > 0 && html("button.fold", { onclick: () => this.showMore(group) }, `Show more (${number(hidden)} left)`));
+      hidden > 0 &&
+        html(
+          "button.fold",
+          { onclick: () => this.showMore(group) },
+          `Show more (${number(hidden)} left)`,
+        ),
+    );
   }
 
   showMore(group) {

@@ -15,7 +15,11 @@ class Search {
       onkeydown: (event) => this.pressed(event),
     });
     // Pressing a result must not take the focus, which would close the list before the click.
-    this.results = html("div.popup.results", { role: "listbox", hidden: true, onmousedown: (event) => event.preventDefault() });
+    this.results = html("div.popup.results", {
+      role: "listbox",
+      hidden: true,
+      onmousedown: (event) => event.preventDefault(),
+    });
     this.element = html("div.search", {}, icon("search"), this.input, this.results);
   }
 
@@ -25,11 +29,20 @@ class Search {
     this.close();
     if (!text) return;
     Object.assign(this, { waiting: true, chooseOnArrival });
-    this.timer = setTimeout(() => this.explorer.questions.follow("search", { kind: "search", text }, (answer) => {
-      Object.assign(this, { entries: answer.entries ?? [], count: answer.count, current: 0, waiting: false });
-      if (this.chooseOnArrival && this.entries.length) this.choose(this.entries[0]);
-      else this.render();
-    }), 80);
+    this.timer = setTimeout(
+      () =>
+        this.explorer.questions.follow("search", { kind: "search", text }, (answer) => {
+          Object.assign(this, {
+            entries: answer.entries ?? [],
+            count: answer.count,
+            current: 0,
+            waiting: false,
+          });
+          if (this.chooseOnArrival && this.entries.length) this.choose(this.entries[0]);
+          else this.render();
+        }),
+      80,
+    );
   }
 
   close() {
@@ -54,17 +67,32 @@ class Search {
   render() {
     const more = this.count - this.entries.length;
     this.results.hidden = false;
-    fill(this.results,
-      this.entries.map((entry, at) => html("button.result", { role: "option", "aria-selected": String(at === this.current), onclick: () => this.choose(entry) },
-        html("b", {}, entry.op), html("span.tail", {}, html("bdi", {}, entry.name)), this.fate(entry))),
+    fill(
+      this.results,
+      this.entries.map((entry, at) =>
+        html(
+          "button.result",
+          {
+            role: "option",
+            "aria-selected": String(at === this.current),
+            onclick: () => this.choose(entry),
+          },
+          html("b", {}, entry.op),
+          html("span.tail", {}, html("bdi", {}, entry.name)),
+          this.fate(entry),
+        ),
+      ),
       !this.entries.length && html("p.hint", {}, "No node or tensor has that in its name."),
-      more > 0 && html("p.hint", {}, `${number(more)} more. Type another word to narrow them down.`));
+      more > 0 &&
+        html("p.hint", {}, `${number(more)} more. Type another word to narrow them down.`),
+    );
     this.results.querySelector("[aria-selected=true]")?.scrollIntoView({ block: "nearest" });
   }
 
   fate({ first, last }) {
     const { steps } = this.explorer.outline;
-    if (last + 1 < steps.length) return html("em.removed", {}, `removed by ${steps[last + 1].label}`);
+    if (last + 1 < steps.length)
+      return html("em.removed", {}, `removed by ${steps[last + 1].label}`);
     return first > 0 && html("em.added", {}, `added by ${steps[first].label}`);
   }
 

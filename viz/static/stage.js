@@ -12,18 +12,28 @@ class Stage {
     this.panes = html("div.panes");
     this.notice = html("div.notice", { role: "status" });
     this.worlds = [];
-    this.element = html("div.stage", {}, this.panes, this.notice, this.minimap.element,
-      html("div.zoom", {},
+    this.element = html(
+      "div.stage",
+      {},
+      this.panes,
+      this.notice,
+      this.minimap.element,
+      html(
+        "div.zoom",
+        {},
         iconButton("plus", "Zoom in (+)", () => this.viewport.zoomBy(1.3)),
         iconButton("minus", "Zoom out (−)", () => this.viewport.zoomBy(1 / 1.3)),
-        iconButton("fit", "Fit (F)", () => this.fit())));
+        iconButton("fit", "Fit (F)", () => this.fit()),
+      ),
+    );
     new ResizeObserver(() => this.measure()).observe(this.panes);
   }
 
   get isDiff() {
     const differs = (part) => part.change !== "kept";
     const { boxes, edges } = this.scene;
-    const reworded = (box) => box.kind === "node" && !same(box.faces[0]?.rows, box.faces.at(-1)?.rows);
+    const reworded = (box) =>
+      box.kind === "node" && !same(box.faces[0]?.rows, box.faces.at(-1)?.rows);
     return boxes.some(differs) || edges.some(differs) || boxes.some(reworded);
   }
 
@@ -37,13 +47,16 @@ class Stage {
     this.scene = scene;
     this.minimap.show(scene);
     this.draw();
-    if (anchor) this.viewport.panBy(anchor[0] * this.viewport.scale, anchor[1] * this.viewport.scale);
+    if (anchor)
+      this.viewport.panBy(anchor[0] * this.viewport.scale, anchor[1] * this.viewport.scale);
     const { isDiff } = this;
     const fits = this.viewport.fitting(scene)[2] >= LEGIBLE_SCALE;
     const isNews = (box) => (box.change !== "kept" && box.kind !== "group") || !isDiff;
     const wanted = this.explorer.place.reveal ? (box) => box.key === scene.target : isNews;
     const hasWanted = scene.boxes.some((box) => wanted(box) && this.viewport.shows(box));
-    const stays = camera === "stay" || (!fits && this.viewport.steered && this.viewport.scale > 0.5 && hasWanted);
+    const stays =
+      camera === "stay" ||
+      (!fits && this.viewport.steered && this.viewport.scale > 0.5 && hasWanted);
     if (!anchor || !stays) this.open();
   }
 
@@ -52,7 +65,9 @@ class Stage {
     const { x, y, scale, width, height } = this.viewport;
     const away = (box) => Math.hypot(x + box.x * scale - width / 2, y + box.y * scale - height / 2);
     const coming = new Map(scene.boxes.map((box) => [box.key, box]));
-    const [old] = this.scene.boxes.filter((box) => coming.has(box.key)).sort((a, b) => away(a) - away(b));
+    const [old] = this.scene.boxes
+      .filter((box) => coming.has(box.key))
+      .sort((a, b) => away(a) - away(b));
     if (!old || away(old) > width + height) return null;
     const box = coming.get(old.key);
     return [old.x - box.x + (old.width - box.width) / 2, old.y - box.y];
@@ -68,11 +83,26 @@ class Stage {
     if (fitted[2] >= LEGIBLE_SCALE * 0.85 || !target) return viewport.set(...fitted);
     const scale = clamp((viewport.width - 2 * MARGIN) / scene.width, LEGIBLE_SCALE, 1);
     const away = (box) => Math.hypot(box.x - target.x, box.y - target.y);
-    const near = this.explorer.selection?.key === target.key ? [] : scene.boxes.filter((box) => box.change !== "kept");
-    let [left, top, right, bottom] = [target.x, target.y, target.x + target.width, target.y + target.height];
+    const near =
+      this.explorer.selection?.key === target.key
+        ? []
+        : scene.boxes.filter((box) => box.change !== "kept");
+    let [left, top, right, bottom] = [
+      target.x,
+      target.y,
+      target.x + target.width,
+      target.y + target.height,
+    ];
     for (const box of near.sort((a, b) => away(a) - away(b))) {
-      const wider = [Math.min(left, box.x), Math.min(top, box.y), Math.max(right, box.x + box.width), Math.max(bottom, box.y + box.height)];
-      const fits = (wider[2] - wider[0]) * scale < viewport.width - MARGIN && (wider[3] - wider[1]) * scale < viewport.height - 3 * HEADROOM;
+      const wider = [
+        Math.min(left, box.x),
+        Math.min(top, box.y),
+        Math.max(right, box.x + box.width),
+        Math.max(bottom, box.y + box.height),
+      ];
+      const fits =
+        (wider[2] - wider[0]) * scale < viewport.width - MARGIN &&
+        (wider[3] - wider[1]) * scale < viewport.height - 3 * HEADROOM;
       if (fits) [left, top, right, bottom] = wider;
     }
     viewport.set(...viewport.around(scene, (left + right) / 2, (top + bottom) / 2, scale));
@@ -86,7 +116,9 @@ class Stage {
     const { viewport } = this;
     if (viewport.shows(box) && viewport.scale >= LEGIBLE_SCALE * 0.85) return;
     const scale = Math.max(viewport.scale, LEGIBLE_SCALE);
-    viewport.glide(...viewport.around(this.scene, box.x + box.width / 2, box.y + box.height / 2, scale));
+    viewport.glide(
+      ...viewport.around(this.scene, box.x + box.width / 2, box.y + box.height / 2, scale),
+    );
   }
 
   setMode(mode) {
@@ -102,10 +134,16 @@ class Stage {
     const panes = {
       alone: [[isOriginal ? "before" : "after", -1, ""]],
       overlay: [["after", null, "Before and after"]],
-    }[mode] ?? [["before", 0, "Before", before], ["after", -1, "After", after]];
+    }[mode] ?? [
+      ["before", 0, "Before", before],
+      ["after", -1, "After", after],
+    ];
     this.worlds = [];
     this.panes.dataset.mode = mode;
-    fill(this.panes, panes.map((pane) => this.drawPane(...pane)));
+    fill(
+      this.panes,
+      panes.map((pane) => this.drawPane(...pane)),
+    );
     if (mode === "animate") {
       const flip = () => this.panes.classList.toggle("later");
       this.panes.classList.remove("later");
@@ -117,11 +155,19 @@ class Stage {
 
   drawPane(name, side, title, detail) {
     const world = drawScene(this.scene, side, this.explorer.outline.families);
-    const picture = svg("svg.picture", { role: "img", "aria-label": `Graph ${title}`.trim() }, world);
+    const picture = svg(
+      "svg.picture",
+      { role: "img", "aria-label": `Graph ${title}`.trim() },
+      world,
+    );
     this.worlds.push(world);
     this.viewport.listen(picture, (target) => this.clicked(target, name));
-    return html("div.pane", { "data-pane": name }, picture,
-      title && html("div.pane-label", {}, html("b", {}, title), detail && html("span", {}, detail)));
+    return html(
+      "div.pane",
+      { "data-pane": name },
+      picture,
+      title && html("div.pane-label", {}, html("b", {}, title), detail && html("span", {}, detail)),
+    );
   }
 
   clicked(target, pane) {
@@ -129,14 +175,23 @@ class Stage {
     const box = this.box(target.closest("[data-key]")?.dataset.key);
     const body = target.closest("[data-body]")?.dataset.body;
     const leadsTo = target.dataset.leadsTo ?? box?.leads_to;
-    if (leadsTo) explorer.reveal({ key: leadsTo, scope: this.isCaptured(box) ? scene.scope.slice(0, -1) : scene.scope });
-    else if (body) explorer.goTo({ scope: [...scene.scope, [Number(box.key.slice(1)), body]], group: "" });
+    if (leadsTo)
+      explorer.reveal({
+        key: leadsTo,
+        scope: this.isCaptured(box) ? scene.scope.slice(0, -1) : scene.scope,
+      });
+    else if (body)
+      explorer.goTo({ scope: [...scene.scope, [Number(box.key.slice(1)), body]], group: "" });
     else if (box?.kind === "group") explorer.goTo({ scope: scene.scope, group: box.key });
     else explorer.select(box && { key: box.key, scope: scene.scope, pane });
   }
 
   isCaptured(box) {
-    return box?.kind === "port" && this.scene.scope.length > 0 && same(this.scene.crumbs.at(-1).group, "");
+    return (
+      box?.kind === "port" &&
+      this.scene.scope.length > 0 &&
+      same(this.scene.crumbs.at(-1).group, "")
+    );
   }
 
   markSelection() {
@@ -157,7 +212,8 @@ class Stage {
 
   applyViewport() {
     const { x, y, scale } = this.viewport;
-    for (const world of this.worlds) world.setAttribute("transform", `translate(${x} ${y}) scale(${scale})`);
+    for (const world of this.worlds)
+      world.setAttribute("transform", `translate(${x} ${y}) scale(${scale})`);
     this.panes.classList.toggle("far", scale < 0.3);
     this.minimap.update();
   }

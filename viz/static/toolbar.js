@@ -19,53 +19,129 @@ class Toolbar {
     this.modes = html("div.segments", { role: "group", "aria-label": "View" });
     this.legend = html("div.legend");
     this.caption = html("div.caption");
-    const formats = explorer.host.drawsPictures && menu("download", "Download this view",
-      ["svg", "png", "pdf", "dot"].map((format) =>
-        html("button.choice", { onclick: () => this.download(format) }, format.toUpperCase())));
-    this.element = html("div.toolbar", {}, this.crumbs, this.modes, explorer.search.element, formats,
-      explorer.options.timeline && iconButton("panels", "Hide or show the side panels (H)", () => explorer.togglePanels()),
-      menu("help", "Legend and keys", this.legend));
+    const formats =
+      explorer.host.drawsPictures &&
+      menu(
+        "download",
+        "Download this view",
+        ["svg", "png", "pdf", "dot"].map((format) =>
+          html("button.choice", { onclick: () => this.download(format) }, format.toUpperCase()),
+        ),
+      );
+    this.element = html(
+      "div.toolbar",
+      {},
+      this.crumbs,
+      this.modes,
+      explorer.search.element,
+      formats,
+      explorer.options.timeline &&
+        iconButton("panels", "Hide or show the side panels (H)", () => explorer.togglePanels()),
+      menu("help", "Legend and keys", this.legend),
+    );
   }
 
   render() {
     const { explorer } = this;
     const { scene, mode, isDiff } = explorer.stage;
     const crumbs = scene.crumbs.map((crumb) =>
-      html("button", { title: crumb.label, onclick: () => explorer.goTo({ scope: crumb.scope, group: crumb.group }) }, crumb.label));
+      html(
+        "button",
+        {
+          title: crumb.label,
+          onclick: () => explorer.goTo({ scope: crumb.scope, group: crumb.group }),
+        },
+        crumb.label,
+      ),
+    );
     if (explorer.place.rewrite) crumbs.push(html("button", {}, "One rewrite"));
-    fill(this.crumbs, crumbs.map((crumb, at) => [at > 0 && icon("right"), crumb]));
-    fill(this.modes, isDiff && Object.entries(MODES).map(([name, label]) =>
-      html("button", { "aria-pressed": String(name === mode), onclick: () => explorer.setMode(name) }, label)));
+    fill(
+      this.crumbs,
+      crumbs.map((crumb, at) => [at > 0 && icon("right"), crumb]),
+    );
+    fill(
+      this.modes,
+      isDiff &&
+        Object.entries(MODES).map(([name, label]) =>
+          html(
+            "button",
+            { "aria-pressed": String(name === mode), onclick: () => explorer.setMode(name) },
+            label,
+          ),
+        ),
+    );
     if (!this.legend.firstChild) this.renderLegend(explorer.outline.families);
     this.renderCaption();
   }
 
   renderLegend(families) {
-    const swatch = (selector, style, label, family) => html("div", {}, html(selector, { style, "data-family": family }), label);
-    fill(this.legend,
-      html("div", {}, html("h3", {}, "Boxes"),
-        Object.entries(families).map(([name, [label]]) => swatch("i.swatch", familyStyle(families, name), label, name)),
+    const swatch = (selector, style, label, family) =>
+      html("div", {}, html(selector, { style, "data-family": family }), label);
+    fill(
+      this.legend,
+      html(
+        "div",
+        {},
+        html("h3", {}, "Boxes"),
+        Object.entries(families).map(([name, [label]]) =>
+          swatch("i.swatch", familyStyle(families, name), label, name),
+        ),
         swatch("i.swatch.value", null, "Graph input or output"),
         swatch("i.swatch.stacked", familyStyle(families, "group"), "Group: click to open"),
-        swatch("i.swatch.dot", null, "End of a long edge: click to follow")),
-      html("div", {}, html("h3", {}, "Keys"),
-        KEY_HELP.map(([keys, action]) => html("div.key-help", {}, html("span", {}, action), html("kbd", {}, keys)))));
+        swatch("i.swatch.dot", null, "End of a long edge: click to follow"),
+      ),
+      html(
+        "div",
+        {},
+        html("h3", {}, "Keys"),
+        KEY_HELP.map(([keys, action]) =>
+          html("div.key-help", {}, html("span", {}, action), html("kbd", {}, keys)),
+        ),
+      ),
+    );
   }
 
   renderCaption() {
     const { explorer } = this;
     const { count, current } = explorer.rewrites;
     const { reason, omitted } = explorer.stage.scene;
-    const marks = explorer.stage.isDiff && html("div.marks", {},
-      Object.entries(MARKS).map(([change, mark]) => html("span", {}, html(`i.sign.${change}`, {}, mark), change)));
-    const stepper = count > 0 && html("div.stepper", {},
-      iconButton("left", "Previous rewrite (P)", () => explorer.rewrites.move(-1)),
-      html("span", {}, current < 0 ? counted(count, "rewrite") : `${number(current + 1)} of ${number(count)}`),
-      iconButton("right", "Next rewrite (N)", () => explorer.rewrites.move(1)));
+    const marks =
+      explorer.stage.isDiff &&
+      html(
+        "div.marks",
+        {},
+        Object.entries(MARKS).map(([change, mark]) =>
+          html("span", {}, html(`i.sign.${change}`, {}, mark), change),
+        ),
+      );
+    const stepper =
+      count > 0 &&
+      html(
+        "div.stepper",
+        {},
+        iconButton("left", "Previous rewrite (P)", () => explorer.rewrites.move(-1)),
+        html(
+          "span",
+          {},
+          current < 0 ? counted(count, "rewrite") : `${number(current + 1)} of ${number(count)}`,
+        ),
+        iconButton("right", "Next rewrite (N)", () => explorer.rewrites.move(1)),
+      );
     const text = reason ?? explorer.summary();
     const leftOut = omitted > 0 && `${counted(omitted, "more neighbour")} in the whole graph`;
-    fill(this.caption, stepper, html("p", { title: text }, sentence(text)),
-      current < 0 ? marks : html("button.small", { onclick: () => explorer.goTo({}) }, "Show all", leftOut && html("span.quoted", { title: leftOut }, `+${number(omitted)}`)));
+    fill(
+      this.caption,
+      stepper,
+      html("p", { title: text }, sentence(text)),
+      current < 0
+        ? marks
+        : html(
+            "button.small",
+            { onclick: () => explorer.goTo({}) },
+            "Show all",
+            leftOut && html("span.quoted", { title: leftOut }, `+${number(omitted)}`),
+          ),
+    );
     this.caption.hidden = !stepper && !marks && !text;
   }
 
@@ -73,8 +149,16 @@ class Toolbar {
     const { explorer } = this;
     this.element.querySelector("details[open]")?.removeAttribute("open");
     const mode = explorer.stage.mode === "overlay" ? "overlay" : "side-by-side";
-    const answer = await explorer.questions.ask({ ...explorer.sceneQuery(), kind: "picture", format, mode });
+    const answer = await explorer.questions.ask({
+      ...explorer.sceneQuery(),
+      kind: "picture",
+      format,
+      mode,
+    });
     if (answer.error) return explorer.stage.say(answer.error, "error");
-    saveFile(explorer.fileName(format), Uint8Array.from(atob(answer.base64), (c) => c.charCodeAt(0)));
+    saveFile(
+      explorer.fileName(format),
+      Uint8Array.from(atob(answer.base64), (c) => c.charCodeAt(0)),
+    );
   }
 }

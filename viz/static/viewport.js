@@ -52,10 +52,15 @@ class Viewport {
 
   /** A legible view around the point (x, y), with no more empty margin than need be. */
   around(scene, x, y, scale) {
-    const place = (view, size, at, before) => size * scale + before + MARGIN <= view
-      ? (view + before - MARGIN - size * scale) / 2
-      : clamp(view / 2 - at * scale, view - MARGIN - size * scale, before);
-    return [place(this.width, scene.width, x, MARGIN), place(this.height, scene.height, y, HEADROOM), scale];
+    const place = (view, size, at, before) =>
+      size * scale + before + MARGIN <= view
+        ? (view + before - MARGIN - size * scale) / 2
+        : clamp(view / 2 - at * scale, view - MARGIN - size * scale, before);
+    return [
+      place(this.width, scene.width, x, MARGIN),
+      place(this.height, scene.height, y, HEADROOM),
+      scale,
+    ];
   }
 
   shows(box) {
@@ -73,14 +78,22 @@ class Viewport {
       const { left, top } = element.getBoundingClientRect();
       return [x - left, y - top];
     };
-    element.addEventListener("wheel", (event) => {
-      event.preventDefault();
-      this.steered = true;
-      const [dx, dy] = [event.deltaX, event.deltaY].map((d) => d * (event.deltaMode ? 32 : 1));
-      if (event.shiftKey) this.panBy(0, -(dy || dx));
-      else if (Math.abs(dx) > Math.abs(dy)) this.panBy(-dx, 0);
-      else this.zoomBy(Math.exp(-clamp(dy * (event.ctrlKey ? 0.01 : 0.0018), -0.5, 0.5)), ...within(event.clientX, event.clientY));
-    }, { passive: false });
+    element.addEventListener(
+      "wheel",
+      (event) => {
+        event.preventDefault();
+        this.steered = true;
+        const [dx, dy] = [event.deltaX, event.deltaY].map((d) => d * (event.deltaMode ? 32 : 1));
+        if (event.shiftKey) this.panBy(0, -(dy || dx));
+        else if (Math.abs(dx) > Math.abs(dy)) this.panBy(-dx, 0);
+        else
+          this.zoomBy(
+            Math.exp(-clamp(dy * (event.ctrlKey ? 0.01 : 0.0018), -0.5, 0.5)),
+            ...within(event.clientX, event.clientY),
+          );
+      },
+      { passive: false },
+    );
     element.addEventListener("pointerdown", (event) => {
       if (event.button > 1) return;
       pointers.set(event.pointerId, [event.clientX, event.clientY]);
