@@ -31,10 +31,11 @@ _BINARY = {
     "digits_cnn": "A small CNN with BatchNormalization, trained to read 8×8 handwritten digits.",
     "tiny_transformer": "Two untrained transformer layers, spelled out as exporters write them.",
 }
+_TEXT = [*sorted(FOLDER.glob("*.onnxtxt")), *sorted(FOLDER.glob("lessons/*.onnxtxt"))]
 
 SAMPLES: dict[str, Sample] = {
     **{name: Sample(name, FOLDER / f"{name}.onnx", text) for name, text in _BINARY.items()},
-    **{path.stem: _text_sample(path) for path in sorted(FOLDER.glob("*.onnxtxt"))},
+    **{path.stem: _text_sample(path) for path in _TEXT},
 }
 
 

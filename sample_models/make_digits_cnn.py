@@ -123,7 +123,7 @@ def main() -> None:
 
     model = onnx.parser.parse_model(GRAPH)
     for name, values in train(images[seen], labels[seen], rng).items():
-        model.graph.initializer.append(onnx.numpy_helper.from_array(np.float32(values), name))
+        model.graph.initializer.append(onnx.numpy_helper.from_array(values.astype("f4"), name))
     model.doc_string = (
         "Reads an 8x8 digit, with paper as 0 and ink as 1. Trained on Optical Recognition of "
         "Handwritten Digits (E. Alpaydin and C. Kaynak, UCI Machine Learning Repository)."

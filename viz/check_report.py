@@ -17,7 +17,7 @@ from passlens.viz.report_page import badge, page, table, text
 from passlens.viz.snapshots import Snapshots
 from passlens.viz.view import step_view
 
-_BOXES = 24
+_BOXES = 16
 """Of a larger graph, the pictures show the first changes and what is nearest to them."""
 
 
@@ -61,7 +61,8 @@ def _failure(outcome: Outcome) -> Iterator[str]:
     yield f'<p class="note">{text(note)}</p><div class="pictures">'
     for title, svg in zip((*_side_titles(outcome), "Difference"), pictures, strict=True):
         source = f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}"
-        yield f'<figure><figcaption>{title}</figcaption><img alt="{title}" src="{source}"></figure>'
+        yield f'<figure tabindex="0"><figcaption>{title}</figcaption>'
+        yield f'<img alt="{title}" src="{source}"></figure>'
     yield "</div>"
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 from weakref import WeakKeyDictionary
 
+import numpy as np
 import pandas as pd
 import streamlit as st
 
@@ -23,7 +24,7 @@ from passlens.runtime.execution.tensor_generators import (
 )
 from passlens.runtime.execution.tensor_images import NORMALIZATIONS, ImageOptions
 from passlens.runtime.graph.model import Value
-from passlens.runtime.graph.tensor import Array
+from passlens.runtime.graph.tensor import Array, Tensor
 from passlens.runtime.graph.value_types import format_shape
 
 APPLY = "Use these values"
@@ -126,7 +127,7 @@ def _status(bench: Workbench, value: Value, key: str) -> None:
         required = any(value is other for other in bench.model.graph.required_inputs)
         state = "made up to suit the model" if required else "the model's default"
     elif bench.inputs().get(value.name) is given:
-        state = f"{format_shape(given.shape)}, {_source(bench, value.name)}"
+        state = f"{format_shape(np.shape(given))}, {_source(bench, value.name)}"
     else:
         state = "made up, as the values given no longer fit"
     row = st.container(horizontal=True, vertical_alignment="center")
@@ -192,7 +193,9 @@ def _grid(bench: Workbench, value: Value, key: str) -> None:
         return
     grid = pd.DataFrame(tensor_grid.to_grid(values)).rename(columns=str)
     edited = st.data_editor(
-        grid, key=f"{key} grid {values.shape}", height=min(38 + 35 * len(grid), 250)
+        grid,
+        key=f"{key} grid {Tensor.of(values).digest}",  # Edits must not outlive their values.
+        height=250 if len(grid) > 7 else "content",
     )
     if st.button(APPLY, type="primary", key=f"{key} use grid"):
         cells = edited.astype(object).mask(edited.isna() & grid.notna(), None).to_numpy()
@@ -252,6 +255,6 @@ def _image_options(content: bytes, value: Value, key: str) -> ImageOptions:
         layout,
         normalization,
         bgr=row.checkbox("BGR", key=f"{key} bgr"),
-        invert=row.checkbox("Invert", key=f"{key} invert", help="For light strokes on dark."),
+        invert=row.checkbox("Invert", key=f"{key} invert", help="Swap light and dark."),
         crop=row.checkbox("Crop", key=f"{key} crop", help="Cut the edges instead of stretching."),
     )

@@ -13,7 +13,7 @@ import hashlib
 import re
 from collections import ChainMap, Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -41,6 +41,8 @@ class Form:
     """By label."""
     op_counts: Mapping[str, int]
     initializers: int
+    names: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """What the model calls each node, for messages. A baseline does not keep this."""
 
     @cached_property
     def order(self) -> dict[str, int]:
@@ -150,7 +152,8 @@ class Labeller:
         for key in keyed.order:
             line = REFERENCE.sub(lambda match: f"%{labels[match[1]]}", keyed.lines[key])
             lines[labels[key]] = self._lines.setdefault(line, line)  # Steps share most lines.
-        return Form(lines, keyed.op_counts, stored)
+        names = {labels[key]: node.label for key, node in nodes.items() if key in labels}
+        return Form(lines, keyed.op_counts, stored, names)
 
     def _recognize(self, nodes: Mapping[str, Node]) -> None:
         """After another optimizer every node is new, but most still have their results' names."""

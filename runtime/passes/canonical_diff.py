@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 
 from passlens.runtime.graph.diff import ModelDiff, diff_models
+from passlens.runtime.graph.diff_changes import Change
 from passlens.runtime.graph.errors import PasslensError
 from passlens.runtime.graph.limits import NESTING
 from passlens.runtime.graph.model import Graph, Model, Node, Value
@@ -42,14 +43,25 @@ def diff_forms(expected: Form, actual: Form) -> FormDiff:
     actual = _without_rounding(actual, expected)
     diff = diff_models(_StandIn(expected).model(), _StandIn(actual).model())
     reweighted = list(_weight_changes(diff, expected, actual))
-    descriptions = [*map(str, diff.changes), *(text for _, text in reweighted)]
+    descriptions = [_describe(change, actual) for change in (*diff.changes, *reweighted)]
     for kind, names in ("Input", diff.matching.inputs), ("Output", diff.matching.outputs):
         descriptions += (f'{kind} "{a}" is now called "{b}"' for a, b in names.items() if a != b)
     if not descriptions and (mismatch := first_mismatch(expected, actual)):
         descriptions.append("Expected {}, but found {}".format(*(x or "no more" for x in mismatch)))
-    changed = Rewrite("check", "Other weights", changed=tuple(node for node, _ in reweighted))
+    changed = Rewrite(
+        "check", "Other weights", changed=tuple(c.before for c in reweighted if c.before)
+    )
     step = Step("difference", diff.a, diff.aligned, (changed,) if reweighted else ())
     return FormDiff(step, [*_count_changes(expected, actual), *descriptions])
+
+
+def _describe(change: Change, actual: Form) -> str:
+    """With the node's label in the baseline, and its name in the model if it is still there."""
+    if change.node is None:
+        return change.description
+    name = change.after and actual.names.get(change.after.name)
+    subject = f'%{change.node.name} "{name}"' if name else f"%{change.node.name}"
+    return f"{subject}: {change.description}"
 
 
 def _count_changes(expected: Form, actual: Form) -> Iterator[str]:
@@ -77,7 +89,7 @@ def _without_rounding(actual: Form, expected: Form) -> Form:
     return replace(actual, lines={k: CONSTANT.sub(snap, line) for k, line in actual.lines.items()})
 
 
-def _weight_changes(diff: ModelDiff, expected: Form, actual: Form) -> Iterator[tuple[Node, str]]:
+def _weight_changes(diff: ModelDiff, expected: Form, actual: Form) -> Iterator[Change]:
     for ours, theirs in diff.matching.pairs.items():
         node, other = diff.matching.a.nodes[ours], diff.matching.b.nodes[theirs]
         old, new = _parse(expected.lines[node.name])[1], _parse(actual.lines[other.name])[1]
@@ -85,7 +97,7 @@ def _weight_changes(diff: ModelDiff, expected: Form, actual: Form) -> Iterator[t
             kind, _, contents = one.partition("{")
             hidden = contents.startswith(("~", "#", "?"))
             if hidden and one != another and another.startswith(kind + "{"):
-                yield node, f"{node}: input {at}, {kind}, has other values"
+                yield Change("weights", f"input {at}, {kind}, has other values", node, other)
 
 
 def _parse(line: str) -> tuple[str, list[str], dict[str, str]]:

@@ -152,13 +152,14 @@ class Checker:
 
     def _run(self, source: Source, pipeline: Pipeline) -> Trace:
         trace = optimize(source, pipeline.level, passes=pipeline.passes, rules=self.rules)
-        others = [(f"onnxruntime:{x}", external.run_onnxruntime, x) for x in pipeline.onnxruntime]
+        steps, model = list(trace.steps), trace.model
+        for level in pipeline.onnxruntime:
+            before, model = model, external.run_onnxruntime(model, level)
+            steps.append(Step(f"onnxruntime:{level}", before, model))
         for number, command in enumerate(self.commands, 1):
-            others.append((f"command{number}", external.run_command, command))
-        for name, run, argument in others:
-            step = Step(name, trace.model, run(trace.model, argument))
-            trace = replace(trace, steps=(*trace.steps, step))
-        return trace
+            before, model = model, external.run_command(model, command)
+            steps.append(Step(f"command{number}", before, model))
+        return replace(trace, steps=tuple(steps))
 
     def _verify(self, trace: Trace) -> TraceVerification:
         verdict = verify_trace(trace, inputs=self.inputs)

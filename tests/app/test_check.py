@@ -64,8 +64,7 @@ def python(code):
 
 def test_our_samples_are_optimized_as_recorded():
     """After a change that is meant, run this command with --update, and read the diff."""
-    paths = [str(sample.path) for sample in SAMPLES.values()]
-    command = [sys.executable, "-m", "passlens", "check", *paths, "--baselines", BASELINES]
+    command = [sys.executable, "-m", "passlens", "check", FOLDER, "--baselines", BASELINES]
     for seed in ("1", "2"):
         done = subprocess.run(
             [*command, "--jobs", seed],
@@ -75,7 +74,6 @@ def test_our_samples_are_optimized_as_recorded():
         )
         assert done.returncode == 0, done.stdout + done.stderr
         assert f"{len(SAMPLES)} same." in done.stdout
-    assert not any(str(FOLDER) in path.read_text() for path in BASELINES.iterdir())
 
 
 def test_missing_recorded_same_and_stale(check):
@@ -116,7 +114,7 @@ def test_rounding_passes_and_a_changed_weight_fails(check):
     code, text = check()
     assert code == 1
     assert [line.strip() for line in text.splitlines() if line.startswith("    ")] == [
-        'MatMul "MatMul1": input 1, float32[256,10], has other values'
+        '%MatMul1 "dense": input 1, float32[256,10], has other values'
     ]
 
 

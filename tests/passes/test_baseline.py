@@ -35,6 +35,22 @@ def test_what_is_written_reads_back(source):
     assert parse_baseline(format_baseline(baseline)) == baseline
 
 
+def test_other_names_give_the_same_file():
+    proto = load("sample:tiny_transformer").to_proto()
+    text = format_baseline(record(optimize(proto, "all"), Pipeline()))
+    inner = [weight.name for weight in proto.graph.initializer]
+    inner += [node.output[0] for node in proto.graph.node[:-1]]
+    numbers = random.Random(0).sample(range(10**6), len(inner))
+    names = dict(zip(inner, map(str, numbers), strict=True))
+    for weight in proto.graph.initializer:
+        weight.name = names[weight.name]
+    for node in proto.graph.node:
+        node.name = ""
+        for values in (node.input, node.output):
+            values[:] = [names.get(name, name) for name in values]
+    assert format_baseline(record(optimize(proto, "all"), Pipeline())) == text
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_checkout_on_windows_changes_nothing(tmp_path, encoding):
     (path := tmp_path / "b").write_bytes(VERSION_1.replace("\n", " \r\n").encode(encoding))

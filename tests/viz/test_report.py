@@ -42,7 +42,7 @@ def test_a_wrong_result_is_reported_and_exits_1(tmp_path):
         "import dataclasses, passlens\n"
         "@passlens.rule(passlens.op('Relu', 'x', as_='n'))\n"
         "def to_abs(match):\n"
-        "    return passlens.Patch('Why not.', add=[dataclasses.replace(match['n'], op_type='Abs')])"
+        "    return passlens.Patch('No.', add=[dataclasses.replace(match['n'], op_type='Abs')])"
     )
     with pytest.raises(SystemExit, match="1"):
         main(["report", "sample:cse_basic", "-o", str(tmp_path / "r.html"), "--rules", str(rules)])
