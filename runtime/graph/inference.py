@@ -6,7 +6,7 @@ often stale. Every fact holds in every run that succeeds.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
 from onnx import TensorProto
@@ -38,9 +38,11 @@ _FAILURES = (UnknownError, ArithmeticError, AttributeError, LookupError, TypeErr
 class Inference:
     """Remembers each node's results, which hold until its attributes or its inputs change."""
 
-    def __init__(self, model: Model, *, trust_declared: bool = False) -> None:
+    def __init__(
+        self, model: Model, opsets: Mapping[str, int], *, trust_declared: bool = False
+    ) -> None:
         self._model, self._trust_declared = model, trust_declared
-        self.opsets = dict(model.opsets)
+        self.opsets = opsets  # Not the model's own, since a patch may import another domain.
         self._known: dict[int, tuple[Node, list[Facts], list[Facts]]] = {}
         self._depth = 0
         self._calling: list[Function] = []
@@ -130,13 +132,10 @@ class Inference:
         try:
             outcome = rule(call)
         except UnknownError:
-            # onnx still knows the element types, and perhaps the ranks.
-            return [
-                Facts(facts.elem_type, facts.shape and (None,) * len(facts.shape))
-                if call.node.op_type != "Squeeze"
-                else Facts(facts.elem_type)
-                for facts in infer_by_standard(call.node, call.inputs, self.opsets)
-            ]
+            found = infer_by_standard(call.node, call.inputs, self.opsets)
+            if call.node.op_type.startswith(("Squeeze", "Reduce")):
+                return [Facts(facts.elem_type) for facts in found]  # The rank is in doubt too.
+            return [Facts(f.elem_type, f.shape and (None,) * len(f.shape)) for f in found]
         if results := [facts for facts in outcome if isinstance(facts, Facts)]:
             return results
         return [Facts(call.inputs[0].elem_type, tuple(outcome))]  # type: ignore[arg-type]
@@ -267,6 +266,8 @@ def _stacked(facts: Facts, axis: int, length: Entry) -> Facts:
     if facts.shape is None:
         return Facts(facts.elem_type)
     keeps_sizes = length is not None
-    shape = [dim if keeps_sizes and isinstance(dim, int) else None for dim in facts.shape]
+    shape: list[Entry] = [
+        dim if keeps_sizes and isinstance(dim, int) else None for dim in facts.shape
+    ]
     shape.insert(normal_axes([axis], len(shape) + 1)[0], length)
     return Facts(facts.elem_type, tuple(shape))

@@ -34,7 +34,7 @@ ELEMENT_RULES: dict[str, Callable[[Call], Any]] = {}
 """Each returns the entries of the first output, as anything that NumPy can make an array of."""
 element_rule = registers(ELEMENT_RULES)
 
-_EXACT_UP_TO = {
+_EXACT_UP_TO: dict[int, int] = {
     TensorProto.INT64: 2**63,
     TensorProto.INT32: 2**31,
     TensorProto.BOOL: 2,

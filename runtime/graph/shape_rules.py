@@ -322,9 +322,19 @@ def pad(call: Call) -> Outcome:
     return shape
 
 
+def _whole_number(facts: Facts) -> Entry:
+    """A float counts too, if it is whole and small enough for exact arithmetic."""
+    if facts.elements:
+        return facts.elements[0]
+    if facts.tensor is None or facts.elem_type not in (TensorProto.FLOAT, TensorProto.DOUBLE):
+        return None
+    value = float(facts.tensor.array.item())
+    return int(value) if value.is_integer() and abs(value) < 2**22 else None
+
+
 @shape_rule("Range")
 def range_(call: Call) -> Outcome:
-    start, limit, delta = (facts.elements[0] if facts.elements else None for facts in call.inputs)
+    start, limit, delta = map(_whole_number, call.inputs)
     if start is None or limit is None or not isinstance(delta, int) or delta == 0:
         return [None]
     return [_steps(start, limit, delta) if delta > 0 else _steps(limit, start, -delta)]

@@ -23,7 +23,7 @@ def infer_types(model: Model) -> Types:
     A dimension is a number, an expression such as `12*batch`, or None. Declared types count only
     for the model's inputs and for the results of operators that the standard does not define.
     """
-    inference = Inference(model, trust_declared=True)
+    inference = Inference(model, model.opsets, trust_declared=True)
     types = dict(_graph_types(inference, model.graph, (), inference.main_inputs(model.graph), {}))
     types[()].update((value.name, value.type) for value in model.graph.inputs if value.type)
     return types

@@ -36,7 +36,7 @@ class Workspace:
         self.declared_outputs = {value.name: value for value in graph.outputs}
         self.outputs = frozenset(self.declared_outputs)
         self.declared = {value.name: value for value in graph.value_info}
-        self._inference: Inference = parent._inference if parent else Inference(model)
+        self._inference: Inference = parent._inference if parent else Inference(model, self.opsets)
         self._facts: dict[str, Facts] = {}
         self.initializers = dict(graph.initializers)
         self.sparse_initializers = dict(graph.sparse_initializers)

@@ -7,26 +7,31 @@ from dataclasses import replace
 import numpy as np
 from onnx import TensorProto
 
+from passlens.runtime.graph.model import Node
 from passlens.runtime.graph.patch import Patch, Refusal
 from passlens.runtime.graph.sizes import LARGEST
 from passlens.runtime.graph.value_types import elem_name, to_dtype
 from passlens.runtime.graph.workspace import Workspace
-from passlens.runtime.passes.forms import bypass, permutation, read_slice, with_lists
+from passlens.runtime.passes.forms import bypass, permutation, read_slice, successor, with_lists
 from passlens.runtime.passes.pattern import Match, op
-from passlens.runtime.passes.reshapes import merge_reshapes
+from passlens.runtime.passes.reshapes import (
+    merge_reshapes,
+    merge_reshapes_across,
+    reshape_in_reduction,
+)
 from passlens.runtime.passes.rule import Pass, rule
-from passlens.runtime.passes.wording import show_list
+from passlens.runtime.passes.wording import show_list, show_names
 
 MOST_PARTS = 256
 """Merging a long chain of Concats link by link would otherwise take quadratic time."""
 
-_SIGNIFICANT_BITS = {
+_SIGNIFICANT_BITS: dict[int, int] = {
     TensorProto.BFLOAT16: 8,
     TensorProto.FLOAT16: 11,
     TensorProto.FLOAT: 24,
     TensorProto.DOUBLE: 53,
 }
-_WHOLE_NUMBERS = {
+_WHOLE_NUMBERS: dict[int, tuple[int, int]] = {
     TensorProto.BOOL: (0, 1),
     **{
         elem_type: (int(np.iinfo(to_dtype(elem_type)).min), int(np.iinfo(to_dtype(elem_type)).max))
@@ -110,6 +115,43 @@ def merge_slices(match: Match) -> Patch | None:
     return Patch(reason, remove=[first], add=[merged], initializers=stored)
 
 
+@rule(op("Slice", "x", ...))
+def slices_to_split(match: Match) -> Patch | None:
+    """Slices that together cover one axis of a value, without overlap, are one Split."""
+    graph, x = match.graph, match.value("x")
+    opening = _piece(graph, match.root) if 1 < graph.reader_count(x) <= MOST_PARTS else None
+    if opening is None or opening[1].start != 0:
+        return None
+    axis, pieces = opening[0], {0: (match.root, len(opening[1]))}
+    for node in graph.consumers(x):
+        piece = _piece(graph, node) if node.op == "Slice" and node.inputs[0] == x else None
+        if piece and piece[0] == axis:
+            pieces.setdefault(piece[1].start, (node, len(piece[1])))
+    slices, sizes = [], list[int]()
+    while following := pieces.get(sum(sizes)):
+        slices.append(following[0])
+        sizes.append(following[1])
+    if len(slices) < 2 or sum(sizes) != (graph.shape(x) or ())[axis]:
+        return None
+    split, stored = with_lists(graph, successor(match.root, "Split", [x]), x, split=sizes)
+    outputs = tuple(node.outputs[0] for node in slices)
+    split = replace(split, outputs=outputs, attributes={**split.attributes, "axis": axis})
+    reason = f'{show_names(outputs)} cut axis {axis} of "{x}" into {show_list(sizes)}, as one Split does.'
+    return Patch(reason, remove=slices, add=[split], initializers=stored)
+
+
+def _piece(graph: Workspace, node: Node) -> tuple[int, range] | None:
+    """The axis and the indices of a Slice that takes one run along one axis of fixed size."""
+    cuts, shape = read_slice(graph, node), graph.shape(node.inputs[0])
+    if not cuts or len(cuts) > 1 or not shape or not 0 <= cuts[0][0] < len(shape):
+        return None
+    axis, start, end, step = cuts[0]
+    size = shape[axis]
+    if step != 1 or not isinstance(size, int) or not (indices := range(size)[start:end]):
+        return None
+    return axis, indices
+
+
 @rule(op("Concat"))
 def merge_concats(match: Match) -> Patch | None:
     """A Concat takes over the parts of another along the same axis, if nothing else reads that."""
@@ -151,8 +193,11 @@ MERGE_CHAINS = Pass(
     (
         merge_transposes,
         merge_reshapes,
+        merge_reshapes_across,
+        reshape_in_reduction,
         merge_casts,
         merge_slices,
+        slices_to_split,
         merge_concats,
         cancel_split_concat,
     ),

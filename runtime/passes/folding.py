@@ -30,6 +30,7 @@ TIED_SIZE = 256
 MOST_SIBLINGS = 64
 
 _NEVER = frozenset({"Constant", "SequenceEmpty", "Optional"})
+_UNBOUNDED = frozenset({"ConvTranspose", "MaxUnpool", "Range", "Resize", "Upsample"})
 
 
 @rule(op("*"))
@@ -54,7 +55,10 @@ def fold_constant_node(match: Match) -> Patch | Refusal | None:
 
     # Asked before computing too, since a few bytes can describe a tensor of any size.
     freed = _freed_bytes(graph, node)
-    if refusal := _check_growth(graph, node, _result_bytes(graph, node) or 0, freed):
+    expected = _result_bytes(graph, node)
+    if expected is None and node.op in _UNBOUNDED:
+        return Refusal(f"The size of the result of {node} is not certain beforehand.")
+    if refusal := _check_growth(graph, node, expected or 0, freed):
         return refusal
     try:
         results = dict(zip(node.outputs, _compute(graph, node), strict=False))

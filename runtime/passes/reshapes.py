@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from passlens.runtime.graph.facts import Entry
 from passlens.runtime.graph.model import Node
+from passlens.runtime.graph.naming import rename_node
 from passlens.runtime.graph.patch import Patch
+from passlens.runtime.graph.shape_rules import REDUCTIONS, UNARY
 from passlens.runtime.graph.workspace import Workspace
 from passlens.runtime.passes.forms import bypass, permutation, read_list, successor, with_lists
 from passlens.runtime.passes.pattern import Match, op
 from passlens.runtime.passes.rule import rule
-from passlens.runtime.passes.wording import show_list, show_sizes
+from passlens.runtime.passes.wording import show_list, show_names, show_sizes
 
 _RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose")
+_ONE_BY_ONE = frozenset(f"{UNARY} Cast Clip Add Sub Mul Div Pow".split())
+"""Elementwise operators, as long as their other operands are scalars."""
+FARTHEST = 8
 
 
 def constant_target(graph: Workspace, source: str, node: Node) -> list[int] | None:
@@ -49,17 +55,65 @@ def merge_reshapes(match: Match) -> Patch | None:
     So does a Transpose that moves only axes of size 1. A 0 in a target copies from the node's own
     input, so the target is worked out anew.
     """
-    graph, first, second, x = match.graph, match["first"], match.root, match.value("x")
+    return _merged(match.graph, match["first"], match.root, match.value("x"))
+
+
+@rule(op(_RESHAPES, op(sorted(_ONE_BY_ONE)), ...))
+def merge_reshapes_across(match: Match) -> Patch | None:
+    """Two changes of shape also merge across operators that treat each element alike."""
+    graph, second = match.graph, match.root
+    between: list[Node] = []
+    name = second.inputs[0]
+    while (node := graph.producer(name)) and graph.reader_count(name) == 1:
+        if node.op in _RESHAPES:
+            break
+        operands = [n for n in node.inputs if n and graph.shape(n) != ()]
+        if node.op not in _ONE_BY_ONE or len(set(operands)) != 1 or len(between) == FARTHEST:
+            return None
+        between.insert(0, node)
+        name = operands[0]
+    else:
+        return None
+    names = {name: node.inputs[0]} | {n.outputs[0]: graph.fresh(n.outputs[0]) for n in between}
+    if (patch := _merged(graph, node, second, names[second.inputs[0]])) is None:
+        return None
+    crossed = show_names(node.label for node in between)
+    reason = f"{patch.reason} The shape makes no difference to {crossed} between them."
+    return replace(
+        patch, reason=reason, add=[*(rename_node(n, names) for n in between), *patch.add]
+    )
+
+
+@rule(op(_RESHAPES[:-1], op(REDUCTIONS.split(), as_="reduce"), ...))
+def reshape_in_reduction(match: Match) -> Patch | None:
+    """A reduction can keep or drop its axes itself, without a node that changes the shape."""
+    graph, reduce, node = match.graph, match["reduce"], match.root
+    shape, axes = graph.facts(reduce.inputs[0]).shape, read_list(graph, reduce, "axes", 1)
+    if not shape or not axes or graph.reader_count(reduce.outputs[0]) > 1:
+        return None
+    reduced, keep = {axis % len(shape) for axis in axes}, 1 - reduce.attributes.get("keepdims", 1)
+    other = tuple(1 if a in reduced else s for a, s in enumerate(shape) if keep or a not in reduced)
+    if other != graph.facts(node.outputs[0]).shape:
+        return None
+    attributes = {**reduce.attributes, "keepdims": keep}
+    reason = f"With keepdims={keep}, {reduce} gives the shape {show_sizes(other)} without {node}."
+    changed = replace(reduce, outputs=node.outputs, attributes=attributes)
+    return Patch(reason, remove=[node], add=[changed])
+
+
+def _merged(graph: Workspace, first: Node, second: Node, source: str) -> Patch | None:
+    """One step to the result of `second` from `source`, which has the shape that `first` reads."""
     if not (_keeps_order(graph, first) and _keeps_order(graph, second)):
         return None
-    before, after = graph.facts(x).shape, graph.facts(second.outputs[0]).shape
+    before, after = graph.facts(first.inputs[0]).shape, graph.facts(second.outputs[0]).shape
     if before is not None and before == after:
-        return bypass(second, x, f"restores the shape {show_sizes(before)} that {first} changed")
-    if (merged := _single_step(graph, first, second, x)) is None:
+        why = f"restores the shape {show_sizes(before)} that {first} changed"
+        return bypass(second, source, why)
+    if (merged := _single_step(graph, first, second, first.inputs[0])) is None:
         return None
     op_type, name, values = merged
-    node = second if op_type == second.op_type else successor(second, op_type, [x])
-    node, stored = with_lists(graph, node, x, **{name: values})
+    node = second if op_type == second.op_type else successor(second, op_type, [source])
+    node, stored = with_lists(graph, node, source, **{name: values})
     reason = f"{first} and {second} are one {op_type} with the {name} {show_list(values)}."
     return Patch(reason, remove=[second], add=[node], initializers=stored)
 

@@ -216,6 +216,17 @@ class RandomGraph:
         parts = self.add("Split", x, count=2, axis=axis, split=[1, self.shape(x)[axis] - 1])
         return self.add("Concat", *self.random.sample(parts, 2), axis=axis)
 
+    def grow_halves(self, x):
+        axes, cut = [self.axis(x)], self.random.choice([1, 2, -1])
+        bounds = ((0, cut), (cut, END))
+        parts = [self.add("Slice", x, starts=[a], ends=[b], axes=axes) for a, b in bounds]
+        return self.add("Concat", *parts[::-1], axis=axes[0])
+
+    def grow_sandwich(self, x):
+        for choices in (["ones", "reshape", "reduce"], ["unary", "binary", "ones"], ["ones"]):
+            x = getattr(self, f"grow_{self.random.choice(choices)}")(x)
+        return x
+
     def grow_expand(self, x):
         shape = self.random.choice([self.add("Shape", self.pick()), self.constant([2, 1])])
         return self.add("Expand", x, shape)
@@ -252,6 +263,9 @@ class RandomGraph:
         )
         branches = {key: self.subgraph(x) for key in ("then_branch", "else_branch")}
         if len({branch.outputs[0].type for branch in branches.values()}) > 1:
+            raise MisfitError
+        results = (self.values[branch.outputs[0].name] for branch in branches.values())
+        if self.opsets[""] < 11 and len({tuple(a.shape for a in arrays) for arrays in results}) > 1:
             raise MisfitError
         return self.add("If", condition, **branches)
 
