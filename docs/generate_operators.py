@@ -55,6 +55,7 @@ negative axes and integer arithmetic.
 | `RegexFullMatch` | Python's `re` stands in for RE2. Named classes such as `[:alpha:]` and `\\p{{L}}` are errors. A match cannot be cancelled, and some patterns take exponential time. |
 | `StringNormalizer` | Case follows Unicode's default rules. Turkish, Azerbaijani and Lithuanian locales are errors. |
 | `DequantizePacked` | The seven codebook formats (`iq1_*`, `iq2_*`, `iq3_*`) are errors. The other 20 run. |
+| `SVMClassifier` | A classifier without support vectors is an error. |
 | `ImageDecoder` | Bytes that are not a whole image are an error, not an empty tensor. |
 
 ## Adding an operator

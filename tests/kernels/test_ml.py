@@ -16,6 +16,7 @@ from tests.oracle import run_onnxruntime
 
 X = f32([[0, 0], [1, np.nan], [0.5, 3], [np.nan, -1], [2, 1]])
 TRANSFORMS = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO")
+KERNELS = ("LINEAR", "POLY", "RBF", "SIGMOID")
 FOREST = {
     "nodes_treeids": [0, 0, 0, 0, 0, 1, 1, 1, 2],
     "nodes_nodeids": [0, 1, 2, 3, 4, 0, 1, 2, 0],
@@ -43,7 +44,46 @@ def classifier(ids, weights, **attributes):
     return ml("TreeEnsembleClassifier", X, outputs=2, **votes("class", ids, weights), **attributes)
 
 
+def machine(classes, probabilities, **attributes):
+    pairs, vectors = classes * (classes - 1) // 2, 2 * classes
+    if probabilities:
+        attributes |= {"prob_a": [-1.5] * pairs, "prob_b": WEIGHTS[:pairs]}
+    return ml(
+        *("SVMClassifier", floats(20, 3)),
+        classlabels_ints=list(range(classes)),
+        coefficients=floats((classes - 1) * vectors).tolist(),
+        rho=SIGNED[:pairs],
+        vectors_per_class=[1, 3, 2, 2][:classes],
+        support_vectors=floats(3 * vectors).tolist(),
+        kernel_params=[0.3, 0.5, 2.0],
+        outputs=2,
+        **attributes,
+    )
+
+
 CASES = [
+    *(machine(**a) for a in each(classes=(2, 4), probabilities=(0, 1), kernel_type=KERNELS)),
+    *(
+        ml(
+            *("SVMRegressor", floats(9, 3)),
+            coefficients=SIGNED[:2],
+            rho=[0.1],
+            n_supports=2,
+            support_vectors=SIGNED,
+            kernel_params=[0.3, 0.5, 2.0],
+            **a,
+        )
+        for a in each(kernel_type=KERNELS, one_class=(0, 1))
+    ),
+    ml(
+        "SVMRegressor",
+        floats(9, 3),
+        coefficients=SIGNED[:3],
+        rho=[0.1],
+        n_supports=0,
+        support_vectors=[0.0],
+        kernel_params=[0.0] * 3,
+    ),
     ml("ArrayFeatureExtractor", floats(4), i64([3, 0])),
     ml("Binarizer", floats(2, 3), threshold=0.2),
     ml("Scaler", i64([[1, 2]]), offset=[0.5, 1.0], scale=[2.0, 3.0]),
