@@ -1,0 +1,111 @@
+"""The lessons. All that is on show is in the address, so the address is the link to it."""
+
+from __future__ import annotations
+
+import streamlit as st
+
+from passlens.app.state import go_to, workbench
+from passlens.app.views.learn_link import change_link, link_toggle
+from passlens.app.views.learn_stage import stage
+from passlens.app.widgets import plain
+from passlens.runtime.graph.errors import unknown_name
+from passlens.viz.lesson_tour import Tour, tour_of
+from passlens.viz.lessons import Experiment, Lesson, lessons
+
+READING_CSS = """
+.st-key-lesson_text { max-height: calc(100vh - 128px); overflow-y: auto; padding-right: .75rem; }
+.st-key-lesson_text > div { flex-shrink: 0; }
+.st-key-lesson_reason { background: #8881; border-radius: .45rem; padding: .4rem .9rem; }
+.st-key-lesson_prose :is(ul, ol) { padding-left: .3rem; }
+.st-key-lesson_prose :is(p, li) { font-size: 1.05rem; line-height: 1.55; }
+"""
+PRESENTING_CSS = """
+[data-testid="stHeader"] { display: none; }
+[data-testid="stMainBlockContainer"] { padding-top: 1rem; }
+.st-key-lesson_text { max-height: calc(100vh - 48px); }
+.st-key-lesson_text h2 { font-size: 2.1rem; }
+.st-key-lesson_text :is(p, li), .st-key-lesson_reason p { font-size: 1.4rem; line-height: 1.4; }
+"""
+
+
+def show() -> None:
+    known, link = lessons(), st.query_params
+    if (name := link.get("lesson", next(iter(known)))) not in known:
+        st.warning(plain(unknown_name("lesson", name[:80], known)), icon=":material/link_off:")
+        name = next(iter(known))
+    if link.get("lesson") != name:
+        link["lesson"] = name
+    lesson, presenting = known[name], "present" in link
+    experiment = lesson.experiment(link.get("try"))
+    tour = tour_of(lesson, experiment)
+    st.html(f"<style>{READING_CSS}{PRESENTING_CSS * presenting}</style>")
+
+    text, picture = st.columns([4, 7] if presenting else [3, 7], gap="medium")
+    with text:
+        if not presenting:
+            _choose_lesson(lesson)
+        with st.container(key="lesson_text"):
+            st.header(lesson.title, anchor=False)
+            with st.container(key="lesson_prose"):
+                st.markdown(tour_of(lesson, None).fill(lesson.text))
+            if not presenting:
+                _experiments(lesson, experiment, tour)
+                _open_elsewhere(lesson, experiment, tour)
+            elif experiment:
+                st.info(f"**{experiment.title}.** {tour.fill(experiment.explanation)}")
+    with picture:
+        stage(lesson, tour, presenting)
+
+
+def _choose_lesson(lesson: Lesson) -> None:
+    known = lessons()
+    names = list(known)
+
+    def open_lesson(name: str) -> None:
+        change_link({"lesson": name, "try": None, "rewrite": None})
+
+    with st.container(horizontal=True, vertical_alignment="center", gap="small"):
+        st.session_state["lesson"] = lesson.name
+        st.selectbox(
+            "Lesson",
+            names,
+            format_func=lambda name: f"{known[name].number}. {known[name].title}",
+            key="lesson",
+            on_change=lambda: open_lesson(st.session_state["lesson"]),
+            label_visibility="collapsed",
+        )
+        following = names[(names.index(lesson.name) + 1) % len(names)]
+        st.button(
+            "Next lesson",
+            on_click=open_lesson,
+            args=(following,),
+            disabled=lesson.name == names[-1],
+        )
+
+
+def _experiments(lesson: Lesson, current: Experiment | None, tour: Tour) -> None:
+    with st.container(border=True, key="lesson_experiments"):
+        st.markdown("**Try it**")
+        for experiment in lesson.experiments:
+            link_toggle(experiment.title, "try", experiment.name, also={"rewrite": "all"})
+        if current:
+            st.markdown(tour.fill(current.explanation))
+            usual = tour_of(lesson, None).fired
+            for rule in usual | tour.fired:
+                if (now := tour.fired[rule]) != usual[rule]:
+                    st.caption(f"Rewrites by `{rule}`: **{now}**, instead of {usual[rule]}.")
+
+
+def _open_elsewhere(lesson: Lesson, experiment: Experiment | None, tour: Tour) -> None:
+    if lesson.rules:  # The other pages run only the built-in rules and the user's own.
+        return
+    with st.container(horizontal=True, vertical_alignment="center", gap="small"):
+        st.caption("Take this model to", width="content")
+        for page in ("explore", "edit", "run"):
+            if st.button(page.capitalize(), key=f"lesson_to_{page}", type="tertiary"):
+                bench = workbench()
+                bench.open_sample(lesson.model.stem)
+                if experiment:
+                    bench.editor.replay(experiment.recipe)
+                bench.passes = tour.passes
+                go_to(page)

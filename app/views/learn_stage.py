@@ -1,0 +1,164 @@
+"""The live half of a lesson: its rewrites one at a time, with their reasons and their rules."""
+
+from __future__ import annotations
+
+import time
+
+import streamlit as st
+
+from passlens.app.canvas import graph_canvas
+from passlens.app.views import run_jobs
+from passlens.app.views.learn_link import PLAYING, change_link, link_toggle
+from passlens.app.widgets import plain
+from passlens.viz.lesson_tour import Stop, Tour
+from passlens.viz.lessons import Lesson
+
+PAUSE_SECONDS = 3.0
+PANEL_HEIGHT = 280
+VERDICTS = {
+    "equal": ":green-badge[:material/check: Same outputs]",
+    "different": ":red-badge[:material/close: Different outputs]",
+    "not checked": ":gray-badge[Not checked]",
+}
+
+
+def stage(lesson: Lesson, tour: Tour, presenting: bool) -> None:
+    at = tour.position(st.query_params.get("rewrite"))
+    stop = tour.stops[at]
+    with st.container(horizontal=True, vertical_alignment="center", gap="small"):
+        _stepper(tour, at, presenting)
+        st.space("stretch")
+        if presenting:
+            st.button("Leave", type="tertiary", on_click=change_link, args=({"present": None},))
+        else:
+            link_toggle("Inspector", "inspector")
+            link_toggle("Rule source", "source")
+            st.button(
+                "Present",
+                icon=":material/slideshow:",
+                on_click=change_link,
+                args=({"present": "1"},),
+            )
+    with st.container(
+        key="lesson_reason",
+        height=112 if presenting else 84,
+        border=False,
+        gap=None,
+        vertical_alignment="center",
+    ):
+        _explain(tour, at)
+
+    source = "source" in st.query_params
+    taken = (204 if presenting else 222) + (PANEL_HEIGHT + 16) * (source or lesson.latency)
+    _canvas(stop, f"max(calc(100vh - {taken}px), 300px)")
+    if source:
+        _source(tour, at)
+    elif lesson.latency:
+        _latency(tour)
+    if PLAYING in st.session_state:
+        _play(tour, at)
+
+
+def _stepper(tour: Tour, at: int, presenting: bool) -> None:
+    last = len(tour.stops) - 1
+    for label, key, to in (("Back", "Left", at - 1), ("Forward", "Right", at + 1)):
+        st.button(
+            label,
+            shortcut=key,
+            type="tertiary" if presenting else "primary" if to > at else "secondary",
+            disabled=not 0 <= to <= last,
+            on_click=_go,
+            args=(tour, to),
+        )
+    if PLAYING in st.session_state:
+        st.button(
+            "Pause", icon=":material/pause:", on_click=st.session_state.pop, args=(PLAYING, 0)
+        )
+    elif not presenting:
+        st.button(
+            "Play",
+            icon=":material/play_arrow:",
+            disabled=not last,
+            on_click=_go,
+            args=(tour, at % max(last, 1) + 1, True),
+        )
+    stop = tour.stops[at]
+    place = (
+        f"Rewrite {at} of {tour.fired.total()}" if stop.rewrite else "Result" if at else "Original"
+    )
+    verdict = VERDICTS[stop.verification.status] if stop.verification is not None else ""
+    st.markdown(f"&nbsp; **{place}** &nbsp; {verdict}", width="content")
+
+
+def _go(tour: Tour, to: int, playing: bool = False) -> None:
+    change_link({"rewrite": tour.stops[to].name if to else None})
+    if playing and to < len(tour.stops) - 1:
+        st.session_state[PLAYING] = time.monotonic() + PAUSE_SECONDS
+
+
+@st.fragment(run_every=PAUSE_SECONDS / 6)
+def _play(tour: Tour, at: int) -> None:
+    if time.monotonic() >= st.session_state.get(PLAYING, float("inf")):
+        _go(tour, min(at + 1, len(tour.stops) - 1), playing=True)
+        st.rerun()
+
+
+def _explain(tour: Tour, at: int) -> None:
+    stop, count = tour.stops[at], tour.fired.total()
+    if stop.rewrite and stop.step:
+        rule = f"`{stop.rewrite.rule}`" + f", round {stop.step.round}" * (stop.step.round > 1)
+        st.markdown(f"{rule}: {plain(stop.rewrite.reason)}")
+    elif stop.after:
+        st.markdown(tour.fill("{rewrites} rewrites took {before.nodes} nodes to {after.nodes}."))
+    else:
+        st.markdown("Step forward to see the first rewrite." if count else "No rule fires.")
+    if stop.verification is not None and stop.verification.status != "equal":
+        st.markdown(f":red[{plain(stop.verification.reason)}]")
+    if at == len(tour.stops) - 1:
+        for miss in tour.near_misses:
+            st.markdown(f":orange-badge[Refused] `{miss.rule}`: {plain(miss.reason)}")
+
+
+def _canvas(stop: Stop, height: str) -> None:
+    """A node in the address is selected when the page opens. After that the visitor selects."""
+    linked = st.query_params.get("node")
+    shown, focus, written = st.session_state.get("lesson_focus", (None, None, None))
+    if shown is not stop or linked != written:
+        focus = stop.node_id(linked)
+    inspector = "inspector" in st.query_params
+    selection = graph_canvas(
+        stop.before,
+        stop.after,
+        key=f"lesson_canvas_{inspector}",
+        focus=focus,
+        height=height,
+        inspector=inspector,
+    )
+    label = selection.node.label if selection and (shown is stop or focus is not None) else None
+    st.session_state["lesson_focus"] = (stop, focus, label)
+    if label != linked:
+        change_link({"node": label})
+
+
+def _source(tour: Tour, at: int) -> None:
+    if rule := tour.rule_at(at):
+        st.code(rule.source, "python", height=PANEL_HEIGHT)
+    else:
+        st.caption("No rule matches anything in this model.")
+
+
+def _latency(tour: Tour) -> None:
+    from passlens.viz.latency import latency_histogram  # Plotly is slow to import.
+
+    side, chart = st.columns([1, 4])
+    if side.button("Measure", icon=":material/timer:", type="primary"):
+        run_jobs.start("lesson", tour, lambda job: tour.measure(job.cancel, job.report))
+    with chart:
+        job = run_jobs.current("lesson", tour)
+        if job is None or (result := run_jobs.outcome(job, "Measuring")) is None:
+            return
+        figure = latency_histogram(result.timings).update_layout(height=PANEL_HEIGHT)
+        st.plotly_chart(figure, config={"displayModeBar": False}, height=PANEL_HEIGHT)
+    (gain,) = result.speedups
+    side.subheader(gain.verdict, anchor=False)
+    side.caption(f"Interval: {gain.interval}")

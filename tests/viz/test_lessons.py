@@ -1,0 +1,135 @@
+"""The lessons' counts are computed. These tests hold the rest of what their text says."""
+
+import re
+
+import pytest
+
+import passlens
+from passlens.runtime.passes.blame import verify_trace
+from passlens.sample_models import SAMPLES
+from passlens.viz.lesson_tour import tour_of
+from passlens.viz.lessons import lessons
+from tests.oracle import assert_equivalent
+
+BLOCK = "LayerNormalization MatMul Split"
+UNFUSED = "Reshape " * 4 + "Transpose " * 4 + "MatMul MatMul Div Softmax Add"
+DRAWS = "RandomNormalLike RandomNormalLike"
+
+# By lesson and experiment: the operators that remain, and words of the refusal that it shows.
+OUTCOMES = {
+    ("reading", None): ("Gemm Softmax", None),
+    ("reading", "output"): ("MatMul Add Softmax", "graph output"),
+    ("dead_code", None): ("MatMul Relu", None),
+    ("dead_code", "loss"): ("MatMul Relu Sub Mul ReduceMean", None),
+    ("cse", None): (f"Add Tanh Mul {DRAWS} Sub Add", "random"),
+    ("cse", "outputs"): (f"Add Tanh Tanh Mul {DRAWS} Sub Add", "random"),
+    ("cse", "subtract"): (f"Sub Sub Tanh Tanh Mul {DRAWS} Sub Add", "random"),
+    ("folding", None): ("Div Mul Add ReduceMean", None),
+    ("folding", "order"): ("Div Mul Add ReduceMean", None),
+    ("folding", "large"): ("Div Mul ConstantOfShape Add ReduceMean", "MB to the file"),
+    ("batch_norm", None): ("Conv Relu", None),
+    ("batch_norm", "input"): ("Conv BatchNormalization Relu", "not a constant"),
+    ("batch_norm", "output"): ("Conv BatchNormalization Relu", "graph output"),
+    ("shapes", None): ("Reshape", None),
+    ("shapes", "swap"): ("Shape Gather Gather Concat Reshape", "No constant target"),
+    ("control_flow", None): ("Relu Mul ReduceMean", None),
+    ("control_flow", "free"): ("Shape Equal If Relu Mul ReduceMean ReduceMax", None),
+    ("transformer", None): (f"{BLOCK} Attention Add", None),
+    ("transformer", "weights"): (f"{BLOCK} {UNFUSED}", "graph output"),
+    ("transformer", "axis"): (f"{BLOCK} {UNFUSED}", "axis -2"),
+    ("wrong_rule", None): ("MaxPool Mul MaxPool Mul Add", None),
+    ("wrong_rule", "positive"): ("MaxPool Mul MaxPool Mul Add", None),
+    ("wrong_rule", "repaired"): ("MaxPool Mul MaxPool Mul Add", "-0.5"),
+    ("latency", None): ("Conv Relu", None),
+    ("latency", "same"): ("Conv BatchNormalization Mul Add Relu", None),
+}
+
+
+def tour(name, experiment=None):
+    return tour_of(lessons()[name], lessons()[name].experiment(experiment))
+
+
+def test_every_lesson_and_experiment_has_its_outcome_here():
+    names = {
+        (n, e and e.name) for n, known in lessons().items() for e in (None, *known.experiments)
+    }
+    assert names == OUTCOMES.keys()
+    assert [lesson.number for lesson in lessons().values()] == list(range(1, len(lessons()) + 1))
+
+
+@pytest.mark.parametrize(("name", "experiment"), OUTCOMES)
+def test_outcome(name, experiment):
+    shown, (operators, refusal) = tour(name, experiment), OUTCOMES[name, experiment]
+    assert sorted(shown.trace.model.op_counts().elements()) == sorted(operators.split())
+    assert [refusal in miss.reason for miss in shown.near_misses[:1]] == [True] * bool(refusal)
+    assert (shown.stops[-1].after or shown.stops[-1].before) is shown.trace.model
+    for at, stop in enumerate(shown.stops):
+        assert shown.position(stop.name) == at
+        if stop.rewrite:
+            assert f"def {stop.rewrite.rule}(" in shown.rule_at(at).source
+    if (name, experiment) != ("wrong_rule", None):
+        assert {stop.verification.status for stop in shown.stops[1:]} <= {"equal"}
+        if name != "cse":  # Its random nodes give other values on each run.
+            assert_equivalent(shown.trace.original, shown.trace.model)
+
+
+@pytest.mark.parametrize("name", lessons())
+def test_no_count_is_written_by_hand_and_every_field_is_filled(name):
+    lesson = lessons()[name]
+    for experiment in (None, *lesson.experiments):
+        text = experiment.explanation if experiment else lesson.text
+        assert not re.search(r"\b(\d+|two|three|four|five|six) (nodes|rewrites|rounds|times)", text)
+        filled = tour_of(lesson, experiment).fill(text)
+        assert not re.search(r"\b0 \w*\s?nodes", filled), "A field names an absent operator."
+    assert SAMPLES[lesson.model.stem].path == lesson.model
+
+
+def test_the_order_of_passes_decides_the_rounds():
+    bad, good = tour("folding"), tour("folding", "order")
+    assert (bad.fill("{rounds}"), good.fill("{rounds}")) == ("3", "1")
+    assert bad.fired == good.fired
+    assert bad.trace.steps[len(bad.passes) - 1].after.op_counts()["Div"] == 2
+    assert bad.trace.model.graph.initializers["scale_1"].array == 4
+
+
+def test_the_worked_example_of_batch_normalization():
+    def first_channel(model):
+        weights, bias = (model.graph.initializers[name] for name in model.graph.nodes[0].inputs[1:])
+        return weights.array.flat[0], bias.array[0]
+
+    trace = tour("batch_norm").trace
+    assert (first_channel(trace.original), first_channel(trace.model)) == ((1, 0.5), (3, 1))
+
+
+def test_the_reshape_target_becomes_the_stated_constant():
+    graph = tour("shapes").trace.model.graph
+    assert graph.initializers[graph.nodes[0].inputs[1]].array.tolist() == [0, 0, 2, 4]
+
+
+def test_the_rewrites_come_in_the_order_that_the_text_tells():
+    assert [stop.rewrite.removed[0].op for stop in tour("cse").stops[1:3]] == ["Add", "Tanh"]
+    assert tour("control_flow").stops[1].rewrite.scope[0][1] == "then_branch"
+    assert list(tour("transformer").fired) == [
+        *("fuse_layer_norm", "fuse_attention", "absorb_attention_heads", "merge_sibling_matmuls")
+    ]
+    assert "target" not in tour("dead_code").trace.model.graph.initializers
+
+
+def test_verification_catches_the_wrong_rule_at_the_negative_factor():
+    shown = tour("wrong_rule")
+    statuses = [stop.verification.status for stop in shown.stops[1:]]
+    assert statuses == ["equal", "different", "different"]
+    assert verify_trace(shown.trace).guilty_rewrite is shown.stops[2].rewrite
+    with pytest.raises(AssertionError, match="Not equal to tolerance"):
+        assert_equivalent(shown.trace.original, shown.trace.model)
+    assert passlens.verify(shown.trace.original, passlens.optimize(shown.trace.original).model)
+
+
+def test_a_link_to_a_rewrite_that_is_gone_opens_the_start():
+    assert [tour("reading").position(name) for name in (None, "7", "x", "1", "all")] == [
+        0,
+        0,
+        0,
+        1,
+        1,
+    ]

@@ -1,0 +1,112 @@
+"""A lesson run through the real optimizer, and cut into one stop for each rewrite."""
+
+from __future__ import annotations
+
+import threading
+from collections import Counter
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+from passlens.runtime.editing.editor import Editor
+from passlens.runtime.execution.inputs import generate_inputs
+from passlens.runtime.execution.runs import Run
+from passlens.runtime.execution.timing import Benchmark, Report, time_runs
+from passlens.runtime.execution.verification import Verification, verify
+from passlens.runtime.graph.model import Model
+from passlens.runtime.passes.catalog import find_rule
+from passlens.runtime.passes.manager import optimize
+from passlens.runtime.passes.rule import Rule
+from passlens.runtime.passes.trace import NearMiss, Rewrite, Step
+from passlens.runtime.passes.user_rules import load_rules
+from passlens.viz.lessons import Experiment, Lesson
+
+MEASURING_SECONDS = 1.5
+
+
+@dataclass(frozen=True, eq=False)
+class Stop:
+    """The original alone, one rewrite, or the original beside the result."""
+
+    name: str
+    """What a link calls it: "original", the rewrite's number, or "all"."""
+    before: Model
+    after: Model | None = None
+    rewrite: Rewrite | None = None
+    step: Step | None = None
+
+    @cached_property
+    def verification(self) -> Verification | None:
+        return None if self.after is None else verify(self.before, self.after)
+
+    def node_id(self, label: str | None) -> int | None:
+        models = (model for model in (self.after, self.before) if model)
+        return next((n.id for m in models for n in m.graph.walk() if n.label == label), None)
+
+
+@dataclass(frozen=True)
+class _Counts:
+    """Lets a lesson write `{before.nodes}` and `{before.Conv}`."""
+
+    model: Model
+
+    def __getattr__(self, name: str) -> int:
+        counts = self.model.op_counts()
+        return counts.total() if name == "nodes" else counts[name]
+
+
+class Tour:
+    def __init__(self, lesson: Lesson, experiment: Experiment | None) -> None:
+        editor = Editor(lesson.model)
+        if experiment:
+            editor.replay(experiment.recipe)
+        self.passes = (experiment or lesson).passes
+        self.rules = load_rules(lesson.rules) if lesson.rules else []
+        self.trace = optimize(editor.model, passes=self.passes, rules=self.rules)
+        self.stops = [Stop("original", self.trace.original)]
+        for step in self.trace.steps:
+            for done, rewrite in enumerate(step.rewrites):
+                models = step.after_rewrites(done), step.after_rewrites(done + 1)
+                self.stops.append(Stop(str(len(self.stops)), *models, rewrite, step))
+        self.fired = Counter(stop.rewrite.rule for stop in self.stops if stop.rewrite)
+        if self.fired.total() > 1:
+            self.stops.append(Stop("all", self.trace.original, self.trace.model))
+
+    def position(self, name: str | None) -> int:
+        """Of the stop that a link names. A name that this tour lacks means the start."""
+        if name == "all":
+            return len(self.stops) - 1
+        return next((at for at, stop in enumerate(self.stops) if stop.name == name), 0)
+
+    def rule_at(self, position: int) -> Rule | None:
+        """The rule of a stop. At the end it is the one that refused, and else the first to fire."""
+        names = [miss.rule for miss in self.near_misses if position == len(self.stops) - 1]
+        rewrite = self.stops[position].rewrite
+        name = rewrite.rule if rewrite else next(iter([*names, *self.fired]), "")
+        return find_rule(name, self.rules)
+
+    def measure(self, cancel: threading.Event, on_progress: Report) -> Benchmark:
+        feeds = generate_inputs(self.trace.original)
+        runs = {"Before": Run(self.trace.original, feeds), "After": Run(self.trace.model, feeds)}
+        return time_runs(runs, MEASURING_SECONDS, cancel=cancel, on_progress=on_progress)
+
+    @cached_property
+    def near_misses(self) -> list[NearMiss]:
+        """The refusals that still stand in the result."""
+        left = {node.id for node in self.trace.model.graph.walk()}
+        misses = (miss for step in self.trace.steps for miss in step.refusals)
+        latest = {(m.rule, m.node.id): m for m in misses if m.node and m.node.id in left}
+        return list(latest.values())
+
+    def fill(self, text: str) -> str:
+        """`text` with this tour's own figures in its fields."""
+        return text.format(
+            before=_Counts(self.trace.original),
+            after=_Counts(self.trace.model),
+            rewrites=self.fired.total(),
+            rounds=max((step.round for step in self.trace.steps if step.changed), default=0),
+        )
+
+
+@cache  # Lessons are few and small, and a tour never changes, so all visitors share them.
+def tour_of(lesson: Lesson, experiment: Experiment | None) -> Tour:
+    return Tour(lesson, experiment)
