@@ -56,7 +56,7 @@ def show() -> None:
         )
         st.session_state["edit_messages"] = st.container()  # Outside the part that scrolls.
         with st.container(key="edit_panel"), reporting_errors():
-            panels[section]()
+            panels[section or "Node"]()
 
 
 def _toolbar() -> None:
@@ -69,9 +69,9 @@ def _toolbar() -> None:
     )
     row.markdown(f"**{plain(bench.name)}** &nbsp; :gray[{edits}]", width="stretch")
     can_undo = editor.steps if staged is None else staged
-    row.button("Undo", icon=":material/undo:", on_click=editor.undo, disabled=not can_undo)
+    row.button("Undo", icon=":material/undo:", on_click=_move, args=(-1,), disabled=not can_undo)
     can_redo = editor.undone and staged is None
-    row.button("Redo", icon=":material/redo:", on_click=editor.redo, disabled=not can_redo)
+    row.button("Redo", icon=":material/redo:", on_click=_move, args=(1,), disabled=not can_redo)
     if staged is None:
         if row.button(
             "Stage edits",
@@ -147,6 +147,8 @@ def _picture() -> None:
     )
     state["edit_view"] = view if last else "Last edit"
     hint = "Click a node to edit it. Every edit is checked before it is accepted."
+    if not shown_model().graph.defined:
+        hint = "The model is empty. Add an input and then nodes, or write it under Text."
     row.caption(plain(_summary(last) if last else hint), width="stretch")
     if editor.staged is None and (problems := faults(editor.model)):
         more = f" ({len(problems) - 1} more)" if problems[1:] else ""
@@ -186,18 +188,17 @@ def _history() -> None:
             "Current" if number == len(done) else "Go here",
             key=f"edit_go_{number}",
             disabled=number == len(done) or staged is not None,
-            on_click=_go_to,
-            args=(editor, number),
+            on_click=_move,
+            args=(number - len(done),),
         )
     for step in staged or ():
         st.markdown(f":orange-badge[staged] {plain(_sentence(step))}")
 
 
-def _go_to(editor: Editor, count: int) -> None:
-    while len(editor.steps) > count and editor.undo():
-        pass
-    while len(editor.steps) < count and editor.redo():
-        pass
+def _move(steps: int) -> None:
+    editor = workbench().editor
+    for _ in range(abs(steps)):
+        (editor.redo if steps > 0 else editor.undo)()
 
 
 def _summary(step: Step) -> str:

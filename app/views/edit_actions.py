@@ -35,7 +35,7 @@ def editing(on_error: Callable[[PasslensError], None] | None = None) -> Iterator
             with st.spinner("Checking"), together():
                 yield editor
         except PasslensError as error:
-            st.error(plain(error), icon=":material/block:")
+            st.error(f"**Refused.** {plain(error)}", icon=":material/block:")
             if on_error:
                 on_error(error)
             return

@@ -19,6 +19,10 @@ def panel() -> None:
         return
     with st.container(key="edit_source"), st.form(form_key("text"), border=False):
         text = st.text_area("ONNX text", shown, height=520, label_visibility="collapsed")
+        if '["kept":' in shown:
+            st.caption(
+                "A large weight is not spelled out: `kept` names the one whose values it has."
+            )
         submitted = st.form_submit_button("Apply", type="primary")
     if not submitted:
         return

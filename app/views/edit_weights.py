@@ -56,8 +56,10 @@ def panel() -> None:
 
 def _grid(ref: Ref, declared: Value, tensor: Tensor, key: str) -> None:
     grid = pd.DataFrame(tensor_grid.to_grid(tensor.array)).rename(columns=str)
-    edited = st.data_editor(grid, key=f"{key} grid", height=min(38 + 35 * len(grid), 420))
-    if st.button("Apply", type="primary"):
+    with st.form(f"{key} grid form", border=False):
+        edited = st.data_editor(grid, key=f"{key} grid", height=min(38 + 35 * len(grid), 420))
+        submitted = st.form_submit_button("Apply", type="primary")
+    if submitted:
         with editing() as editor:
             if not edited.equals(grid):
                 cells = edited.astype(object).mask(edited.isna() & grid.notna(), None).to_numpy()

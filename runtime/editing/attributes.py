@@ -87,7 +87,7 @@ def attribute_fields(op: str, opsets: Mapping[str, int], node: Node | None = Non
     fields = [
         Field(
             name,
-            attribute.type.name.lower(),
+            _kind_name(attribute.type.value),
             format_attribute(given.pop(name, None)),
             format_attribute(defaults.get(name)),
             attribute.required,
@@ -98,8 +98,7 @@ def attribute_fields(op: str, opsets: Mapping[str, int], node: Node | None = Non
     fields.sort(key=lambda field: (not field.required, not field.text, field.name))
     if node and (schema is None or node.op == op):  # Those that no schema lists can be mended too.
         for name, value in given.items():
-            kind = AttributeProto.AttributeType.Name(attribute_kind(value)).lower()
-            fields.append(Field(name, kind, format_attribute(value)))
+            fields.append(Field(name, _kind_name(attribute_kind(value)), format_attribute(value)))
     return fields
 
 
@@ -135,3 +134,7 @@ def format_attribute(value: Any, *, brief: bool = False) -> str:
         case Tensor():
             return str(value.type)
     return str(value)
+
+
+def _kind_name(kind: Any) -> str:
+    return AttributeProto.AttributeType.Name(kind).lower()

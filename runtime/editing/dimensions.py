@@ -9,7 +9,7 @@ from passlens.runtime.editing.resizing import resize
 from passlens.runtime.editing.surgery import Outcome, with_main
 from passlens.runtime.graph.errors import ModelError, unknown_name
 from passlens.runtime.graph.model import Model
-from passlens.runtime.graph.type_text import to_dim, to_shape
+from passlens.runtime.graph.type_text import to_dim
 from passlens.runtime.graph.value_types import Dim, Shape, TensorType, format_shape
 
 
@@ -40,7 +40,9 @@ def set_shapes(model: Model, shapes: dict[str, list[str | int | None]]) -> Outco
     for name, given in shapes.items():
         if name not in current:
             raise unknown_name("tensor input", name, current)
-        if (shape := to_shape(given)) != current[name]:
+        # A name that the model has already may be one that `to_dim` would not take, such as "2*n".
+        shape = tuple(dim if dim in (current[name] or ()) else to_dim(dim) for dim in given)
+        if shape != current[name]:
             wanted[name] = shape
     if not wanted:
         raise ModelError("The inputs have those shapes already.")

@@ -45,7 +45,7 @@ def read_operands(model: Model, scope: Scope, op: str, texts: Sequence[str]) -> 
         if text in values or not re.match(r"\s*[-+.\[\d]", text):
             operands.append(text)
             continue
-        elem_type = TensorProto.FLOAT
+        elem_type: int = TensorProto.FLOAT
         if formal:
             parameter = formal[position]
             elem_type = bound.get(parameter.type_str) or _usual(parameter.types)

@@ -100,7 +100,7 @@ def _encode(value: Any) -> Any:
             numbers = value.array.ravel().tolist()
             if value.array.dtype == np.float32:  # 0.1, not 0.10000000149011612.
                 short = [float(str(number)) for number in value.array.ravel()]
-                numbers = short if np.array_equal(np.float32(short), numbers) else numbers
+                numbers = short if np.array_equal(np.array(short, np.float32), numbers) else numbers
             return {"tensor": str(value.type), "values": numbers}
     Encoder().attribute(value, proto := onnx.AttributeProto())
     return {"onnx": base64.b64encode(proto.SerializeToString()).decode()}

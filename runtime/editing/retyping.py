@@ -109,7 +109,8 @@ class _Retyping:
         stale = stale | {
             name for name in old if name in graph.defined and old[name] != new.get(name)
         }
-        nodes, opaque = [], set()
+        nodes: list[Node] = []
+        opaque: set[str] = set()
         for node in graph.nodes:
             disturbed = not stale.isdisjoint(node.uses)
             if node.attributes and node.subgraphs:
@@ -178,7 +179,7 @@ def _opaque(model: Model, node: Node) -> bool:
     schema = schema_of(node, model.opsets)
     if schema is None:
         return model.function(node) is None
-    return not (schema.has_type_and_shape_inference_function or schema.has_function)
+    return not (schema.has_type_and_shape_inference_function or schema.has_function)  # type: ignore[attr-defined]
 
 
 def _has_opaque_nodes(model: Model) -> bool:

@@ -153,6 +153,12 @@ def test_fixing_a_symbolic_dimension():
         editing.set_dim("n", 5)
 
 
+def test_other_dimensions_keep_their_odd_names():
+    editing = editor('g (float[n,"2*m"] x) => (float[n,"2*m"] y) { y = Relu (x) }')
+    editing.set_dim("n", 4)
+    assert editing.model.graph.outputs[0].type.shape == (4, "2*m")
+
+
 @pytest.mark.parametrize(
     ("body", "message"),
     [

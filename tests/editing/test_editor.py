@@ -8,6 +8,7 @@ import passlens
 from passlens import Editor, PasslensError
 from passlens.runtime.editing.attributes import attribute_fields, input_slots, operator_names
 from passlens.runtime.editing.checking import faults
+from passlens.runtime.editing.operands import read_operands
 from passlens.runtime.editing.text import editable_text
 from tests.editing.models import BRANCHES, CHAIN, LOOP, OLD, editor, model, result
 
@@ -349,3 +350,15 @@ def test_forms_come_from_the_schema_at_the_models_opset():
     assert input_slots("Clip", {"": 18}) == [("input", True), ("min", False), ("max", False)]
     assert "Gelu" not in operator_names(model(CHAIN))
     assert "Gelu" in operator_names(model(CHAIN, opset=20))
+
+
+def test_typed_numbers_get_the_type_that_the_operator_needs():
+    def operands(op, *texts):
+        return read_operands(model(CHAIN.replace("float", "double")), (), op, texts)
+
+    _, omitted, cap = operands("Clip", "x", "", "6")
+    assert (omitted, cap.dtype, cap.shape, cap) == ("", np.float64, (), 6)
+    _, target = operands("Reshape", "x", "[-1]")
+    assert (target.dtype, target.tolist()) == (np.int64, [-1])
+    with pytest.raises(PasslensError, match="whole numbers"):
+        operands("Reshape", "x", "1.5, 2")
