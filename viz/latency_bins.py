@@ -34,10 +34,10 @@ def shared_bins(timings: Sequence[Timing], most: int, *, log: bool = False) -> B
 
 
 def _fence(timing: Timing) -> float:
-    """The slowest sample that is no outlier: within Tukey's outer fence, or near the median."""
+    """The slowest sample that is no outlier: by Tukey's outer fence, kept near the median."""
     lower, median, upper, p90 = map(timing.percentile, (25, 50, 75, 90))
     limit = max(upper + 3 * (upper - lower), 1.25 * median, min(1.05 * p90, 2 * median))
-    return float(timing.samples[timing.samples <= limit].max())
+    return float(timing.samples[timing.samples <= min(limit, 4 * median)].max())
 
 
 def chart_notes(timings: Sequence[Timing], beyond: int) -> list[str]:

@@ -46,5 +46,14 @@ def on_providers(
     }
 
 
+def baselines(runs: Mapping[str, Run]) -> dict[str, str]:
+    """What to measure each later run against: the first on its provider, or the very first."""
+    firsts = {run.provider: name for name, run in reversed(list(runs.items()))}
+    first, *others = runs
+    return {
+        name: first if name in firsts.values() else firsts[runs[name].provider] for name in others
+    }
+
+
 def short_provider(provider: str) -> str:
     return provider.removesuffix("ExecutionProvider")

@@ -95,10 +95,11 @@ def run_chart(profiles: Mapping[str, Profile]) -> go.Figure:
                 row=row,
                 col=1,
             )
+    any_macs = any(profile.macs for profile in profiles.values())
     axis = {"tickformat": "~s", "rangemode": "tozero"}
     return figure.update_layout(
         yaxis={"title": "Live tensors", "ticksuffix": "B", **axis},
-        yaxis2={"title": "MACs so far", **axis},
+        yaxis2={"title": "MACs so far", "tickvals": None if any_macs else [0], **axis},
         xaxis2_title=f"Time into the run ({unit})",
         **_LAYOUT,
     )

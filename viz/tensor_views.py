@@ -74,7 +74,7 @@ def slice_grid(
     array: Array, index: Sequence[int] = (), row: int = 0, column: int = 0
 ) -> pd.DataFrame:
     """A table of the last two axes at `index`, from the given row and column on."""
-    plane = np.atleast_2d(array[(*index, ...)])
+    plane = np.atleast_2d(np.asarray(array[tuple(index)]))
     part = plane[row : row + GRID_ROWS, column : column + GRID_COLUMNS]
     if part.dtype.kind not in "biu":
         part = as_real(part) if is_numeric(part) and part.dtype.kind != "c" else part.astype(str)

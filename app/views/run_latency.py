@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import streamlit as st
 
 from passlens.app.jobs import Job
+from passlens.app.state import workbench
 from passlens.app.views import run_jobs
 from passlens.app.views.run_setup import SHARED_SECONDS, Setup, time_limit
 from passlens.app.widgets import plain
@@ -22,6 +22,7 @@ from passlens.viz.latency_export import benchmark_csv, benchmark_record
 from passlens.viz.latency_steps import (
     OPTIMIZED,
     ORIGINAL,
+    baselines,
     models_after_each_pass,
     named_models,
     on_providers,
@@ -74,6 +75,7 @@ def _start(setup: Setup, models: dict[str, Model], seconds: float, *, stepwise: 
         )
         return Measured(result, runs, stepwise)
 
+    workbench().pause_verifying()
     run_jobs.start("latency", setup, work)
 
 
@@ -81,7 +83,10 @@ def _show(measured: Measured, *, stopped: bool) -> None:
     timings = measured.benchmark.timings
     chart, side = st.columns([3.4, 1], gap="medium")
     with side:
-        _speedups((timings[0], timings[-1]) if measured.stepwise and timings[1:] else timings)
+        named = {timing.name: timing for timing in timings}
+        pairs = list(baselines(measured.runs).items())
+        for name, baseline in pairs[-1:] if measured.stepwise else pairs:
+            _speedup_card(named[baseline], named[name])
     with chart:
         if measured.stepwise:
             st.plotly_chart(step_chart(timings), config=NO_TOOLBAR, key="step_chart")
@@ -113,12 +118,10 @@ def _show(measured: Measured, *, stopped: bool) -> None:
             )
 
 
-def _speedups(timings: Sequence[Timing]) -> None:
-    first, *others = timings
-    for timing in others:
-        gain = speedup(first, timing)
-        colour = ("green" if gain.ratio > 1 else "red") if gain.measurable else "gray"
-        with st.container(border=True, gap=None):
-            st.caption(plain(f"{timing.name} against {first.name}"))
-            st.subheader(f":{colour}[{gain.verdict}]", anchor=False)
-            st.caption(f"{CONFIDENCE:.0%} interval: {gain.interval}")
+def _speedup_card(baseline: Timing, timing: Timing) -> None:
+    gain = speedup(baseline, timing)
+    colour = ("green" if gain.ratio > 1 else "red") if gain.measurable else "gray"
+    with st.container(border=True, gap=None):
+        st.caption(plain(f"{timing.name} against {baseline.name}"))
+        st.subheader(f":{colour}[{gain.verdict}]", anchor=False)
+        st.caption(f"{CONFIDENCE:.0%} interval: {gain.interval}")

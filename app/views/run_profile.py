@@ -6,6 +6,7 @@ import streamlit as st
 
 from passlens.app.canvas import graph_canvas
 from passlens.app.jobs import Job
+from passlens.app.state import workbench
 from passlens.app.views import run_jobs
 from passlens.app.views.run_latency import NO_TOOLBAR
 from passlens.app.views.run_setup import Setup
@@ -25,6 +26,7 @@ def show_profile(setup: Setup) -> None:
         runs = [setup.run(model, job, BUILTIN) for model in models.values()]
         return dict(zip(models, profile_runs(runs), strict=True))
 
+    workbench().pause_verifying()
     profiles = run_jobs.answer("profile", setup, work, "Profiling")
     if profiles is None:
         return
@@ -75,7 +77,7 @@ def _by_node(profiles: dict[str, Profile]) -> None:
             "MACs": st.column_config.NumberColumn(format="compact"),
         },
         hide_index=True,
-        height=HEIGHT,
+        height=HEIGHT if len(table.rows) > 14 else "content",
         on_select="rerun",
         selection_mode="single-row",
         key=f"profile_rows {id(profile)}",

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 from passlens.runtime.execution.divergence_evidence import Evidence, gather_evidence
-from passlens.runtime.execution.tensors import Run
+from passlens.runtime.execution.runs import Run
 from passlens.runtime.graph.diff import ModelDiff
 from passlens.runtime.graph.diff_changes import Change
 from passlens.runtime.graph.diff_wiring import Source

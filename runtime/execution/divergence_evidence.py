@@ -134,5 +134,9 @@ def _evidence(run: Run, ours: Any, theirs: Any, partner: Source, turn: int, at: 
     converted = floats and dtype != other and isinstance(theirs, np.ndarray)
     theirs = theirs.astype(dtype) if converted else theirs
     difference = compare_values(ours, theirs, tolerance_for(run.model, dtype))
-    epsilon = max(float(ml_dtypes.finfo(kind).eps) for kind in (dtype, other)) if floats else 0.0
+    epsilon = max(_epsilon(dtype), _epsilon(other)) if floats else 0.0
     return Evidence(partner, difference, turn, at, epsilon, converted)
+
+
+def _epsilon(dtype: np.dtype[Any]) -> float:
+    return float(ml_dtypes.finfo(dtype).eps)  # type: ignore[no-untyped-call]

@@ -18,6 +18,7 @@ SHORT_CALL = 100e-6
 FEWEST_ROUNDS = 2
 MOST_ROUNDS = 20_000
 WARM_UP_SHARE = 0.1
+LONGEST_WARM_UP = 1.0
 
 _BATCH_SECONDS = 250e-6
 _LONGEST_BATCH = 5e-3
@@ -54,7 +55,8 @@ def take_turns(
     shortest = [math.inf] * len(calls)
     for _ in range(MOST_ROUNDS):
         shortest = [min(best, time_batch(c, 1)) for best, c in zip(shortest, calls, strict=True)]
-        if (spent := (clock() - start) / seconds) >= WARM_UP_SHARE or not proceed(spent):
+        spent = (clock() - start) / seconds
+        if spent >= min(WARM_UP_SHARE, LONGEST_WARM_UP / seconds) or not proceed(spent):
             break
     batches = _batch_sizes(shortest)
 

@@ -209,7 +209,9 @@ def _nearest(
     side: Signatures, values: Iterable[Source], paired: Container[int]
 ) -> Iterator[list[int]]:
     """The nearest unpaired nodes of each kind downstream, looking a node further each time."""
-    wiring, reached, kinds = side.wiring, set(), set()
+    wiring = side.wiring
+    reached: set[int] = set()
+    kinds: set[Hashable] = set()
     found: list[int] = []
     for _ in range(_GAP):
         readers = (node for value in values for node, _ in wiring.consumers.get(value, ()))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import passlens
-from passlens.runtime.execution import timing
+from passlens.runtime.execution import timing, timing_rounds
 from passlens.runtime.execution.runs import Run
 from passlens.runtime.execution.timing_inputs import shared_inputs
 from passlens.runtime.graph.text import parse_model
@@ -64,15 +64,16 @@ def test_bad_arguments(run, arguments, message):
         passlens.benchmark(run.model, **arguments)
 
 
-def test_stopping_keeps_the_samples_so_far(run):
-    cancel, fractions = threading.Event(), []
+def test_stopping_keeps_the_samples_so_far(run, monkeypatch):
+    monkeypatch.setattr(timing_rounds, "LONGEST_WARM_UP", 0)
+    cancel, heard = threading.Event(), []
 
     def on_progress(fraction, text):
-        fractions.append(fraction)
-        if sum(f is not None and f >= 0.1 for f in fractions) == 5:
+        heard.append(text)
+        if heard.count("timing") == 5:
             cancel.set()
 
-    result = timing.time_runs({"a": run}, 5, cancel=cancel, on_progress=on_progress)
+    result = timing.time_runs({"a": run}, 600, cancel=cancel, on_progress=on_progress)
     assert len(result.timings[0].samples) == 4
 
 

@@ -17,6 +17,7 @@ from passlens.viz import tensor_views
 from passlens.viz.latency import COLOURS, latency_histogram, step_chart
 from passlens.viz.latency_bins import text_histogram
 from passlens.viz.latency_export import benchmark_csv, benchmark_record
+from passlens.viz.latency_steps import baselines, on_providers
 
 SPREAD = np.linspace(1e-3, 1.2e-3, 200)
 
@@ -52,6 +53,15 @@ def test_the_step_chart_colours_the_pass_that_bought_the_time():
     ]
     assert bars.marker.color[2:] == (COLOURS[1], COLOURS[0])
     assert figure.layout.yaxis.ticktext[1] == "&lt;b&gt;idle"
+
+
+def test_a_step_is_measured_against_the_original_on_its_own_provider():
+    runs = on_providers({"a": None, "b": None}, [{}, {}], {"builtin": None, "cpu": None})
+    assert baselines(runs) == {
+        "b on builtin": "a on builtin",
+        "a on cpu": "a on builtin",
+        "b on cpu": "a on cpu",
+    }
 
 
 def test_version_1_of_the_export():

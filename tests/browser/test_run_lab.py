@@ -1,0 +1,131 @@
+import json
+import re
+from dataclasses import replace
+
+from playwright.sync_api import expect
+
+import passlens
+from passlens.sample_models import SAMPLES
+from tests.disguise import disguised
+
+HEADER = '<ir_version: 8, opset_import: ["" : 17]>'
+LOOP = """g (float[2] x) => (float[2] z) <int64 n = {{{}}}, bool yes = {{1}}, float k = {{1e15}}> {{
+    z = Loop(n, yes, x) <body = b (int64 i, bool c, float[2] v) => (bool go, float[2] next) {{
+        go = Identity(c)
+        next = Mul(v, k)
+    }}>
+}}"""
+
+
+def button(page, name):
+    return page.get_by_test_id("stMain").get_by_role("button", name=name)
+
+
+def visit(page, url, path):
+    page.goto(f"{url.rstrip('/')}/{path}")
+
+
+def open_sample(page, url, name):
+    visit(page, url, "model")
+    page.get_by_text("Sample", exact=True).click()
+    page.get_by_role("combobox").fill(name)
+    page.keyboard.press("Enter")
+    expect(page.get_by_text(SAMPLES[name].description)).to_be_visible()
+    page.locator(".st-key-open_open_sample button").click()
+    expect(page.get_by_role("heading", name=name)).to_be_visible()
+
+
+def upload(page, name, content):
+    page.locator("input[type=file]").set_input_files(
+        {"name": name, "mimeType": "application/octet-stream", "buffer": content}
+    )
+
+
+def open_loop(page, url, trips):
+    visit(page, url, "model")
+    upload(page, "loop.onnxtxt", (HEADER + LOOP.format(trips)).encode())
+    expect(page.get_by_role("heading", name="loop.onnxtxt")).to_be_visible()
+    page.get_by_role("link", name="Run").click()
+
+
+def measure(page, seconds, how="Measure latency"):
+    page.get_by_label("Time budget (s)").fill(str(seconds))
+    page.keyboard.press("Enter")
+    button(page, how).click()
+
+
+def test_outputs_latency_profile_and_tensors(page, app_url):
+    open_sample(page, app_url, "digits_cnn")
+    page.get_by_role("link", name="Run").click()
+    expect(page.get_by_text("The outputs agree")).to_be_visible()
+
+    measure(page, 0.3)
+    expect(page.locator(".st-key-latency_chart .barlayer .trace")).to_have_count(2)
+    expect(page.get_by_text("99% interval:")).to_be_visible()
+    with page.expect_download() as download:
+        button(page, "JSON").click()
+    record = json.loads(download.value.path().read_text())
+    assert [timing["name"] for timing in record["timings"]] == ["Original", "Optimized"]
+
+    button(page, "Time every pass").click()
+    expect(page.locator(".st-key-step_chart")).to_contain_text("after fuse_batch_norm")
+
+    page.get_by_role("tab", name="Profile").click()
+    expect(page.locator('.heated[data-op="Conv"]').first).to_contain_text(re.compile(r"s · \d+%"))
+    with page.expect_download() as download:
+        button(page, "Chrome trace").click()
+    events = json.loads(download.value.path().read_text())["traceEvents"]
+    assert {event["pid"] for event in events if event.get("cat") == "Conv"} == {1, 2}
+
+    page.get_by_role("tab", name="Tensors").click()
+    expect(page.locator(".st-key-top_classes")).to_contain_text("class 0")
+    page.locator('.st-key-tensors [data-op="Conv"]').first.click()
+    expect(page.get_by_text("float32[10,8,8,8]")).to_be_visible()
+    expect(page.get_by_test_id("stImage").locator("img")).to_be_visible()
+
+
+def test_the_first_infinity_inside_a_loop(page, app_url):
+    open_loop(page, app_url, 5)
+    page.get_by_role("tab", name="Tensors").click()
+    button(page, "Find the first NaN or infinity").click()
+    expect(page.get_by_text("first node to produce infinity, in iteration 2")).to_be_visible()
+    expect(page.get_by_label("Iteration (0 to 4)")).to_have_value("2")
+
+
+def test_stopping_an_endless_loop_and_a_benchmark_beside_it(new_page, app_url):
+    stuck, other = new_page(), new_page()
+    open_sample(other, app_url, "digits_cnn")
+    other.get_by_role("link", name="Run").click()
+    expect(other.get_by_text("The outputs agree")).to_be_visible()
+    open_loop(stuck, app_url, 2**60)
+    expect(button(stuck, "Stop")).to_be_visible()
+
+    measure(other, 600)
+    expect(other.get_by_text("Measuring: timing")).to_be_visible()
+    button(stuck, "Stop").click()
+    expect(stuck.get_by_text("Stopped.")).to_be_visible()
+    other.wait_for_timeout(1500)  # The first second warms up, and gives no samples.
+    button(other, "Stop").click()
+    expect(other.get_by_text("Stopped early.")).to_be_visible()
+    expect(other.locator(".st-key-latency_chart .barlayer .trace")).to_have_count(2)
+
+
+def test_comparing_with_a_renamed_and_faulty_export(page, app_url):
+    model = passlens.load("sample:tiny_transformer")
+    softmax = [node for node in model.graph.nodes if node.op == "Softmax"][-1]
+    nodes = [replace(n, attributes={"axis": 2}) if n is softmax else n for n in model.graph.nodes]
+    faulty = disguised(replace(model, graph=replace(model.graph, nodes=tuple(nodes))))
+
+    open_sample(page, app_url, "tiny_transformer")
+    page.get_by_role("link", name="Compare").click()
+    expect(page.get_by_text("with another model")).to_be_visible()
+    upload(page, "faulty.onnx", faulty.to_proto().SerializeToString())
+    expect(page.get_by_text("Different structure")).to_be_visible()
+    expect(page.get_by_text(f"First divergence: {softmax}")).to_be_visible()
+    marked = page.locator('[data-pane="after"] [data-op][data-change="changed"]')
+    expect(marked).to_have_count(1)
+    expect(marked).to_have_attribute("data-op", "Softmax")
+
+    button(page, "Choose another").click()
+    button(page, "With its optimized form").click()
+    expect(page.get_by_text("Same results")).to_be_visible()
