@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 from weakref import WeakKeyDictionary
 
-import numpy as np
 import pandas as pd
 import streamlit as st
 
@@ -127,7 +126,7 @@ def _status(bench: Workbench, value: Value, key: str) -> None:
         required = any(value is other for other in bench.model.graph.required_inputs)
         state = "made up to suit the model" if required else "the model's default"
     elif bench.inputs().get(value.name) is given:
-        state = f"{format_shape(np.shape(given))}, {_source(bench, value.name)}"
+        state = f"{format_shape(bench.feeds[value.name].shape)}, {_source(bench, value.name)}"
     else:
         state = "made up, as the values given no longer fit"
     row = st.container(horizontal=True, vertical_alignment="center")
