@@ -27,7 +27,7 @@ class Selection:
     node: Node
     scope: Scope
     pane: str
-    """ "before" or "after": which model `node` is from."""
+    """Which model `node` is from: "before" or "after"."""
 
 
 def graph_canvas(
@@ -60,7 +60,7 @@ def graph_canvas(
 
     def start() -> Json:
         opening = {"from": 0, "to": len(explorer.trace.steps), "place": {}}
-        if not _selection(explorer, selected := kept.get("selected")):
+        if not (selected := kept.get("selected")) or not _selection(explorer, selected):
             return opening
         return opening | {"selection": selected, "place": {"reveal": selected["key"]}}
 
@@ -101,7 +101,7 @@ def mount(
         number: earlier.get(number) or explorer.answer(query)
         for number, query in page.get("asks", {}).items()
     }
-    data = {"key": key, "options": options, "outline": explorer.outline, "answers": answers}
+    data: Json = {"key": key, "options": options, "outline": explorer.outline, "answers": answers}
     data |= {"heard": bool(page), "name": workbench().name.rsplit(".", 1)[0], **news}
     # The first scene comes unasked, which saves the first picture a round trip.
     if not page:
@@ -139,9 +139,10 @@ def _hear_selection(key: str, kept: dict[str, Any]) -> bool:
 
 def _selection(explorer: Explorer, selected: Json | None) -> Selection | None:
     """A node in a function's body is not one that a page can act on."""
-    last = len(explorer.trace.steps)
-    for at in sorted({0, last}, reverse=selected["pane"] == "after") if selected else ():
-        found = explorer.find(selected["key"], (at, 0)) if selected else None
+    if not selected:
+        return None
+    for at in sorted({0, len(explorer.trace.steps)}, reverse=selected["pane"] == "after"):
+        found = explorer.find(selected["key"], (at, 0))
         if found and all(name != FUNCTION_BODY for _, name in found[1]):
             return Selection(*found, "after" if at else "before")
     return None

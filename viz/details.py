@@ -61,7 +61,7 @@ def describe(
         name = key[2:]
         declared = (side.outputs if key[0] == "o" else side.inputs).get(name)
         entry = read(name, "") if key[0] == "o" else made(name, "")
-        entry["type"] = type_text(declared and declared.type) or entry["type"]
+        entry["type"] = type_text(declared.type if declared else None) or entry["type"]
         return {
             "title": _KINDS[key[0]],
             "name": name,
@@ -119,7 +119,7 @@ def operator_documentation(op_type: str, version: int, domain: str) -> Json:
     """The standard's own text, at the model's opset."""
     if not (schema := find_schema(op_type, version, domain)):
         return {}
-    parts = (*schema.inputs, *schema.attributes.values(), *schema.outputs)
+    parts: tuple[Any, ...] = (*schema.inputs, *schema.attributes.values(), *schema.outputs)
     return {
         "since": schema.since_version,
         "text": inspect.cleandoc(schema.doc or ""),
@@ -144,7 +144,7 @@ class Histories:
                     self._misses[miss.node.id][miss.rule] = miss.reason[:600]
 
     def of(self, node_id: int) -> Json:
-        events = []
+        events: list[Json] = []
         for at, number in self._rewrites.get(node_id, ()):
             step = replace(self._steps[at], rewrites=(self._steps[at].rewrites[number],))
             events += (

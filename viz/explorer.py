@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import base64
-import itertools
+import secrets
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from functools import cached_property
@@ -34,7 +34,6 @@ Json = dict[str, Any]
 
 _MAX_RESULTS = 60
 _TYPES_WAIT = 0.2
-_serials = itertools.count(1)
 
 
 class Explorer:
@@ -54,7 +53,8 @@ class Explorer:
     ) -> None:
         self.trace, self.rules, self.heat, self.offline = trace, rules, heat, offline
         self.snapshots = Snapshots(trace)
-        self.serial = next(_serials)
+        self.serial = "" if offline else secrets.token_hex(6)
+        """Tells the page that the trace is another one, even after the server has restarted."""
         self._inference = BackgroundInference()
 
     @cached_property
@@ -178,7 +178,7 @@ class Explorer:
         return details.operator_documentation(*query["operator"])
 
     def search(self, query: Mapping[str, Any]) -> Json:
-        found = search(self.index, query["text"])
+        found = search(self.index, query["text"], (query["from"], query["to"]))
         return {"count": len(found), "entries": list(map(asdict, found[:_MAX_RESULTS]))}
 
     def picture(self, query: Mapping[str, Any]) -> Json:

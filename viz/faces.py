@@ -18,8 +18,10 @@ TITLE_SIZE, ROW_SIZE = 13, 10.5
 TITLE_HEIGHT, ROW_HEIGHT, PADDING = 26, 14, 10
 
 _MAX_CONSTANTS, _MAX_ATTRIBUTES = 4, 2
-_TELLING = ("to", "perm", "axis", "axes", "kernel_shape", "strides", "group", "equation", "mode")
-_TELLING += ("transA", "transB", "alpha", "approximate", "q_num_heads", "value")
+_TELLING = (
+    *("to", "perm", "axis", "axes", "kernel_shape", "strides", "group", "equation", "mode"),
+    *("transA", "transB", "alpha", "approximate", "q_num_heads", "value"),
+)
 
 
 @dataclass(frozen=True)

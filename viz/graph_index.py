@@ -122,7 +122,9 @@ class GraphIndex:
             if node.op_type in ("Shape", "Size"):
                 found.add(key)
             elif found and node.op_type in _ARITHMETIC:
-                computed = [name for name in node.inputs if name and not self.constant(name)]
+                # A large constant is data, such as a table of position embeddings.
+                constants = ((name, self.constant(name)) for name in node.inputs if name)
+                computed = [name for name, tensor in constants if not tensor or tensor.size > 64]
                 if computed and all(self.sources.get(name) in found for name in computed):
                     found.add(key)
         return found

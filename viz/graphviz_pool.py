@@ -12,7 +12,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from passlens.runtime.graph.errors import LimitError, PasslensError
+from passlens.runtime.graph.errors import PasslensError
 from passlens.runtime.graph.limits import Limit
 
 LAYOUT_SECONDS = Limit("PASSLENS_MAX_LAYOUT_SECONDS", 20, "seconds")
@@ -90,5 +90,4 @@ def _run_system_dot(source: str, form: str, program: str, seconds: float) -> byt
             command, input=source.encode(), capture_output=True, timeout=seconds, check=True
         ).stdout
     except subprocess.SubprocessError as error:
-        failure: LimitError = LAYOUT_SECONDS.exceeded("Graphviz failed or took too long")
-        raise failure from error
+        raise LAYOUT_SECONDS.exceeded("Graphviz failed or took too long") from error

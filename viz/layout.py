@@ -36,32 +36,31 @@ def lay_out(
     sizes: tuple[Size, ...], links: tuple[Link, ...], main: frozenset[Link] = frozenset()
 ) -> Layout:
     """Boxes come in topological order, as far as there is one. `main` links are kept straight."""
-    ranks = _ranks(len(sizes), links)
+    depths, ranks = _ranks(len(sizes), links)
     drawn = _short_links(links, ranks)
+    # Where branches join, the longest goes straight on.
+    deepest = {
+        head: (tail, head) for tail, head in sorted(sorted(main), key=lambda link: depths[link[0]])
+    }
+    straight = {(tail, head) for tail, head in deepest.values() if ranks[head] - ranks[tail] == 1}
     try:
-        return _parse(
-            run_graphviz(
-                _dot(sizes, drawn, {link for link in main if ranks[link[1]] - ranks[link[0]] == 1}),
-                "plain",
-            ).decode(),
-            sizes,
-        )
+        return _parse(run_graphviz(_dot(sizes, drawn, straight), "plain").decode(), sizes)
     except LimitError:
         return _in_rows(sizes, drawn, ranks)
 
 
-def _ranks(count: int, links: tuple[Link, ...]) -> list[int]:
-    """Each box as late as its consumers allow, so side branches stay by their first use."""
+def _ranks(count: int, links: tuple[Link, ...]) -> tuple[list[int], list[int]]:
+    """Each box as early as it can be, and as late, which keeps side branches by their first use."""
     forward = sorted(link for link in links if link[0] < link[1])
     ranks = [0] * count
     for tail, head in forward:
         ranks[head] = max(ranks[head], ranks[tail] + 1)
-    heads = defaultdict(list)
+    depths, heads = ranks.copy(), defaultdict(list)
     for tail, head in forward:
         heads[tail].append(head)
     for tail in reversed(heads):
         ranks[tail] = min(ranks[head] for head in heads[tail]) - 1
-    return ranks
+    return depths, ranks
 
 
 def _short_links(links: tuple[Link, ...], ranks: list[int]) -> list[Link]:

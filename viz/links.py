@@ -28,6 +28,8 @@ def link_to(explorer: Explorer, view: Mapping[str, Any]) -> dict[str, str]:
         link["step"] = "all"
     elif first != max(last - 1, 0):
         link["from"] = labels[first]
+    if not any(step.changed for step in explorer.trace.steps):
+        link = {}  # There was no step to choose, so another pipeline may open where it likes.
     if view["place"].get("group") and not view["place"]["scope"]:
         link["group"] = view["place"]["group"].removeprefix(GROUP_PREFIX)
     key = (view.get("selection") or {}).get("key", "")

@@ -62,8 +62,8 @@ def _contents(model: Model) -> Iterator[tuple[str, str, str, tuple[str, ...], Sc
             yield f"w:{name}", name, "weight", (), scope
 
 
-def search(index: Sequence[Entry], text: str) -> list[Entry]:
-    """The entries that hold every word of `text`, whole matches first."""
+def search(index: Sequence[Entry], text: str, shown: Sequence[int]) -> list[Entry]:
+    """The entries with every word of `text`: whole matches first, then the snapshots `shown`."""
     whole = text.strip().casefold()
     words = whole.split()
     exact, partial = [], []
@@ -73,4 +73,8 @@ def search(index: Sequence[Entry], text: str) -> list[Entry]:
             exact.append(entry)
         elif all(word in fields for word in words):
             partial.append(entry)
-    return exact + partial
+
+    def is_absent(entry: Entry) -> bool:
+        return not any(entry.first <= at <= entry.last for at in shown)
+
+    return sorted(exact, key=is_absent) + sorted(partial, key=is_absent)

@@ -12,7 +12,7 @@ from passlens.runtime.graph.shapes import Types
 from passlens.runtime.graph.statistics import parameter_count, weight_bytes
 from passlens.runtime.passes.catalog import PASSES, find_rule
 from passlens.runtime.passes.rule import Rule
-from passlens.runtime.passes.trace import Rewrite, Trace
+from passlens.runtime.passes.trace import NearMiss, Rewrite, Trace
 from passlens.viz.families import family_of
 from passlens.viz.graph_index import node_key
 from passlens.viz.labels import clip
@@ -106,14 +106,14 @@ def rewrite_groups(trace: Trace, first: int, last: int, limit: int, rules: Seque
         groups[rule, title]["count"] += 1
         return groups[rule, title]
 
-    latest = {}
+    latest: dict[tuple[str, int | None], NearMiss] = {}
     for at, step in enumerate(trace.steps[first:last], first):
         for number, rewrite in enumerate(step.rewrites):
             if len(items := group(rewrites, rewrite.rule, _title(rewrite))["items"]) < limit:
                 nodes = (*rewrite.added, *rewrite.changed, *rewrite.removed)
                 key = node_key(nodes[0]) if nodes else None
                 items.append({"rewrite": [at, number], "reason": rewrite.reason[:600], "key": key})
-        latest |= {(miss.rule, miss.node and miss.node.id): miss for miss in step.refusals}
+        latest |= {(miss.rule, miss.node.id if miss.node else None): miss for miss in step.refusals}
     # Over several steps, a near miss counts only if no later rewrite dealt with its node.
     left = {node.id for node in trace.steps[last - 1].after.graph.walk()} if latest else set()
     for miss in (miss for miss in latest.values() if not miss.node or miss.node.id in left):

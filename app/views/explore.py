@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from typing import Any
 
 import streamlit as st
@@ -11,7 +12,7 @@ from passlens.app.state import go_to, workbench
 from passlens.app.views.explore_toolbar import pipeline_link, restore_pipeline, toolbar
 from passlens.app.widgets import reporting_errors
 from passlens.app.workbench import Workbench
-from passlens.runtime.graph.errors import PasslensError
+from passlens.runtime.graph.errors import PasslensError, one_line
 from passlens.runtime.graph.model import Model
 from passlens.runtime.passes.trace import Trace
 from passlens.viz.explorer import Explorer, Json
@@ -67,13 +68,9 @@ def _explorer() -> None:
         kept["link"] = link_to(kept["explorer"], view)
     trace, news = _progress(bench, kept)
     shown: Explorer | None = kept.get("explorer")
-    if shown is None or (
-        shown.trace is not trace
-        if trace
-        else kept["traced"] or shown.trace.model is not bench.model
-    ):
+    if shown is None or not _shows(shown, trace or Trace(bench.model)):
         shown = Explorer(trace or Trace(bench.model), rules=bench.rules)
-        kept.update(explorer=shown, traced=trace is not None)
+    kept.update(explorer=shown, traced=trace is not None)
     link = kept.get("link", {})
     edited = mount(shown, KEY, OPTIONS, lambda: start_at(shown, link), **news)
     address = pipeline_link(bench) | link
@@ -82,6 +79,10 @@ def _explorer() -> None:
     st.session_state["explorer_link"] = address
     if edited:
         _edit(shown, edited)
+
+
+def _shows(explorer: Explorer, trace: Trace) -> bool:
+    return (explorer.trace.original, explorer.trace.steps) == (trace.original, trace.steps)
 
 
 def _progress(bench: Workbench, kept: dict[str, Any]) -> tuple[Trace | None, Json]:
@@ -98,16 +99,17 @@ def _progress(bench: Workbench, kept: dict[str, Any]) -> tuple[Trace | None, Jso
         trace = tracing.result()
         if not any(step.changed for step in trace.steps):
             return trace, {}
-        if not (shown and is_drawn and shown.trace is trace):
+        if not (shown and is_drawn and _shows(shown, trace)):
             return trace, _busy("Verifying")
         if not (verifying := bench.verifying()).done:
             return trace, _busy(verifying.text or "Verifying")
         return trace, {"verdicts": verdicts(trace, verifying.result())}
-    except (PasslensError, MemoryError) as error:
+    except Exception as error:  # Whatever a pass or a kernel does, the model is still drawn.
+        if not isinstance(error, PasslensError | MemoryError) and kept.get("logged") != repr(error):
+            kept["logged"] = repr(error)
+            logging.getLogger(__name__).exception("The work behind the explorer failed.")
         failed = "Not verified" if trace else "Not optimized"
-        return trace, {
-            "status": {"text": f"{failed}. {str(error) or 'There is too little memory.'}"}
-        }
+        return trace, {"status": {"text": f"{failed}. {one_line(error)}"}}
 
 
 def _busy(text: str) -> Json:

@@ -59,7 +59,7 @@ def _sizes_from(types: Mapping[str, ValueType], dims: Mapping[str, int]) -> _Siz
 
 def _product(dim: str | None, dims: Mapping[str, int]) -> int:
     """A symbol, or a product such as `12*batch`."""
-    if dim in dims:
+    if dim is not None and dim in dims:
         return dims[dim]
     factors = (factor.strip() for factor in (dim or "").split("*"))
     return math.prod(int(factor) if factor.isdecimal() else dims[factor] for factor in factors)

@@ -101,8 +101,13 @@ function breakable(name) {
 }
 
 /** A rule's sentence, with the names that it quotes set back, so that the words stand out. */
-function sentence(text) {
-  const quoted = (name) => html("span.quoted", {}, breakable(name));
+function sentence(text, isBrief = false) {
+  const quoted = (name) =>
+    html(
+      "span.quoted",
+      { title: name },
+      breakable(isBrief ? name.replace(/^".{12,}?(?=\/.{20,38}$)/, '"…') : name),
+    );
   return text.split(/("[^"]*")/).map((part, at) => (at % 2 ? quoted(part) : part));
 }
 

@@ -58,13 +58,13 @@ class Rewrites {
           "aria-current": String(item === current),
           onclick: () => explorer.goTo(item === current ? {} : { rewrite: item.rewrite }),
         },
-        sentence(item.reason),
+        sentence(item.reason, true),
       );
     const miss = (item) =>
       html(
         "button.item.miss",
         { disabled: !item.key, onclick: () => explorer.reveal({ key: item.key }) },
-        sentence(item.reason),
+        sentence(item.reason, true),
         html("small", {}, item.subject),
       );
     const missCount = misses.reduce((sum, group) => sum + group.count, 0);

@@ -26,12 +26,13 @@ class Search {
   typed() {
     const text = this.input.value.trim();
     const { chooseOnArrival } = this;
+    const { from, to } = this.explorer;
     this.close();
     if (!text) return;
     Object.assign(this, { waiting: true, chooseOnArrival });
     this.timer = setTimeout(
       () =>
-        this.explorer.questions.follow("search", { kind: "search", text }, (answer) => {
+        this.explorer.questions.follow("search", { kind: "search", text, from, to }, (answer) => {
           Object.assign(this, {
             entries: answer.entries ?? [],
             count: answer.count,

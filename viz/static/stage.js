@@ -81,7 +81,10 @@ class Stage {
     const fitted = viewport.fitting(scene);
     const target = this.box(scene.target);
     if (fitted[2] >= LEGIBLE_SCALE * 0.85 || !target) return viewport.set(...fitted);
-    const scale = clamp((viewport.width - 2 * MARGIN) / scene.width, LEGIBLE_SCALE, 1);
+    const nearby = scene.boxes.filter((box) => Math.abs(box.y - target.y) < viewport.height);
+    const width =
+      Math.max(...nearby.map((box) => box.x + box.width)) - Math.min(...nearby.map((box) => box.x));
+    const scale = clamp((viewport.width - 2 * MARGIN) / width, LEGIBLE_SCALE, 1);
     const away = (box) => Math.hypot(box.x - target.x, box.y - target.y);
     const near =
       this.explorer.selection?.key === target.key
@@ -93,6 +96,7 @@ class Stage {
       target.x + target.width,
       target.y + target.height,
     ];
+    if (top * scale < 3 * HEADROOM) top = 0;
     for (const box of near.sort((a, b) => away(a) - away(b))) {
       const wider = [
         Math.min(left, box.x),

@@ -132,7 +132,7 @@ class Toolbar {
     fill(
       this.caption,
       stepper,
-      html("p", { title: text }, sentence(text)),
+      html("p", { title: text }, sentence(text, text.length > 160)),
       current < 0
         ? marks
         : html(

@@ -50,17 +50,20 @@ class Viewport {
     return [(this.width - width * scale) / 2, HEADROOM + (room - height * scale) / 2, scale];
   }
 
-  /** A legible view around the point (x, y), with no more empty margin than need be. */
+  /** A view around the point (x, y), with no more empty margin than need be. */
   around(scene, x, y, scale) {
-    const place = (view, size, at, before) =>
-      size * scale + before + MARGIN <= view
-        ? (view + before - MARGIN - size * scale) / 2
-        : clamp(view / 2 - at * scale, view - MARGIN - size * scale, before);
-    return [
-      place(this.width, scene.width, x, MARGIN),
-      place(this.height, scene.height, y, HEADROOM),
-      scale,
-    ];
+    const place = (view, start, end, at, before) => {
+      const [least, most] = [view - MARGIN - end * scale, before - start * scale];
+      return least > most ? (least + most) / 2 : clamp(view / 2 - at * scale, least, most);
+    };
+    const top = place(this.height, 0, scene.height, y, HEADROOM);
+    // A tall graph wanders from side to side, so only the rows in view count for the width.
+    const rows = scene.boxes.filter(
+      (box) => top + (box.y + box.height) * scale > 0 && top + box.y * scale < this.height,
+    );
+    const left = Math.min(x, ...rows.map((box) => box.x));
+    const right = Math.max(x, ...rows.map((box) => box.x + box.width));
+    return [place(this.width, left, right, x, MARGIN), top, scale];
   }
 
   shows(box) {
