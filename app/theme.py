@@ -24,4 +24,6 @@ THEME = {
 
 PAGE_CSS = """
 [data-testid="stMainBlockContainer"] { padding-left: 1.25rem; padding-right: 1.25rem; }
+/* Streamlit's own export would let a name such as "=cmd()" into a spreadsheet as a formula. */
+[data-testid="stElementToolbarButton"]:has([aria-label="Download as CSV"]) { display: none; }
 """

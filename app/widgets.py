@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeVar
 
 import streamlit as st
+from streamlit.runtime.scriptrunner import get_script_run_ctx
+from streamlit.runtime.uploaded_file_manager import UploadedFile
 
 from passlens.app.jobs import Job
 from passlens.app.settings import settings
@@ -81,17 +83,33 @@ def model_picker(key: str) -> tuple[Model, str] | None:
 
 
 def _upload(key: str) -> tuple[Model, str] | None:
+    count, refusal = st.session_state.get(f"{key}_uploads", (0, ""))
     files = st.file_uploader(
         "A model, with its data files if it has any, or a zip of them",
         accept_multiple_files=True,
-        key=f"{key}_upload_{st.session_state.get(f'{key}_uploads', 0)}",
+        key=f"{key}_upload_{count}",
     )
     if not files:
+        if refusal:
+            raise PasslensError(refusal)
         return None
-    # A new, empty uploader takes over, so that the next model does not join these files.
-    st.session_state[f"{key}_uploads"] = st.session_state.get(f"{key}_uploads", 0) + 1
-    with st.spinner("Opening"):
-        return load_files({file.name: file.getvalue() for file in files})
+    # Either way an empty uploader takes over, so that the next model does not join these files.
+    try:
+        with st.spinner("Opening"):
+            opened = load_files({file.name: file.getvalue() for file in files})
+    except PasslensError as error:
+        st.session_state[f"{key}_uploads"] = (count + 1, str(error))
+        st.rerun()
+    st.session_state[f"{key}_uploads"] = (count + 1, "")
+    _release(files)
+    return opened
+
+
+def _release(files: Sequence[UploadedFile]) -> None:
+    """Streamlit would hold a second copy of the weights until the session ends."""
+    if context := get_script_run_ctx():
+        for file in files:
+            context.uploaded_file_mgr.remove_file(context.session_id, file.file_id)  # type: ignore[attr-defined]
 
 
 def _sample(key: str) -> tuple[Model, str] | None:

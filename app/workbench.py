@@ -31,6 +31,10 @@ class Document:
     sample: str | None = None
     feeds: dict[str, Any] = field(default_factory=dict)
 
+    @property
+    def has_edits(self) -> bool:
+        return bool(self.editor.steps or self.editor.staged)
+
 
 @dataclass
 class Optimization:
@@ -87,7 +91,7 @@ class Workbench:
 
     @property
     def has_edits(self) -> bool:
-        return bool(self.editor.steps or self.shelf)
+        return self.document.has_edits or bool(self.shelf)
 
     def open(self, model: Model, name: str) -> None:
         self.switch_to(new_document(model, name))
@@ -97,7 +101,7 @@ class Workbench:
 
     def switch_to(self, document: Document) -> None:
         self.shelf = [shelved for shelved in self.shelf if shelved is not document]
-        if self.editor.steps:
+        if self.document.has_edits:
             self.shelf.append(self.document)
         self.close()
         self.document, self.dims = document, {}
