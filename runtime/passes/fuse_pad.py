@@ -92,6 +92,8 @@ def _joint_pads(
         return Refusal(f"{window} has auto_pad={auto_pad}, which rules out explicit pads.")
     if not (count := count or rank(graph, pad.inputs[0])):
         return Refusal(f'The rank of "{pad.inputs[0]}" is unknown.')
+    if 0 in (graph.shape(pad.inputs[0]) or ())[2:]:
+        return Refusal(f'"{pad.inputs[0]}" is empty, which {window.op} does not take.')
     given = read_list(graph, pad, "pads", 1) or []
     axes = read_list(graph, pad, "axes", 3, range(count)) or []
     own = window.attributes.get("pads") if auto_pad == "NOTSET" else None
