@@ -77,5 +77,5 @@ def _power_of_two(x: Array, saturate: int, round_mode: str) -> Array:
     fraction, exponent = np.frexp(bounded)  # The fraction is in [0.5, 1).
     carry = {"up": fraction > 0.5, "down": False, "nearest": fraction >= 0.75}[round_mode]
     invalid = np.isnan(magnitude) if saturate else bounded != magnitude
-    codes: Array = np.where(invalid, 255, exponent + 126 + carry)
-    return codes.astype(np.uint8).view(ml_dtypes.float8_e8m0fnu)
+    codes = np.where(invalid, 255, exponent + 126 + carry)
+    return np.asarray(codes.astype(np.uint8).view(ml_dtypes.float8_e8m0fnu))

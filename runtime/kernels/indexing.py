@@ -34,7 +34,7 @@ def slice_by_input(
     for axis, start, end, step in zip(chosen, starts, ends, steps, strict=True):
         # Going backward from before the first element, Python takes nothing and ONNX takes it.
         subscript[axis] = slice(max(start, -x.shape[axis]), end, step)
-    return x[trailing(subscript)]
+    return np.asarray(x[trailing(subscript)])
 
 
 @kernel("Slice")
@@ -53,7 +53,7 @@ def gather(x: Array, indices: Array, *, axis: int = 0) -> Array:
         if x.flags.c_contiguous:
             return np.asarray(x.take(indices, axis), x.dtype)
         # `take` would first copy all of x into C order.
-        taken = x[along(axis, indices.reshape(-1))]
+        taken: Array = x[along(axis, indices.reshape(-1))]
     except IndexError as error:
         raise ValueError(str(error)) from None
     return taken.reshape(x.shape[:axis] + indices.shape + x.shape[axis + 1 :])

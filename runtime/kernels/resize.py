@@ -129,9 +129,9 @@ def _source_coordinates(
         case "asymmetric":
             return at / scale
         case "tf_half_pixel_for_nn":
-            return (at + 0.5) / scale
+            return np.asarray((at + 0.5) / scale)
         case "align_corners":
-            return at * (size - 1) / max(length - 1, 1)
+            return np.asarray(at * (size - 1) / max(length - 1, 1))
         case "pytorch_half_pixel" if length == 1:
             return at
         case "half_pixel_symmetric":

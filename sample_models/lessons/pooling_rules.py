@@ -34,6 +34,8 @@ def _swap(match: Match) -> Patch:
         remove=[scale, pool],
         add=[
             replace(pool, inputs=(match.value("x"),), outputs=(pooled,)),
-            replace(scale, inputs=(pooled, match.value("factor")), outputs=pool.outputs),
+            replace(
+                scale, inputs=(pooled, match.value("factor")), outputs=pool.outputs
+            ).with_new_id(),
         ],
     )
