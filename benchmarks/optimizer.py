@@ -139,7 +139,7 @@ def measure(name: str, source: Path, runs: int, plain: bool) -> dict[str, Result
 
 
 def stack(nodes: int) -> passlens.Model:
-    """Blocks of 20 nodes, as an exporter might write them."""
+    """Blocks of about 20 nodes, as an exporter might write them."""
     made, weights, x = [], [], "x"
     rng = np.random.default_rng(0)
 

@@ -136,7 +136,7 @@ def slices_to_split(match: Match) -> Patch | None:
     split, stored = with_lists(graph, successor(match.root, "Split", [x]), x, split=sizes)
     outputs = tuple(node.outputs[0] for node in slices)
     split = replace(split, outputs=outputs, attributes={**split.attributes, "axis": axis})
-    reason = f'{show_names(outputs)} cut axis {axis} of "{x}" into {show_list(sizes)}, as one Split does.'
+    reason = f'{show_names(outputs)} are one Split of "{x}" into {show_list(sizes)} on axis {axis}.'
     return Patch(reason, remove=slices, add=[split], initializers=stored)
 
 
