@@ -62,12 +62,12 @@ def node_face(
     results = [name for name in node.outputs if name]
     footer = type_text(types.get(results[0]), brief=True) if results else ""
     if len(results) > 1:
-        footer = f"{footer} +{len(results) - 1}" if footer else f"{len(results)} outputs"
+        footer = f"{footer}, {len(results) - 1} more" if footer else f"{len(results)} outputs"
     return Face(
         clip(node.op_type, 32) or "(no operator)",
         node_family(side, key),
         tuple((clip(name, 16), clip(text, 30)) for name, text in rows),
-        clip(footer, 40),
+        clip(footer, 48),
     )
 
 

@@ -81,28 +81,35 @@ class Hierarchy:
             trail.append(trail[-1].parent)
         return trail[::-1]
 
-    def view(self, group: Group, target: str | None, *, stay: bool) -> tuple[Group, list[Part]]:
-        """What to draw of `group`, opening the way to `target`.
-
-        If that way takes too many boxes, the view is of a deeper group, unless it must `stay`.
-        """
-        trail = self.trail(self.parents[target]) if target in self.parents else []
-        trail = trail[trail.index(group) :] if group in trail else [group]
-        while len(trail) > 1 and sum(len(inner.children) for inner in trail) > self.limit:
-            trail.pop(-1 if stay else 0)
-        group = trail[0]
+    def overview(self, group: Group) -> list[Part]:
+        """All that is in `group` if it fits, and else its parts down to a few levels."""
         if len(group.members) <= self.limit:
-            return group, [*group.members]
-        parts: list[Part] = [group]
+            return [*group.members]
+        return self._refined(group.children)
+
+    def around(self, group: Group, target: str) -> tuple[Group, list[Part]]:
+        """A view of `group` in which `target` has a box; of a deeper group if need be."""
+        trail = self.trail(self.parents[target])
+        trail = trail[trail.index(group) :]
+        while len(trail) > 1 and sum(len(inner.children) for inner in trail) > self.limit:
+            trail.pop(0)
+        if len(trail[0].members) <= self.limit:
+            return trail[0], [*trail[0].members]
+        parts: list[Part] = [trail[0]]
         for inner in trail:
             parts = _opened(parts, {inner})
+        parts = self._refined(parts)
+        return trail[0], self._fill(parts, parts.index(target))
+
+    def _refined(self, parts: list[Part]) -> list[Part]:
+        """Open a level at a time, while the groups stay few enough to take in."""
         while closed := {part for part in parts if isinstance(part, Group)}:
             finer = _opened(parts, closed)
             groups = sum(isinstance(part, Group) for part in finer)
             if groups > _OVERVIEW_GROUPS or len(finer) > self.limit // 2:
                 break
             parts = finer
-        return group, self._fill(parts, parts.index(target) if target in parts else 0)
+        return parts
 
     def _fill(self, parts: list[Part], start: int) -> list[Part]:
         """Open whole groups, nearest to `start` first, for as long as there is room."""
@@ -180,7 +187,7 @@ def _band(group: Group, positions: dict[str, int], most: int) -> None:
         size = math.ceil(len(children) / math.ceil(len(children) / widest))
         bands = [Group("", children[at : at + size]) for at in range(0, len(children), size)]
         for band in bands:
-            first, last = (members_of(band.children[at]) for at in (0, -1))
-            band.label = f"nodes {positions[first[0]]:,}–{positions[last[-1]]:,}"
+            first, last = members_of(band.children[0])[0], members_of(band.children[-1])[-1]
+            band.label = f"band {positions[first]:,}–{positions[last]:,}"
         group.children, most = [*bands], min(most, _BANDS_PER_GROUP)
         widest = min(most, math.isqrt(len(bands)) + 1)

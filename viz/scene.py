@@ -131,10 +131,11 @@ def _box(comparison: Comparison, part: Part, types: Sequence[Mapping[str, ValueT
         box.name, box.op = node.label, node.op_type
         for name in comparison.body_names(part)[:_MAX_BODIES]:
             inner = comparison.inner(node.id, name)
-            size = counted(len(inner.after.nodes or inner.before.nodes), "op")
+            old, new = len(inner.before.nodes), len(inner.after.nodes)
+            size = f"{old:,} → " * (0 < old != new > 0) + counted(new or old, "op")
             label = "function" if name == FUNCTION_BODY else clip(name, 20)
-            marks = inside_text(Counter(inner.changes.values()))
-            box.bodies.append((name, f"{label} · {size} {marks}".strip()))
+            mark = f" {MARKS['changed']}" * bool(inner.changes and old == new)
+            box.bodies.append((name, f"{label} · {size}{mark}"))
     return box
 
 

@@ -50,18 +50,20 @@ def step_view(
         found = (snapshots.scope_of(snapshots.models[at], reveal) for at in (last, first))
         scope = next((place for place in found if place is not None), scope)
     comparison = snapshots.compare(start, end, scope or ())
-    stay = scope is not None and not reveal
     if scope is None and not reveal:
         comparison = _innermost_change(comparison)
     hierarchy = snapshots.hierarchy(comparison)
     opened = hierarchy.groups.get(group, hierarchy.root)
     target = comparison.hosts.get(reveal, reveal) if reveal else None
-    if target in hierarchy.parents and opened not in hierarchy.trail(hierarchy.parents[target]):
-        target = None
-    if target not in hierarchy.parents:
+    if target not in opened.members:
         changed = [key for key in opened.members if key in comparison.changes]
         target = next(iter(changed or opened.members), None)
-    opened, parts = hierarchy.view(opened, target, stay=stay)
+    if target and (scope is None or reveal):
+        opened, parts = hierarchy.around(opened, target)
+    else:  # The visitor chose this place, and gets all of it.
+        parts = hierarchy.overview(opened)
+        holders = (p.key for p in parts if isinstance(p, Group) and target in p.members)
+        target = next(holders, target)
     return View(start, end, comparison, parts, target, _crumbs(comparison, hierarchy.trail(opened)))
 
 

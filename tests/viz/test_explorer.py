@@ -106,7 +106,7 @@ def test_a_function_body_opens():
 def test_groups_sum_their_heat_and_count_their_changes():
     trace = passlens.optimize(layers(), passes=["remove_no_ops"])
     explorer = Explorer(trace, heat={node.id: 0.5 for node in trace.original.graph.nodes})
-    boxes = ask(explorer, "scene", (0, 1), reveal="i:v0", scope=[])["boxes"]
+    boxes = ask(explorer, "scene", (0, 1), scope=[])["boxes"]
     groups = {box["name"]: box for box in boxes if box["kind"] == "group"}
     assert groups["net/layer.7"]["heat"] == 40
     assert {name: g["inside"] for name, g in groups.items() if g["inside"]} == {

@@ -51,6 +51,8 @@ class StreamlitHost {
     if (explorer.root.parentNode !== parentElement) {
       parentElement.querySelector(".explorer")?.remove();
       parentElement.append(explorer.root);
+      // Streamlit fades whatever a slow rerun may replace, but the explorer stays usable.
+      parentElement.host?.closest("[data-stale]")?.style.setProperty("opacity", "1");
     }
     const isNew = data.outline.serial !== this.serial;
     if (isNew) this.waiting.clear();

@@ -41,7 +41,7 @@ class Stage {
     return this.scene?.boxes.find((box) => box.key === key);
   }
 
-  /** `camera` is "stay", "change" (stay if the visitor has steered to a change) or "target". */
+  /** A view that the visitor steered is kept if `camera` is "stay", or is "change" and shows one. */
   show(scene, camera) {
     const anchor = camera !== "target" && this.scene && this.anchorIn(scene);
     this.scene = scene;
@@ -54,9 +54,8 @@ class Stage {
     const isNews = (box) => (box.change !== "kept" && box.kind !== "group") || !isDiff;
     const wanted = this.explorer.place.reveal ? (box) => box.key === scene.target : isNews;
     const hasWanted = scene.boxes.some((box) => wanted(box) && this.viewport.shows(box));
-    const stays =
-      camera === "stay" ||
-      (!fits && this.viewport.steered && this.viewport.scale > 0.5 && hasWanted);
+    const suits = camera === "stay" || (!fits && this.viewport.scale > 0.5 && hasWanted);
+    const stays = this.viewport.steered && suits;
     if (!anchor || !stays) this.open();
   }
 

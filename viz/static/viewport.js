@@ -29,10 +29,17 @@ class Viewport {
   zoomBy(factor, px = this.width / 2, py = this.height / 2) {
     const scale = clamp(this.scale * factor, Math.min(0.03, this.scale), 4);
     const ratio = scale / this.scale;
+    this.steered = true;
     this.set(px - (px - this.x) * ratio, py - (py - this.y) * ratio, scale);
   }
 
+  scrollBy(dy) {
+    this.steered = true;
+    this.panBy(0, -dy);
+  }
+
   glide(x, y, scale) {
+    this.steered = true;
     if (matchMedia("(prefers-reduced-motion: reduce)").matches) return this.set(x, y, scale);
     const from = [this.x, this.y, this.scale];
     const started = performance.now();
