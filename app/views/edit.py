@@ -133,7 +133,7 @@ def _picture() -> None:
     if editor.staged:
         rewrites = tuple(rewrite for step in editor.staged for rewrite in step.rewrites)
         last = Step("staged", editor.model, shown_model(), rewrites)
-    row = st.container(horizontal=True, vertical_alignment="center")
+    row = st.container(horizontal=True, vertical_alignment="center", wrap=False)
     views = ["Model", "Last edit"]
     # The key follows the model, as a widget's own state cannot be set once it has been drawn.
     view = row.segmented_control(
@@ -149,7 +149,7 @@ def _picture() -> None:
     hint = "Click a node to edit it. Every edit is checked before it is accepted."
     if not shown_model().graph.defined:
         hint = "The model is empty. Add an input and then nodes, or write it under Text."
-    row.caption(plain(_summary(last) if last else hint), width="stretch")
+    row.caption(plain(_summary(last) if last else hint), width="stretch", wrap=True)
     if editor.staged is None and (problems := faults(editor.model)):
         more = f" ({len(problems) - 1} more)" if problems[1:] else ""
         st.warning(plain(f"Still to repair: {problems[0].message}{more}"), icon=":material/build:")
@@ -183,7 +183,7 @@ def _history() -> None:
     for number, step in enumerate((None, *done, *editor.undone)):
         row = st.container(horizontal=True, vertical_alignment="center", wrap=False)
         text = plain(f"{number}. {_sentence(step)}" if step else "The model as it was opened.")
-        row.markdown(f":gray[{text}]" if number > len(done) else text, width="stretch")
+        row.markdown(f":gray[{text}]" if number > len(done) else text, width="stretch", wrap=True)
         row.button(
             "Current" if number == len(done) else "Go here",
             key=f"edit_go_{number}",

@@ -232,7 +232,7 @@ def _connections(
         # With no index of its own, the box has a button that clears it.
         st.session_state.setdefault(widget, current or None)
         choice = st.selectbox(
-            f"Input {plain(slot)} :gray[{plain(detail)}]",
+            f"Input {plain(slot.removeprefix('input ') if slot != 'input' else at)} :gray[{plain(detail)}]",
             names,
             None,
             accept_new_options=True,
