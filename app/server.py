@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import errno
 import ipaddress
+import os
 import socket
+import sys
 import threading
 import time
 import webbrowser
@@ -22,9 +24,10 @@ from passlens.app.settings import Settings, configure
 from passlens.app.state import first_document
 from passlens.app.theme import THEME
 from passlens.runtime.graph.errors import PasslensError
-from passlens.runtime.graph.limits import FILE_MB
+from passlens.runtime.graph.limits import FILE_MB, RUN_SECONDS
 
 PORTS_TO_TRY = 100
+SHARED_RUN_SECONDS = 20
 
 
 def is_loopback(host: str) -> bool:
@@ -41,8 +44,7 @@ def serve(settings: Settings, host: str, port: int, *, open_browser: bool) -> No
     threading.Thread(target=_announce, args=(host, port, open_browser), daemon=True).start()
     threading.Thread(target=_prepare_first_picture, daemon=True).start()
     if settings.shared:
-        # Visitors' runs already fill the cores, and BLAS threads that lack one spin for it.
-        threadpool_limits(1, "blas")
+        _share_fairly()
     with suppress(KeyboardInterrupt):
         st.App(main, middleware=[Middleware(Gate)]).run(
             config=streamlit_config(settings, host, port)
@@ -82,6 +84,14 @@ def free_port(host: str, first: int) -> int:
             if error.errno != errno.EADDRINUSE:
                 raise PasslensError(f"Cannot serve on {host}:{port}: {error.strerror}.") from error
     raise PasslensError(f"The ports from {first} on are all busy. Choose another with --port.")
+
+
+def _share_fairly() -> None:
+    os.environ.setdefault(RUN_SECONDS.variable, str(SHARED_RUN_SECONDS))
+    # Visitors' runs already fill the cores, and BLAS threads that lack one spin for it.
+    threadpool_limits(1, "blas")
+    # A thread waits this long for the GIL after each NumPy call while another runs a Loop.
+    sys.setswitchinterval(0.0005)
 
 
 def _prepare_first_picture() -> None:

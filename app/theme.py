@@ -26,4 +26,6 @@ PAGE_CSS = """
 [data-testid="stMainBlockContainer"] { padding-left: 1.25rem; padding-right: 1.25rem; }
 /* Streamlit's own export would let a name such as "=cmd()" into a spreadsheet as a formula. */
 [data-testid="stElementToolbarButton"]:has([aria-label="Download as CSV"]) { display: none; }
+/* This Stop would end the page's script and leave the work running. Long work has its own. */
+[data-testid="stStatusWidget"] button { display: none; }
 """

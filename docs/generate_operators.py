@@ -52,7 +52,6 @@ negative axes and integer arithmetic.
 | `Cast` | A float becomes a string with 8 significant digits, as in onnxruntime. |
 | Random operators, `Dropout` | With a `seed`, a node gives the same values every time it runs, also in each turn of a `Loop`. They are not onnxruntime's values. |
 | `Resize` | Linear and cubic results of integer type are rounded to the nearest. At opset 10, `nearest` rounds down to grow and up to shrink. |
-| `RegexFullMatch` | Python's `re` stands in for RE2. Named classes such as `[:alpha:]` and `\\p{{L}}` are errors. A match cannot be cancelled, and some patterns take exponential time. |
 | `StringNormalizer` | Case follows Unicode's default rules. Turkish, Azerbaijani and Lithuanian locales are errors. |
 | `DequantizePacked` | The seven codebook formats (`iq1_*`, `iq2_*`, `iq3_*`) are errors. The other 20 run. |
 | `SVMClassifier` | A classifier without support vectors is an error. |

@@ -10,7 +10,7 @@ import streamlit as st
 from passlens.app.jobs import Job
 from passlens.app.state import workbench
 from passlens.app.views import run_jobs
-from passlens.app.views.run_setup import SHARED_SECONDS, Setup, time_limit
+from passlens.app.views.run_setup import Setup, time_limit
 from passlens.app.widgets import plain
 from passlens.runtime.execution.runs import Run
 from passlens.runtime.execution.statistics import CONFIDENCE, Timing, speedup
@@ -45,7 +45,7 @@ def show_latency(setup: Setup) -> None:
         seconds = st.number_input(
             "Time budget (s)",
             0.1,
-            SHARED_SECONDS if time_limit() else 3600.0,
+            max(time_limit() or 3600.0, 3.0),
             3.0,
             1.0,
             format="%g",

@@ -16,13 +16,11 @@ from passlens.runtime.execution.providers import BUILTIN, available_providers
 from passlens.runtime.execution.runs import Run
 from passlens.runtime.execution.tensors_summary import arrays_in
 from passlens.runtime.graph.errors import PasslensError
+from passlens.runtime.graph.limits import RUN_SECONDS
 from passlens.runtime.graph.model import Model
 from passlens.runtime.graph.tensor import Tensor
 from passlens.runtime.passes.trace import Trace
 from passlens.viz.latency_steps import short_provider
-
-SHARED_SECONDS = 20.0
-"""On a shared server: the longest run, round of a benchmark, and time budget."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +40,8 @@ class Setup:
 
 
 def time_limit() -> float | None:
-    return SHARED_SECONDS if settings().shared else None
+    """On a shared server, the longest run is also the longest benchmark."""
+    return RUN_SECONDS.value if settings().shared else None
 
 
 def digests(feeds: Mapping[str, Any]) -> tuple[object, ...]:

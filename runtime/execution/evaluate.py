@@ -31,11 +31,12 @@ def evaluate_node(
     padded = [*inputs, *[None] * (len(node.inputs) - len(inputs))]
     given = {**(captured or {}), **dict(zip(node.inputs, padded, strict=True))}
     given.pop("", None)
-    outputs = tuple(Value(name) for name in node.outputs)
+    outputs = tuple(Value(name) for name in node.outputs if name)
     graph = Graph(nodes=(node,), inputs=tuple(map(Value, given)), outputs=outputs)
     plan = plan_model(Model(graph, opsets, ir_version=0))
     context = QUIET.copy()
     seconds = RUN_SECONDS.value if timeout is None else timeout
     context.run(ALLOWANCE.set, (time.monotonic() + seconds, None, timeout))
-    results = context.run(plan.run, list(given.values()))
+    made = iter(context.run(plan.run, list(given.values())))
+    results = [next(made) if name else None for name in node.outputs]
     return [np.asarray(y, order="C") if isinstance(y, np.ndarray) else y for y in results]

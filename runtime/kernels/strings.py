@@ -7,7 +7,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import re2
 
+from passlens.runtime.graph.errors import one_line
 from passlens.runtime.kernels.allocation import check_allocation, check_broadcast
 from passlens.runtime.kernels.arguments import check_choice
 from passlens.runtime.kernels.interruption import checkpoint
@@ -34,13 +36,13 @@ def string_split(x: Array, *, delimiter: str = "", maxsplit: int = -1) -> tuple[
 
 @kernel("RegexFullMatch", since=20, fresh=True)
 def regex_full_match(x: Array, *, pattern: str = "") -> Array:
-    """The standard's dialect is RE2, in which \\w, \\d and \\s are ASCII."""
-    if "[:" in pattern and re.search(r"\[:\^?[a-z]+:\]", pattern):
-        raise ValueError("named classes such as [:alpha:] are not supported; list the characters")
+    """RE2 is the standard's dialect, and takes linear time whatever the pattern."""
+    options = re2.Options()
+    options.log_errors = False
     try:
-        compiled = re.compile(pattern, re.ASCII)
-    except re.error as error:
-        raise ValueError(f"the pattern is not supported: {error}") from None
+        compiled = re2.compile(pattern, options)
+    except re2.error as error:
+        raise ValueError(f"the pattern is not valid: {one_line(error)}") from None
     matches = [compiled.fullmatch(text) is not None for text in x.flat]
     return np.array(matches, bool).reshape(x.shape)
 

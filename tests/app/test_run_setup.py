@@ -13,4 +13,5 @@ def test_only_a_shared_server_refuses_files_and_greed(options, monkeypatch):
     with pytest.raises(passlens.PasslensError, match="shared server"):
         run_setup.parse_options({"cpu": options})
     assert run_setup.parse_options({"cpu": "threads=1"}) == {"cpu": {"threads": "1"}}
-    assert run_setup.time_limit() == run_setup.SHARED_SECONDS
+    monkeypatch.setenv("PASSLENS_MAX_RUN_SECONDS", "7")
+    assert run_setup.time_limit() == 7

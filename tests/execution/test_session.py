@@ -323,3 +323,9 @@ def test_the_runtime_never_calls_another_engine():
     for path in kernels.glob("*.py"):
         imports = [line for line in path.read_text("utf-8").splitlines() if "import " in line]
         assert not [line for line in imports if "onnxruntime" in line or "onnx.reference" in line]
+
+
+def test_evaluating_a_node_leaves_its_omitted_outputs_empty():
+    node = passlens.Node("Unique", ("x",), ("values", "", "", "counts"))
+    values, *omitted, counts = evaluate_node(node, [np.array([3, 1, 3])], {"": 18})
+    assert (values.tolist(), omitted, counts.tolist()) == ([1, 3], [None, None], [1, 2])

@@ -96,6 +96,8 @@ CASES = [
     case("StringSplit", 20, strings(["a,,b", "", ","]), delimiter=",", outputs=2),
     case("StringSplit", 20, strings(["  a  b c", " "]), maxsplit=1, outputs=2),
     case("RegexFullMatch", 20, strings(["ab", "é", "ab\n"]), pattern=r"\w+"),
+    case("RegexFullMatch", 20, strings(["ab", "é", "1"]), pattern=r"[[:alpha:]]+|\p{L}"),
+    case("RegexFullMatch", 20, strings(["a" * 99 + "b"]), pattern="(a+)+"),
 ]
 
 

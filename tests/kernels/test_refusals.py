@@ -72,7 +72,7 @@ def test_a_result_over_the_limit_is_never_allocated(description, monkeypatch):
         ("QuantizeLinear", [X, f32([1, 2])], {}, r"shape \[3\]"),
         ("Sigmoid", [X], {"slope": 2.0}, '"slope" is not supported'),
         ("Cast", [strings(["ten"])], {"to": 1}, "ten"),
-        ("RegexFullMatch", [strings(["a"])], {"pattern": "[[:alpha:]]"}, "named classes"),
+        ("RegexFullMatch", [strings(["a"])], {"pattern": "(a"}, "pattern is not valid"),
         ("ImageDecoder", [np.uint8([1, 2])], {}, "not a whole image"),
     ],
 )
