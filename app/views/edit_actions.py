@@ -35,6 +35,8 @@ def editing(on_error: Callable[[PasslensError], None] | None = None) -> Iterator
             with st.spinner("Checking"), together():
                 yield editor
         except PasslensError as error:
+            while shown_model() is not before and editor.undo():
+                pass  # While staging, the block's earlier edits went through.
             st.error(f"**Refused.** {plain(error)}", icon=":material/block:")
             if on_error:
                 on_error(error)

@@ -228,11 +228,12 @@ def _connections(
     ]:
         current = connected[at] if at < len(connected) else ""
         detail = str(values.get(current) or ("required" if required else "optional"))
+        title = at if slot == "input" else slot.removeprefix("input ")
         widget = f"{key} input {at}"
         # With no index of its own, the box has a button that clears it.
         st.session_state.setdefault(widget, current or None)
         choice = st.selectbox(
-            f"Input {plain(slot.removeprefix('input ') if slot != 'input' else at)} :gray[{plain(detail)}]",
+            f"Input {plain(title)} :gray[{plain(detail)}]",
             names,
             None,
             accept_new_options=True,

@@ -45,11 +45,12 @@ def remove_input(model: Model, name: str) -> Outcome:
 
 def add_output(model: Model, value: Ref, type: str | None) -> Outcome:
     name = _in_main_graph(model, value)
-    declared = _declared(type) if type else declarable_type(model, name)
-    outputs = model.graph.outputs
+    declared, outputs = _declared(type) if type else None, model.graph.outputs
     if all(output.name != name for output in outputs):
+        # Left untyped until the step is checked, since staged edits may yet change it.
         model = with_main(model, outputs=(*outputs, Value(name, declared)))
-        return Outcome(model, f'"{name}" is now an output, {declared}.')
+        return Outcome(model, f'Made "{name}" an output.')
+    declared = declared or declarable_type(model, name)
     if _named(outputs, name, "output").type == declared:
         raise ModelError(f'"{name}" is an output already.')
     model = with_main(model, outputs=_retyped(outputs, name, declared))

@@ -9,7 +9,9 @@ from passlens.runtime.editing.checking import RefusedError, check
 from passlens.runtime.editing.edit import Edit
 from passlens.runtime.editing.retyping import retype
 from passlens.runtime.editing.text import line_of
+from passlens.runtime.graph.errors import ModelError
 from passlens.runtime.graph.model import Model, Node
+from passlens.runtime.graph.problems import wiring_problems
 from passlens.runtime.graph.text import TextError
 from passlens.runtime.passes.trace import Rewrite, Step
 
@@ -46,11 +48,17 @@ def settle(drafts: Sequence[Entry]) -> Entry:
         _check_text(before, after, edits[-1].arguments["text"])
     else:
         declared = {value.name: value.type for value in after.graph.outputs}
-        check(before, after := retype(before, after))
+        try:
+            after = retype(before, after)
+        except ModelError:
+            if broken := next(wiring_problems(after.graph), None):  # Then that is the cause.
+                raise ModelError(broken.message) from None
+            raise
+        check(before, after)
         notes = "".join(
             f' The output "{value.name}" is now {value.type}.'
             for value in after.graph.outputs
-            if declared[value.name] not in (None, value.type)
+            if declared[value.name] != value.type
         )
         rewrites[-1] = replace(rewrites[-1], reason=rewrites[-1].reason + notes)
     name = edits[0].kind if len(edits) == 1 else "staged"

@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pytest
@@ -41,7 +42,7 @@ class EditPage:
         box = self.panel.get_by_test_id("stSelectbox").filter(has_text=label).first
         box.get_by_role("combobox").click()
         box.get_by_role("combobox").fill(option)
-        self.page.get_by_role("option").filter(has_text=option).first.click()
+        self.page.get_by_role("option").filter(has_text=re.compile(rf"\b{option}\b")).first.click()
 
     def node(self, op, change=None):
         marked = f"[data-change={change}]" if change else ""

@@ -164,6 +164,17 @@ def test_staged_edits_are_checked_together():
     assert result(editing, x=X) == [[0, 0]]
 
 
+def test_a_staged_output_is_typed_at_the_end():
+    editing = editor(CHAIN)
+    editing.stage()
+    editing.add_output(editing.add_node("Mul", "x", "later"))
+    with pytest.raises(PasslensError, match=r'^Mul "mul" reads "later"'):
+        editing.commit()
+    editing.add_weight("later", np.ones((3, 1, 1), np.float32))
+    editing.commit()
+    assert str(editing.model.graph.outputs[1].type) == "float32[3,n,2]"
+
+
 def test_a_new_edit_ends_redo():
     editing = editor(CHAIN)
     editing.rename_node("leak", "first")
