@@ -87,7 +87,7 @@ def attribute_fields(op: str, opsets: Mapping[str, int], node: Node | None = Non
     fields = [
         Field(
             name,
-            _kind_name(attribute.type.value),
+            _kind_name(attribute.type),
             format_attribute(given.pop(name, None)),
             format_attribute(defaults.get(name)),
             attribute.required,
@@ -137,4 +137,4 @@ def format_attribute(value: Any, *, brief: bool = False) -> str:
 
 
 def _kind_name(kind: Any) -> str:
-    return AttributeProto.AttributeType.Name(kind).lower()
+    return AttributeProto.AttributeType.Name(int(kind)).lower()

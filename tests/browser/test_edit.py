@@ -150,6 +150,7 @@ def test_a_model_from_nothing_with_staging_and_text(edit, page):
 
     edit.section("Text")
     source = edit.panel.get_by_role("textbox", name="ONNX text")
+    expect(source).to_have_value(re.compile("Mul"))
     text = source.input_value()
     source.fill(text.replace("Mul", "And"))
     edit.press("Apply")
