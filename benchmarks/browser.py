@@ -2,7 +2,7 @@
 
 Method: each load starts a new server, on loopback, and a new browser profile with an empty cache,
 in one Chromium at 1440x900. The clock is the page's own: from the start of navigation to the
-first animation frame in which a node is in the document. Both servers have announced their
+first animation frame in which a node has its place and is on show. Both servers have announced their
 address by then; passlens has read the model by then, and Netron reads it in the browser. Netron's
 consent cookie is set beforehand, so that it does not wait for a look-up, and the browser resolves
 no other host. Loads alternate between the two, and medians are shown.
@@ -39,7 +39,7 @@ FIND = """(selector) => {
 WATCH_FOR_FIRST_NODE = f"""
     window.firstNode = new Promise((resolve) => {{
         const look = () => {{
-            if (({FIND})('[data-op], g.node')) return resolve(performance.now());
+            if (({FIND})('[data-op], body.default g.node[transform]')) return resolve(performance.now());
             requestAnimationFrame(look);
         }};
         requestAnimationFrame(look);
@@ -71,7 +71,10 @@ def netron_server(model):
     )
     pipe = subprocess.PIPE
     with subprocess.Popen(
-        [sys.executable, "-c", code, str(model), str(port)], stdin=pipe, stdout=pipe
+        [sys.executable, "-c", code, str(model), str(port)],
+        stdin=pipe,
+        stdout=pipe,
+        stderr=subprocess.DEVNULL,
     ) as server:
         try:
             server.stdout.readline()
