@@ -2,10 +2,10 @@
 
 Method: each load starts a new server, on loopback, and a new browser profile with an empty cache,
 in one Chromium at 1440x900. The clock is the page's own: from the start of navigation to the
-first animation frame in which a node has its place and is on show. Both servers have announced their
-address by then; passlens has read the model by then, and Netron reads it in the browser. Netron's
-consent cookie is set beforehand, so that it does not wait for a look-up, and the browser resolves
-no other host. Loads alternate between the two, and medians are shown.
+first animation frame in which a node has its place and is on show. Both servers have announced
+their address by then; passlens has read the model by then, and Netron reads it in the browser.
+Netron's consent cookie is set beforehand, so that it does not wait for a look-up, and the browser
+resolves no other host. Loads alternate between the two, and medians are shown.
 
 The large graph is a generated chain of 50,000 unnamed nodes; Netron is not run on it, and it is
 set against Netron's time for piper. Clicks and steps are timed on minilm once the passes and
@@ -39,7 +39,8 @@ FIND = """(selector) => {
 WATCH_FOR_FIRST_NODE = f"""
     window.firstNode = new Promise((resolve) => {{
         const look = () => {{
-            if (({FIND})('[data-op], body.default g.node[transform]')) return resolve(performance.now());
+            const node = ({FIND})('[data-op], body.default g.node[transform]');
+            if (node) return resolve(performance.now());
             requestAnimationFrame(look);
         }};
         requestAnimationFrame(look);
