@@ -21,6 +21,7 @@ import gc
 import multiprocessing
 import os
 import statistics
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -116,6 +117,7 @@ def measure(name: str, source: Path, runs: int, plain: bool) -> dict[str, Result
         for label in TOOLS:
             path = source if label == "original" else Path(folder) / f"{label}.onnx"
             results[label] = result = Result()
+            print(f"{name}: {label}", file=sys.stderr)
             try:
                 if label != "original":
                     result.seconds = in_new_process(time_tool, label, str(source), str(path))
