@@ -20,7 +20,7 @@ from passlens.runtime.graph.value_types import (
     ValueType,
 )
 
-_ANONYMOUS = ("?", "-1", "None", "*")
+ANONYMOUS = ("?", "-1", "None", "*")
 """Names that exporters give to any unknown size, without meaning that those sizes are equal."""
 
 Sizes = dict[str, tuple[int, str]]
@@ -113,7 +113,7 @@ def _check_tensor(name: str, value: Any, declared: TensorType, sizes: Sizes) -> 
     for axis, (dim, size) in enumerate(zip(declared.shape, array.shape, strict=True)):
         if isinstance(dim, int) and dim != size:
             raise PasslensError(f"{wrong}: axis {axis} is fixed at {dim}.")
-        if isinstance(dim, str) and dim not in _ANONYMOUS:
+        if isinstance(dim, str) and dim not in ANONYMOUS:
             first, source = sizes.setdefault(dim, (size, name))
             if first != size:
                 raise PasslensError(

@@ -21,7 +21,7 @@ _RECURRENT = ("RNN", "GRU", "LSTM")
 
 @dataclass(frozen=True)
 class Role:
-    kind: Literal["index", "mask", "length", "number"]
+    kind: Literal["index", "mask", "length", "switch", "number"]
     low: int
     high: int
     """One past the largest valid value."""
@@ -59,6 +59,9 @@ def _role(graph: Workspace, value: Value) -> Role | None:
         return Role("length", 1, 5)
     if any(node.op.startswith("Gather") and at == 1 for _, node, at in uses):
         return Role("index", 0, 2)  # The table's size is not known, so stay at its start.
+    cases = [case for use in uses if (case := _compared_with(*use)) is not None]
+    if cases and value.type.shape in ((), (1,)):  # Such as a sample rate that picks a branch.
+        return Role("switch", cases[0], min(cases[0] + 2, largest))
     if dtype.itemsize == 1:  # Pixels or quantized values.
         return Role("number", largest - 256, largest)
     return Role("number", 1, 5)  # Safe as a divisor, a trip count or a size.
@@ -92,6 +95,12 @@ def _table_size(graph: Workspace, node: Node, position: int) -> int | None:
     shape, axis = graph.shape(node.input(0)) or (), node.attributes.get("axis", 0)
     size = shape[axis] if isinstance(axis, int) and -len(shape) <= axis < len(shape) else None
     return size if isinstance(size, int) else None
+
+
+def _compared_with(graph: Workspace, node: Node, position: int) -> int | None:
+    other = graph.constant(node.input(1 - position)) if node.op == "Equal" else None
+    is_number = other is not None and other.size == 1 and other.dtype.kind in "iu"
+    return int(other.item()) if other is not None and is_number else None
 
 
 def _is_flag(graph: Workspace, node: Node, position: int) -> bool:

@@ -5,13 +5,17 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from passlens.runtime.execution.feeds import ANONYMOUS
 from passlens.runtime.execution.input_roles import Role, input_roles
+from passlens.runtime.execution.input_sizes import settled_sizes
 from passlens.runtime.graph.errors import PasslensError, unknown_name
 from passlens.runtime.graph.limits import MB, TENSOR_MB
 from passlens.runtime.graph.model import Model, Value
+from passlens.runtime.graph.sizes import Size
 from passlens.runtime.graph.tensor import Array
 from passlens.runtime.graph.value_types import (
     Dim,
@@ -20,13 +24,16 @@ from passlens.runtime.graph.value_types import (
     TensorType,
     ValueType,
 )
+from passlens.runtime.graph.workspace import Workspace
 
 IMAGE_SIDE, SEQUENCE_LENGTH = 64, 16
+
+_required: WeakKeyDictionary[Model, dict[str, int]] = WeakKeyDictionary()
 
 
 def dim_name(dim: Dim, axis: int) -> str:
     """Sizes that have no name are called by their axis, so those of several inputs agree."""
-    return str(dim) if dim else f"axis{axis}"
+    return str(dim) if dim and dim not in ANONYMOUS else f"axis{axis}"
 
 
 def symbolic_axes(model: Model) -> dict[str, tuple[int, int]]:
@@ -46,12 +53,30 @@ def is_batch(name: str, axis: int) -> bool:
     return "batch" in name.lower() or (axis == 0 and "seq" not in name.lower())
 
 
+def required_sizes(model: Model) -> dict[str, int]:
+    """The free dimensions that the model's weights settle, with the size that each must have."""
+    if not (free := symbolic_axes(model)):
+        return {}
+    if (known := _required.get(model)) is None:
+        graph = Workspace(model)
+        names = {
+            size.atom: dim_name(dim, axis)
+            for value in model.graph.required_inputs
+            for axis, (dim, size) in enumerate(
+                zip(_declared_shape(value.type), graph.facts(value.name).shape or (), strict=False)
+            )
+            if isinstance(size, Size) and size.atom and dim_name(dim, axis) in free
+        }
+        known = _required[model] = settled_sizes(graph, names)
+    return known
+
+
 def symbolic_dims(model: Model) -> dict[str, int]:
     """A default size for each free dimension of the inputs."""
     return {
         name: 1 if is_batch(name, axis) else IMAGE_SIDE if rank >= 4 else SEQUENCE_LENGTH
         for name, (axis, rank) in symbolic_axes(model).items()
-    }
+    } | required_sizes(model)
 
 
 def input_shape(value: Value, dims: Mapping[str, int]) -> tuple[int, ...]:
@@ -124,6 +149,8 @@ def generate_inputs(
             values = _mask(rng, shape, empty_row)
         elif role.kind == "length":
             values = _lengths(rng, shape, _longest(model, sizes, role))
+        elif role.kind == "switch":
+            values = np.full(shape, role.low + seed % 2)
         else:
             values = rng.integers(role.low, role.high, shape)
         feeds[value.name] = _wrap(np.asarray(values).astype(dtype), value.type)

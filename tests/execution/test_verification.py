@@ -6,7 +6,7 @@ import pytest
 import passlens
 from passlens import Node, Patch, op, rule
 from passlens.runtime.execution.closeness import compare_values
-from passlens.runtime.execution.inputs import generate_inputs, integer_range
+from passlens.runtime.execution.inputs import generate_inputs, integer_range, symbolic_dims
 from passlens.runtime.execution.trials import candidate_inputs
 from passlens.runtime.passes.blame import verify_trace
 from tests.models import text_model
@@ -41,6 +41,57 @@ def test_sizes_are_found_for_a_model_that_refuses_small_ones():
     other = unary("y = AveragePool<kernel_shape = [400]>(x)", "N,1,samples")
     assert passlens.verify(model, model).status == "equal"
     assert passlens.verify(model, other).status == "different"
+
+
+def zeros(name, *shape):
+    return f"{name}0 = Constant<value_ints = {[*shape]}>()  {name} = ConstantOfShape({name}0)"
+
+
+@pytest.mark.parametrize(
+    ("shape", "body", "sizes"),
+    [
+        (
+            "N,bins,frames",
+            f"""{zeros("w", 2, 80, 3)}  {zeros("positions", 700, 2)}
+            c = Conv<pads = [1, 1], strides = [2]>(x, w)  t = Transpose<perm = [0, 2, 1]>(c)
+            y = Add(t, positions)""",
+            {"N": 1, "bins": 80, "frames": 1400},
+        ),
+        (
+            "N,1,H,W",
+            f"""{zeros("w", 2, 49)}  p = MaxPool<kernel_shape = [6, 6], strides = [6, 6]>(x)
+            f = Flatten(p)  y = Gemm<transB = 1>(f, w)""",
+            {"N": 1, "H": 44, "W": 44},
+        ),
+        ("N,D", f"{zeros('w', 77, 2)}  y = MatMul(x, w)", {"N": 1, "D": 77}),
+        (
+            "N,1,H,W",
+            """p = MaxPool<kernel_shape = [10, 1], strides = [10, 1]>(x)
+            axes = Constant<value_ints = [2]>()  y = Squeeze(p, axes)""",
+            {"N": 1, "H": 16, "W": 64},
+        ),
+    ],
+)
+def test_sizes_that_the_weights_settle_are_found(shape, body, sizes):
+    model = unary(body, shape)
+    assert symbolic_dims(model) == sizes
+    verdict = passlens.verify(model, model)
+    assert (verdict.status, verdict.trials) == ("equal", 3)
+
+
+def test_a_size_that_broadcasts_is_also_tried_as_one():
+    before = unary(f"{zeros('k', 7)}  y = Add(x, k)", "N")
+    assert "with N = 1" in passlens.verify(before, unary("y = Identity(x)", "N")).reason
+
+
+def test_sizes_that_are_called_unknown_are_not_one_size():
+    model = unary("y = Neg(x)", '"?",3,"?","?"')
+    assert generate_inputs(model)["x"].shape == (1, 3, 64, 64)
+
+
+def test_an_integer_that_picks_a_branch_picks_both():
+    model = text_model("g (int64 rate) => (bool y) <int64 k = {16000}> { y = Equal(rate, k) }")
+    assert [feeds["rate"] == 16000 for feeds in candidate_inputs(model, 0)] == [True, False, True]
 
 
 def test_own_inputs_are_added():
