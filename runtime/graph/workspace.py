@@ -318,13 +318,20 @@ class Workspace:
         self._graph = replace(
             self._graph,
             nodes=tuple(nodes),
-            outputs=tuple(self.declared_outputs[value.name] for value in self._graph.outputs),
+            outputs=tuple(self._output(value.name) for value in self._graph.outputs),
             initializers=dict(self.initializers),
             sparse_initializers=dict(self.sparse_initializers),
             value_info=tuple(v for v in self.declared.values() if self.home(v.name)),
         )
         self.changed = False
         return self._graph
+
+    def _output(self, name: str) -> Value:
+        """A subgraph may leave an output untyped, but not one that has become an initializer."""
+        value, tensor = self.declared_outputs[name], self.initializers.get(name)
+        if tensor is None or name in self.inputs or getattr(value.type, "elem_type", 0):
+            return value
+        return replace(value, type=tensor.type)
 
     def snapshot(self) -> Model:
         """The model as it now stands. Ask the main graph's workspace, after leaving all others."""

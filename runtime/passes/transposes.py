@@ -12,21 +12,21 @@ from passlens.runtime.graph.patch import Patch
 from passlens.runtime.graph.shape_rules import ARITHMETIC, PREDICATES, UNARY
 from passlens.runtime.graph.tensor import Array
 from passlens.runtime.graph.workspace import Workspace
-from passlens.runtime.passes.forms import permutation
+from passlens.runtime.passes.forms import permutation, read_list, read_slice, with_lists
 from passlens.runtime.passes.rule import Pass, graph_rule
 from passlens.runtime.passes.wording import show_list, show_names
 
 _ELEMENTWISE = frozenset(
     f"{UNARY} {ARITHMETIC} {PREDICATES} Cast Clip IsInf IsNaN PRelu Where".split()
 )
-_ALONG_AN_AXIS = frozenset({"Concat", "Split"})
+_ALONG_AN_AXIS = frozenset({"Concat", "Split", "Softmax", "LogSoftmax"})
 COPIED_SIZE = 256
 """A constant that is also read elsewhere is copied only up to this many elements."""
 
 
 @graph_rule
 def cancel_transposes_around(graph: Workspace) -> Iterator[Patch]:
-    """Elementwise operators, Concat and Split give the same values in any order of axes.
+    """Elementwise operators, Concat, Split, Softmax, Slice and Pad work in any order of axes.
 
     So a connected group of them that follows a Transpose can work on the untransposed tensors,
     with its constants rearranged. That is done when it leaves fewer Transposes.
@@ -64,7 +64,7 @@ def _group(graph: Workspace, start: Node, rank: int) -> list[Node]:
 
 
 def _operands(node: Node) -> Sequence[str]:
-    return node.inputs[:1] if node.op in ("Clip", "Split") else node.inputs
+    return node.inputs[:1] if node.op in ("Clip", "Split", "Slice", "Pad") else node.inputs
 
 
 def _is_uniform(graph: Workspace, name: str) -> bool:
@@ -73,8 +73,18 @@ def _is_uniform(graph: Workspace, name: str) -> bool:
     return shape is not None and all(size == 1 for size in shape)
 
 
+def _can_reorder_axes(graph: Workspace, node: Node, rank: int) -> bool:
+    if node.op == "Slice":
+        return bool(read_slice(graph, node))
+    if node.op == "Pad":
+        return not node.input(3) and len(read_list(graph, node, "pads", 1) or ()) == 2 * rank
+    if node.op.endswith("Softmax") and graph.opset < 13:
+        return False  # It then works on all the axes from `axis` on.
+    return node.op in _ELEMENTWISE or node.op in _ALONG_AN_AXIS
+
+
 def _is_movable(graph: Workspace, node: Node, rank: int) -> bool:
-    if node.op not in _ELEMENTWISE and node.op not in _ALONG_AN_AXIS:
+    if not _can_reorder_axes(graph, node, rank):
         return False
     if not all(node.outputs) or len(graph.facts(node.outputs[0]).shape or ()) != rank:
         return False
@@ -119,7 +129,7 @@ class _Move:
                 moved[name] = graph.fresh(f"{name}_transposed")
                 added.append(Node("Transpose", (source,), (moved[name],), {"perm": (*order,)}))
         moved.update((name, graph.fresh(f"{name}_transposed")) for name in self.results)
-        added += (self._rewritten(node, moved) for node in self.group)
+        added += (self._rewritten(node, moved, stored) for node in self.group)
 
         removed, rewire = [], {}
         for name in self.results:
@@ -179,17 +189,26 @@ class _Move:
                 read_as_is = True
         return transposes, read_as_is
 
-    def _rewritten(self, node: Node, moved: dict[str, str]) -> Node:
+    def _rewritten(self, node: Node, moved: dict[str, str], stored: dict[str, Array]) -> Node:
+        """`node` in the new order of axes. The constants that it then needs go into `stored`."""
+        graph, outputs = self.graph, tuple(moved[name] for name in node.outputs)
         operands = [moved.get(name, name) for name in _operands(node)]
-        attributes = node.attributes
+        new = replace(node, inputs=(*operands, *node.inputs[len(operands) :]), outputs=outputs)
         if node.op in _ALONG_AN_AXIS:
-            attributes = {**attributes, "axis": self.perm[attributes.get("axis", 0)]}
-        return replace(
-            node,
-            inputs=(*operands, *node.inputs[len(operands) :]),
-            outputs=tuple(moved[name] for name in node.outputs),
-            attributes=attributes,
-        )
+            axis = self.perm[graph.attribute(node, "axis", 0)]
+            return replace(new, attributes={**node.attributes, "axis": axis})
+        if node.op == "Slice":
+            axes, starts, ends, steps = zip(*read_slice(graph, node) or (), strict=True)
+            lists = {"starts": starts, "ends": ends, "axes": [self.perm[a] for a in axes]}
+            new, constants = with_lists(graph, new, operands[0], **lists, steps=steps)
+            stored.update(constants)
+        elif node.op == "Pad":
+            widths = np.reshape(read_list(graph, node, "pads", 1) or [], (2, -1))[:, self.inverse]
+            bare, constants = with_lists(graph, new, operands[0], pads=widths.ravel().tolist())
+            stored.update(constants)
+            attributes = {**node.attributes, **bare.attributes}
+            return replace(bare, inputs=bare.inputs + node.inputs[2:], attributes=attributes)
+        return new
 
 
 CANCEL_TRANSPOSES = Pass(

@@ -170,7 +170,14 @@ class RandomGraph:
         if self.random.random() < 0.5:
             return x
         self.floats.append(x)
-        for step in self.random.choices([self.grow_binary, self.grow_unary, self.grow_concat], k=2):
+        steps = [
+            self.grow_binary,
+            self.grow_unary,
+            self.grow_concat,
+            self.grow_slice,
+            self.grow_pad,
+        ]
+        for step in self.random.choices(steps, k=2):
             self.attempt(step)
         return self.add("Transpose", self.floats[-1], perm=np.argsort(perm).tolist())
 
