@@ -38,7 +38,7 @@ class FeedChecker:
         # Most runs repeat the types and shapes of the one before, which is quick to confirm.
         accepted = self._accepted
         if accepted is not None and type(feeds) is dict and len(feeds) == len(accepted):
-            values = []
+            values: list[Any] = []
             for name, dtype, shape in accepted:
                 value = feeds.get(name)
                 if type(value) is not ndarray or value.dtype is not dtype or value.shape != shape:

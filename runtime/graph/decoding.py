@@ -247,7 +247,7 @@ def _rest(proto: Message, modelled: frozenset[str], **extra: Any) -> bytes:
 
 def _tensor_rest(proto: TensorProto, skip: tuple[str, ...] = ()) -> bytes:
     """Like `_rest`, which would copy the raw bytes merely to list them."""
-    kept = {
+    kept: dict[str, Any] = {
         field.name: _text(value)
         if isinstance(value := getattr(proto, field.name), bytes)
         else value

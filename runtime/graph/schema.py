@@ -77,7 +77,7 @@ def conform(node: Node, opsets: Mapping[str, int]) -> Node:
         for name, value in attributes.items():
             if name not in declared:
                 raise ModelError(f"{node}: {unknown_name('attribute', name, declared)}")
-            attributes[name] = _as_kind(node, name, value, declared[name].type.value)
+            attributes[name] = _as_kind(node, name, value, int(declared[name].type))
     return replace(node, inputs=(*node.inputs,), outputs=(*node.outputs,), attributes=attributes)
 
 

@@ -6,6 +6,7 @@ import itertools
 import os
 import tempfile
 import zipfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO
 
@@ -28,7 +29,7 @@ SMALLEST_EXTERNAL_BYTES = 1024
 """Shapes and other small constants stay in the model, where shape inference can read them."""
 ALIGNMENT = 4096
 
-_TEXT_FORMS = {
+_TEXT_FORMS: dict[str, Callable[[Model], str]] = {
     **dict.fromkeys((".onnxtxt", ".onnxtext"), print_model),
     **dict.fromkeys((".json", ".onnxjson"), lambda m: json_format.MessageToJson(m.to_proto())),
     **dict.fromkeys(
