@@ -329,7 +329,7 @@ class Workspace:
     def _output(self, name: str) -> Value:
         """A subgraph may leave an output untyped, but not one that has become an initializer."""
         value, tensor = self.declared_outputs[name], self.initializers.get(name)
-        if tensor is None or name in self.inputs or getattr(value.type, "elem_type", 0):
+        if tensor is None or name in self.inputs or getattr(value.type, "elem_type", False):
             return value
         return replace(value, type=tensor.type)
 
