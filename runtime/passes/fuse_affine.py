@@ -103,6 +103,15 @@ def fold_channel_arithmetic(match: Match) -> Patch | Refusal | None:
     return _fold_after(graph, source, follower, flat)
 
 
+@rule(op("Neg", "x"))
+def fold_negation(match: Match) -> Patch | Refusal | None:
+    """The negative of a layer's result is that layer with the signs of its weights turned."""
+    source = _source_of(match.graph, match.value("x"))
+    if not source or source.layer.op == "MatMul":
+        return None
+    return _fold_after(match.graph, source, match.root, Affine(-np.ones(1), np.zeros(1)))
+
+
 def affine_of(graph: Workspace, node: Node) -> Affine | None:
     """What a float Add, Sub, Mul or Div with one constant does to its other operand."""
     if not (pair := constant_operand(graph, node)) or graph.elem_type(pair[1]) not in FLOATS:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +13,6 @@ from passlens.runtime.graph.patch import Patch, Refusal
 from passlens.runtime.graph.tensor import Array
 from passlens.runtime.graph.value_types import to_dtype
 from passlens.runtime.graph.workspace import Workspace
-from passlens.runtime.passes.forms import read_list
 from passlens.runtime.passes.formula import (
     ONE,
     Formula,
@@ -23,9 +23,12 @@ from passlens.runtime.passes.formula import (
     sources,
 )
 from passlens.runtime.passes.operands import (
+    constant_operand,
     in_place_of,
     is_private,
     made_by,
+    only_reader,
+    reduced_axes,
     scalar,
     show_shape,
     wrong_type,
@@ -42,41 +45,52 @@ MAX_NEW_SCALE = 2**14
 def fuse_layer_norm(match: Match) -> Patch | Refusal | None:
     """`(x - mean) / sqrt(variance + epsilon) * scale + bias` is LayerNormalization.
 
-    The arithmetic may come in any order, and scale and bias are optional. The mean and the
-    variance must be over the same last axes, and keep them.
+    The arithmetic may come in any order, and scale and bias are optional. The variance may be
+    `mean(x^2) - mean^2`, as in Flax. Both means must be over the same last axes, and keep them.
     """
     spread = _read_spread(match.graph, match.root)
-    return _fuse(match.graph, spread, "LayerNormalization") if spread and spread.mean else None
+    if not spread or not spread.variance.mean:
+        return None
+    return _fuse(match.graph, spread, "LayerNormalization")
 
 
 @rule(op(REDUCTIONS))
 def fuse_rms_norm(match: Match) -> Patch | Refusal | None:
     """`x / sqrt(mean(x^2) + epsilon) * scale` is RMSNormalization, if over the last axes."""
     spread = _read_spread(match.graph, match.root)
-    return _fuse(match.graph, spread, "RMSNormalization") if spread and not spread.mean else None
+    if not spread or spread.variance.mean:
+        return None
+    return _fuse(match.graph, spread, "RMSNormalization")
+
+
+@dataclass(frozen=True)
+class _Variance:
+    """`value` is `weight` times the reduction `squares` of (x - centre * mean)^2.
+
+    `centre` is 1, or 1/N if `mean` is a sum. RMS has no `mean`.
+    """
+
+    x: str
+    value: str
+    squares: Node
+    nodes: list[Node]
+    mean: Node | None = None
+    centre: float = 0.0
+    weight: float = 1.0
 
 
 @dataclass(frozen=True)
 class _Spread:
-    """`root` is sqrt(mean((x - mean)^2) + epsilon), or its inverse. RMS has no `mean`."""
+    """`root` is sqrt(variance + epsilon), or its inverse."""
 
-    x: str
-    mean: Node | None
-    variance: Node
+    variance: _Variance
     root: Node
     inverse: bool
-    square: Formula
     radicand: Formula
 
     @property
     def nodes(self) -> list[Node]:
-        reductions = [*([self.mean] if self.mean else []), self.variance]
-        return [*reductions, *self.square.nodes.values(), *self.radicand.nodes.values(), self.root]
-
-    @property
-    def centre(self) -> float:
-        """The factor on `mean` where it is taken from x: 1, or 1/N if it is a sum."""
-        return -self.square.terms[product(self.x, self.mean.outputs[0])] / 2 if self.mean else 0
+        return [*self.variance.nodes, *self.radicand.nodes.values(), self.root]
 
     def normalized(self, *factors: str) -> Product:
         root = self.root.outputs[0]
@@ -95,39 +109,63 @@ class _Ending:
     bias: str
 
 
-def _read_spread(graph: Workspace, variance: Node) -> _Spread | None:
-    total = variance.outputs[0]
-    for radicand_value in (total, *results(graph, total)):
-        for root in graph.consumers(radicand_value):
-            power = {"Sqrt": 0.5, "Pow": scalar(graph, root.input(1))}.get(root.op)
-            if power not in (0.5, -0.5) or not (squared := _read_square(graph, variance)):
-                continue
-            x, mean, square = squared
-            radicand = read_formula(graph, radicand_value, x, total)
-            if radicand and radicand.terms.keys() - {ONE} == {product(total)}:
-                return _Spread(x, mean, variance, root, power == -0.5, square, radicand)
+def _read_spread(graph: Workspace, squares: Node) -> _Spread | None:
+    for variance in _read_variances(graph, squares):
+        for value in (variance.value, *results(graph, variance.value)):
+            for root in graph.consumers(value):
+                power = {"Sqrt": 0.5, "Pow": scalar(graph, root.input(1))}.get(root.op)
+                if power not in (0.5, -0.5):
+                    continue
+                radicand = read_formula(graph, value, variance.x, variance.value)
+                if radicand and radicand.terms.keys() - {ONE} == {product(variance.value)}:
+                    return _Spread(variance, root, power == -0.5, radicand)
     return None
 
 
-def _read_square(graph: Workspace, variance: Node) -> tuple[str, Node | None, Formula] | None:
-    """What `variance` reduces: (x - mean)^2, or failing that x^2."""
-    squares = variance.inputs[0]
-    for m in sources(graph, squares):
+def _read_variances(graph: Workspace, squares: Node) -> Iterator[_Variance]:
+    """The ways to read `squares`: as reducing (x - mean)^2, or failing that x^2."""
+    (squared, *_), (total,) = squares.inputs, squares.outputs
+    for m in sources(graph, squared):
         if mean := made_by(graph, m, *REDUCTIONS):
             x = mean.inputs[0]
-            square = read_formula(graph, squares, x, m)
+            square = read_formula(graph, squared, x, m)
             k = -square.terms.get(product(x, m), 0) / 2 if square else 0
             wanted = {product(x, x): 1, product(x, m): -2 * k, product(m, m): k * k}
             if square and square.equals(wanted):
-                return x, mean, square
-    for x in sources(graph, squares):
-        if (square := read_formula(graph, squares, x)) and square.equals({product(x, x): 1}):
-            return x, None, square
-    return None
+                yield _Variance(x, total, squares, [mean, *square.nodes.values(), squares], mean, k)
+                return
+    for x in sources(graph, squared):
+        if (square := read_formula(graph, squared, x)) and square.equals({product(x, x): 1}):
+            yield (plain := _Variance(x, total, squares, [*square.nodes.values(), squares]))
+            yield from _less_squared_mean(graph, plain)
+            return
+
+
+def _less_squared_mean(graph: Workspace, plain: _Variance) -> Iterator[_Variance]:
+    """`mean(x^2) - mean(x)^2`, which a Max may keep from rounding to less than 0."""
+    x, total = plain.x, plain.value
+    for value in results(graph, total):
+        for m in sources(graph, value):
+            mean = made_by(graph, m, *REDUCTIONS)
+            formula = read_formula(graph, value, x, total, m) if mean else None
+            if not mean or not formula or mean.inputs[0] != x:
+                continue
+            terms = formula.terms
+            if not formula.has_form({product(total): 1, product(m, m): 1}):
+                continue
+            nodes = [*plain.nodes, mean, *formula.nodes.values()]
+            floor = only_reader(graph, value, "Max")
+            pair = floor and constant_operand(graph, floor)
+            result = value
+            if floor and pair and scalar(graph, pair[1]) == 0 and graph.shape(pair[1]) == ():
+                result, nodes = floor.outputs[0], [*nodes, floor]
+            if terms[product(m, m)] < 0:
+                centre, weight = math.sqrt(-terms[product(m, m)]), terms[product(total)]
+                yield _Variance(x, result, plain.squares, nodes, mean, centre, weight)
 
 
 def _fuse(graph: Workspace, spread: _Spread, op_type: str) -> Patch | Refusal | None:
-    x = spread.x
+    x = spread.variance.x
     endings = [
         e for y in results(graph, spread.root.outputs[0]) if (e := _ending(graph, spread, y))
     ]
@@ -168,48 +206,43 @@ def _fuse(graph: Workspace, spread: _Spread, op_type: str) -> Patch | Refusal | 
         f'{len(nodes)} nodes from "{x}" to "{ending.result}" compute {op_type} '
         f"over the last {[*sizes]} values with epsilon {epsilon:.6g}."
     )
-    return Patch(reason, nodes, [in_place_of(spread.variance, fused)], initializers)
+    return Patch(reason, nodes, [in_place_of(spread.variance.squares, fused)], initializers)
 
 
 def _normalized_sizes(graph: Workspace, spread: _Spread, op_type: str) -> tuple[int, ...] | Refusal:
     """The last sizes of x, if the reductions are true means over just those axes."""
-    shape = graph.shape(spread.x)
-    if not shape:
-        return Refusal(f'The rank of "{spread.x}" is unknown.')
+    variance = spread.variance
+    if not (shape := graph.shape(variance.x)):
+        return Refusal(f'The rank of "{variance.x}" is unknown.')
     exponent = spread.root.input(1)
     if exponent and len(graph.shape(exponent) or ()) > len(shape):
         return Refusal(f'"{exponent}" raises the rank of the result.')
-    weights = [(spread.variance, spread.radicand.terms[product(spread.variance.outputs[0])])]
-    weights += [(spread.mean, spread.centre)] if spread.mean else []
+    factor = spread.radicand.terms[product(variance.value)]
+    if variance.value != variance.squares.outputs[0] and not spread.radicand.close(factor, 1):
+        return Refusal(f'The variance "{variance.value}" is scaled by {factor:.6g}.')
+    weights = [(variance.squares, variance.weight * factor)]
+    weights += [(variance.mean, variance.centre)] if variance.mean else []
     reduced = set()
     for node, weight in weights:
         if graph.attribute(node, "keepdims", 1) != 1:
             return Refusal(f"{node} has keepdims=0, so its result lines up with other axes.")
-        if not (axes := _axes(graph, node, len(shape))):
+        if not (axes := reduced_axes(graph, node, len(shape))):
             return Refusal(f"{node} has no constant axes.")
         if axes != list(range(len(shape) - len(axes), len(shape))):
             return Refusal(f"{node} reduces the axes {axes}; {op_type} takes only the last ones.")
         sizes = tuple(size for size in shape[axes[0] :] if isinstance(size, int) and size)
         if len(sizes) < len(axes):
             return Refusal(f"{op_type} needs fixed sizes, not {show_shape(shape[axes[0] :])}.")
-        if not spread.square.close(weight * (math.prod(sizes) if node.op == "ReduceSum" else 1), 1):
+        count = math.prod(sizes) if node.op == "ReduceSum" else 1
+        if not spread.radicand.close(weight * count, 1):
             return Refusal(f"{node} times {weight:.6g} is not the mean that {op_type} takes.")
         reduced.add(sizes)
     return reduced.pop() if len(reduced) == 1 else Refusal("The two means are over other axes.")
 
 
-def _axes(graph: Workspace, reduction: Node, count: int) -> list[int] | None:
-    if reduction.op == "GlobalAveragePool":
-        return list(range(2, count))
-    axes = read_list(graph, reduction, "axes", 1, [])
-    if axes == [] and not graph.attribute(reduction, "noop_with_empty_axes"):
-        return list(range(count))
-    return axes and sorted(axis % count for axis in axes)
-
-
 def _ending(graph: Workspace, spread: _Spread, result: str) -> _Ending | None:
-    x, root = spread.x, spread.root.outputs[0]
-    means = spread.mean.outputs[:1] if spread.mean else ()
+    x, mean, root = spread.variance.x, spread.variance.mean, spread.root.outputs[0]
+    means = mean.outputs[:1] if mean else ()
     if not (formula := read_formula(graph, result, x, root, *means)):
         return None
     main = next((term for term in formula.terms if (x, 1) in term), None)
@@ -220,7 +253,7 @@ def _ending(graph: Workspace, spread: _Spread, result: str) -> _Ending | None:
     wanted = {spread.normalized(x, *scales): factor}
     offset, bias = 0.0, ""
     if means:  # RMSNormalization has no bias.
-        wanted[spread.normalized(*means, *scales)] = -factor * spread.centre
+        wanted[spread.normalized(*means, *scales)] = -factor * spread.variance.centre
         for term in formula.terms.keys() - wanted.keys():
             offset, bias = formula.terms[term], next((name for name, _ in term), "")
         if offset:

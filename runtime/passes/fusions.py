@@ -14,6 +14,7 @@ from passlens.runtime.passes import (
     fuse_gemm,
     fuse_normalization,
     fuse_pad,
+    fuse_reductions,
     fuse_scales,
     fuse_siblings,
 )
@@ -25,6 +26,12 @@ def _extended(name: str, summary: str, *rules: Rule) -> Pass:
 
 
 FUSIONS = (
+    _extended(
+        "fuse_reductions",
+        "Let reductions keep the axes that are put back later, and recognize Softmax.",
+        fuse_reductions.keep_reduced_axes,
+        fuse_reductions.fuse_softmax,
+    ),
     _extended(
         "fuse_normalization",
         "Recognize LayerNormalization and RMSNormalization in spelled-out arithmetic.",
@@ -53,6 +60,7 @@ FUSIONS = (
         "fuse_pad",
         "Let Conv and the pools do the padding that comes before them.",
         fuse_pad.fold_pad_into_conv,
+        fuse_pad.move_pad_to_conv,
         fuse_pad.fold_pad_into_average_pool,
         fuse_pad.fold_pad_into_max_pool,
     ),
@@ -73,6 +81,7 @@ FUSIONS = (
         "fuse_scales",
         "Fold constant factors and offsets into weights, and into each other.",
         fuse_affine.fold_channel_arithmetic,
+        fuse_affine.fold_negation,
         fuse_scales.fold_arithmetic_into_matmul,
         fuse_scales.merge_scales,
         fuse_scales.fold_arithmetic_before_conv,

@@ -14,6 +14,7 @@ from passlens.runtime.graph.patch import Refusal
 from passlens.runtime.graph.tensor import Array
 from passlens.runtime.graph.value_types import Dim, Shape, elem_name
 from passlens.runtime.graph.workspace import Workspace
+from passlens.runtime.passes.forms import read_list
 from passlens.runtime.passes.wording import show_sizes
 
 FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE)
@@ -102,6 +103,16 @@ def only_reader(graph: Workspace, value: str, *ops: str) -> Node | None:
     """The consumer of `value`, if it is one of `ops` and nothing else needs the value."""
     readers = graph.consumers(value) if graph.reader_count(value) == 1 else []
     return next((reader for reader in readers if reader.op in ops), None)
+
+
+def reduced_axes(graph: Workspace, reduction: Node, count: int) -> list[int] | None:
+    """The axes of a reduction of a value of rank `count`, in order; None unless constant."""
+    if reduction.op == "GlobalAveragePool":
+        return list(range(2, count))
+    axes = read_list(graph, reduction, "axes", 1, [])
+    if axes == [] and not graph.attribute(reduction, "noop_with_empty_axes"):
+        return list(range(count))
+    return axes and sorted(axis % count for axis in axes)
 
 
 def in_place_of(old: Node, new: Node) -> Node:
