@@ -6,7 +6,6 @@ Each command imports the engine inside its function, so that `--help` is quick.
 from __future__ import annotations
 
 import importlib
-import importlib.util
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -31,8 +30,7 @@ def build() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )
     for name in COMMANDS:
-        if importlib.util.find_spec(f"{__name__}.{name}"):
-            cli.command(name)(getattr(importlib.import_module(f"{__name__}.{name}"), name))
+        cli.command(name)(getattr(importlib.import_module(f"{__name__}.{name}"), name))
     return cli
 
 

@@ -20,6 +20,7 @@ from passlens.runtime.graph.errors import ModelError, PasslensError
 from passlens.runtime.graph.limits import MB
 from passlens.runtime.graph.model import Model
 from passlens.runtime.graph.statistics import stored_tensors
+from passlens.runtime.graph.streaming import serialized_pieces
 from passlens.runtime.graph.tensor import Tensor
 from passlens.runtime.graph.text import print_model
 
@@ -56,7 +57,8 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
     elif needs_data_file(model):
         _save_with_data(model, target)
     else:
-        write_file(target, model.to_proto().SerializeToString())
+        with replacing(target) as file:
+            file.writelines(serialized_pieces(model))
 
 
 def download_name(model: Model, stem: str) -> str:
@@ -66,7 +68,7 @@ def download_name(model: Model, stem: str) -> str:
 def download_bytes(model: Model) -> bytes:
     """The model as one file: plain ONNX, or a zip with its data file if it needs one."""
     if not needs_data_file(model):
-        return model.to_proto().SerializeToString()
+        return b"".join(serialized_pieces(model))
     with tempfile.TemporaryFile() as file:
         _write_zip(model, "model.onnx", file)
         file.seek(0)

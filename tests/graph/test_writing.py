@@ -1,11 +1,13 @@
+from dataclasses import replace
+
 import numpy as np
 import onnx
 import pytest
 
 import passlens
-from passlens.runtime.graph import writing
+from passlens.runtime.graph import streaming, writing
 from passlens.runtime.graph.atomic import replacing
-from tests.models import weighted_model
+from tests.models import everything_model, weighted_model
 
 
 @pytest.fixture
@@ -78,3 +80,19 @@ def test_a_large_model_downloads_as_a_zip():
     model = passlens.load(weighted_model())
     assert writing.download_name(model, "m") == "m.zip"
     assert passlens.load(writing.download_bytes(model)).to_proto() == weighted_model()
+
+
+def test_spliced_weights_give_the_bytes_that_protobuf_would(monkeypatch):
+    monkeypatch.setattr(streaming, "SMALLEST_SPLICED_BYTES", 0)
+    repeated = weighted_model()
+    repeated.graph.initializer.append(repeated.graph.initializer[0])
+    cnn = passlens.optimize("sample:digits_cnn").model
+    weight = next(iter(cnn.graph.initializers.values()))
+    nodes = (*cnn.graph.nodes, passlens.Node("Constant", (), ("again",), {"value": weight}))
+    for source in (
+        everything_model(),
+        repeated,
+        replace(cnn, graph=replace(cnn.graph, nodes=nodes)),
+    ):
+        model = passlens.load(source)
+        assert writing.download_bytes(model) == model.to_proto().SerializeToString()
