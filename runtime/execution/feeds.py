@@ -10,6 +10,7 @@ from numpy import ndarray
 
 from passlens.runtime.execution.failures import describe_value
 from passlens.runtime.graph.errors import PasslensError, one_line, unknown_name
+from passlens.runtime.graph.facts import is_placeholder
 from passlens.runtime.graph.model import Graph
 from passlens.runtime.graph.tensor import Array
 from passlens.runtime.graph.value_types import (
@@ -19,9 +20,6 @@ from passlens.runtime.graph.value_types import (
     TensorType,
     ValueType,
 )
-
-ANONYMOUS = ("?", "-1", "None", "*")
-"""Names that exporters give to any unknown size, without meaning that those sizes are equal."""
 
 Sizes = dict[str, tuple[int, str]]
 """For each symbolic dimension, its size and the input that first gave it one."""
@@ -113,7 +111,7 @@ def _check_tensor(name: str, value: Any, declared: TensorType, sizes: Sizes) -> 
     for axis, (dim, size) in enumerate(zip(declared.shape, array.shape, strict=True)):
         if isinstance(dim, int) and dim != size:
             raise PasslensError(f"{wrong}: axis {axis} is fixed at {dim}.")
-        if isinstance(dim, str) and dim not in ANONYMOUS:
+        if isinstance(dim, str) and not is_placeholder(dim):
             first, source = sizes.setdefault(dim, (size, name))
             if first != size:
                 raise PasslensError(

@@ -9,10 +9,10 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from passlens.runtime.execution.feeds import ANONYMOUS
 from passlens.runtime.execution.input_roles import Role, input_roles
 from passlens.runtime.execution.input_sizes import settled_sizes
 from passlens.runtime.graph.errors import PasslensError, unknown_name
+from passlens.runtime.graph.facts import is_placeholder
 from passlens.runtime.graph.limits import MB, TENSOR_MB
 from passlens.runtime.graph.model import Model, Value
 from passlens.runtime.graph.sizes import Size
@@ -33,7 +33,7 @@ _required: WeakKeyDictionary[Model, dict[str, int]] = WeakKeyDictionary()
 
 def dim_name(dim: Dim, axis: int) -> str:
     """Sizes that have no name are called by their axis, so those of several inputs agree."""
-    return str(dim) if dim and dim not in ANONYMOUS else f"axis{axis}"
+    return str(dim) if dim and not is_placeholder(str(dim)) else f"axis{axis}"
 
 
 def symbolic_axes(model: Model) -> dict[str, tuple[int, int]]:

@@ -9,10 +9,11 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from passlens.runtime.execution.closeness import compare_values, is_float, tolerance_for
+from passlens.runtime.execution.closeness import DEEP, compare_values, is_float, tolerance_for
 from passlens.runtime.execution.inputs import dims_of, generate_inputs
 from passlens.runtime.execution.options import Options
 from passlens.runtime.execution.seeding import unseeded, with_seeds
+from passlens.runtime.execution.sensitivity import is_rounding, nudged
 from passlens.runtime.execution.session import Session
 from passlens.runtime.execution.trials import WANTED, candidate_inputs, overriding_defaults
 from passlens.runtime.graph.errors import LimitError, PasslensError
@@ -23,6 +24,10 @@ from passlens.runtime.graph.text import parse_model
 Status: TypeAlias = Literal["equal", "different", "not checked"]
 Feeds: TypeAlias = Mapping[str, Any]
 
+_AMPLIFIES = (
+    "But the first model differs as much from itself when the last bits of its inputs change, "
+    "so this proves nothing. Extract and check the part before the rounding is amplified."
+)
 _TRIVIAL = '<ir_version: 8, opset_import: ["" : 18]> g (float x) => (float y) { y = Neg(x) }'
 
 
@@ -105,19 +110,43 @@ class Verifier:
                     return Verification("not checked", str(error), count - 1)
                 reason = f"Only the first model runs{where}. {error}"
                 return Verification("different", reason, count, np.inf, trial.feeds)
-            for value, want, got in zip(model.graph.outputs, trial.outputs, outputs, strict=True):
+            differing = {}
+            for at, (want, got) in enumerate(zip(trial.outputs, outputs, strict=True)):
                 dtype = want.dtype if isinstance(want, np.ndarray) else np.float32
                 difference = compare_values(want, got, tolerance_for(self.original, dtype))
                 worst = max(worst, difference.max_error)
                 if not difference.equal:
-                    reason = f'The output "{value.name}" {difference.description}{where}.'
-                    return Verification("different", reason, count, worst, trial.feeds)
+                    name = model.graph.outputs[at].name
+                    differing[at] = f'The output "{name}" {difference.description}{where}.'
+            if not differing:
+                continue
+            noisy = self._decided_by_rounding(trial, outputs, matched=seeds is not None)
+            if reasons := [reason for at, reason in differing.items() if at not in noisy]:
+                return Verification("different", reasons[0], count, worst, trial.feeds)
+            reason = f"{next(iter(differing.values()))} {_AMPLIFIES}"
+            return Verification("not checked", reason, count, worst)
         if doubt := _uninformative(self.original, trials):
             return Verification("not checked", doubt, len(trials))
         runs = f"{len(trials)} sets of inputs" if len(trials) > 1 else "one set of inputs"
         closeness = f"within tolerance (largest error {worst:.1e})" if worst else "exactly"
         reason = f"The outputs agree {closeness} on {runs}{_describe(self.original, trials)}."
         return Verification("equal", reason, len(trials), worst)
+
+    def _decided_by_rounding(self, trial: _Trial, outputs: list[Any], matched: bool) -> set[int]:
+        """The positions of the `outputs` that are as close to the original's as it is to itself."""
+        if self.original.op_counts().total() < DEEP:
+            return set()
+        try:
+            session = self._open(self._seeded_original(matched))
+            again = session.run(None, nudged(trial.feeds), cancel=self.cancel)
+        except PasslensError:
+            return set()
+        triples = zip(trial.outputs, outputs, again, strict=True)
+        return {at for at, triple in enumerate(triples) if is_rounding(*triple)}
+
+    def _seeded_original(self, matched: bool) -> Model:
+        seeds = self._seeds_for(self.original) if matched else None
+        return with_seeds(self.original, seeds or {})
 
     def _seeds_for(self, model: Model) -> dict[int, int] | None:
         """A seed of its own for each random node, so that merging two of them shows.
@@ -134,8 +163,7 @@ class Verifier:
 
     def _reference(self, matched: bool) -> list[_Trial] | str:
         if matched not in self._references:
-            seeds = self._seeds_for(self.original) if matched else None
-            self._references[matched] = self._run_original(with_seeds(self.original, seeds or {}))
+            self._references[matched] = self._run_original(self._seeded_original(matched))
         return self._references[matched]
 
     def _run_original(self, model: Model) -> list[_Trial] | str:

@@ -82,9 +82,14 @@ class Facts(NamedTuple):
 UNKNOWN = Facts()
 
 
+def is_placeholder(name: str) -> bool:
+    """Whether exporters give `name` to any unknown size, without meaning that those are equal."""
+    return name.strip().lower() in _PLACEHOLDERS
+
+
 def _declared_size(dim: int | str | None) -> Entry:
     if isinstance(dim, str):
-        return None if dim.strip().lower() in _PLACEHOLDERS else symbol(dim)
+        return None if is_placeholder(dim) else symbol(dim)
     return dim
 
 

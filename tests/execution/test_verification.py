@@ -132,6 +132,20 @@ def test_not_checked_is_no_pass(body, reason):
     assert reason in verdict.reason
 
 
+def test_a_model_that_amplifies_rounding_raises_no_false_alarm_yet_a_fault_shows():
+    def chaotic(first, last="Identity"):
+        steps = " ".join(f"d{n} = Mul(v{n}, k)  v{n + 1} = Sin(d{n})" for n in range(30))
+        head = "k = Constant<value_float = 3.0>()  third = Reciprocal(k)"
+        return unary(f"{head}  v0 = {first}  {steps}  y = {last}(v30)", "N,400")
+
+    verdict = passlens.verify(chaotic("Div(x, k)"), chaotic("Mul(x, third)"))
+    assert verdict.status == "not checked"
+    assert "differs as much from itself" in verdict.reason
+    assert passlens.verify(chaotic("Div(x, k)"), chaotic("Div(x, k)")).status == "equal"
+    faulty = chaotic("Mul(x, third)", "Reciprocal")
+    assert passlens.verify(chaotic("Div(x, k)"), faulty).status == "different"
+
+
 def test_matching_nans_are_equal():
     assert passlens.verify(unary("y = Log(x)"), unary("y = Log(x)"))
     assert not passlens.verify(unary("y = Log(x)"), unary("a = Abs(x)  y = Log(a)"))
