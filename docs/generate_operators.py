@@ -50,7 +50,8 @@ negative axes and integer arithmetic.
 | All | An unknown attribute or attribute value is an error. A result over [the tensor limit](limits.md) is refused. |
 | `Div`, `Mod` | Integer division rounds toward zero. Dividing an integer by zero is an error. |
 | `Cast` | A float becomes a string with 8 significant digits, as in onnxruntime. |
-| Random operators, `Dropout` | With a `seed`, a node gives the same values every time it runs, also in each turn of a `Loop`. They are not onnxruntime's values. |
+| Random operators, `Dropout` | With a `seed`, a node gives the same values in every run of the model, and new ones in each turn of a `Loop`. They are not onnxruntime's values. |
+| `Slice` | With a negative step, an end of the largest int32 or int64 means "to the beginning", as in onnxruntime. |
 | `Resize` | Linear and cubic results of integer type are rounded to the nearest. At opset 10, `nearest` rounds down to grow and up to shrink. |
 | `StringNormalizer` | Case follows Unicode's default rules. Turkish, Azerbaijani and Lithuanian locales are errors. |
 | `DequantizePacked` | The seven codebook formats (`iq1_*`, `iq2_*`, `iq3_*`) are errors. The other 20 run. |

@@ -16,6 +16,9 @@ from passlens.runtime.kernels.arguments import (
 )
 from passlens.runtime.kernels.registry import Array, kernel
 
+_TO_THE_END = (2**31 - 1, 2**63 - 1)
+"""In onnxruntime these mean "as far as it goes" backward too. The standard would take nothing."""
+
 
 @kernel("Slice", since=10)
 def slice_by_input(
@@ -32,6 +35,8 @@ def slice_by_input(
         raise ValueError("starts, ends, axes and steps must have one entry for each sliced axis")
     subscript = [slice(None)] * x.ndim
     for axis, start, end, step in zip(chosen, starts, ends, steps, strict=True):
+        if step < 0 and end in _TO_THE_END:
+            end = -x.shape[axis] - 1
         # Going backward from before the first element, Python takes nothing and ONNX takes it.
         subscript[axis] = slice(max(start, -x.shape[axis]), end, step)
     return np.asarray(x[trailing(subscript)])

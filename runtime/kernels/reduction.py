@@ -54,7 +54,7 @@ def _mean(x: Array, axes: Axes) -> Any:
     total, count = _sum(x, axes), math.prod(x.shape[axis] for axis in axes)
     if x.dtype.kind in "iu":
         return divide(total, np.array(max(count, 1), total.dtype))
-    return total / count
+    return total / max(count, 1)  # The mean of nothing is left open; onnxruntime gives 0.
 
 
 @_reduction("ReduceProd")

@@ -1,8 +1,9 @@
-"""Random operators. A node with a seed gives the same values every time it runs."""
+"""Random operators. A node with a seed gives the same values in every run of the model."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -10,15 +11,22 @@ import numpy as np
 from passlens.runtime.graph.value_types import to_dtype, to_elem_type
 from passlens.runtime.kernels.allocation import check_allocation
 from passlens.runtime.kernels.narrow import like, widened
-from passlens.runtime.kernels.registry import Array, kernel
+from passlens.runtime.kernels.registry import Array, Once, kernel
+
+_STREAMS: ContextVar[dict[Once, np.random.RandomState]] = ContextVar("streams")
+"""Where each seeded node has got to, so that each turn of a Loop draws anew. Every run has a
+context of its own, and every node a `Once`."""
 
 
-def _generator(seed: float | None) -> np.random.Generator | np.random.RandomState:
+def _generator(seed: float | None, node: Once) -> np.random.Generator | np.random.RandomState:
     if seed is None:
         return np.random.default_rng()
-    number = int(seed) % 2**32 if seed % 1 == 0 else int(np.float32(seed).view(np.uint32))
-    # Unlike Generator, RandomState promises the same stream in every release of NumPy.
-    return np.random.RandomState(number)
+    _STREAMS.set(streams := _STREAMS.get({}))
+    if node not in streams:
+        number = int(seed) % 2**32 if seed % 1 == 0 else int(np.float32(seed).view(np.uint32))
+        # Unlike Generator, RandomState promises the same stream in every release of NumPy.
+        streams[node] = np.random.RandomState(number)
+    return streams[node]
 
 
 @kernel("RandomNormal", fresh=True)
@@ -29,17 +37,24 @@ def random_normal(
     mean: float = 0.0,
     scale: float = 1.0,
     seed: float | None = None,
+    once: Once,
 ) -> Array:
     check_allocation(shape, np.float64)
-    return _generator(seed).normal(mean, scale, shape).astype(to_dtype(dtype))
+    return _generator(seed, once).normal(mean, scale, shape).astype(to_dtype(dtype))
 
 
 @kernel("RandomNormalLike", fresh=True)
 def random_normal_like(
-    x: Array, *, dtype: int = 0, mean: float = 0.0, scale: float = 1.0, seed: float | None = None
+    x: Array,
+    *,
+    dtype: int = 0,
+    mean: float = 0.0,
+    scale: float = 1.0,
+    seed: float | None = None,
+    once: Once,
 ) -> Array:
     dtype = dtype or to_elem_type(x.dtype)
-    return random_normal(shape=x.shape, dtype=dtype, mean=mean, scale=scale, seed=seed)
+    return random_normal(shape=x.shape, dtype=dtype, mean=mean, scale=scale, seed=seed, once=once)
 
 
 @kernel("RandomUniform", fresh=True)
@@ -50,33 +65,40 @@ def random_uniform(
     low: float = 0.0,
     high: float = 1.0,
     seed: float | None = None,
+    once: Once,
 ) -> Array:
     check_allocation(shape, np.float64)
-    return _generator(seed).uniform(low, high, shape).astype(to_dtype(dtype))
+    return _generator(seed, once).uniform(low, high, shape).astype(to_dtype(dtype))
 
 
 @kernel("RandomUniformLike", fresh=True)
 def random_uniform_like(
-    x: Array, *, dtype: int = 0, low: float = 0.0, high: float = 1.0, seed: float | None = None
+    x: Array,
+    *,
+    dtype: int = 0,
+    low: float = 0.0,
+    high: float = 1.0,
+    seed: float | None = None,
+    once: Once,
 ) -> Array:
     dtype = dtype or to_elem_type(x.dtype)
-    return random_uniform(shape=x.shape, dtype=dtype, low=low, high=high, seed=seed)
+    return random_uniform(shape=x.shape, dtype=dtype, low=low, high=high, seed=seed, once=once)
 
 
 @kernel("Bernoulli", since=15, fresh=True)
-def bernoulli(chance: Array, *, dtype: int = 0, seed: float | None = None) -> Array:
-    drawn = _generator(seed).uniform(size=chance.shape) < widened(chance)
+def bernoulli(chance: Array, *, dtype: int = 0, seed: float | None = None, once: Once) -> Array:
+    drawn = _generator(seed, once).uniform(size=chance.shape) < widened(chance)
     return np.asarray(drawn).astype(to_dtype(dtype) if dtype else chance.dtype)
 
 
 @kernel("Multinomial", since=7, fresh=True)
 def multinomial(
-    logits: Array, *, dtype: int = 6, sample_size: int = 1, seed: float | None = None
+    logits: Array, *, dtype: int = 6, sample_size: int = 1, seed: float | None = None, once: Once
 ) -> Array:
     check_allocation(shape := (len(logits), sample_size), np.float64)
     wide = logits.astype(np.float64)
     bounds = np.exp(wide - wide.max(1, keepdims=True)).cumsum(1)
-    draws = _generator(seed).uniform(size=shape) * bounds[:, -1:]
+    draws = _generator(seed, once).uniform(size=shape) * bounds[:, -1:]
     classes = [row.searchsorted(drawn, "right") for row, drawn in zip(bounds, draws, strict=True)]
     return np.array(classes, to_dtype(dtype)).reshape(shape)
 
@@ -88,6 +110,7 @@ def dropout(
     training: Array | None = None,
     *,
     seed: int | None = None,
+    once: Once,
     outputs: int,
 ) -> Any:
     if training is None or not training.item():
@@ -95,7 +118,7 @@ def dropout(
     rate = 0.5 if ratio is None else float(ratio.item())
     if not 0 <= rate < 1:
         raise ValueError(f"the ratio is {rate}, but must be at least 0 and below 1")
-    mask = np.asarray(_generator(seed).uniform(size=x.shape) >= rate)
+    mask = np.asarray(_generator(seed, once).uniform(size=x.shape) >= rate)
     y = like(widened(x) * mask / (1 - rate), x)
     return y if outputs == 1 else (y, mask)
 

@@ -40,6 +40,7 @@ CASES = [
     case("Split", 18, floats(7), num_outputs=3, outputs=3),
     case("Slice", 7, X, starts=[1, -3], ends=[FAR, -1]),
     case("Slice", 9, X, starts=[5], ends=[9], axes=[2]),
+    *(case("Slice", 13, X, i64([-1]), i64([2**n - 1]), i64([1]), i64([-1])) for n in (31, 63)),
     *(
         case("Slice", 13, X, i64([start]), i64([end]), i64([-1]), i64([step]))
         for start in (-9, -1, 1, 9)

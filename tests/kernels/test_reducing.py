@@ -21,7 +21,7 @@ CASES = [
     *(case(op, 11, X, axes=[-1, 0], keepdims=0) for op in OPS),
     *(case(op, 18, f32(2)) for op in OPS),
     *(case(op, 18, X, i64([]), noop_with_empty_axes=n) for op in OPS for n in (0, 1)),
-    *(case(op, 18, floats(2, 0), i64([1])) for op in OPS if op != "ReduceMean"),
+    *(case(op, 18, floats(2, 0), i64([1])) for op in OPS),
     *(case(op, 12, WHOLE, axes=[1]) for op in OPS if "Log" not in op),
     case("ReduceSum", 13, X, i64([1]), keepdims=0),
     case("ReduceMean", 13, np.full(5000, 100, np.float16)),

@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
 
+import passlens
 from tests.kernels.single_node import f32, run
+from tests.models import text_model
 
 MANY = np.zeros(20_000, np.float32)
 DRAWS = [
@@ -21,6 +23,17 @@ def test_only_a_seed_repeats_the_draws(op, inputs, attributes):
 
     assert draw() != draw()
     assert draw(seed=1.0) == draw(seed=1.0) != draw(seed=1.5)
+
+
+def test_a_seeded_node_draws_anew_in_each_turn_and_alike_in_each_run():
+    model = text_model("""g () => (float[2,8] y, float[8] z) <int64 turns = {2}> {
+        y = Loop(turns, "")<body = turn (int64 i, bool c) => (bool d, float[8] drawn) {
+            d = Identity(c)  drawn = RandomNormal<shape = [8], seed = 1.0>() }>
+        z = RandomNormal<shape = [8], seed = 1.0>() }""")
+    session = passlens.InferenceSession(model)
+    (first, second), alone = (result.tolist() for result in session.run(None, {}))
+    assert alone == first != second
+    assert session.run(None, {})[0].tolist() == [first, second]
 
 
 def test_normal_has_its_mean_and_scale():
