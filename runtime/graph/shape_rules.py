@@ -6,6 +6,7 @@ else a list of Facts. Operators that have no rule here are left to onnx.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 from itertools import zip_longest
@@ -24,6 +25,7 @@ from passlens.runtime.graph.facts import (
 )
 from passlens.runtime.graph.sizes import (
     LARGEST,
+    MOST_HELD,
     Amount,
     Size,
     broadcast,
@@ -244,7 +246,10 @@ def gather(call: Call) -> Outcome:
 @shape_rule("Slice")
 def slice_(call: Call) -> Outcome:
     shape: list[Entry] = list(source := call.shape())
+    row = math.prod(size for size in source if isinstance(size, int))
     for axis, start, end, step in slice_cuts(call):
+        if isinstance(end, int) and end * row > MOST_HELD and isinstance(source[axis], Size):
+            end = LARGEST  # JAX slices "to the end" with 10**9.
         shape[axis] = _slice_length(source[axis], start, end, step)
     return shape
 

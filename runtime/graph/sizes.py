@@ -12,6 +12,8 @@ from typing import TypeAlias
 
 LARGEST = 2**31 - 1
 """No dimension is larger. Exporters rely on that when they slice "to the end"."""
+MOST_HELD = 2**40
+"""No tensor has more elements, which bounds one of its sizes by the others."""
 MOST_TERMS = 256
 
 
