@@ -16,7 +16,6 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeEl
 from rich.table import Table
 from rich.text import Text
 
-
 _NUMBER = re.compile(r"([-+−±]? ?\d\S*( \S+)?)?")
 
 

@@ -97,7 +97,10 @@ class ChangeFinder:
         if (ours.op, ours.overload) != (theirs.op, theirs.overload):
             yield "operator", f"becomes {theirs.op} {theirs.overload}".rstrip()
         else:
-            yield from _attributes(self.a.settings(ours), self.b.settings(theirs))
+            old, new = self.a.settings(ours), self.b.settings(theirs)
+            # The default of an attribute that only one opset has means what the other opset does.
+            names = old.keys() & new.keys() | ours.attributes.keys() | theirs.attributes.keys()
+            yield from _attributes(old, new, names)
         made, others = self.a.results(ours.id), self.b.results(theirs.id)
         if made.keys() != others.keys():
             yield "wiring", f"gives outputs {list(others)} in place of {list(made)}"
@@ -144,8 +147,10 @@ def _interface(
         yield Change("interface", f"The {what}s are in another order")
 
 
-def _attributes(ours: dict[str, Any], theirs: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    for name in sorted(ours | theirs):
+def _attributes(
+    ours: dict[str, Any], theirs: dict[str, Any], names: set[str]
+) -> Iterator[tuple[str, str]]:
+    for name in sorted(names):
         old, new = ours.get(name), theirs.get(name)
         if isinstance(old, Tensor) and isinstance(new, Tensor):
             if text := tensor_change(old, new):

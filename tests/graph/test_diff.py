@@ -191,3 +191,9 @@ def test_a_long_chain_with_one_change():
     assert described(chain(None), disguised(chain(1500))) == [
         ("attribute", 'Elu "v1501": alpha: 1.0 -> 2.0')
     ]
+
+
+def test_an_attribute_that_a_newer_opset_adds_is_no_change():
+    text = "g (float[2] x) => (int64[2] z) { z = Cast<to = 7>(x) }"
+    changes = diff_models(parse(text, 13), parse(text, 21)).changes
+    assert [change.kind for change in changes] == ["opset"]
