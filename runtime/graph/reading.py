@@ -55,9 +55,7 @@ def load(source: Source, *, on_progress: OnProgress | None = None) -> Model:
             raise unknown_name("sample", name, SAMPLES)
         return _load_file(SAMPLES[name].path)
     if not isinstance(source, str | os.PathLike):
-        raise ModelError(
-            f"A model is a path, bytes or a ModelProto, not {type(source).__name__}."
-        )
+        raise ModelError(f"A model is a path, bytes or a ModelProto, not {type(source).__name__}.")
     return _load_file(Path(os.path.expanduser(source)))  # noqa: PTH111  It never raises.
 
 
