@@ -22,7 +22,7 @@ from passlens.runtime.graph.value_types import (
     type_to_proto,
 )
 
-_DISPUTED = frozenset({"MaxUnpool", "STFT", "SplitToSequence", "StringSplit", "SequenceInsert"})
+_DISPUTED = frozenset({"MaxUnpool", "SplitToSequence", "StringSplit", "SequenceInsert"})
 """Operators for which onnx can infer sizes that a run does not give."""
 
 

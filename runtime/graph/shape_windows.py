@@ -114,6 +114,12 @@ def _scaled(size: Amount, scale: float) -> Entry:
     return exact if exact == rounded else None
 
 
+@shape_rule("STFT")
+def stft(call: Call) -> Outcome:
+    """onnx can infer numbers of frames and bins that a run does not give."""
+    return [(call.inputs[0].shape or (None,))[0], None, None, 2]
+
+
 @shape_rule("Attention")
 def attention(call: Call) -> Outcome:
     if any(call.node.outputs[1:]):

@@ -1,4 +1,4 @@
-"""LayerNormalization and RMSNormalization, found from the mean of squares at their heart."""
+"""Layer, RMS and instance normalization, found from the mean of squares at their heart."""
 
 from __future__ import annotations
 
@@ -63,6 +63,42 @@ def fuse_rms_norm(match: Match) -> Patch | Refusal | None:
     return _fuse(match.graph, spread, "RMSNormalization")
 
 
+@rule(op(("ReduceMean", "GlobalAveragePool")))
+def fuse_instance_norm(match: Match) -> Patch | Refusal | None:
+    """The same over all the axes after the channels is InstanceNormalization.
+
+    It is taken where their sizes are not fixed, as with time in speech, which rules out the others.
+    """
+    graph, spread = match.graph, _read_spread(match.graph, match.root)
+    if not spread or not spread.variance.mean or graph.opset < 7:
+        return None
+    x, variance = spread.variance.x, spread.variance
+    match shape := graph.shape(x) or ():
+        case (_, int(channels), *rest) if not all(isinstance(size, int) for size in rest):
+            axes = _shared_axes(graph, spread, "InstanceNormalization")
+        case _:
+            return None
+    endings = (_ending(graph, spread, y) for y in results(graph, spread.root.outputs[0]))
+    ending = next((e for e in endings if e and not e.scale and not e.bias), None)
+    if not ending or axes != list(range(2, len(shape))) or not 0 < channels <= MAX_NEW_SCALE:
+        return None
+    if refusal := wrong_type(graph, x, "InstanceNormalization"):
+        return refusal
+    dtype = to_dtype(graph.elem_type(x) or 0)
+    initializers = {
+        graph.fresh(f"{ending.result}_{role}"): np.full(channels, value, dtype)
+        for role, value in (("scale", ending.factor), ("bias", ending.offset))
+    }
+    attributes = {"epsilon": spread.epsilon}
+    fused = Node("InstanceNormalization", (x, *initializers), (ending.result,), attributes)
+    nodes = _spelling(spread, ending)
+    reason = (
+        f'{len(nodes)} nodes from "{x}" to "{ending.result}" compute InstanceNormalization '
+        f"of {channels} channels with epsilon {spread.epsilon:.6g}."
+    )
+    return Patch(reason, nodes, [in_place_of(variance.squares, fused)], initializers)
+
+
 @dataclass(frozen=True)
 class _Variance:
     """`value` is `weight` times the reduction `squares` of (x - centre * mean)^2.
@@ -91,6 +127,10 @@ class _Spread:
     @property
     def nodes(self) -> list[Node]:
         return [*self.variance.nodes, *self.radicand.nodes.values(), self.root]
+
+    @property
+    def epsilon(self) -> float:
+        return self.radicand.terms.get(ONE, 0.0)
 
     def normalized(self, *factors: str) -> Product:
         root = self.root.outputs[0]
@@ -199,9 +239,9 @@ def _fuse(graph: Workspace, spread: _Spread, op_type: str) -> Patch | Refusal | 
         inputs.append(graph.fresh(f"{ending.result}_{role}"))
         dtype = to_dtype(graph.elem_type(x) or 0)
         initializers[inputs[-1]] = np.broadcast_to(values, sizes).astype(dtype)
-    epsilon = spread.radicand.terms.get(ONE, 0.0)
+    epsilon = spread.epsilon
     fused = Node(op_type, (*inputs,), (ending.result,), {"axis": -len(sizes), "epsilon": epsilon})
-    nodes = list({node.id: node for node in (*spread.nodes, *ending.nodes)}.values())
+    nodes = _spelling(spread, ending)
     reason = (
         f'{len(nodes)} nodes from "{x}" to "{ending.result}" compute {op_type} '
         f"over the last {[*sizes]} values with epsilon {epsilon:.6g}."
@@ -209,8 +249,23 @@ def _fuse(graph: Workspace, spread: _Spread, op_type: str) -> Patch | Refusal | 
     return Patch(reason, nodes, [in_place_of(spread.variance.squares, fused)], initializers)
 
 
+def _spelling(spread: _Spread, ending: _Ending) -> list[Node]:
+    return list({node.id: node for node in (*spread.nodes, *ending.nodes)}.values())
+
+
 def _normalized_sizes(graph: Workspace, spread: _Spread, op_type: str) -> tuple[int, ...] | Refusal:
-    """The last sizes of x, if the reductions are true means over just those axes."""
+    axes = _shared_axes(graph, spread, op_type)
+    if isinstance(axes, Refusal):
+        return axes
+    last = (graph.shape(spread.variance.x) or ())[axes[0] :]
+    sizes = tuple(size for size in last if isinstance(size, int) and size)
+    if len(sizes) < len(axes):
+        return Refusal(f"{op_type} needs fixed sizes, not {show_shape(last)}.")
+    return sizes
+
+
+def _shared_axes(graph: Workspace, spread: _Spread, op_type: str) -> list[int] | Refusal:
+    """The last axes of x, if the reductions are true means over just those."""
     variance = spread.variance
     if not (shape := graph.shape(variance.x)):
         return Refusal(f'The rank of "{variance.x}" is unknown.')
@@ -222,7 +277,7 @@ def _normalized_sizes(graph: Workspace, spread: _Spread, op_type: str) -> tuple[
         return Refusal(f'The variance "{variance.value}" is scaled by {factor:.6g}.')
     weights = [(variance.squares, variance.weight * factor)]
     weights += [(variance.mean, variance.centre)] if variance.mean else []
-    reduced = set()
+    reduced = []
     for node, weight in weights:
         if graph.attribute(node, "keepdims", 1) != 1:
             return Refusal(f"{node} has keepdims=0, so its result lines up with other axes.")
@@ -230,14 +285,14 @@ def _normalized_sizes(graph: Workspace, spread: _Spread, op_type: str) -> tuple[
             return Refusal(f"{node} has no constant axes.")
         if axes != list(range(len(shape) - len(axes), len(shape))):
             return Refusal(f"{node} reduces the axes {axes}; {op_type} takes only the last ones.")
-        sizes = tuple(size for size in shape[axes[0] :] if isinstance(size, int) and size)
-        if len(sizes) < len(axes):
-            return Refusal(f"{op_type} needs fixed sizes, not {show_shape(shape[axes[0] :])}.")
-        count = math.prod(sizes) if node.op == "ReduceSum" else 1
+        summed = shape[axes[0] :] if node.op == "ReduceSum" else ()
+        count = math.prod(size if isinstance(size, int) else math.nan for size in summed)
         if not spread.radicand.close(weight * count, 1):
             return Refusal(f"{node} times {weight:.6g} is not the mean that {op_type} takes.")
-        reduced.add(sizes)
-    return reduced.pop() if len(reduced) == 1 else Refusal("The two means are over other axes.")
+        reduced.append(axes)
+    if reduced[0] != reduced[-1]:
+        return Refusal("The two means are over other axes.")
+    return reduced[0]
 
 
 def _ending(graph: Workspace, spread: _Spread, result: str) -> _Ending | None:

@@ -34,9 +34,10 @@ FUSIONS = (
     ),
     _extended(
         "fuse_normalization",
-        "Recognize LayerNormalization and RMSNormalization in spelled-out arithmetic.",
+        "Recognize layer, RMS and instance normalization in spelled-out arithmetic.",
         fuse_normalization.fuse_layer_norm,
         fuse_normalization.fuse_rms_norm,
+        fuse_normalization.fuse_instance_norm,
     ),
     _extended(
         "fuse_activations",
