@@ -1,6 +1,8 @@
 // The host in the app. Questions travel up as the component's state and answers down as its data.
 
 const POLL_PAUSE = 350;
+const REPLY_PATIENCE = 1000;
+const ANSWER_PATIENCE = 5000;
 
 class StreamlitHost {
   constructor(options) {
@@ -41,7 +43,16 @@ class StreamlitHost {
         view: this.view,
         turn: this.count++,
       });
+      // A reply that equals the last one never reaches `receive`, as during a long pass.
+      this.pollAfter(REPLY_PATIENCE);
     });
+  }
+
+  /** Speaks again after `pause`, if the server is still at work or owes an answer. */
+  pollAfter(pause) {
+    clearTimeout(this.poll);
+    if (this.explorer.status?.busy || this.waiting.size)
+      this.poll = setTimeout(() => this.send(), this.waiting.size ? ANSWER_PATIENCE : pause);
   }
 
   receive(component, data) {
@@ -65,11 +76,9 @@ class StreamlitHost {
     explorer.update(data);
     if (data.focus !== this.focus && data.focus && !isNew) explorer.reveal({ key: data.focus });
     this.focus = data.focus;
-    clearTimeout(this.poll);
     // The server has lost our state after a visit to another page, and never had it at first.
     if (!data.heard) this.send();
-    else if (data.status?.busy || this.waiting.size)
-      this.poll = setTimeout(() => this.send(), this.waiting.size ? 5000 : POLL_PAUSE);
+    else this.pollAfter(POLL_PAUSE);
   }
 }
 
