@@ -10,7 +10,7 @@ from passlens.runtime.graph.errors import PasslensError
 from passlens.viz.explorer import Explorer, Json
 from passlens.viz.graph_index import all_graphs, node_key
 from passlens.viz.grouping import GROUP_PREFIX
-from passlens.viz.timeline import find_span, first_telling_step
+from passlens.viz.timeline import find_span, most_telling_step
 
 LINK_FIELDS = ("step", "from", "rewrite", "group", "node", "input", "output")
 
@@ -42,7 +42,7 @@ def link_to(explorer: Explorer, view: Mapping[str, Any]) -> dict[str, str]:
 
 def start_at(explorer: Explorer, link: Mapping[str, str]) -> Json:
     """Where the page opens for a link. What the trace lacks of it is passed over."""
-    last = first_telling_step(explorer.trace)
+    last = most_telling_step(explorer.trace)
     first = max(last - 1, 0)
     if "step" in link:
         with suppress(PasslensError):

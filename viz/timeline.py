@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from passlens.runtime.graph.cost import multiply_accumulates
 from passlens.runtime.graph.errors import PasslensError, unknown_name
-from passlens.runtime.graph.model import Model
+from passlens.runtime.graph.model import Model, Node
 from passlens.runtime.graph.shapes import Types
 from passlens.runtime.graph.statistics import parameter_count, weight_bytes
 from passlens.runtime.passes.catalog import PASSES, find_rule
 from passlens.runtime.passes.rule import Rule
-from passlens.runtime.passes.trace import NearMiss, Rewrite, Trace
+from passlens.runtime.passes.trace import NearMiss, Rewrite, Step, Trace
 from passlens.viz.families import family_of
 from passlens.viz.graph_index import node_key
 from passlens.viz.labels import clip
@@ -58,14 +58,20 @@ def verdicts(trace: Trace, verification: TraceVerification | None) -> Json | Non
     return found
 
 
-def first_telling_step(trace: Trace) -> int:
-    """The snapshot to open on: after the first step that does more than move constants."""
-    changed = [(at, step) for at, step in enumerate(trace.steps, 1) if step.changed]
-    for at, step in changed:
-        nodes = (node for r in step.rewrites for node in (*r.removed, *r.added, *r.changed))
-        if any(node.op_type != "Constant" for node in nodes):
-            return at
-    return changed[0][0] if changed else 0
+def most_telling_step(trace: Trace) -> int:
+    """The snapshot to open on: after the step that removes most nodes, constants aside."""
+
+    def weight(step: Step) -> tuple[int, int]:
+        removed = (node for rewrite in step.rewrites for node in rewrite.removed)
+        others = (node for rewrite in step.rewrites for node in (*rewrite.added, *rewrite.changed))
+        return _operators(removed), _operators(others)
+
+    changed = {at: weight(step) for at, step in enumerate(trace.steps, 1) if step.changed}
+    return max(changed, key=changed.__getitem__, default=0)
+
+
+def _operators(nodes: Iterable[Node]) -> int:
+    return sum(node.op_type != "Constant" for node in nodes)
 
 
 def find_span(trace: Trace, step: str, since: str | None = None) -> tuple[int, int]:

@@ -16,6 +16,7 @@ from passlens.viz.graph_index import node_key
 from passlens.viz.inferred import types_of
 from passlens.viz.links import link_to, start_at
 from passlens.viz.weights import weight_statistics
+from tests.models import text_model
 from tests.viz.drawn_models import calling_a_function, chain, layers, model_of
 
 TRAPS = sorted((Path(__file__).parents[1] / "traps").glob("*.onnxtxt"))
@@ -190,3 +191,16 @@ def test_nothing_keeps_a_model_once_its_explorer_has_gone():
     del model, explorer
     gc.collect()
     assert remains() is None
+
+
+def test_the_page_opens_on_the_step_that_removes_most_operators():
+    explorer = explore("sample:digits_cnn", level="extended")
+    assert explorer.trace.steps[start_at(explorer, {})["to"] - 1].name == "fuse_batch_norm"
+    constants = """g (float[1] x) => (float[1] y) {
+        a = Constant<value = float[1] {2}>()
+        b = Constant<value = float[1] {3}>()
+        same = Identity(x)
+        y = Sum(same, a, b)
+    }"""
+    explorer = explore(text_model(constants), passes=["lift_constants", "remove_no_ops"])
+    assert start_at(explorer, {})["to"] == 2
