@@ -2,7 +2,7 @@
 
 const TOTALS = [
   ["parameters", "Parameters", 1000, ["", " k", " M", " B", " T"]],
-  ["bytes", "Weights", 1024, [" B", " KiB", " MiB", " GiB", " TiB"]],
+  ["bytes", "Weights", 1024, [" B", " KB", " MB", " GB", " TB"]],
   ["macs", "Multiply-adds", 1000, ["", " k", " M", " G", " T"]],
 ];
 

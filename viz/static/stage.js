@@ -26,7 +26,11 @@ class Stage {
         iconButton("fit", "Fit (F)", () => this.fit()),
       ),
     );
-    new ResizeObserver(() => this.measure()).observe(this.panes);
+    new ResizeObserver(() => {
+      // A caption may come after the scene, and take room that the opening view counted on.
+      if (this.scene && !this.viewport.steered) this.awaitsSize = true;
+      this.measure();
+    }).observe(this.panes);
   }
 
   get isDiff() {

@@ -2,7 +2,8 @@
 
 const LEGIBLE_SCALE = 0.8;
 const MARGIN = 22;
-const HEADROOM = 40;
+const LABEL_HEIGHT = 25;
+const HEADROOM = LABEL_HEIGHT + 15;
 
 class Viewport {
   constructor(onChange) {
@@ -76,7 +77,7 @@ class Viewport {
   shows(box) {
     const [left, top] = [this.x + box.x * this.scale, this.y + box.y * this.scale];
     const [right, bottom] = [left + box.width * this.scale, top + box.height * this.scale];
-    return left >= 0 && top >= 0 && right <= this.width && bottom <= this.height;
+    return left >= 0 && top >= LABEL_HEIGHT && right <= this.width && bottom <= this.height;
   }
 
   /** Wheel, drag and pinch on `element`. A press that does not move calls `onClick(target)`. */
