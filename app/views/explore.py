@@ -38,7 +38,7 @@ def show() -> None:
     above = st.container()
     _explorer()
     with above:
-        toolbar()
+        toolbar(has_result=not canvas_memory(KEY).get("failed"))
 
 
 def prepare(model: Model) -> None:
@@ -79,6 +79,10 @@ def _explorer() -> None:
     st.session_state["explorer_link"] = address
     if edited:
         _edit(shown, edited)
+    failed = trace is None and not news["status"].get("busy")
+    if failed != kept.get("failed", False):
+        kept["failed"] = failed
+        st.rerun()  # The download button is outside this fragment.
 
 
 def _shows(explorer: Explorer, trace: Trace) -> bool:

@@ -21,7 +21,7 @@ LEVEL_HELP = (
 )
 
 
-def toolbar() -> None:
+def toolbar(*, has_result: bool) -> None:
     bench = workbench()
     with st.container(horizontal=True, vertical_alignment="center"):
         _model_menu(bench)
@@ -42,6 +42,7 @@ def toolbar() -> None:
             icon=":material/download:",
             on_click="ignore",
             type="primary",
+            disabled=not has_result,
         )
 
 

@@ -3,9 +3,19 @@ import re
 from playwright.sync_api import expect
 
 import passlens
+from tests.models import text_model
 from tests.viz.drawn_models import AWKWARD, awkward, chain, layers
 
 CNN = "sample=digits_cnn&step=fuse_batch_norm"
+SLOW_RULE = """
+import time
+from passlens import op, rule
+
+@rule(op("Relu", "x"))
+def ponder(match):
+    "Takes its time."
+    time.sleep(1.5)
+"""
 
 
 def visit(page, url, query=""):
@@ -177,3 +187,16 @@ def test_awkward_strings_stay_text(new_page, app_url, tmp_path):
     expect(page.get_by_role("region", name="Inspector").locator("p.prose")).to_have_text(AWKWARD)
     assert page.locator(".explorer :is(img, script, a)").count() == 0
     assert page.evaluate("window.broken") is None
+
+
+def test_the_page_keeps_asking_while_a_long_pass_has_no_news(page, serve, tmp_path):
+    (rules := tmp_path / "slow.py").write_text(SLOW_RULE)
+    visit(page, serve("--rules", rules), "passes=ponder,fuse_batch_norm")
+    expect(page.locator("[data-step=fuse_batch_norm]")).to_be_visible()
+
+
+def test_a_model_that_cannot_be_optimized_is_drawn_without_a_download(page, app_url, tmp_path):
+    cycle = text_model("g (float[2] x) => (float[2] y) { a = Add(x, y)  y = Relu(a) }")
+    upload(page, app_url, cycle, tmp_path / "cycle.onnx")
+    expect(page.get_by_text("the graph has a cycle")).to_be_visible()
+    expect(page.get_by_role("button", name="Download optimized model")).to_be_disabled()
