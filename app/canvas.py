@@ -75,6 +75,17 @@ def graph_canvas(
     return _selection(explorer, kept.get("selected"))
 
 
+def selected_value(key: str) -> str | None:
+    """The name of the main graph's input or output that is selected on that canvas, if one is."""
+    return _value_name(canvas_memory(key).get("selected"))
+
+
+def _value_name(selected: Json | None) -> str | None:
+    if not selected or selected["scope"] or not selected["key"].startswith(("i:", "o:")):
+        return None
+    return str(selected["key"][2:])
+
+
 def canvas_memory(key: str) -> dict[str, Any]:
     """What a canvas keeps between runs. It goes with the session, or with the open model."""
     by_document = st.session_state.setdefault("canvases", WeakKeyDictionary())
@@ -132,9 +143,12 @@ def _hear_selection(key: str, kept: dict[str, Any]) -> bool:
     said = view["selection"] and {name: view["selection"].get(name) for name in ("key", "pane")}
     if said == kept.get("said"):
         return False
-    known = _selection(kept["explorer"], kept.get("selected"))
+    known, heard = (
+        _selection(kept["explorer"], selected) or _value_name(selected)
+        for selected in (kept.get("selected"), view["selection"])
+    )
     kept.update(said=said, selected=view["selection"])
-    return _selection(kept["explorer"], kept["selected"]) != known
+    return heard != known
 
 
 def _selection(explorer: Explorer, selected: Json | None) -> Selection | None:

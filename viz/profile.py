@@ -75,7 +75,8 @@ def run_chart(profiles: Mapping[str, Profile]) -> go.Figure:
     unit, length = fitting_unit(max(profile.seconds for profile in profiles.values()))
     for colour, (name, profile) in zip(COLOURS, profiles.items(), strict=False):
         steps, costs = profile.steps, profile.costs
-        ends = np.array([step.start + step.seconds for step in steps]) / length
+        begin = min((step.start for step in steps), default=0.0)
+        ends = np.array([step.start + step.seconds - begin for step in steps]) / length
         live = np.array([step.live_bytes for step in steps])
         done = np.cumsum([sum(costs[n].macs / costs[n].calls for n in s.node_ids) for s in steps])
         # A long loop has more steps than a chart has pixels. The peak of each part is kept.

@@ -39,7 +39,7 @@ def show() -> None:
     with st.container(horizontal=True, vertical_alignment="center"):
         st.subheader(plain(f"{bench.name} against {name}"), anchor=False)
         with st.popover("Provider", icon=":material/memory:"), st.container(width=420):
-            typed = provider_form("compare", several=False)
+            typed = provider_form("compare", [bench.model, b], several=False)
         st.button("Choose another", on_click=run_jobs.forget, args=(OTHER,))
     [(provider, options)] = parse_options(typed).items()
     a, feeds = bench.model, bench.inputs() if bench.feeds or bench.dims else {}

@@ -22,6 +22,7 @@ from passlens.runtime.execution.tensor_generators import (
     generate,
 )
 from passlens.runtime.execution.tensor_images import NORMALIZATIONS, ImageOptions
+from passlens.runtime.graph.errors import PasslensError
 from passlens.runtime.graph.model import Value
 from passlens.runtime.graph.tensor import Array, Tensor
 from passlens.runtime.graph.value_types import format_shape
@@ -52,6 +53,11 @@ def input_form() -> None:
     key = f"input {id(bench.document)} {value.name} {value.type}"
     with reporting_errors():
         _status(bench, value, key)
+    try:
+        tensor_type(value)
+    except PasslensError as error:  # A sequence or a map, which none of the forms can give.
+        st.caption(plain(error))
+        return
     forms = {"Generate": _generate, "Grid": _grid, "Text": _text, "File": _file}
     way = st.segmented_control("Change the values", list(forms), key="input_way")
     if way:
@@ -173,7 +179,6 @@ def _generate(bench: Workbench, value: Value, key: str) -> None:
 
 
 def _current(bench: Workbench, value: Value) -> Array:
-    tensor_type(value)  # Refuses sequences and maps.
     values: Array | None = bench.inputs().get(value.name)
     if values is None:
         graph = bench.model.graph

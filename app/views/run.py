@@ -26,7 +26,7 @@ def show() -> None:
         with st.popover("Inputs", icon=":material/input:"), st.container(width=620):
             input_form()
         with st.popover("Providers", icon=":material/memory:"), st.container(width=420):
-            typed = provider_form("run", several=True)
+            typed = provider_form("run", [bench.model], several=True)
     providers, feeds = parse_options(typed), bench.inputs()
     trace = await_job(bench.tracing(), "Optimizing")
     setup = Setup(trace, providers, digests(feeds), feeds)

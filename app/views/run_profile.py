@@ -9,7 +9,7 @@ from passlens.app.jobs import Job
 from passlens.app.state import workbench
 from passlens.app.views import run_jobs
 from passlens.app.views.run_latency import NO_TOOLBAR
-from passlens.app.views.run_setup import Setup
+from passlens.app.views.run_setup import Setup, first_provider
 from passlens.runtime.execution.profile import Profile, profile_runs
 from passlens.runtime.execution.providers import BUILTIN
 from passlens.runtime.execution.statistics import format_seconds
@@ -21,6 +21,15 @@ HEIGHT = 560
 
 def show_profile(setup: Setup) -> None:
     models = {ORIGINAL: setup.trace.original, OPTIMIZED: setup.trace.model}
+    if not setup.trace.original.graph.nodes:
+        st.info("The model has no nodes to time.")
+        return
+    if first_provider(list(models.values())) != BUILTIN:
+        st.info(
+            "Only the built-in runtime times single nodes, and it lacks an operator of this model. "
+            "Latency and tensors are available on onnxruntime."
+        )
+        return
 
     def work(job: Job[dict[str, Profile]]) -> dict[str, Profile]:
         runs = [setup.run(model, job, BUILTIN) for model in models.values()]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,9 +11,11 @@ import streamlit as st
 
 from passlens.app.jobs import Job
 from passlens.app.settings import settings
+from passlens.runtime.execution.failures import UnsupportedError
 from passlens.runtime.execution.options import ProviderOptions
-from passlens.runtime.execution.providers import BUILTIN, available_providers
+from passlens.runtime.execution.providers import BUILTIN, CPU, available_providers
 from passlens.runtime.execution.runs import Run
+from passlens.runtime.execution.support import check_support
 from passlens.runtime.execution.tensors_summary import arrays_in
 from passlens.runtime.graph.errors import PasslensError
 from passlens.runtime.graph.limits import RUN_SECONDS
@@ -52,27 +54,49 @@ def digests(feeds: Mapping[str, Any]) -> tuple[object, ...]:
     )
 
 
-def provider_form(key: str, *, several: bool) -> dict[str, str]:
-    """The chosen providers, with their options as typed."""
-    known = available_providers()
+def first_provider(models: Sequence[Model]) -> str:
+    """The built-in runtime, unless it lacks an operator that onnxruntime may have."""
+    try:
+        for model in models:
+            check_support(model)
+    except UnsupportedError:
+        return CPU if CPU in available_providers() else BUILTIN
+    except PasslensError:
+        pass  # No provider runs a broken model, and the built-in one best says why.
+    return BUILTIN
+
+
+def provider_form(key: str, models: Sequence[Model], *, several: bool) -> dict[str, str]:
+    """The providers chosen to run `models`, with their options as typed."""
+    known, first = available_providers(), first_provider(models)
     if several:
         chosen = st.pills(
             "Providers",
             known,
             selection_mode="multi",
-            default=[BUILTIN],
+            default=[first],
             format_func=short_provider,
-            key=f"{key}_providers",
+            key=f"{key}_providers_{first}",
+            persist_state="session",
         )
     else:
-        chosen = [st.selectbox("Provider", known, format_func=short_provider, key=f"{key}_one")]
+        one = st.selectbox(
+            "Provider",
+            known,
+            known.index(first),
+            short_provider,
+            key=f"{key}_one_{first}",
+            persist_state="session",
+        )
+        chosen = [one]
     typed = {
         provider: st.text_input(
             f"Options for {short_provider(provider)}",
             placeholder="threads=1" + ";graph_optimization_level=none" * (provider != BUILTIN),
             key=f"{key}_options_{provider}",
+            persist_state="session",
         )
-        for provider in chosen or [BUILTIN]
+        for provider in chosen or [first]
     }
     st.caption(
         "builtin is the NumPy runtime of passlens. The others are onnxruntime's."

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import streamlit as st
 
-from passlens.app.canvas import graph_canvas
+from passlens.app.canvas import graph_canvas, selected_value
 from passlens.app.views import run_jobs
 from passlens.app.views.run_setup import Setup
 from passlens.app.views.run_value import show_value
@@ -27,12 +27,16 @@ def show_tensors(setup: Setup) -> None:
             found = _non_finite(setup, model, search)
         focus = found[-1].node.id if found else None
         selected = graph_canvas(model, key="tensors", focus=focus, height=HEIGHT)
-    node = selected.node if selected else _last_node(model)
+    name = selected_value("tensors") or next((value.name for value in model.graph.outputs), "")
+    node = selected.node if selected else _producer(model, name)
     with panel, reporting_errors():
-        if node is None:
-            st.caption("Click a node to see what it computed.")
+        if node:
+            _show_node(setup, model, node, found[-1].turn if node.id == focus else 0, name)
+        elif name in setup.feeds:
+            st.markdown(f"**Input** {plain(name)}")
+            show_value(setup.feeds[name], is_output=False)
         else:
-            _show_node(setup, model, node, found[-1].turn if node.id == focus else 0)
+            st.caption("Click a node to see what it computed.")
 
 
 def _non_finite(setup: Setup, model: Model, search: bool) -> list[NonFinite]:
@@ -48,13 +52,11 @@ def _non_finite(setup: Setup, model: Model, search: bool) -> list[NonFinite]:
     return found or []
 
 
-def _last_node(model: Model) -> Node | None:
-    """The node that gives the first output."""
-    names = {value.name for value in model.graph.outputs[:1]}
-    return next((node for node in model.graph.nodes if names.intersection(node.outputs)), None)
+def _producer(model: Model, name: str) -> Node | None:
+    return next((node for node in model.graph.nodes if name and name in node.outputs), None)
 
 
-def _show_node(setup: Setup, model: Model, node: Node, first_turn: int) -> None:
+def _show_node(setup: Setup, model: Model, node: Node, first_turn: int, wanted: str) -> None:
     st.markdown(f"**{plain(node.op)}** {plain(node.label)}")
     key = f"turn {node.id} {first_turn}"
     turn = st.session_state.get(key, first_turn)
@@ -72,6 +74,7 @@ def _show_node(setup: Setup, model: Model, node: Node, first_turn: int) -> None:
     if not captured.turns:
         st.info("With these inputs, this node does not run.", icon=":material/alt_route:")
     elif names := list(captured.outputs):
-        name = st.selectbox("Output", names) if len(names) > 1 else names[0]
+        first = names.index(wanted) if wanted in names else 0
+        name = st.selectbox("Output", names, first) if len(names) > 1 else names[0]
         is_output = any(value.name == name for value in model.graph.outputs)
         show_value(captured.outputs[name], is_output=is_output)

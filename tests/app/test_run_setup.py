@@ -3,6 +3,8 @@ import pytest
 import passlens
 from passlens.app.settings import Settings
 from passlens.app.views import run_setup
+from passlens.runtime.execution.providers import BUILTIN, CPU
+from tests.models import text_model
 
 
 @pytest.mark.parametrize("options", ["trt_engine_cache_path=engines", "threads=4096"])
@@ -15,3 +17,14 @@ def test_only_a_shared_server_refuses_files_and_greed(options, monkeypatch):
     assert run_setup.parse_options({"cpu": "threads=1"}) == {"cpu": {"threads": "1"}}
     monkeypatch.setenv("PASSLENS_MAX_RUN_SECONDS", "7")
     assert run_setup.time_limit() == 7
+
+
+def test_onnxruntime_comes_first_only_for_an_operator_that_is_not_built_in(monkeypatch):
+    usual, foreign = (
+        text_model(f"g (float[2] x) => (float[2] y) {{ y = {op}(x) }}")
+        for op in ("Relu", "other.Gelu")
+    )
+    assert run_setup.first_provider([usual]) == BUILTIN
+    assert run_setup.first_provider([usual, foreign]) == CPU
+    monkeypatch.setattr(run_setup, "available_providers", lambda: [BUILTIN])
+    assert run_setup.first_provider([foreign]) == BUILTIN

@@ -82,6 +82,8 @@ def test_outputs_latency_profile_and_tensors(page, app_url):
     page.locator('.st-key-tensors [data-op="Conv"]').first.click()
     expect(page.get_by_text("float32[10,8,8,8]")).to_be_visible()
     expect(page.get_by_test_id("stImage").locator("img")).to_be_visible()
+    page.locator(".st-key-tensors [data-kind=input]").dispatch_event("click")
+    expect(page.get_by_text("Input image")).to_be_visible()
 
 
 def test_the_first_infinity_inside_a_loop(page, app_url):
