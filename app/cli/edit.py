@@ -38,7 +38,7 @@ def edit(
     as_json: shared.Json = False,
 ) -> None:
     """Make checked edits to a model. If one is refused, nothing is written."""
-    from passlens.runtime.editing.checking import faults
+    from passlens.runtime.editing.checking import faults, missing_data
     from passlens.runtime.editing.editor import Editor
     from passlens.runtime.graph.type_text import to_shape
 
@@ -81,3 +81,5 @@ def edit(
         say(f"Wrote {output}")
     if problems:
         complain(f"The model was invalid before, and still is: {problems[0]}", "Warning")
+    if missing := missing_data(editor.model):
+        complain(missing, "Warning")

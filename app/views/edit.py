@@ -12,7 +12,7 @@ from passlens.app.state import workbench
 from passlens.app.views import edit_interface, edit_nodes, edit_text, edit_weights
 from passlens.app.views.edit_actions import shown_model
 from passlens.app.widgets import plain, reporting_errors
-from passlens.runtime.editing.checking import faults
+from passlens.runtime.editing.checking import faults, missing_data
 from passlens.runtime.editing.editor import Editor
 from passlens.runtime.graph.writing import download_bytes, download_name
 from passlens.runtime.passes.trace import Step
@@ -150,9 +150,8 @@ def _picture() -> None:
     if not shown_model().graph.defined:
         hint = "The model is empty. Add an input and then nodes, or write it under Text."
     row.caption(plain(_summary(last) if last else hint), width="stretch", wrap=True)
-    if editor.staged is None and (problems := faults(editor.model)):
-        more = f" ({len(problems) - 1} more)" if problems[1:] else ""
-        st.warning(plain(f"Still to repair: {problems[0].message}{more}"), icon=":material/build:")
+    if warning := _warning(editor):
+        st.warning(plain(warning), icon=":material/build:")
 
     # A node chosen anywhere but on the canvas is brought into view.
     focus = state.get("edit_node") if state.get("edit_node") != state.get("edit_clicked") else None
@@ -163,7 +162,7 @@ def _picture() -> None:
         key="edit_canvas",
         rewrites=diff.rewrites if diff else (),
         focus=focus,
-        height="calc(100vh - 195px)",
+        height=f"calc(100vh - {267 if warning else 195}px)",
     )
     selected = selection.node.id if selection else None
     if selected != state.get("edit_selected"):
@@ -172,6 +171,13 @@ def _picture() -> None:
             state.update(edit_node=selected, edit_clicked=selected)
             if state.get("edit_section") not in ("Weights", "Text"):
                 state["edit_section"] = "Node"
+
+
+def _warning(editor: Editor) -> str:
+    if editor.staged is None and (problems := faults(editor.model)):
+        more = f" ({len(problems) - 1} more)" if problems[1:] else ""
+        return f"Still to repair: {problems[0].message}{more}"
+    return missing_data(editor.model)
 
 
 def _history() -> None:

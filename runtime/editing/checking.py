@@ -15,6 +15,7 @@ from passlens.runtime.editing.weights import weights_of
 from passlens.runtime.graph.errors import ModelError
 from passlens.runtime.graph.model import Model, Node
 from passlens.runtime.graph.problems import Problem, find_problems
+from passlens.runtime.graph.statistics import stored_tensors
 from passlens.runtime.graph.value_types import TensorType
 
 _known: WeakKeyDictionary[Model, list[Problem]] = WeakKeyDictionary()
@@ -36,6 +37,12 @@ def faults(model: Model) -> list[Problem]:
         faulty = {problem.node for problem in found}
         _known[model] = found + [p for p in _reshape_problems(model) if p.node not in faulty]
     return _known[model]
+
+
+def missing_data(model: Model) -> str:
+    """A warning if weights lack their data, which stops no edit but every run; else empty."""
+    reason = next((t.unavailable for t in stored_tensors(model) if t.unavailable), "")
+    return reason and f"{reason} Until then it cannot be run, and is saved without that data."
 
 
 def check(before: Model, after: Model) -> None:

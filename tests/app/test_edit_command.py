@@ -1,10 +1,12 @@
 import json
 
+import onnx
 import pytest
 
 import passlens
 from passlens.app.cli import main
 from tests.editing.models import CHAIN, OLD, editor, result
+from tests.models import weighted_model
 
 
 def edit(*args):
@@ -61,3 +63,14 @@ def test_a_refusal_writes_nothing(source, tmp_path, capsys, args, message):
     assert edit(source, "-o", tmp_path / "out.onnx", *args) == 2
     assert message in capsys.readouterr().err
     assert not (tmp_path / "out.onnx").exists()
+
+
+def test_saving_without_the_weights_gives_a_warning(tmp_path, capsys):
+    source = tmp_path / "source.onnx"
+    onnx.save(weighted_model(), source, save_as_external_data=True, location="w.data")
+    arguments = source, "-o", tmp_path / "out.onnx", "--input-type", "x=float16"
+    assert edit(*arguments) == 0
+    assert "Warning" not in capsys.readouterr().err
+    (tmp_path / "w.data").unlink()
+    assert edit(*arguments) == 0
+    assert '"w.data" is missing' in capsys.readouterr().err
