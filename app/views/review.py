@@ -123,7 +123,7 @@ def _outcome(results: Results, outcome: Outcome) -> None:
             workbench().jobs[JOB] = Job(lambda job: replace(results, outcomes=outcomes))
             st.rerun()
     if outcome.verification[0] == "equal":
-        st.caption(plain(outcome.verification[1]))
+        st.caption(plain(f"The model against its optimized form: {outcome.verification[1]}"))
     if lines := listed_differences(outcome, 200):
         st.code(
             "\n".join(lines), None, wrap_lines=True, height=130 if len(lines) > 5 else "content"
