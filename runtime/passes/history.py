@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from passlens.runtime.graph.model import Node
-from passlens.runtime.passes.trace import NearMiss, Rewrite, Step, Trace
+from passlens.runtime.passes.trace import Rewrite, Step, Trace
 
 Kind = Literal["added", "changed", "removed"]
 
@@ -41,18 +41,6 @@ def node_history(trace: Trace | Sequence[Step], node_id: int) -> list[Event]:
             elif went:
                 events.append(Event(index, "removed", rewrite, rewrite.added + rewrite.changed))
     return events
-
-
-def node_near_misses(trace: Trace | Sequence[Step], node_id: int) -> list[NearMiss]:
-    """Why rules left a node alone, as of the last time that each pass saw it."""
-    steps = trace.steps if isinstance(trace, Trace) else trace
-    latest = {
-        (step.name, miss.rule): miss
-        for step in steps
-        for miss in step.refusals
-        if miss.node and miss.node.id == node_id
-    }
-    return list(latest.values())
 
 
 def _through_subgraphs(nodes: Sequence[Node]) -> Iterator[Node]:

@@ -8,7 +8,7 @@ from passlens.runtime.graph.model import Graph, Model, Value
 from passlens.runtime.graph.text import parse_model
 from passlens.runtime.graph.value_types import TensorType
 from passlens.runtime.passes.catalog import PASSES, find_rule
-from passlens.runtime.passes.history import node_history, node_near_misses
+from passlens.runtime.passes.history import node_history
 from tests.oracle import assert_equivalent
 
 
@@ -174,5 +174,6 @@ def test_history_follows_a_node_out_of_its_branch():
 def test_a_node_knows_why_it_was_not_fused():
     model = parse(GELU)
     trace = passlens.optimize(model)
-    (miss,) = (m for node in model.graph.nodes for m in node_near_misses(trace, node.id))
+    (miss,) = {miss.node.id: miss for step in trace.steps for miss in step.refusals}.values()
+    assert miss.node.id in {node.id for node in model.graph.nodes}
     assert "needs opset 20: use level all" in miss.reason
