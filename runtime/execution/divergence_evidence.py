@@ -139,4 +139,4 @@ def _evidence(run: Run, ours: Any, theirs: Any, partner: Source, turn: int, at: 
 
 
 def _epsilon(dtype: np.dtype[Any]) -> float:
-    return float(ml_dtypes.finfo(dtype).eps)  # type: ignore[no-untyped-call]
+    return float(ml_dtypes.finfo(dtype).eps)

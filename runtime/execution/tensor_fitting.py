@@ -47,7 +47,7 @@ def integer_limits(elem_type: int) -> tuple[int, int] | None:
         return 0, 1
     if "int" not in elem_name(elem_type):
         return None
-    info = ml_dtypes.iinfo(TensorType(elem_type).dtype)  # type: ignore[no-untyped-call]
+    info = ml_dtypes.iinfo(TensorType(elem_type).dtype)
     return int(info.min), int(info.max)
 
 
@@ -157,7 +157,7 @@ def _cast(values: Array, wanted: TensorType, locate: Locate) -> Array:
         # The narrowest float types saturate, or have no infinity or NaN, so compare both ways.
         lost = (np.isnan(exact) != np.isnan(kept)) | (np.isinf(exact) != np.isinf(kept))
         if wanted.dtype.itemsize == 1:
-            info = ml_dtypes.finfo(wanted.dtype)  # type: ignore[no-untyped-call]
+            info = ml_dtypes.finfo(wanted.dtype)
             lost |= np.isfinite(exact) & (abs(exact) > float(info.max) * (1 + float(info.eps) / 2))
         refuse(lost, f"which is outside the range of {name}.")
         return result

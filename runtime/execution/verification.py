@@ -100,7 +100,7 @@ class Verifier:
         except PasslensError as error:
             return Verification("not checked", f"The second model cannot be run. {error}")
 
-        worst = 0.0
+        worst, doubt = 0.0, ""
         for count, trial in enumerate(trials, 1):
             where = _describe(self.original, [trial])
             try:
@@ -123,10 +123,9 @@ class Verifier:
             noisy = self._decided_by_rounding(trial, outputs, matched=seeds is not None)
             if reasons := [reason for at, reason in differing.items() if at not in noisy]:
                 return Verification("different", reasons[0], count, worst, trial.feeds)
-            reason = f"{next(iter(differing.values()))} {_AMPLIFIES}"
-            return Verification("not checked", reason, count, worst)
-        if doubt := _uninformative(self.original, trials):
-            return Verification("not checked", doubt, len(trials))
+            doubt = doubt or f"{next(iter(differing.values()))} {_AMPLIFIES}"
+        if doubt := doubt or _uninformative(self.original, trials):
+            return Verification("not checked", doubt, len(trials), worst)
         runs = f"{len(trials)} sets of inputs" if len(trials) > 1 else "one set of inputs"
         closeness = f"within tolerance (largest error {worst:.1e})" if worst else "exactly"
         reason = f"The outputs agree {closeness} on {runs}{_describe(self.original, trials)}."

@@ -77,7 +77,8 @@ def conform(node: Node, opsets: Mapping[str, int]) -> Node:
         for name, value in attributes.items():
             if name not in declared:
                 raise ModelError(f"{node}: {unknown_name('attribute', name, declared)}")
-            attributes[name] = _as_kind(node, name, value, int(declared[name].type))
+            kind = declared[name].type.value  # type: ignore[attr-defined]
+            attributes[name] = _as_kind(node, name, value, kind)
     return replace(node, inputs=(*node.inputs,), outputs=(*node.outputs,), attributes=attributes)
 
 

@@ -48,7 +48,7 @@ def convert(x: Array, dtype: np.dtype[Any], saturate: int = 1, round_mode: str =
     if dtype == ml_dtypes.float8_e8m0fnu:
         return _power_of_two(x, saturate, round_mode)
     if saturate and dtype in FLOAT8:
-        largest = float(ml_dtypes.finfo(dtype).max)  # type: ignore[no-untyped-call]
+        largest = float(ml_dtypes.finfo(dtype).max)
         x = np.asarray(np.clip(x, -largest, largest))
     return x.astype(dtype, copy=False)
 

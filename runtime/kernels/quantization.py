@@ -35,7 +35,7 @@ def _round_to(dtype: np.dtype[Any], ratio: Array, zero_point: Array | None) -> A
     np.rint(ratio, out=ratio)
     if zero_point is not None:
         ratio += zero_point.astype(ratio.dtype)
-    bounds = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
+    bounds = ml_dtypes.iinfo(dtype)
     return convert(ratio.clip(bounds.min, bounds.max, out=ratio), dtype)
 
 
