@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import streamlit as st
 
@@ -11,6 +12,7 @@ from passlens.app.canvas import graph_canvas
 from passlens.app.jobs import Job
 from passlens.app.settings import settings
 from passlens.app.state import workbench
+from passlens.app.views import run_jobs
 from passlens.app.widgets import await_job, plain, reporting_errors
 from passlens.runtime.graph.errors import PasslensError
 from passlens.runtime.passes.regression import Checker, Outcome, accept
@@ -52,16 +54,21 @@ def _folders() -> bool:
         horizontal=True, vertical_alignment="bottom"
     )
     if not preset.shared:
-        last = st.session_state.get("review_folders_last", given)
+        last = _checked_folders() or given
         labels = ("Folder of models", "Folder of baselines")
         typed = (row.text_input(label, text) for label, text in zip(labels, last, strict=True))
         given = [text.strip().strip('"') for text in typed]
     pressed = row.form_submit_button("Check", type="primary", icon=":material/fact_check:")
     if pressed or (preset.models and preset.baselines and JOB not in workbench().jobs):
-        st.session_state["review_folders_last"] = given
         with reporting_errors():
             _start(*given)
     return True
+
+
+def _checked_folders() -> Any:
+    """They are kept with the results, so that both outlive a reload."""
+    job = workbench().jobs.get(JOB)
+    return job.question if isinstance(job, run_jobs.Answer) else None
 
 
 def _start(models: str, baselines: str) -> None:
@@ -80,9 +87,7 @@ def _start(models: str, baselines: str) -> None:
 
         return run_suite(suite, checker, on_outcome=on_outcome)
 
-    if JOB in bench.jobs:
-        bench.jobs[JOB].cancel.set()
-    bench.jobs[JOB] = Job(work)
+    run_jobs.start(JOB, (models, baselines), work)
 
 
 def _choose(results: Results) -> Outcome:
@@ -120,7 +125,7 @@ def _outcome(results: Results, outcome: Outcome) -> None:
         )
         if accepted:
             outcomes = [accept(other) if other is outcome else other for other in results.outcomes]
-            workbench().jobs[JOB] = Job(lambda job: replace(results, outcomes=outcomes))
+            run_jobs.start(JOB, _checked_folders(), lambda job: replace(results, outcomes=outcomes))
             st.rerun()
     if outcome.verification[0] == "equal":
         st.caption(plain(f"The model against its optimized form: {outcome.verification[1]}"))

@@ -1,4 +1,4 @@
-"""The long work of the Run and Compare pages, which is kept for as long as its question stands."""
+"""The long work of the Run, Compare and Review pages, kept for as long as its question stands."""
 
 from __future__ import annotations
 

@@ -30,6 +30,8 @@ def test_failures_are_accepted_one_by_one(page, app_url, tmp_path):
     page.get_by_role("button", name="Accept").click()
     expect(page.get_by_text("1 recorded")).to_be_visible()
     assert [o.status for o in run_suite(suite, Checker()).outcomes] == ["same", "changed"]
+    page.reload()
+    expect(page.get_by_label("Folder of models")).to_have_value(str(tmp_path / "models"))
 
 
 def test_a_shared_server_takes_no_paths_and_writes_nothing(page, serve, tmp_path):
