@@ -100,11 +100,16 @@ def test_a_models_strings_stay_text_on_every_page(page, app_url):
         if name == "Compare":
             page.get_by_role("button", name="With its optimized form").click()
             expect(page.get_by_text("Same results")).to_be_visible()
+        if name == "Edit":  # Until then, the nodes on show are still the explorer's.
+            expect(page.locator(".st-key-edit_canvas [data-op=Add]")).to_be_visible()
         if name in ("Explore", "Edit"):
             page.locator("[data-op=Add]").first.dispatch_event("click")
         if name == "Run":
             expect(page.get_by_text("The outputs agree")).to_be_visible()
-        if name != "Compare":
+        if name == "Edit":
+            field = page.get_by_role("textbox", name="Node name")
+            expect(field).to_have_value(re.compile("onerror"))
+        elif name != "Compare":
             expect(page.get_by_text("onerror").filter(visible=True).first).to_be_visible()
         settle(page)
         main = page.get_by_test_id("stMain")
