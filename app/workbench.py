@@ -11,6 +11,7 @@ from typing import Any
 from passlens.app.jobs import Job
 from passlens.runtime.editing.editor import Editor
 from passlens.runtime.execution.inputs import generate_inputs, symbolic_dims
+from passlens.runtime.execution.providers import first_provider
 from passlens.runtime.graph.model import Model, Value
 from passlens.runtime.graph.reading import SAMPLE_PREFIX, load
 from passlens.runtime.graph.value_types import TensorType
@@ -146,6 +147,7 @@ class Workbench:
                     tracing.result(),
                     inputs=[feeds] if feeds else (),
                     each_step=True,
+                    provider=first_provider([tracing.result().original]),
                     cancel=job.cancel,
                     on_progress=job.report,
                 )

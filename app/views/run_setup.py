@@ -11,11 +11,9 @@ import streamlit as st
 
 from passlens.app.jobs import Job
 from passlens.app.settings import settings
-from passlens.runtime.execution.failures import UnsupportedError
 from passlens.runtime.execution.options import ProviderOptions
-from passlens.runtime.execution.providers import BUILTIN, CPU, available_providers
+from passlens.runtime.execution.providers import BUILTIN, available_providers, first_provider
 from passlens.runtime.execution.runs import Run
-from passlens.runtime.execution.support import check_support
 from passlens.runtime.execution.tensors_summary import arrays_in
 from passlens.runtime.graph.errors import PasslensError
 from passlens.runtime.graph.limits import RUN_SECONDS
@@ -52,18 +50,6 @@ def digests(feeds: Mapping[str, Any]) -> tuple[object, ...]:
         (name, *(Tensor.of(array).digest for array in arrays_in(value)))
         for name, value in feeds.items()
     )
-
-
-def first_provider(models: Sequence[Model]) -> str:
-    """The built-in runtime, unless it lacks an operator that onnxruntime may have."""
-    try:
-        for model in models:
-            check_support(model)
-    except UnsupportedError:
-        return CPU if CPU in available_providers() else BUILTIN
-    except PasslensError:
-        pass  # No provider runs a broken model, and the built-in one best says why.
-    return BUILTIN
 
 
 def provider_form(key: str, models: Sequence[Model], *, several: bool) -> dict[str, str]:

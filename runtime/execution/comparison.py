@@ -53,8 +53,10 @@ def compare_results(
     start_provider(provider, options)
     on_progress(0.2, "running both models")
     first, second = _with_equal_draws(diff)
-    second = _with_interface_of_a(diff, second)
-    results = Verifier(first, inputs or (), provider, options, cancel=cancel).check(second)
+    if paired := _interfaces_pair_up(diff):
+        second = _with_interface_of_a(diff, second)
+    verifier = Verifier(first, inputs or (), provider, options, cancel=cancel)
+    results = verifier.check(second, by_position=paired)
     if cancel and cancel.is_set():
         raise Cancelled("The comparison was stopped.")
     if results.inputs is None:
@@ -78,9 +80,26 @@ def _with_equal_draws(diff: ModelDiff) -> tuple[Model, Model]:
     return with_seeds(diff.a, seeds), with_seeds(diff.b, others)
 
 
+def _interfaces_pair_up(diff: ModelDiff) -> bool:
+    a, b, matching = diff.a.graph, diff.b.graph, diff.matching
+    return all(
+        value.name in paired
+        for values, paired in (
+            (a.required_inputs, matching.inputs.keys()),
+            (b.required_inputs, matching.inputs.values()),
+            (a.outputs, matching.outputs.keys()),
+            (b.outputs, matching.outputs.values()),
+        )
+        for value in values
+    )
+
+
 def _with_interface_of_a(diff: ModelDiff, model: Model) -> Model:
-    """The second model, with its inputs and outputs named and ordered as those of the first."""
-    pairs = diff.matching.inputs | diff.matching.outputs
+    """The second model, with its inputs named and its outputs ordered as those of the first.
+
+    Outputs keep their names: one may be an input in one model and a result in the other.
+    """
+    pairs = diff.matching.inputs
     names = {theirs: ours for ours, theirs in pairs.items() if ours != theirs}
     unused = Names(model.graph)
     unused.reserve(pairs)
@@ -96,6 +115,6 @@ def _with_interface_of_a(diff: ModelDiff, model: Model) -> Model:
         return rename_values(replace(graph, nodes=nodes), own | renames)
 
     graph = rename(model.graph, names) if names else model.graph
-    order = {value.name: at for at, value in enumerate(diff.a.graph.outputs)}
-    outputs = sorted(graph.outputs, key=lambda value: order.get(value.name, len(order)))
+    theirs = dict(zip((value.name for value in model.graph.outputs), graph.outputs, strict=True))
+    outputs = (theirs[diff.matching.outputs[value.name]] for value in diff.a.graph.outputs)
     return replace(model, graph=replace(graph, outputs=tuple(outputs)))

@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import importlib
 import os
+from collections.abc import Sequence
 from typing import Any
 
+from passlens.runtime.execution.failures import UnsupportedError
+from passlens.runtime.execution.support import check_support
 from passlens.runtime.graph.errors import PasslensError
+from passlens.runtime.graph.model import Model
 
 BUILTIN = "builtin"
 CPU = "CPUExecutionProvider"
@@ -27,6 +31,18 @@ def available_providers() -> list[str]:
     """The built-in runtime first, and then onnxruntime's providers by their full names."""
     onnxruntime = import_onnxruntime()
     return [BUILTIN, *(onnxruntime.get_available_providers() if onnxruntime else ())]
+
+
+def first_provider(models: Sequence[Model]) -> str:
+    """The built-in runtime, unless it lacks an operator that onnxruntime may have."""
+    try:
+        for model in models:
+            check_support(model)
+    except UnsupportedError:
+        return CPU if CPU in available_providers() else BUILTIN
+    except PasslensError:
+        pass  # No provider runs a broken model, and the built-in one best says why.
+    return BUILTIN
 
 
 def resolve_provider(name: str) -> str:

@@ -25,7 +25,7 @@ Status: TypeAlias = Literal["equal", "different", "not checked"]
 Feeds: TypeAlias = Mapping[str, Any]
 
 _AMPLIFIES = (
-    "But the first model differs as much from itself when the last bits of its inputs change, "
+    "But the original differs as much from itself when the last bits of its inputs change, "
     "so this proves nothing. Extract and check the part before the rounding is amplified."
 )
 _TRIVIAL = '<ir_version: 8, opset_import: ["" : 18]> g (float x) => (float y) { y = Neg(x) }'
@@ -85,9 +85,11 @@ class Verifier:
         # A mistyped provider or option is the user's error, not a model that cannot be checked.
         self._open(parse_model(_TRIVIAL))
 
-    def check(self, model: Model, *, quick: bool = False) -> Verification:
-        """If `quick`, one set of inputs is enough."""
-        if mismatch := _interface_mismatch(self.original, model):
+    def check(
+        self, model: Model, *, quick: bool = False, by_position: bool = False
+    ) -> Verification:
+        """If `quick`, one set of inputs is enough. `by_position` lets outputs have other names."""
+        if not by_position and (mismatch := _interface_mismatch(self.original, model)):
             return Verification("different", mismatch)
         seeds = self._seeds_for(model)
         trials = self._reference(matched=seeds is not None)
@@ -98,7 +100,7 @@ class Verifier:
         try:
             session = self._open(with_seeds(model, seeds or {}))
         except PasslensError as error:
-            return Verification("not checked", f"The second model cannot be run. {error}")
+            return Verification("not checked", f"The changed model cannot be run. {error}")
 
         worst, doubt = 0.0, ""
         for count, trial in enumerate(trials, 1):
@@ -108,7 +110,7 @@ class Verifier:
             except PasslensError as error:
                 if self._gave_up(error):
                     return Verification("not checked", str(error), count - 1)
-                reason = f"Only the first model runs{where}. {error}"
+                reason = f"Only the original runs{where}. {error}"
                 return Verification("different", reason, count, np.inf, trial.feeds)
             differing = {}
             for at, (want, got) in enumerate(zip(trial.outputs, outputs, strict=True)):
@@ -116,7 +118,7 @@ class Verifier:
                 difference = compare_values(want, got, tolerance_for(self.original, dtype))
                 worst = max(worst, difference.max_error)
                 if not difference.equal:
-                    name = model.graph.outputs[at].name
+                    name = self.original.graph.outputs[at].name
                     differing[at] = f'The output "{name}" {difference.description}{where}.'
             if not differing:
                 continue
@@ -170,7 +172,7 @@ class Verifier:
         try:
             session = self._open(model)
         except PasslensError as error:
-            return f"The first model cannot be run. {error}"
+            return f"The original cannot be run. {error}"
         own = [self.inputs] if isinstance(self.inputs, Mapping) else self.inputs
         completed = [generate_inputs(model, seed=self.seed, given=feeds) for feeds in own]
         given = [_Trial(feeds, session.run(None, feeds, cancel=self.cancel)) for feeds in completed]
@@ -196,8 +198,7 @@ class Verifier:
         except PasslensError as error:
             failures.append(error)
         return trials + given or (
-            f"The first model does not run on generated inputs; give inputs of your own. "
-            f"{failures[0]}"
+            f"The original does not run on generated inputs; give inputs of your own. {failures[0]}"
         )
 
     def _open(self, model: Model) -> Session:

@@ -3,6 +3,7 @@ import pytest
 import passlens
 from passlens.app.settings import Settings
 from passlens.app.views import run_setup
+from passlens.runtime.execution import providers
 from passlens.runtime.execution.providers import BUILTIN, CPU
 from tests.models import text_model
 
@@ -24,7 +25,7 @@ def test_onnxruntime_comes_first_only_for_an_operator_that_is_not_built_in(monke
         text_model(f"g (float[2] x) => (float[2] y) {{ y = {op}(x) }}")
         for op in ("Relu", "other.Gelu")
     )
-    assert run_setup.first_provider([usual]) == BUILTIN
-    assert run_setup.first_provider([usual, foreign]) == CPU
-    monkeypatch.setattr(run_setup, "available_providers", lambda: [BUILTIN])
-    assert run_setup.first_provider([foreign]) == BUILTIN
+    assert providers.first_provider([usual]) == BUILTIN
+    assert providers.first_provider([usual, foreign]) == CPU
+    monkeypatch.setattr(providers, "available_providers", lambda: [BUILTIN])
+    assert providers.first_provider([foreign]) == BUILTIN

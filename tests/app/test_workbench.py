@@ -58,3 +58,11 @@ def test_a_visitors_edits_are_freed_when_they_leave_a_shared_server(monkeypatch,
     visitors.forget("a", visitors.depart("a"))
     gc.collect()
     assert (model() is None) is freed
+
+
+def test_operators_that_only_onnxruntime_has_are_verified_there():
+    bench = edited_workbench()
+    text = b"""<ir_version: 8, opset_import: ["" : 17, "com.microsoft" : 1]>
+        g (float[2] x) => (float[2] y) { a = Identity(x)  y = com.microsoft.Gelu(a) }"""
+    bench.open(passlens.load(text), "contrib.onnx")
+    assert bench.verifying().result().status == "equal"

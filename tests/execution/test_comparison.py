@@ -173,3 +173,19 @@ def test_own_inputs_find_what_generated_ones_miss():
 def test_a_wrong_provider_is_an_error_and_no_verdict(transformer):
     with pytest.raises(passlens.PasslensError, match="not available"):
         compare_models(transformer, transformer, provider="abacus")
+
+
+def test_an_output_that_is_an_input_in_only_one_model_is_compared_by_value():
+    through = parse("g (float[2] x) => (float[2] x) {}")
+    copy, negated = (
+        parse(f"g (float[2] x) => (float[2] y) {{ y = {op}(x) }}") for op in ("Identity", "Neg")
+    )
+    assert compare_models(through, copy).results.status == "equal"
+    assert compare_models(copy, through).results.status == "equal"
+    assert 'The output "x" is' in compare_models(through, negated).results.reason
+
+
+def test_inputs_that_do_not_pair_up_are_given_by_their_own_names():
+    two = parse("g (float[2] s, float[2] t) => (float[2] y) { y = Add(s, t) }")
+    one = parse("g (float[2] x) => (float[2] y) { y = Add(x, x) }")
+    assert compare_models(two, one).results.reason == 'The inputs are "x", not "s", "t".'

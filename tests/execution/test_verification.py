@@ -33,7 +33,7 @@ def test_a_fault_that_shows_only_at_another_size_is_found():
     fixed = unary("s = Constant<value_ints = [1, 4]>()  y = Reshape(x, s)")
     verdict = passlens.verify(unary("y = Identity(x)"), fixed)
     assert verdict.status == "different"
-    assert "Only the first model runs with N = 3" in verdict.reason
+    assert "Only the original runs with N = 3" in verdict.reason
 
 
 def test_sizes_are_found_for_a_model_that_refuses_small_ones():
