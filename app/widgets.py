@@ -13,9 +13,11 @@ from streamlit.runtime.uploaded_file_manager import UploadedFile
 
 from passlens.app.jobs import Job
 from passlens.app.settings import settings
+from passlens.runtime.graph.archive import is_model_name
 from passlens.runtime.graph.errors import PasslensError
 from passlens.runtime.graph.model import Model
 from passlens.runtime.graph.reading import load, load_files
+from passlens.runtime.graph.statistics import stored_tensors
 from passlens.sample_models import SAMPLES
 
 T = TypeVar("T")
@@ -83,26 +85,31 @@ def model_picker(key: str) -> tuple[Model, str] | None:
 
 
 def _upload(key: str) -> tuple[Model, str] | None:
-    count, refusal = st.session_state.get(f"{key}_uploads", (0, ""))
+    """Files that are chosen together arrive one by one, so all stay until a model is open."""
+    count, refusals = st.session_state.setdefault(f"{key}_uploads", (0, {}))
     files = st.file_uploader(
         "A model, with its data files if it has any, or a zip of them",
         accept_multiple_files=True,
         key=f"{key}_upload_{count}",
     )
     if not files:
-        if refusal:
-            raise PasslensError(refusal)
         return None
-    # Either way an empty uploader takes over, so that the next model does not join these files.
+    usable = [file for file in files if file.file_id not in refusals]
+    if not usable:
+        raise PasslensError(refusals[files[-1].file_id])
     try:
         with st.spinner("Opening"):
-            opened = load_files({file.name: file.getvalue() for file in files})
-    except PasslensError as error:
-        st.session_state[f"{key}_uploads"] = (count + 1, str(error))
-        st.rerun()
-    st.session_state[f"{key}_uploads"] = (count + 1, "")
+            model, name = load_files({file.name: file.getvalue() for file in usable})
+    except PasslensError as error:  # A refused model must not stand in the way of the next.
+        refusals.update({file.file_id: str(error) for file in usable if is_model_name(file.name)})
+        raise
+    if missing := next((t.unavailable for t in stored_tensors(model) if t.unavailable), ""):
+        st.info(plain(f"{missing} If it is still uploading, the model opens when it is here."))
+        if not st.button("Open without its weights", key=f"{key}_without_weights"):
+            return None
+    st.session_state[f"{key}_uploads"] = (count + 1, {})  # An empty uploader takes over.
     _release(files)
-    return opened
+    return model, name
 
 
 def _release(files: Sequence[UploadedFile]) -> None:

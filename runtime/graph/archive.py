@@ -63,6 +63,10 @@ def unzip(path: Path, folder: Path, subject: str) -> None:
         ) from error
 
 
+def is_model_name(name: str) -> bool:
+    return any(Path(name).suffix.lower() in suffixes for suffixes in _MODEL_SUFFIXES)
+
+
 def pick_model(folder: Path, subject: str) -> Path:
     """The one model under `folder`."""
     # macOS packs a "._" shadow of each file.

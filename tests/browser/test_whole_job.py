@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 import passlens
 from passlens.sample_models import SAMPLES
 from tests.browser.test_edit import EditPage
+from tests.graph.test_reading import split_model
 from tests.models import awkward_model, weighted_model
 from tests.oracle import assert_equivalent
 
@@ -88,6 +89,29 @@ def test_a_file_that_is_no_model_is_explained_and_the_open_one_kept(page, app_ur
     expect_open(page, "digits_cnn")
     upload(page, "good.onnx", weighted_model().SerializeToString())
     expect_open(page, "good.onnx")
+
+
+def test_a_model_and_its_data_file_may_arrive_in_either_order_or_not_at_all(page, app_url):
+    model, data = split_model()
+    page.goto(f"{app_url}/model")
+    upload(page, "first.onnx", model)
+    expect(page.get_by_role("button", name="Open without its weights")).to_be_visible()
+    upload(page, "w.data", data)
+    expect_open(page, "first.onnx")
+    expect(page.get_by_text("is missing")).to_have_count(0)
+
+    settle(page)
+    upload(page, "w.data", data)
+    expect(page.get_by_role("alert")).to_contain_text("w.data")
+    upload(page, "second.onnx", model)
+    expect_open(page, "second.onnx")
+    expect(page.get_by_role("alert")).to_have_count(0)
+
+    settle(page)
+    upload(page, "third.onnx", model)
+    page.get_by_role("button", name="Open without its weights").click()
+    expect_open(page, "third.onnx")
+    expect(page.get_by_role("alert")).to_contain_text("not run")
 
 
 def test_a_models_strings_stay_text_on_every_page(page, app_url):
