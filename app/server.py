@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import ipaddress
+import math
 import os
 import socket
 import sys
@@ -24,7 +25,7 @@ from passlens.app.settings import Settings, configure
 from passlens.app.state import first_document
 from passlens.app.theme import THEME
 from passlens.runtime.graph.errors import PasslensError
-from passlens.runtime.graph.limits import FILE_MB, RUN_SECONDS
+from passlens.runtime.graph.limits import FILE_MB, MB, RUN_SECONDS
 
 PORTS_TO_TRY = 100
 SHARED_RUN_SECONDS = 20
@@ -59,7 +60,7 @@ def streamlit_config(settings: Settings, host: str, port: int) -> dict[str, Any]
         "server.allowedHosts": [] if settings.shared else ["localhost", "127.0.0.1", "::1", host],
         "server.headless": True,  # Else Streamlit asks for an email address and writes to home.
         "server.fileWatcherType": "none",
-        "server.maxUploadSize": int(FILE_MB.value),
+        "server.maxUploadSize": math.ceil(FILE_MB.value * MB / 1e6),  # In decimal megabytes.
         "server.maxMessageSize": int(FILE_MB.value),
         "browser.gatherUsageStats": False,
         "global.developmentMode": False,
