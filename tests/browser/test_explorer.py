@@ -174,6 +174,9 @@ def test_a_group_opens_with_breadcrumbs(page, app_url, tmp_path):
 def test_a_large_graph_is_collapsed_and_searchable(page, app_url, tmp_path):
     upload(page, app_url, chain(6000), tmp_path / "chain.onnx")
     expect(page.locator(".headline")).to_contain_text("6,000")
+    # The finished trace replaces the first picture, and with it a search that is under way.
+    expect(page.get_by_text("changed nothing").first).to_be_visible()
+    drawn(page)
     assert 0 < page.locator(".box").count() <= 300
     page.locator(".stage").click(position={"x": 100, "y": 100})
     search(page, "v4321")
