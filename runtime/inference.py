@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from onnx import TensorProto
-
 from passlens.runtime.execution.options import Options
 from passlens.runtime.execution.session import Runner
 from passlens.runtime.graph.model import Value
 from passlens.runtime.graph.reading import Source, load
 from passlens.runtime.graph.value_types import (
+    ONNX_NAMES,
     Dim,
     MapType,
     OptionalType,
@@ -19,8 +18,6 @@ from passlens.runtime.graph.value_types import (
     TensorType,
     ValueType,
 )
-
-_ELEM_NAMES = {code: name.lower() for name, code in TensorProto.DataType.items()}
 
 
 @dataclass(frozen=True)
@@ -80,13 +77,13 @@ def _describe(value: Value) -> NodeArg:
 def _type_name(value_type: ValueType | None) -> str:
     match value_type:
         case TensorType(elem_type):
-            return f"tensor({_ELEM_NAMES.get(elem_type)})"
+            return f"tensor({ONNX_NAMES.get(elem_type)})"
         case SparseType(elem_type):
-            return f"sparse_tensor({_ELEM_NAMES.get(elem_type)})"
+            return f"sparse_tensor({ONNX_NAMES.get(elem_type)})"
         case SequenceType(element):
             return f"seq({_type_name(element)})"
         case OptionalType(element):
             return f"optional({_type_name(element)})"
         case MapType(key_type, element):
-            return f"map({_ELEM_NAMES.get(key_type)},{_type_name(element)})"
+            return f"map({ONNX_NAMES.get(key_type)},{_type_name(element)})"
     return str(value_type or "")

@@ -10,7 +10,7 @@ from typing import Any
 from passlens.runtime.execution.divergence import Divergence, first_divergence
 from passlens.runtime.execution.options import Options
 from passlens.runtime.execution.providers import BUILTIN
-from passlens.runtime.execution.runs import Run, start_provider
+from passlens.runtime.execution.runs import Run
 from passlens.runtime.execution.seeding import unseeded, with_seeds
 from passlens.runtime.execution.verification import Verification, Verifier
 from passlens.runtime.graph.diff import ModelDiff
@@ -49,8 +49,6 @@ def compare_results(
     on_progress: Callable[[float | None, str], None] = lambda fraction, text: None,
 ) -> ModelComparison:
     """Run both on generated inputs and on `inputs`, which go by the first model's names."""
-    # A mistake in the provider or its options is the caller's, and no verdict on the models.
-    start_provider(provider, options)
     on_progress(0.2, "running both models")
     first, second = _with_equal_draws(diff)
     if paired := _interfaces_pair_up(diff):

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from passlens.runtime.graph.model import Graph, Model, Node
 
-_RANDOM = frozenset(
+RANDOM = frozenset(
     {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike"}
     | {"RandomUniform", "RandomUniformLike"}
 )
@@ -29,7 +29,7 @@ def with_seeds(model: Model, seeds: Mapping[int, int]) -> Model:
 
 def _draws(node: Node) -> bool:
     may_train = node.op == "Dropout" and bool(node.input(2))
-    return (may_train or node.op in _RANDOM) and "seed" not in node.attributes
+    return (may_train or node.op in RANDOM) and "seed" not in node.attributes
 
 
 def _seed(graph: Graph, seeds: Mapping[int, int]) -> Graph:

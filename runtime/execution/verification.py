@@ -12,14 +12,15 @@ import numpy as np
 from passlens.runtime.execution.closeness import DEEP, compare_values, is_float, tolerance_for
 from passlens.runtime.execution.inputs import dims_of, generate_inputs
 from passlens.runtime.execution.options import Options
+from passlens.runtime.execution.runs import start_provider
 from passlens.runtime.execution.seeding import unseeded, with_seeds
 from passlens.runtime.execution.sensitivity import is_rounding, nudged
 from passlens.runtime.execution.session import Session
+from passlens.runtime.execution.tensors_summary import arrays_in
 from passlens.runtime.execution.trials import WANTED, candidate_inputs, overriding_defaults
 from passlens.runtime.graph.errors import LimitError, PasslensError
 from passlens.runtime.graph.model import Model, Value
 from passlens.runtime.graph.reading import Source, load
-from passlens.runtime.graph.text import parse_model
 
 Status: TypeAlias = Literal["equal", "different", "not checked"]
 Feeds: TypeAlias = Mapping[str, Any]
@@ -28,7 +29,6 @@ _AMPLIFIES = (
     "But the original differs as much from itself when the last bits of its inputs change, "
     "so this proves nothing. Extract and check the part before the rounding is amplified."
 )
-_TRIVIAL = '<ir_version: 8, opset_import: ["" : 18]> g (float x) => (float y) { y = Neg(x) }'
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ class Verifier:
 
     def __post_init__(self) -> None:
         # A mistyped provider or option is the user's error, not a model that cannot be checked.
-        self._open(parse_model(_TRIVIAL))
+        start_provider(self.provider, self.options)
 
     def check(
         self, model: Model, *, quick: bool = False, by_position: bool = False
@@ -228,27 +228,16 @@ def _names(values: Sequence[Value]) -> list[str]:
 
 def _uninformative(model: Model, trials: Sequence[_Trial]) -> str:
     """Why agreement on these trials would prove nothing, if so."""
-    if not any(np.size(out) for trial in trials for out in _members(trial.outputs)):
+    if not any(np.size(out) for trial in trials for out in arrays_in(trial.outputs)):
         return "Every output was empty, which proves nothing."
     for at, value in enumerate(model.graph.outputs):
-        arrays = [out for trial in trials for out in _members([trial.outputs[at]]) if out.size]
+        arrays = [out for trial in trials for out in arrays_in(trial.outputs[at]) if out.size]
         if arrays and all(is_float(out.dtype) and np.isnan(out).all() for out in arrays):
             return (
                 f'The output "{value.name}" was all NaN, which proves nothing. '
                 "Give inputs of your own."
             )
     return ""
-
-
-def _members(values: Sequence[Any]) -> list[Any]:
-    """The arrays in `values`, out of any sequences and maps."""
-    arrays = []
-    for value in values:
-        if isinstance(value, list | dict):
-            arrays += _members(value if isinstance(value, list) else list(value.values()))
-        elif value is not None:
-            arrays.append(np.asarray(value))
-    return arrays
 
 
 def _describe(model: Model, trials: Sequence[_Trial]) -> str:

@@ -16,10 +16,10 @@ Dim: TypeAlias = int | str | None
 """A fixed size, a symbolic name, or None where nothing is known."""
 Shape: TypeAlias = tuple[Dim, ...]
 
-_ONNX_NAMES = {code: name.lower() for name, code in TensorProto.DataType.items()}
-ELEM_NAMES = _ONNX_NAMES | {TensorProto.FLOAT: "float32", TensorProto.DOUBLE: "float64"}
+ONNX_NAMES = {code: name.lower() for name, code in TensorProto.DataType.items()}
+ELEM_NAMES = ONNX_NAMES | {TensorProto.FLOAT: "float32", TensorProto.DOUBLE: "float64"}
 _ELEM_TYPES = {
-    name: code for names in (ELEM_NAMES, _ONNX_NAMES) for code, name in names.items() if code
+    name: code for names in (ELEM_NAMES, ONNX_NAMES) for code, name in names.items() if code
 }
 
 

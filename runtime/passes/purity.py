@@ -2,20 +2,10 @@
 
 from __future__ import annotations
 
+from passlens.runtime.execution.seeding import RANDOM
 from passlens.runtime.graph.model import Node
 from passlens.runtime.graph.schema import NEWEST_OPSET, schema_of
 from passlens.runtime.graph.workspace import Workspace
-
-RANDOM = frozenset(
-    {
-        "Bernoulli",
-        "Multinomial",
-        "RandomNormal",
-        "RandomNormalLike",
-        "RandomUniform",
-        "RandomUniformLike",
-    }
-)
 
 
 def is_known(graph: Workspace, node: Node) -> bool:
