@@ -39,9 +39,9 @@ def check_optimization(request: pytest.FixtureRequest) -> Callable[..., None]:
         baseline: str | Path | None = None,
     ) -> None:
         __tracebackhide__ = True
-        from passlens.runtime.passes.baseline import Pipeline
         from passlens.runtime.passes.manager import pipeline
-        from passlens.runtime.passes.regression import Case, Checker
+        from passlens.runtime.regression.baseline import Pipeline
+        from passlens.runtime.regression.check import Case, Checker
         from passlens.viz.check_summary import listed_differences, remark
 
         pipeline(level, passes, rules)  # Refuses unknown names.
@@ -61,7 +61,7 @@ def _default_path(request: pytest.FixtureRequest, call: int) -> Path:
     """Named after the test. A name that had to be changed gets a checksum, to stay its own."""
     from zlib import crc32
 
-    from passlens.runtime.passes.baseline import SUFFIX
+    from passlens.runtime.regression.baseline import SUFFIX
 
     test = request.node.nodeid.partition("::")[2].replace("::", ".")
     name = re.sub(r"[^\w.\[\]-]", "_", test, flags=re.ASCII)[:120]

@@ -13,10 +13,10 @@ from streamlit.runtime.uploaded_file_manager import UploadedFile
 
 from passlens.app.jobs import Job
 from passlens.app.settings import settings
-from passlens.runtime.graph.archive import is_model_name
 from passlens.runtime.graph.errors import PasslensError
+from passlens.runtime.graph.files.archive import is_model_name
+from passlens.runtime.graph.files.reading import load, load_files
 from passlens.runtime.graph.model import Model
-from passlens.runtime.graph.reading import load, load_files
 from passlens.runtime.graph.statistics import stored_tensors
 from passlens.sample_models import SAMPLES
 

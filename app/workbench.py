@@ -10,10 +10,10 @@ from typing import Any
 
 from passlens.app.jobs import Job
 from passlens.runtime.editing.editor import Editor
-from passlens.runtime.execution.inputs import generate_inputs, symbolic_dims
+from passlens.runtime.execution.inputs.generation import generate_inputs, symbolic_dims
 from passlens.runtime.execution.providers import first_provider
+from passlens.runtime.graph.files.reading import SAMPLE_PREFIX, load
 from passlens.runtime.graph.model import Model, Value
-from passlens.runtime.graph.reading import SAMPLE_PREFIX, load
 from passlens.runtime.graph.value_types import TensorType
 from passlens.runtime.passes.blame import TraceVerification, verify_trace
 from passlens.runtime.passes.manager import optimize

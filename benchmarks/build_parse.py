@@ -24,8 +24,8 @@ import onnx
 from onnx import TensorProto, helper
 
 import passlens
-from passlens.runtime.graph.decoding import Decoder
-from passlens.runtime.graph.encoding import Encoder
+from passlens.runtime.graph.files.decoding import Decoder
+from passlens.runtime.graph.files.encoding import Encoder
 from passlens.runtime.graph.model import Graph, Model, Node, Value
 from passlens.runtime.graph.value_types import TensorType
 

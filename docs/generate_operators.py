@@ -11,7 +11,7 @@ from pathlib import Path
 import onnx
 from onnx.backend.test.loader import load_model_tests
 
-from passlens.runtime.execution.expansion import has_standard_body
+from passlens.runtime.execution.builtin.expansion import has_standard_body
 from passlens.runtime.graph.model import Node
 from passlens.runtime.graph.schema import NEWEST_OPSET, find_schema
 from passlens.runtime.kernels.registry import find_kernel

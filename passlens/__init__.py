@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from passlens.runtime.editing.editor import Editor
-    from passlens.runtime.execution.timing import benchmark
-    from passlens.runtime.execution.verification import verify
+    from passlens.runtime.execution.checking.verification import verify
+    from passlens.runtime.execution.timing.benchmarking import benchmark
     from passlens.runtime.graph.builder import GraphBuilder
     from passlens.runtime.graph.errors import PasslensError
+    from passlens.runtime.graph.files.reading import load
     from passlens.runtime.graph.model import Model, Node
     from passlens.runtime.graph.patch import Patch, Refusal
-    from passlens.runtime.graph.reading import load
     from passlens.runtime.inference import InferenceSession
     from passlens.runtime.passes.manager import optimize
     from passlens.runtime.passes.pattern import Match, op
@@ -48,12 +48,12 @@ _MODULES = {
     "PasslensError": "graph.errors",
     "Patch": "graph.patch",
     "Refusal": "graph.patch",
-    "benchmark": "execution.timing",
-    "load": "graph.reading",
+    "benchmark": "execution.timing.benchmarking",
+    "load": "graph.files.reading",
     "op": "passes.pattern",
     "optimize": "passes.manager",
     "rule": "passes.rule",
-    "verify": "execution.verification",
+    "verify": "execution.checking.verification",
 }
 
 if not TYPE_CHECKING:

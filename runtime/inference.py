@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from passlens.runtime.execution.options import Options
 from passlens.runtime.execution.session import Runner
+from passlens.runtime.graph.files.reading import Source, load
 from passlens.runtime.graph.model import Value
-from passlens.runtime.graph.reading import Source, load
 from passlens.runtime.graph.value_types import (
     ONNX_NAMES,
     Dim,

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from passlens.runtime.graph.text import parse_model
+from passlens.runtime.graph.files.text import parse_model
 
 AWKWARD = (
     '<img src=x onerror="throw 1">![x](http://127.0.0.1:9/a.png) **b** $x$ :red[r] :smile: '

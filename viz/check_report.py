@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from passlens.runtime.graph.errors import PasslensError
-from passlens.runtime.passes.regression import Outcome
-from passlens.runtime.passes.regression_suite import Results
 from passlens.runtime.passes.trace import Step, Trace
+from passlens.runtime.regression.check import Outcome
+from passlens.runtime.regression.suite import Results
 from passlens.viz.check_summary import listed_differences, remark
 from passlens.viz.comparison import Comparison
 from passlens.viz.picture import draw, scene_of

@@ -6,8 +6,8 @@ import re
 from typing import Any
 from xml.etree import ElementTree
 
-from passlens.runtime.passes.regression import Outcome
-from passlens.runtime.passes.regression_suite import Results
+from passlens.runtime.regression.check import Outcome
+from passlens.runtime.regression.suite import Results
 from passlens.viz.report_page import visible
 
 MAX_DIFFERENCES = 20

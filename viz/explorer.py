@@ -11,7 +11,7 @@ from typing import Any
 
 from passlens.runtime.graph.errors import PasslensError
 from passlens.runtime.graph.model import Model, Node, Scope
-from passlens.runtime.graph.shapes import Types
+from passlens.runtime.graph.shapes.model_types import Types
 from passlens.runtime.passes.rule import Rule
 from passlens.runtime.passes.trace import Trace
 from passlens.viz import details, timeline

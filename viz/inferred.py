@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from weakref import WeakKeyDictionary
 
 from passlens.runtime.graph.model import Model, Scope
-from passlens.runtime.graph.shapes import Types, infer_types
+from passlens.runtime.graph.shapes.model_types import Types, infer_types
 from passlens.runtime.graph.value_types import ValueType
 
 QUICK_NODES = 1500

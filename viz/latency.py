@@ -8,7 +8,12 @@ from collections.abc import Sequence
 import numpy as np
 import plotly.graph_objects as go
 
-from passlens.runtime.execution.statistics import Timing, fitting_unit, format_seconds, speedup
+from passlens.runtime.execution.timing.statistics import (
+    Timing,
+    fitting_unit,
+    format_seconds,
+    speedup,
+)
 from passlens.viz.latency_bins import chart_notes, shared_bins
 
 COLOURS = (

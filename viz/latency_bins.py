@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from passlens.runtime.execution.statistics import Timing, format_seconds
+from passlens.runtime.execution.timing.statistics import Timing, format_seconds
 from passlens.runtime.graph.tensor import Array
 
 _BLOCKS = " ▁▂▃▄▅▆▇█"

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 
 from passlens.runtime.editing.editor import Editor
-from passlens.runtime.execution.inputs import generate_inputs
+from passlens.runtime.execution.checking.verification import Verification, verify
+from passlens.runtime.execution.inputs.generation import generate_inputs
 from passlens.runtime.execution.runs import Run
-from passlens.runtime.execution.timing import Benchmark, Report, time_runs
-from passlens.runtime.execution.verification import Verification, verify
+from passlens.runtime.execution.timing.benchmarking import Benchmark, Report, time_runs
 from passlens.runtime.graph.model import Model
 from passlens.runtime.passes.catalog import find_rule
 from passlens.runtime.passes.manager import optimize

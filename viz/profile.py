@@ -10,8 +10,8 @@ import numpy as np
 import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
-from passlens.runtime.execution.profile import Profile
-from passlens.runtime.execution.statistics import fitting_unit
+from passlens.runtime.execution.timing.profile import Profile
+from passlens.runtime.execution.timing.statistics import fitting_unit
 from passlens.viz.latency import COLOURS, literal
 from passlens.viz.tables import Table
 

@@ -13,7 +13,7 @@ from passlens.viz.report_page import badge, page, table, text
 from passlens.viz.tables import op_count_table, step_label
 
 if TYPE_CHECKING:
-    from passlens.runtime.execution.timing import Benchmark
+    from passlens.runtime.execution.timing.benchmarking import Benchmark
     from passlens.runtime.passes.blame import TraceVerification
 
 _NOT_VERIFIED = "Verification was switched off."
@@ -88,7 +88,7 @@ def _op_counts(trace: Trace) -> str:
 
 
 def _latency(result: Benchmark) -> str:
-    from passlens.runtime.execution.timing_table import legend, timing_table, verdicts
+    from passlens.runtime.execution.timing.table import legend, timing_table, verdicts
     from passlens.viz.latency import latency_histogram
 
     header, *rows = timing_table(result.timings)

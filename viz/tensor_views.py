@@ -12,7 +12,7 @@ import plotly.graph_objects as go
 from PIL import Image
 from plotly.colors import hex_to_rgb, sequential
 
-from passlens.runtime.execution.tensors_summary import (
+from passlens.runtime.execution.tensor_summary import (
     as_real,
     finite_values,
     is_numeric,

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from passlens.runtime.graph.cost import multiply_accumulates
 from passlens.runtime.graph.errors import PasslensError, unknown_name
 from passlens.runtime.graph.model import Model, Node
-from passlens.runtime.graph.shapes import Types
+from passlens.runtime.graph.shapes.model_types import Types
 from passlens.runtime.graph.statistics import parameter_count, weight_bytes
 from passlens.runtime.passes.catalog import PASSES, find_rule
 from passlens.runtime.passes.rule import Rule

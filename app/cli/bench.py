@@ -13,7 +13,7 @@ from passlens.app.cli.console import print_json, print_table, progress, say
 from passlens.runtime.graph.errors import PasslensError
 
 if TYPE_CHECKING:
-    from passlens.runtime.execution.timing import Benchmark
+    from passlens.runtime.execution.timing.benchmarking import Benchmark
 
 
 def bench(
@@ -46,10 +46,10 @@ def bench(
     as_json: shared.Json = False,
 ) -> None:
     """Measure latency; with two models or --level, before and after."""
-    from passlens.runtime.execution.timing import model_names, time_runs
-    from passlens.runtime.execution.timing_inputs import shared_inputs
-    from passlens.runtime.graph.atomic import write_file
-    from passlens.runtime.graph.reading import load
+    from passlens.runtime.execution.timing.benchmarking import model_names, time_runs
+    from passlens.runtime.execution.timing.workload import shared_inputs
+    from passlens.runtime.graph.files.atomic import write_file
+    from passlens.runtime.graph.files.reading import load
     from passlens.viz.latency_export import benchmark_csv, benchmark_record
     from passlens.viz.latency_steps import OPTIMIZED, ORIGINAL, models_after_each_pass, on_providers
 
@@ -86,7 +86,7 @@ def bench(
 
 
 def _print(result: Benchmark, *, stepwise: bool) -> None:
-    from passlens.runtime.execution.timing_table import legend, timing_table, verdicts
+    from passlens.runtime.execution.timing.table import legend, timing_table, verdicts
     from passlens.viz.latency_bins import text_histogram
 
     headers, *rows = timing_table(result.timings)

@@ -12,8 +12,8 @@ from passlens.app.cli.console import print_json, progress, say
 from passlens.app.cli.options import Json, Passes, Rules, check_output, parse_passes, rules_of
 
 if TYPE_CHECKING:
-    from passlens.runtime.passes.baseline import Pipeline
-    from passlens.runtime.passes.regression import Outcome
+    from passlens.runtime.regression.baseline import Pipeline
+    from passlens.runtime.regression.check import Outcome
 
 _STYLES = {"same": "green", "recorded": "green", "missing": "yellow"}
 _DIFFERENCES_SHOWN = 8
@@ -48,10 +48,11 @@ def check(
     json: Json = False,
 ) -> None:
     """Fail if models are optimized differently from their baselines."""
-    from passlens.runtime.graph.atomic import write_file
-    from passlens.runtime.passes import external, manager
-    from passlens.runtime.passes.regression import Checker
-    from passlens.runtime.passes.regression_suite import find_suite, run_suite
+    from passlens.runtime.graph.files.atomic import write_file
+    from passlens.runtime.passes import manager
+    from passlens.runtime.regression import external
+    from passlens.runtime.regression.check import Checker
+    from passlens.runtime.regression.suite import find_suite, run_suite
     from passlens.viz.check_summary import to_json, to_junit, to_markdown
 
     # A mistake in the arguments is reported once, before any work.
@@ -101,7 +102,7 @@ def _pipeline(
     level: str | None, passes: str | None, onnxruntime: str | None, has_commands: bool
 ) -> Pipeline | None:
     """Beside another optimizer, our own passes run only when asked for."""
-    from passlens.runtime.passes.baseline import Pipeline
+    from passlens.runtime.regression.baseline import Pipeline
 
     if (level, passes, onnxruntime, has_commands) == (None, None, None, False):
         return None

@@ -12,9 +12,9 @@ from passlens.app.cli.console import print_json, print_table, progress, say
 from passlens.runtime.graph.errors import PasslensError
 
 if TYPE_CHECKING:
-    from passlens.runtime.execution.comparison import ModelComparison
-    from passlens.runtime.execution.divergence import Divergence
-    from passlens.runtime.graph.diff import ModelDiff
+    from passlens.runtime.execution.checking.comparison import ModelComparison
+    from passlens.runtime.execution.checking.divergence import Divergence
+    from passlens.runtime.graph.diff.structure import ModelDiff
 
 _CHANGE_LINES = 12
 _TABLE_ROWS = 6
@@ -36,9 +36,9 @@ def diff(
     as_json: shared.Json = False,
 ) -> None:
     """Compare two models: structure, weights and the first diverging tensor."""
-    from passlens.runtime.execution.comparison import compare_results
-    from passlens.runtime.graph.diff import diff_models
-    from passlens.runtime.graph.reading import load
+    from passlens.runtime.execution.checking.comparison import compare_results
+    from passlens.runtime.graph.diff.structure import diff_models
+    from passlens.runtime.graph.files.reading import load
 
     first, second = load(a), load(b)
     given = archive or files or dims

@@ -8,7 +8,7 @@ from passlens.app.cli.options import Json, ModelArgument
 
 def inspect(model: ModelArgument, as_json: Json = False) -> None:
     """Show a model's inputs, outputs, op counts, parameters and problems."""
-    from passlens.runtime.graph.reading import load
+    from passlens.runtime.graph.files.reading import load
     from passlens.runtime.graph.summary import summarize
     from passlens.runtime.passes.wording import show_bytes
 

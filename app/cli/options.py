@@ -113,8 +113,8 @@ def given_feeds(
     """The inputs that the user gave with --inputs and --input."""
     if not archive and not files:
         return {}
-    from passlens.runtime.execution.tensor_files import read_feeds, read_tensor
-    from passlens.runtime.execution.tensor_images import ImageOptions
+    from passlens.runtime.execution.inputs.files import read_feeds, read_tensor
+    from passlens.runtime.execution.inputs.images import ImageOptions
 
     sizes = parse_dims(dims)
     image = ImageOptions(normalization=normalization) if normalization else None
@@ -135,7 +135,7 @@ def feeds_of(
     normalization: str | None = None,
 ) -> dict[str, Any]:
     """The user's inputs, completed by generated ones."""
-    from passlens.runtime.execution.inputs import generate_inputs
+    from passlens.runtime.execution.inputs.generation import generate_inputs
 
     given = given_feeds(model, archive, files, dims, normalization)
     return generate_inputs(model, parse_dims(dims), given=given)

@@ -39,9 +39,9 @@ def render(
     ] = 1000,
 ) -> None:
     """Draw a model, what passes do to it, or how another differs from it."""
-    from passlens.runtime.graph.atomic import write_file
-    from passlens.runtime.graph.diff import diff_models
-    from passlens.runtime.graph.reading import load
+    from passlens.runtime.graph.diff.structure import diff_models
+    from passlens.runtime.graph.files.atomic import write_file
+    from passlens.runtime.graph.files.reading import load
     from passlens.runtime.passes.trace import Step, Trace
     from passlens.viz.picture import FORMATS, draw, scene_of
     from passlens.viz.snapshots import Snapshots

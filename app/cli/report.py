@@ -35,11 +35,11 @@ def report(
     normalization: shared.Normalization = None,
 ) -> None:
     """Write the optimization of a model as one HTML file that works offline."""
-    from passlens.runtime.execution.inputs import generate_inputs
-    from passlens.runtime.execution.timing import benchmark
-    from passlens.runtime.graph.atomic import write_file
+    from passlens.runtime.execution.inputs.generation import generate_inputs
+    from passlens.runtime.execution.timing.benchmarking import benchmark
+    from passlens.runtime.graph.files.atomic import write_file
+    from passlens.runtime.graph.files.reading import load
     from passlens.runtime.graph.limits import MB
-    from passlens.runtime.graph.reading import load
     from passlens.runtime.passes.blame import verify_trace
     from passlens.viz.report import trace_report
 

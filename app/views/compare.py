@@ -13,8 +13,8 @@ from passlens.app.views import run_jobs
 from passlens.app.views.run_setup import digests, parse_options, provider_form
 from passlens.app.widgets import await_job, model_picker, plain
 from passlens.app.workbench import Workbench
-from passlens.runtime.execution.comparison import ModelComparison, compare_results
-from passlens.runtime.graph.diff import ModelDiff, diff_models
+from passlens.runtime.execution.checking.comparison import ModelComparison, compare_results
+from passlens.runtime.graph.diff.structure import ModelDiff, diff_models
 from passlens.runtime.graph.errors import PasslensError
 from passlens.runtime.graph.model import Model
 from passlens.viz.tables import op_count_table

@@ -14,7 +14,7 @@ from passlens.app.views.edit_actions import shown_model
 from passlens.app.widgets import plain, reporting_errors
 from passlens.runtime.editing.checking import faults, missing_data
 from passlens.runtime.editing.editor import Editor
-from passlens.runtime.graph.writing import download_bytes, download_name
+from passlens.runtime.graph.files.writing import download_bytes, download_name
 from passlens.runtime.passes.trace import Step
 
 CSS = """

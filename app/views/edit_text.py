@@ -8,7 +8,7 @@ from passlens.app.views.edit_actions import editing, form_key, shown_model
 from passlens.app.widgets import plain
 from passlens.runtime.editing.text import editable_text, excerpt
 from passlens.runtime.graph.errors import ModelError, PasslensError
-from passlens.runtime.graph.text import TextError
+from passlens.runtime.graph.files.text import TextError
 
 
 def panel() -> None:

@@ -10,8 +10,8 @@ from passlens.app.views.edit_interface import element_type_box
 from passlens.app.views.edit_nodes import selected_node
 from passlens.runtime.editing.references import Ref, value_ref
 from passlens.runtime.editing.weights import weights_of
-from passlens.runtime.execution import tensor_grid
-from passlens.runtime.execution.tensor_files import parse_tensor, read_tensor
+from passlens.runtime.execution.inputs.files import parse_tensor, read_tensor
+from passlens.runtime.execution.inputs.grid import MAX_CELLS, from_grid, to_grid, to_text
 from passlens.runtime.graph.model import Value
 from passlens.runtime.graph.tensor import Tensor
 from passlens.runtime.graph.type_text import to_type
@@ -46,7 +46,7 @@ def panel() -> None:
     scope, name, tensor = weights[at]
     st.session_state["edit_weight"] = node_id, name
     ref, key = value_ref(model, scope, name), form_key("weight", at)
-    fits_grid = 0 < tensor.size <= tensor_grid.MAX_CELLS and tensor.type.dtype.kind != "c"
+    fits_grid = 0 < tensor.size <= MAX_CELLS and tensor.type.dtype.kind != "c"
     small = ["Grid", "Text"] if fits_grid and not tensor.unavailable else []
     forms = {"Grid": _grid, "Text": _text, "File": _file, "Make it an input": _to_input}
     forms[subsection(f"weight_form_{len(small)}", [*small, "File", "Make it an input"])](
@@ -55,7 +55,7 @@ def panel() -> None:
 
 
 def _grid(ref: Ref, declared: Value, tensor: Tensor, key: str) -> None:
-    grid = pd.DataFrame(tensor_grid.to_grid(tensor.array)).rename(columns=str)
+    grid = pd.DataFrame(to_grid(tensor.array)).rename(columns=str)
     with st.form(f"{key} grid form", border=False):
         edited = st.data_editor(grid, key=f"{key} grid", height=min(38 + 35 * len(grid), 420))
         submitted = st.form_submit_button("Apply", type="primary")
@@ -63,12 +63,12 @@ def _grid(ref: Ref, declared: Value, tensor: Tensor, key: str) -> None:
         with editing() as editor:
             if not edited.equals(grid):
                 cells = edited.astype(object).mask(edited.isna() & grid.notna(), None).to_numpy()
-                editor.set_weight(ref, tensor_grid.from_grid(cells, tensor.shape, declared))
+                editor.set_weight(ref, from_grid(cells, tensor.shape, declared))
 
 
 def _text(ref: Ref, declared: Value, tensor: Tensor, key: str) -> None:
     with st.form(f"{key} text", border=False):
-        text = st.text_area("Rows of values, or nested lists", tensor_grid.to_text(tensor.array))
+        text = st.text_area("Rows of values, or nested lists", to_text(tensor.array))
         submitted = st.form_submit_button("Apply", type="primary")
     if submitted:
         with editing() as editor:

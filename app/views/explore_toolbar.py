@@ -10,7 +10,7 @@ import streamlit as st
 from passlens.app.state import workbench
 from passlens.app.widgets import model_picker, plain
 from passlens.app.workbench import Workbench
-from passlens.runtime.graph.writing import download_bytes, download_name
+from passlens.runtime.graph.files.writing import download_bytes, download_name
 from passlens.runtime.passes.catalog import LEVELS
 from passlens.runtime.passes.manager import pipeline
 from passlens.viz.labels import clip

@@ -12,16 +12,17 @@ import streamlit as st
 from passlens.app.state import workbench
 from passlens.app.widgets import plain, reporting_errors
 from passlens.app.workbench import Workbench
-from passlens.runtime.execution import tensor_files, tensor_grid, tensor_images
-from passlens.runtime.execution.inputs import dims_of, symbolic_dims
-from passlens.runtime.execution.tensor_fitting import integer_limits, tensor_type
-from passlens.runtime.execution.tensor_generators import (
+from passlens.runtime.execution.inputs import files, images
+from passlens.runtime.execution.inputs.distributions import (
     KINDS,
     Generator,
     default_generator,
     generate,
 )
-from passlens.runtime.execution.tensor_images import NORMALIZATIONS, ImageOptions
+from passlens.runtime.execution.inputs.fitting import integer_limits, tensor_type
+from passlens.runtime.execution.inputs.generation import dims_of, symbolic_dims
+from passlens.runtime.execution.inputs.grid import MAX_CELLS, from_grid, to_grid, to_text
+from passlens.runtime.execution.inputs.images import NORMALIZATIONS, ImageOptions
 from passlens.runtime.graph.errors import PasslensError
 from passlens.runtime.graph.model import Value
 from passlens.runtime.graph.tensor import Array, Tensor
@@ -189,13 +190,13 @@ def _current(bench: Workbench, value: Value) -> Array:
 
 def _grid(bench: Workbench, value: Value, key: str) -> None:
     values = _current(bench, value)
-    if not 0 < values.size <= tensor_grid.MAX_CELLS or values.dtype.kind == "c":
+    if not 0 < values.size <= MAX_CELLS or values.dtype.kind == "c":
         st.caption(
-            f"The grid takes 1 to {tensor_grid.MAX_CELLS:,} real values, and this input has "
+            f"The grid takes 1 to {MAX_CELLS:,} real values, and this input has "
             f"{values.size:,}. Use a file or a generator."
         )
         return
-    grid = pd.DataFrame(tensor_grid.to_grid(values)).rename(columns=str)
+    grid = pd.DataFrame(to_grid(values)).rename(columns=str)
     edited = st.data_editor(
         grid,
         key=f"{key} grid {Tensor.of(values).digest}",  # Edits must not outlive their values.
@@ -203,21 +204,21 @@ def _grid(bench: Workbench, value: Value, key: str) -> None:
     )
     if st.button(APPLY, type="primary", key=f"{key} use grid"):
         cells = edited.astype(object).mask(edited.isna() & grid.notna(), None).to_numpy()
-        _apply(bench, {value.name: tensor_grid.from_grid(cells, values.shape, value)}, "typed")
+        _apply(bench, {value.name: from_grid(cells, values.shape, value)}, "typed")
 
 
 def _text(bench: Workbench, value: Value, key: str) -> None:
     values = _current(bench, value)
-    shown = 0 < values.size <= tensor_grid.MAX_CELLS and values.dtype.kind != "c"
+    shown = 0 < values.size <= MAX_CELLS and values.dtype.kind != "c"
     with st.form(f"{key} text form", border=False):
         text = st.text_area(
             "Rows of values, or nested lists",
-            tensor_grid.to_text(values) if shown else "",
+            to_text(values) if shown else "",
             placeholder="1, 2, 3\n4, 5, 6",
             height=130,
         )
         if st.form_submit_button(APPLY, type="primary"):
-            _apply(bench, {value.name: tensor_files.parse_tensor(text, value)}, "typed")
+            _apply(bench, {value.name: files.parse_tensor(text, value)}, "typed")
 
 
 def _file(bench: Workbench, value: Value, key: str) -> None:
@@ -228,11 +229,11 @@ def _file(bench: Workbench, value: Value, key: str) -> None:
     if file is None:
         return
     content, options = file.getvalue(), None
-    if tensor_files.is_picture(content, file.name):
+    if files.is_picture(content, file.name):
         options = _image_options(content, value, key)
     request = (file.file_id, options, tuple(bench.dims.items()) if options else ())
     if st.session_state.get(f"{key} read") != request:
-        feeds = tensor_files.read_feeds(
+        feeds = files.read_feeds(
             content, bench.model, name=file.name, dims=bench.dims, image=options, target=value
         )
         st.session_state[f"{key} read"] = request
@@ -240,16 +241,14 @@ def _file(bench: Workbench, value: Value, key: str) -> None:
 
 
 def _image_options(content: bytes, value: Value, key: str) -> ImageOptions:
-    preview = tensor_images.preview(content)
+    preview = images.preview(content)
     row = st.container(horizontal=True, vertical_alignment="bottom")
     row.image(preview, width=68)
-    layout = row.selectbox(
-        "Layout", tensor_images.layouts_for(value), key=f"{key} layout", width=110
-    )
+    layout = row.selectbox("Layout", images.layouts_for(value), key=f"{key} layout", width=110)
     normalization = row.selectbox(
         "Normalization",
         list(NORMALIZATIONS),
-        list(NORMALIZATIONS).index(tensor_images.default_normalization(value)),
+        list(NORMALIZATIONS).index(images.default_normalization(value)),
         format_func=lambda name: NORMALIZATIONS[name].label,
         key=f"{key} normalization",
         width=140,

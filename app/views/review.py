@@ -15,8 +15,8 @@ from passlens.app.state import workbench
 from passlens.app.views import run_jobs
 from passlens.app.widgets import await_job, plain, reporting_errors
 from passlens.runtime.graph.errors import PasslensError
-from passlens.runtime.passes.regression import Checker, Outcome, accept
-from passlens.runtime.passes.regression_suite import Results, find_suite, run_suite
+from passlens.runtime.regression.check import Checker, Outcome, accept
+from passlens.runtime.regression.suite import Results, find_suite, run_suite
 from passlens.viz.check_report import check_report
 from passlens.viz.check_summary import listed_differences, remark
 

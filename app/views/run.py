@@ -13,8 +13,8 @@ from passlens.app.views.run_profile import show_profile
 from passlens.app.views.run_setup import Setup, digests, parse_options, provider_form
 from passlens.app.views.run_tensors import show_tensors
 from passlens.app.widgets import await_job, plain
-from passlens.runtime.execution.outputs import OutputPair, output_pairs
-from passlens.runtime.execution.tensors_summary import describe, preview
+from passlens.runtime.execution.checking.output_pairs import OutputPair, output_pairs
+from passlens.runtime.execution.tensor_summary import describe, preview
 from passlens.viz.latency_steps import OPTIMIZED, ORIGINAL, short_provider
 
 

@@ -13,9 +13,9 @@ from passlens.app.views import run_jobs
 from passlens.app.views.run_setup import Setup, time_limit
 from passlens.app.widgets import plain
 from passlens.runtime.execution.runs import Run
-from passlens.runtime.execution.statistics import CONFIDENCE, Timing, speedup
-from passlens.runtime.execution.timing import Benchmark, time_runs
-from passlens.runtime.execution.timing_table import legend, timing_table
+from passlens.runtime.execution.timing.benchmarking import Benchmark, time_runs
+from passlens.runtime.execution.timing.statistics import CONFIDENCE, Timing, speedup
+from passlens.runtime.execution.timing.table import legend, timing_table
 from passlens.runtime.graph.model import Model
 from passlens.viz.latency import latency_histogram, step_chart
 from passlens.viz.latency_export import benchmark_csv, benchmark_record

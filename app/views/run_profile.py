@@ -10,9 +10,9 @@ from passlens.app.state import workbench
 from passlens.app.views import run_jobs
 from passlens.app.views.run_latency import NO_TOOLBAR
 from passlens.app.views.run_setup import Setup
-from passlens.runtime.execution.profile import Profile, profile_runs
 from passlens.runtime.execution.providers import BUILTIN, first_provider
-from passlens.runtime.execution.statistics import format_seconds
+from passlens.runtime.execution.timing.profile import Profile, profile_runs
+from passlens.runtime.execution.timing.statistics import format_seconds
 from passlens.viz.latency_steps import OPTIMIZED, ORIGINAL
 from passlens.viz.profile import chrome_trace, format_count, node_table, op_type_chart, run_chart
 

@@ -14,7 +14,7 @@ from passlens.app.settings import settings
 from passlens.runtime.execution.options import ProviderOptions
 from passlens.runtime.execution.providers import BUILTIN, available_providers, first_provider
 from passlens.runtime.execution.runs import Run
-from passlens.runtime.execution.tensors_summary import arrays_in
+from passlens.runtime.execution.tensor_summary import arrays_in
 from passlens.runtime.graph.errors import PasslensError
 from passlens.runtime.graph.limits import RUN_SECONDS
 from passlens.runtime.graph.model import Model

@@ -9,7 +9,7 @@ from passlens.app.views import run_jobs
 from passlens.app.views.run_setup import Setup
 from passlens.app.views.run_value import show_value
 from passlens.app.widgets import plain, reporting_errors
-from passlens.runtime.execution.tensors import NonFinite, capture, first_non_finite
+from passlens.runtime.execution.probing import NonFinite, capture, first_non_finite
 from passlens.runtime.graph.model import Model, Node
 from passlens.viz.latency_steps import named_models
 

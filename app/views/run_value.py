@@ -8,7 +8,7 @@ import numpy as np
 import streamlit as st
 
 from passlens.app.views.run_latency import NO_TOOLBAR
-from passlens.runtime.execution.tensors_summary import describe, is_numeric
+from passlens.runtime.execution.tensor_summary import describe, is_numeric
 from passlens.runtime.graph.tensor import Array
 from passlens.viz import tensor_views as views
 

@@ -13,8 +13,8 @@ import numpy as np
 import onnx
 from onnx import AttributeProto
 
-from passlens.runtime.graph.encoding import attribute_kind
 from passlens.runtime.graph.errors import ModelError
+from passlens.runtime.graph.files.encoding import attribute_kind
 from passlens.runtime.graph.model import Model, Node
 from passlens.runtime.graph.schema import attribute_defaults, find_schema
 from passlens.runtime.graph.tensor import Tensor

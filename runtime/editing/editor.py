@@ -16,10 +16,10 @@ from passlens.runtime.editing.references import find_node, node_ref
 from passlens.runtime.editing.steps import Entry, draft, settle
 from passlens.runtime.graph.builder import GraphBuilder
 from passlens.runtime.graph.errors import ModelError, PasslensError
+from passlens.runtime.graph.files.reading import Source, load
+from passlens.runtime.graph.files.textfile import decode_text, read_bytes
 from passlens.runtime.graph.model import Model, Node
 from passlens.runtime.graph.naming import Names
-from passlens.runtime.graph.reading import Source, load
-from passlens.runtime.graph.textfile import decode_text, read_bytes
 from passlens.runtime.graph.type_text import to_shape, to_type
 from passlens.runtime.passes.trace import Step
 

@@ -13,7 +13,7 @@ from passlens.runtime.editing.mending import Mender
 from passlens.runtime.editing.proof import Axes, Baseline, Proof, with_size
 from passlens.runtime.editing.surgery import with_main
 from passlens.runtime.editing.twin_run import Size
-from passlens.runtime.execution.inputs import generate_inputs
+from passlens.runtime.execution.inputs.generation import generate_inputs
 from passlens.runtime.graph.errors import ModelError
 from passlens.runtime.graph.model import Model, Node, Value
 from passlens.runtime.graph.value_types import Dim, TensorType

@@ -13,11 +13,11 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from passlens.runtime.editing.running import open_session
-from passlens.runtime.execution.inputs import generate_inputs
+from passlens.runtime.execution.inputs.generation import generate_inputs
 from passlens.runtime.graph.errors import ModelError, PasslensError
 from passlens.runtime.graph.model import Graph, Model, Node, Scope, Value
 from passlens.runtime.graph.schema import schema_of
-from passlens.runtime.graph.shapes import Types, infer_types
+from passlens.runtime.graph.shapes.model_types import Types, infer_types
 from passlens.runtime.graph.value_types import TensorType, ValueType, to_elem_type
 
 _inferred: WeakKeyDictionary[Model, Types] = WeakKeyDictionary()

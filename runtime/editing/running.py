@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from passlens.runtime.execution.evaluate import evaluate_node
+from passlens.runtime.execution.builtin.evaluate import evaluate_node
 from passlens.runtime.execution.session import Session
 from passlens.runtime.graph.errors import PasslensError
 from passlens.runtime.graph.model import Graph, Model, Node, Value

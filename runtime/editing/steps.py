@@ -10,9 +10,9 @@ from passlens.runtime.editing.edit import Edit
 from passlens.runtime.editing.retyping import retype
 from passlens.runtime.editing.text import line_of
 from passlens.runtime.graph.errors import ModelError
+from passlens.runtime.graph.files.text import TextError
 from passlens.runtime.graph.model import Model, Node
 from passlens.runtime.graph.problems import wiring_problems
-from passlens.runtime.graph.text import TextError
 from passlens.runtime.passes.trace import Rewrite, Step
 
 

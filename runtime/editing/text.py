@@ -9,14 +9,14 @@ import onnx
 
 from passlens.runtime.editing.retyping import inferred_types, undeclared
 from passlens.runtime.editing.surgery import Outcome, with_main, without
-from passlens.runtime.graph.decoding import decode_model
-from passlens.runtime.graph.encoding import encode_model, encode_node, mark_external
 from passlens.runtime.graph.errors import ModelError, PasslensError
+from passlens.runtime.graph.files.decoding import decode_model
+from passlens.runtime.graph.files.encoding import encode_model, encode_node, mark_external
+from passlens.runtime.graph.files.text import TextError, parse_proto
+from passlens.runtime.graph.files.text_supplement import remove_unprintable
 from passlens.runtime.graph.model import Graph, Model, Node, Value
 from passlens.runtime.graph.statistics import stored_tensors
 from passlens.runtime.graph.tensor import Tensor
-from passlens.runtime.graph.text import TextError, parse_proto
-from passlens.runtime.graph.text_supplement import remove_unprintable
 
 LARGEST_SHOWN = 64
 """A larger weight is shown as `["kept": "its name"]`, and keeps its values."""

@@ -14,7 +14,7 @@ from passlens.runtime.editing.surgery import (
     with_node,
     without,
 )
-from passlens.runtime.execution.tensor_fitting import TensorError, fit
+from passlens.runtime.execution.inputs.fitting import TensorError, fit
 from passlens.runtime.graph.constants import constant_tensor
 from passlens.runtime.graph.errors import ModelError, unknown_name
 from passlens.runtime.graph.model import Graph, Model, Value

@@ -10,8 +10,8 @@ from numpy import ndarray
 
 from passlens.runtime.execution.failures import describe_value
 from passlens.runtime.graph.errors import PasslensError, one_line, unknown_name
-from passlens.runtime.graph.facts import is_placeholder
 from passlens.runtime.graph.model import Graph
+from passlens.runtime.graph.shapes.facts import is_placeholder
 from passlens.runtime.graph.tensor import Array
 from passlens.runtime.graph.value_types import (
     MapType,

@@ -14,7 +14,7 @@ from passlens.runtime.graph.model import Graph, Model, Node, Value
 from passlens.runtime.graph.order import sort_nodes
 from passlens.runtime.graph.problems import find_problems
 from passlens.runtime.graph.schema import NEWEST_OPSET, conform
-from passlens.runtime.graph.shapes import infer_types
+from passlens.runtime.graph.shapes.model_types import infer_types
 from passlens.runtime.graph.tensor import Tensor
 from passlens.runtime.graph.type_text import to_type
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from passlens.runtime.graph.model import Model, Node
-from passlens.runtime.graph.shapes import Types, infer_types
+from passlens.runtime.graph.shapes.model_types import Types, infer_types
 from passlens.runtime.graph.value_types import TensorType, ValueType
 
 _Sizes = Callable[[str], tuple[int, ...]]

@@ -235,7 +235,7 @@ class Model(Displayable):
         return Counter(node.op_type for node in self.graph.walk())
 
     def to_proto(self) -> onnx.ModelProto:
-        from passlens.runtime.graph.encoding import encode_model
+        from passlens.runtime.graph.files.encoding import encode_model
 
         return encode_model(self)
 
@@ -244,7 +244,7 @@ class Model(Displayable):
 
         Weights that do not fit in one ONNX file go into a data file beside it.
         """
-        from passlens.runtime.graph.writing import save
+        from passlens.runtime.graph.files.writing import save
 
         save(self, path)
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import onnx
 
-from passlens.runtime.graph.encoding import encode_outline
 from passlens.runtime.graph.errors import ModelError, one_line
+from passlens.runtime.graph.files.encoding import encode_outline
 from passlens.runtime.graph.model import Graph, Model, Node
 from passlens.runtime.graph.order import sort_nodes
 from passlens.runtime.graph.schema import NEWEST_OPSET, conform, schema_of

@@ -12,9 +12,9 @@ import onnx
 from onnx import AttributeProto
 from onnx.defs import OpSchema
 
-from passlens.runtime.graph.decoding import LIST_FIELDS, Decoder
-from passlens.runtime.graph.encoding import attribute_kind
 from passlens.runtime.graph.errors import ModelError, unknown_name
+from passlens.runtime.graph.files.decoding import LIST_FIELDS, Decoder
+from passlens.runtime.graph.files.encoding import attribute_kind
 from passlens.runtime.graph.model import EmptyList, Node
 from passlens.runtime.graph.tensor import Tensor
 

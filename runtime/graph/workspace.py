@@ -9,13 +9,13 @@ from functools import cached_property
 from typing import Any
 
 from passlens.runtime.graph.constants import constant_tensor
-from passlens.runtime.graph.facts import UNKNOWN, Facts
-from passlens.runtime.graph.inference import Inference
 from passlens.runtime.graph.limits import MB
 from passlens.runtime.graph.model import Function, Graph, Model, Node, Scope, Value
 from passlens.runtime.graph.naming import Names, keep_apart
 from passlens.runtime.graph.order import sort_nodes
 from passlens.runtime.graph.schema import attribute_defaults
+from passlens.runtime.graph.shapes.facts import UNKNOWN, Facts
+from passlens.runtime.graph.shapes.inference import Inference
 from passlens.runtime.graph.tensor import Array, Tensor
 from passlens.runtime.graph.value_types import Shape, TensorType, ValueType
 

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from passlens.runtime.passes.chains import MERGE_CHAINS
-from passlens.runtime.passes.cse import CSE
-from passlens.runtime.passes.dead_code import DEAD_CODE
-from passlens.runtime.passes.folding import FOLD_CONSTANTS
-from passlens.runtime.passes.fusions import FUSIONS
-from passlens.runtime.passes.initializers import LIFT_CONSTANTS, MERGE_INITIALIZERS
-from passlens.runtime.passes.inlining import FOLD_BRANCHES, INLINE_FUNCTIONS
-from passlens.runtime.passes.no_ops import NO_OPS
+from passlens.runtime.passes.basic.chains import MERGE_CHAINS
+from passlens.runtime.passes.basic.cse import CSE
+from passlens.runtime.passes.basic.dead_code import DEAD_CODE
+from passlens.runtime.passes.basic.folding import FOLD_CONSTANTS
+from passlens.runtime.passes.basic.initializers import LIFT_CONSTANTS, MERGE_INITIALIZERS
+from passlens.runtime.passes.basic.inlining import FOLD_BRANCHES, INLINE_FUNCTIONS
+from passlens.runtime.passes.basic.no_ops import NO_OPS
+from passlens.runtime.passes.basic.shape_folding import FOLD_SHAPES
+from passlens.runtime.passes.basic.transposes import CANCEL_TRANSPOSES
+from passlens.runtime.passes.extended.fusions import FUSIONS
 from passlens.runtime.passes.rule import Pass, Rule
-from passlens.runtime.passes.shape_folding import FOLD_SHAPES
-from passlens.runtime.passes.transposes import CANCEL_TRANSPOSES
 from passlens.runtime.passes.upgrade import UPGRADE
 
 LEVELS = ("none", "basic", "extended", "all")

@@ -6,9 +6,9 @@ import gc
 from collections.abc import Callable, Iterable, Sequence
 
 from passlens.runtime.graph.errors import ModelError, PasslensError, unknown_name
+from passlens.runtime.graph.files.reading import Source, load
 from passlens.runtime.graph.model import Model
 from passlens.runtime.graph.problems import Problem, find_problems, wiring_problems
-from passlens.runtime.graph.reading import Source, load
 from passlens.runtime.graph.workspace import Workspace
 from passlens.runtime.passes.catalog import LEVELS, PASSES, find_rule
 from passlens.runtime.passes.driver import run_pass

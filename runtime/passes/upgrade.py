@@ -13,8 +13,8 @@ from dataclasses import replace
 
 import onnx
 
-from passlens.runtime.graph.encoding import encode_outline
 from passlens.runtime.graph.errors import one_line
+from passlens.runtime.graph.files.encoding import encode_outline
 from passlens.runtime.graph.model import Function, Graph, Model, Node, Scope
 from passlens.runtime.graph.tensor import Tensor
 from passlens.runtime.graph.workspace import Workspace

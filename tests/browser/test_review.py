@@ -1,7 +1,7 @@
 from playwright.sync_api import expect
 
-from passlens.runtime.passes.regression import Checker
-from passlens.runtime.passes.regression_suite import find_suite, run_suite
+from passlens.runtime.regression.check import Checker
+from passlens.runtime.regression.suite import find_suite, run_suite
 from passlens.sample_models import SAMPLES
 
 

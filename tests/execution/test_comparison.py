@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 import passlens
-from passlens.runtime.execution import divergence_evidence
-from passlens.runtime.execution.comparison import compare_results
-from passlens.runtime.graph.diff import diff_models
+from passlens.runtime.execution.checking import evidence
+from passlens.runtime.execution.checking.comparison import compare_results
+from passlens.runtime.graph.diff.structure import diff_models
+from passlens.runtime.graph.files.text import parse_model
 from passlens.runtime.graph.tensor import Tensor
-from passlens.runtime.graph.text import parse_model
 from tests.disguise import disguised
 
 
@@ -87,7 +87,7 @@ def test_a_folded_batch_norm_is_not_blamed_for_a_later_fault(dress):
 
 
 def test_tensors_that_do_not_fit_in_memory_take_more_runs(transformer, monkeypatch):
-    monkeypatch.setattr(divergence_evidence, "HELD_BYTES", 8000)
+    monkeypatch.setattr(evidence, "HELD_BYTES", 8000)
     softmax = last_softmax(transformer)
     found = compare_models(transformer, with_node(transformer, softmax, attributes={"axis": 2}))
     assert found.divergence.node is softmax

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 
 import passlens
-from passlens.runtime.execution.profile import profile_runs, summarize_steps
 from passlens.runtime.execution.runs import Run
 from passlens.runtime.execution.session import NodeTime
-from passlens.runtime.execution.timing_inputs import shared_inputs
-from passlens.runtime.graph.text import parse_model
+from passlens.runtime.execution.timing.profile import profile_runs, summarize_steps
+from passlens.runtime.execution.timing.workload import shared_inputs
+from passlens.runtime.graph.files.text import parse_model
 from passlens.sample_models import SAMPLES
 from passlens.viz.profile import chrome_trace, node_table, op_type_chart, run_chart
 

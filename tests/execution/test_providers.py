@@ -10,7 +10,7 @@ from passlens.runtime.execution.options import ProviderOptions
 from passlens.runtime.execution.providers import available_providers, import_onnxruntime
 from passlens.runtime.execution.session import Session
 from passlens.runtime.graph.errors import PasslensError
-from passlens.runtime.graph.text import parse_model
+from passlens.runtime.graph.files.text import parse_model
 
 MODEL = parse_model(
     '<ir_version: 10, opset_import: ["" : 21]>g (float[n,m] x) => (float[n,m] y) {y = MatMul(x, x)}'

@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 
 import passlens
-from passlens.runtime.execution.evaluate import evaluate_node
+from passlens.runtime.execution.builtin.evaluate import evaluate_node
 from passlens.runtime.execution.session import Session
 from passlens.runtime.graph.errors import LimitError, PasslensError
+from passlens.runtime.graph.files.text import parse_model
 from passlens.runtime.graph.model import Graph, Model, Node, Value
-from passlens.runtime.graph.text import parse_model
 from passlens.runtime.kernels.interruption import Cancelled, TimedOut
 from tests.oracle import assert_same_outputs, run_onnxruntime
 

@@ -6,8 +6,8 @@ import random
 import numpy as np
 import pytest
 
-from passlens.runtime.execution.statistics import Timing, format_seconds, speedup, student_t
-from passlens.runtime.execution.timing_rounds import take_turns
+from passlens.runtime.execution.timing.rounds import take_turns
+from passlens.runtime.execution.timing.statistics import Timing, format_seconds, speedup, student_t
 
 TRIALS = 100
 

@@ -11,12 +11,12 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from passlens.runtime.execution.tensor_files import parse_tensor, read_feeds, read_tensor
-from passlens.runtime.execution.tensor_grid import from_grid, to_grid, to_text
-from passlens.runtime.execution.tensor_images import ImageOptions
+from passlens.runtime.execution.inputs.files import parse_tensor, read_feeds, read_tensor
+from passlens.runtime.execution.inputs.grid import from_grid, to_grid, to_text
+from passlens.runtime.execution.inputs.images import ImageOptions
 from passlens.runtime.graph.errors import LimitError, PasslensError
+from passlens.runtime.graph.files.reading import load
 from passlens.runtime.graph.model import Value
-from passlens.runtime.graph.reading import load
 from passlens.runtime.graph.value_types import SequenceType, TensorType, to_elem_type
 
 TABLE = np.array([[1.5, -2, 3.25], [4, 1234.5, 0.125]], np.float32)

@@ -3,14 +3,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from passlens.runtime.execution.tensor_generators import (
+from passlens.runtime.execution.inputs.distributions import (
     KINDS,
     Generator,
     default_generator,
     generate,
 )
 from passlens.runtime.graph.errors import PasslensError
-from passlens.runtime.graph.reading import load
+from passlens.runtime.graph.files.reading import load
 
 SUM, TRANSFORMER = load("sample:three_input_sum"), load("sample:tiny_transformer")
 A, B, _ = SUM.graph.inputs

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 import passlens
-from passlens.runtime.execution.outputs import output_pairs
+from passlens.runtime.execution.checking.output_pairs import output_pairs
+from passlens.runtime.execution.probing import capture, first_non_finite
 from passlens.runtime.execution.runs import Run
-from passlens.runtime.execution.tensors import capture, first_non_finite
-from passlens.runtime.execution.tensors_summary import summarize, top_classes
-from passlens.runtime.execution.timing_inputs import shared_inputs
-from passlens.runtime.graph.text import parse_model
+from passlens.runtime.execution.tensor_summary import summarize, top_classes
+from passlens.runtime.execution.timing.workload import shared_inputs
+from passlens.runtime.graph.files.text import parse_model
 
 
 def run_of(body, x, provider="builtin"):

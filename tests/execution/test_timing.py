@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import passlens
-from passlens.runtime.execution import timing, timing_rounds
 from passlens.runtime.execution.runs import Run
-from passlens.runtime.execution.timing_inputs import shared_inputs
-from passlens.runtime.graph.text import parse_model
+from passlens.runtime.execution.timing import benchmarking, rounds
+from passlens.runtime.execution.timing.workload import shared_inputs
+from passlens.runtime.graph.files.text import parse_model
 from passlens.runtime.kernels.interruption import Cancelled, TimedOut
 from tests.disguise import disguised
 
@@ -65,7 +65,7 @@ def test_bad_arguments(run, arguments, message):
 
 
 def test_stopping_keeps_the_samples_so_far(run, monkeypatch):
-    monkeypatch.setattr(timing_rounds, "LONGEST_WARM_UP", 0)
+    monkeypatch.setattr(rounds, "LONGEST_WARM_UP", 0)
     cancel, heard = threading.Event(), []
 
     def on_progress(fraction, text):
@@ -73,7 +73,7 @@ def test_stopping_keeps_the_samples_so_far(run, monkeypatch):
         if heard.count("timing") == 5:
             cancel.set()
 
-    result = timing.time_runs({"a": run}, 600, cancel=cancel, on_progress=on_progress)
+    result = benchmarking.time_runs({"a": run}, 600, cancel=cancel, on_progress=on_progress)
     assert len(result.timings[0].samples) == 4
 
 
@@ -88,14 +88,14 @@ def test_a_second_benchmark_waits_and_can_be_stopped(run):
     def during_the_first(fraction, text):
         if text == "timing" and not heard:
             with pytest.raises(Cancelled):
-                timing.time_runs({"b": run}, 0.01, cancel=cancel, on_progress=second_hears)
+                benchmarking.time_runs({"b": run}, 0.01, cancel=cancel, on_progress=second_hears)
 
-    timing.time_runs({"a": run}, 0.01, on_progress=during_the_first)
+    benchmarking.time_runs({"a": run}, 0.01, on_progress=during_the_first)
     assert heard == ["preparing b", "waiting for another benchmark to end"]
 
 
 def test_an_endless_loop_never_takes_the_lock(monkeypatch):
-    monkeypatch.setattr(timing, "_TIMING", None)
+    monkeypatch.setattr(benchmarking, "_TIMING", None)
     endless = Run(parse_model(ENDLESS), {"x": np.ones(1, np.float32)})
     with pytest.raises(TimedOut):
-        timing.time_runs({"a": endless}, 1, round_limit=0.05)
+        benchmarking.time_runs({"a": endless}, 1, round_limit=0.05)

@@ -5,9 +5,13 @@ import pytest
 
 import passlens
 from passlens import Node, Patch, op, rule
-from passlens.runtime.execution.closeness import compare_values
-from passlens.runtime.execution.inputs import generate_inputs, integer_range, symbolic_dims
-from passlens.runtime.execution.trials import candidate_inputs
+from passlens.runtime.execution.checking.closeness import compare_values
+from passlens.runtime.execution.checking.trials import candidate_inputs
+from passlens.runtime.execution.inputs.generation import (
+    generate_inputs,
+    integer_range,
+    symbolic_dims,
+)
 from passlens.runtime.passes.blame import verify_trace
 from tests.models import text_model
 

@@ -7,7 +7,7 @@ import pytest
 
 import passlens
 from passlens import GraphBuilder, InferenceSession, PasslensError
-from passlens.runtime.graph.text import print_model
+from passlens.runtime.graph.files.text import print_model
 from passlens.runtime.graph.type_text import parse_type
 from tests.oracle import run_onnxruntime
 

@@ -1,7 +1,7 @@
 import pytest
 
 from passlens.runtime.graph.cost import Cost, multiply_accumulates
-from passlens.runtime.graph.text import parse_model
+from passlens.runtime.graph.files.text import parse_model
 
 
 def model(inputs, node):

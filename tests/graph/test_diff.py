@@ -5,9 +5,9 @@ import numpy as np
 import onnx
 import pytest
 
-from passlens.runtime.graph.diff import diff_models
+from passlens.runtime.graph.diff.structure import diff_models
+from passlens.runtime.graph.files.reading import load
 from passlens.runtime.graph.model import Graph, Model, Node, Value
-from passlens.runtime.graph.reading import load
 from passlens.runtime.graph.tensor import Tensor
 from tests.disguise import disguised
 

@@ -13,9 +13,9 @@ import pytest
 
 import passlens
 from passlens import PasslensError
-from passlens.runtime.graph.reading import load_files
+from passlens.runtime.graph.files.reading import load_files
+from passlens.runtime.graph.files.text import print_model
 from passlens.runtime.graph.summary import summarize
-from passlens.runtime.graph.text import print_model
 from tests.models import everything_model, weighted_model
 
 TEXT = """# Größe

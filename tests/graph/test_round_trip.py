@@ -6,7 +6,7 @@ import pytest
 from onnx import numpy_helper
 
 import passlens
-from passlens.runtime.graph.text import parse_model, print_model
+from passlens.runtime.graph.files.text import parse_model, print_model
 from tests.models import awkward_model, everything_model, text_model
 
 FORMATS = Path(__file__).parent / "formats"

@@ -3,11 +3,17 @@ import itertools
 import numpy as np
 import pytest
 
+from passlens.runtime.graph.files.text import parse_model
 from passlens.runtime.graph.model import Node
 from passlens.runtime.graph.patch import Patch, apply_patch
-from passlens.runtime.graph.shapes import infer_types
-from passlens.runtime.graph.sizes import broadcast, exact_quotient, floor_divide, minimum, symbol
-from passlens.runtime.graph.text import parse_model
+from passlens.runtime.graph.shapes.model_types import infer_types
+from passlens.runtime.graph.shapes.sizes import (
+    broadcast,
+    exact_quotient,
+    floor_divide,
+    minimum,
+    symbol,
+)
 from passlens.runtime.graph.workspace import Workspace
 from tests.oracle import run_onnxruntime
 

@@ -5,8 +5,8 @@ import onnx
 import pytest
 
 import passlens
-from passlens.runtime.graph import streaming, writing
-from passlens.runtime.graph.atomic import replacing
+from passlens.runtime.graph.files import streaming, writing
+from passlens.runtime.graph.files.atomic import replacing
 from tests.models import everything_model, weighted_model
 
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from passlens.runtime.execution.evaluate import evaluate_node
+from passlens.runtime.execution.builtin.evaluate import evaluate_node
 from passlens.runtime.graph.errors import PasslensError
 from passlens.runtime.graph.model import Graph, Model, Node, Value
 from passlens.runtime.graph.schema import conform, schema_of

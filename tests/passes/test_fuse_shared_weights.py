@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import passlens
+from passlens.runtime.graph.files.text import parse_model
 from passlens.runtime.graph.tensor import Tensor
-from passlens.runtime.graph.text import parse_model
 
 BRANCH = "If(c) <then_branch = t () => (a) {{ {} }}, else_branch = e () => (b) {{ {} }}>"
 NORMALIZED = "p = Gemm(x, w)  a = BatchNormalization(p, k, k, k, k)"

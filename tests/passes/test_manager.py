@@ -4,8 +4,8 @@ import pytest
 
 import passlens
 from passlens import Node, PasslensError, Patch, op, rule
+from passlens.runtime.graph.files.text import parse_model
 from passlens.runtime.graph.model import Graph, Model, Value
-from passlens.runtime.graph.text import parse_model
 from passlens.runtime.graph.value_types import TensorType
 from passlens.runtime.passes.catalog import PASSES, find_rule
 from passlens.runtime.passes.history import node_history

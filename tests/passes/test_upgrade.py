@@ -1,7 +1,7 @@
 import pytest
 
 import passlens
-from passlens.runtime.graph.text import parse_model
+from passlens.runtime.graph.files.text import parse_model
 from passlens.runtime.passes.upgrade import upgrade_model
 from passlens.runtime.passes.upgrade_operators import CannotUpgrade
 from tests.oracle import assert_equivalent

@@ -10,9 +10,9 @@ from PIL import Image
 
 import passlens
 from passlens.runtime.execution.runs import Run
-from passlens.runtime.execution.statistics import Timing
-from passlens.runtime.execution.tensors_summary import preview
-from passlens.runtime.execution.timing import Benchmark
+from passlens.runtime.execution.tensor_summary import preview
+from passlens.runtime.execution.timing.benchmarking import Benchmark
+from passlens.runtime.execution.timing.statistics import Timing
 from passlens.viz import tensor_views
 from passlens.viz.latency import COLOURS, latency_histogram, step_chart
 from passlens.viz.latency_bins import text_histogram

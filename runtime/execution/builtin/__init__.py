@@ -1,0 +1,1 @@
+"""The built-in provider: graphs made into plans of NumPy kernels."""

@@ -1,0 +1,233 @@
+"""Turning a graph into a plan: everything that can be done once is done here.
+
+The planner never rewrites the graph. Each node, dead or constant or repeated, is computed on each
+run, so that what a pass saves shows up as saved time.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from operator import itemgetter
+from typing import Any
+
+from passlens.runtime.execution.builtin.expansion import inlined, standard_body, type_of
+from passlens.runtime.execution.builtin.ownership import Ownership
+from passlens.runtime.execution.builtin.plan import (
+    DISCARDED,
+    FIRST_ARGUMENT,
+    OMITTED,
+    Fetch,
+    Instruction,
+    Plan,
+)
+from passlens.runtime.execution.builtin.shortcuts import UFUNCS, shortcut
+from passlens.runtime.execution.builtin.support import check_inputs, check_support
+from passlens.runtime.graph.constants import constant_tensor
+from passlens.runtime.graph.errors import ModelError, PasslensError
+from passlens.runtime.graph.model import Function, Graph, Model, Node, Scope
+from passlens.runtime.graph.order import sort_nodes
+from passlens.runtime.graph.schema import schema_of
+from passlens.runtime.graph.shapes.model_types import Types, infer_types
+from passlens.runtime.graph.tensor import Array
+from passlens.runtime.graph.value_types import TensorType, ValueType
+from passlens.runtime.kernels.registry import Kernel, find_kernel
+
+Call = Callable[..., Any]
+
+
+def plan_model(model: Model, *, watched: bool = False, as_drawn: bool = False) -> Plan:
+    """A `watched` plan reports each step. One that is `as_drawn` also makes a step of each
+    Constant node and overwrites nothing, so that a watcher may keep what it is shown."""
+    check_support(model)
+    if undefined := model.graph.captures:
+        reader = next((n for n in model.graph.nodes if undefined[0] in n.uses), "The graph")
+        raise ModelError(f'{reader} needs "{undefined[0]}", which nothing defines.')
+    return Planner(model, model.opsets, watched, as_drawn).plan(model.graph, {}, ())
+
+
+@dataclass(frozen=True)
+class Planner:
+    model: Model
+    opsets: Mapping[str, int]
+    watched: bool = False
+    as_drawn: bool = False
+
+    def plan(self, graph: Graph, outer: Mapping[str, Array], scope: Scope) -> Plan:
+        """`outer` holds the constants of the graphs around this one."""
+        inputs = [value.name for value in graph.inputs]
+        arguments = (*inputs, *(name for name in graph.captures if name not in outer))
+        constants = {name: outer[name] for name in graph.captures if name in outer}
+        tensors = {**graph.initializers}
+        tensors |= {name: sparse.dense for name, sparse in graph.sparse_initializers.items()}
+        for name in inputs:
+            tensors.pop(name, None)
+        nodes = []
+        for node in _in_order(graph):
+            if not self.as_drawn and len(node.outputs) == 1 and (value := constant_tensor(node)):
+                tensors[node.outputs[0]] = value
+            else:
+                nodes.append(node)
+        constants |= {name: tensor.array for name, tensor in tensors.items()}
+
+        produced = [name for node in nodes for name in node.outputs if name]
+        names = [*arguments, *constants, *produced]
+        slot = {name: at for at, name in enumerate(names, FIRST_ARGUMENT)} | {"": OMITTED}
+        outputs = [value.name for value in graph.outputs]
+        kernels = [self._kernel(node) for node in nodes]
+        fresh = [kernel is not None and kernel.fresh for kernel in kernels]
+        ownership = Ownership(nodes, fresh, outputs)
+        freed = _last_uses(nodes, {*produced} - {*outputs})
+        instructions: list[Instruction] = []
+        for at, (node, kernel) in enumerate(zip(nodes, kernels, strict=True)):
+            spare = [not self.as_drawn and ownership.spare(at, node, p) for p in (0, 1)]
+            call, reads = self._bind(node, kernel, constants, spare, scope)
+            targets = tuple(slot[name] if name else DISCARDED for name in node.outputs)
+            dead = tuple(slot[name] for name in freed[at])
+            fetch = _fetcher([slot[name] for name in reads])
+            instructions.append(
+                (call, fetch, targets[0] if len(targets) == 1 else targets, dead, node)
+            )
+        return Plan(
+            instructions=tuple(instructions),
+            slots=[*constants.values(), *[None] * len(produced)],
+            arguments=arguments,
+            results=_fetcher([slot[name] for name in outputs]),
+            shared=ownership.shared(outputs),
+            scope=scope,
+            watched=self.watched,
+        )
+
+    def _kernel(self, node: Node) -> Kernel | None:
+        if self.model.function(node):
+            return None
+        return find_kernel(node.domain, node.op_type, self.opsets.get(node.domain, 0))
+
+    def _bind(
+        self,
+        node: Node,
+        kernel: Kernel | None,
+        constants: Mapping[str, Array],
+        spare: Sequence[bool],
+        scope: Scope,
+    ) -> tuple[Call, Sequence[str]]:
+        """What to call for `node`, and the values to call it with."""
+        if function := self.model.function(node):
+            plan = self._plan_call(node, function, constants)
+            return (lambda *values: _results(node, plan, values)), plan.arguments
+        if node.op == "Constant" and (tensor := constant_tensor(node)):
+            return (lambda: tensor.array), ()
+        opset = self.opsets.get(node.domain, 0)
+        check_inputs(node, opset)
+        if kernel is None:
+            return self._bind_standard_body(node)
+        if node.attributes and node.subgraphs:
+            return self._bind_control_flow(node, kernel, constants, scope)
+        known = [constants[name] for name in node.inputs if name in constants]
+        call = kernel.bind(node, opset, known, overwrite=spare[0])
+        if node.op in UFUNCS and not node.attributes:
+            call = shortcut(UFUNCS[node.op], call, spare[0], spare[1])
+        return call, node.inputs
+
+    def _plan_call(self, node: Node, function: Function, constants: Mapping[str, Array]) -> Plan:
+        """A call is drawn as one node, so what happens inside it is not watched."""
+        planner = Planner(self.model, {**self.opsets, **function.opsets})
+        return planner.plan(inlined(node, function), constants, ())
+
+    def _bind_standard_body(self, node: Node) -> tuple[Call, Sequence[str]]:
+        """The body may depend on the types of the inputs, so it is planned when they are seen."""
+        schema = schema_of(node, self.opsets)
+        if schema is None or node.op == "Constant":
+            raise PasslensError(f"{node} is not well formed, and cannot be run.")
+        for name in node.attributes.keys() - schema.attributes.keys():
+            raise PasslensError(f'{node}: the attribute "{name}" is not supported.')
+
+        @lru_cache(maxsize=16)
+        def plan_for(*types: ValueType | None) -> Plan:
+            function = standard_body(node, self.opsets, types)
+            check_support(Model(function.body, {**self.opsets, **function.opsets}, 0))
+            return self._plan_call(node, function, {})
+
+        reads = [*node.inputs, *(name for g in node.subgraphs.values() for name in g.captures)]
+
+        def call(*values: Any) -> tuple[Any, ...]:
+            plan = plan_for(*map(type_of, values[: len(node.inputs)]))
+            by_name = dict(zip(reads, values, strict=True))
+            return _results(node, plan, [by_name[name] for name in plan.arguments])
+
+        return call, reads
+
+    def _bind_control_flow(
+        self, node: Node, kernel: Kernel, constants: Mapping[str, Array], scope: Scope
+    ) -> tuple[Call, Sequence[str]]:
+        """The call takes the node's inputs, and then what each of its subgraphs captures."""
+        reads, bodies = list(node.inputs), []
+        for name, graph in node.subgraphs.items():
+            plan = self.plan(graph, constants, (*scope, (node.id, name)))
+            captured = plan.arguments[len(graph.inputs) :]
+            bodies.append((name, graph, plan, slice(len(reads), len(reads) + len(captured))))
+            reads += captured
+        bound = kernel.bind(node, self.opsets.get(node.domain, 0))
+
+        def call(*values: Any) -> Any:
+            graphs = {name: _Body(self, g, plan, values[part]) for name, g, plan, part in bodies}
+            return bound(*values[: len(node.inputs)], **graphs)
+
+        return call, reads
+
+    @cached_property
+    def types(self) -> Types:
+        return infer_types(self.model)
+
+
+@dataclass(slots=True)
+class _Body:
+    planner: Planner
+    graph: Graph
+    plan: Plan
+    captured: Sequence[Any]
+
+    def __call__(self, *inputs: Any) -> Sequence[Any]:
+        if len(inputs) != len(self.graph.inputs):
+            raise ValueError(f"its body takes {len(self.graph.inputs)} inputs, not {len(inputs)}")
+        return self.plan.run((*inputs, *self.captured))
+
+    def output_type(self, position: int) -> TensorType | None:
+        value = self.graph.outputs[position]
+        declared = value.type
+        if not isinstance(declared, TensorType) or declared.shape is None:
+            declared = self.planner.types.get(self.plan.scope, {}).get(value.name, declared)
+        return declared if isinstance(declared, TensorType) and declared.elem_type else None
+
+
+def _in_order(graph: Graph) -> Sequence[Node]:
+    """The nodes, producers first. Raises ModelError for a cycle or a value defined twice."""
+    defined = {value.name for value in graph.inputs} | {*graph.initializers}
+    for node in graph.nodes:
+        for name in filter(None, node.outputs):
+            if name in defined:
+                raise ModelError(f'{node} defines "{name}", which is already defined.')
+            defined.add(name)
+    return sort_nodes(graph.nodes)
+
+
+def _last_uses(nodes: Sequence[Node], temporaries: set[str]) -> list[list[str]]:
+    """For each node, the temporaries that nothing needs after it."""
+    last = {name: at for at, node in enumerate(nodes) for name in (*node.outputs, *node.uses)}
+    freed: list[list[str]] = [[] for _ in nodes]
+    for name in temporaries:
+        freed[last[name]].append(name)
+    return freed
+
+
+def _fetcher(slots: Sequence[int]) -> Fetch:
+    if len(slots) > 1:
+        return itemgetter(*slots)
+    return itemgetter(slice(slots[0], slots[0] + 1) if slots else slice(0))
+
+
+def _results(call: Node, plan: Plan, arguments: Sequence[Any]) -> tuple[Any, ...]:
+    """The results of a function's plan, with None in the places of omitted outputs."""
+    results = iter(plan.run(arguments))
+    return tuple([next(results) if name else None for name in call.outputs])

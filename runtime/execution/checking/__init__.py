@@ -1,0 +1,1 @@
+"""Whether two models compute the same thing, and where they part ways."""

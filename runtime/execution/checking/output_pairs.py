@@ -1,0 +1,38 @@
+"""The outputs of a model and of its optimized form, side by side."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from passlens.runtime.execution.checking.closeness import Difference, compare_values, tolerance_for
+from passlens.runtime.execution.checking.seeding import unseeded, with_seeds
+from passlens.runtime.execution.runs import Run
+from passlens.runtime.execution.tensor_summary import arrays_in, count_non_finite
+
+
+@dataclass(frozen=True, eq=False)
+class OutputPair:
+    name: str
+    before: Any
+    after: Any
+    difference: Difference
+
+    @property
+    def has_nan(self) -> bool:
+        """NaN counts as equal to NaN, which says little about the models."""
+        return any(count_non_finite(array)[0] for array in arrays_in(self.before))
+
+
+def output_pairs(before: Run, after: Run) -> list[OutputPair]:
+    """Run both. A random node draws the same numbers in both."""
+    seeds = {node.id: seed for seed, node in enumerate(unseeded(before.model), 1)}
+    old, new = (replace(r, model=with_seeds(r.model, seeds)).outputs() for r in (before, after))
+    pairs = []
+    for name, value in old.items():
+        dtype = next(arrays_in(value), np.zeros(0, np.float32)).dtype
+        difference = compare_values(value, new[name], tolerance_for(before.model, dtype))
+        pairs.append(OutputPair(name, value, new[name], difference))
+    return pairs

@@ -1,0 +1,1 @@
+"""Values for a model's inputs: made up, made to order, or read from files."""

@@ -1,0 +1,1 @@
+"""Latency, its statistics, and profiles."""

@@ -1,0 +1,1 @@
+"""The structural difference between any two models."""

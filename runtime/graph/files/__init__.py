@@ -1,0 +1,1 @@
+"""Reading and writing models, in each of ONNX's forms."""

@@ -1,0 +1,85 @@
+"""ONNX's text syntax."""
+
+from __future__ import annotations
+
+import re
+
+import onnx
+
+from passlens.runtime.graph.errors import ModelError, one_line
+from passlens.runtime.graph.files.decoding import decode_model
+from passlens.runtime.graph.files.text_supplement import (
+    apply_supplement,
+    remove_unprintable,
+    write_supplement,
+)
+from passlens.runtime.graph.files.textfile import decode_text
+from passlens.runtime.graph.limits import NESTING
+from passlens.runtime.graph.model import Model
+
+_LITERAL = r'"(?:[^"\\]|\\.)*"|#[^\n]*'
+"""A string or a comment, in which nothing is syntax."""
+_BRACKET = re.compile(rf"{_LITERAL}|([({{])|([)}}])", re.DOTALL)
+_NAME = re.compile(rf"{_LITERAL}|(\w+)", re.DOTALL)
+
+
+class TextError(ModelError):
+    """Text that does not parse. `line` counts from 1, and is 0 where the parser names none."""
+
+    def __init__(self, message: str, line: int = 0) -> None:
+        super().__init__(f"Line {line}: {message}" if line else message)
+        self.line = line
+
+
+def parse_proto(text: str) -> onnx.ModelProto:
+    proto = _parse_syntax(text)
+    apply_supplement(text, proto)
+    return proto
+
+
+def _parse_syntax(text: str) -> onnx.ModelProto:
+    _check_nesting(text)
+    if "\0" in text:  # The parser would take it for the end, and drop what follows.
+        raise TextError("a NUL character is not text.", text.count("\n", 0, text.index("\0")) + 1)
+    try:
+        return onnx.parser.parse_model(text if text.isascii() else _quote_names(text))
+    except Exception as error:  # Besides ParseError, a malformed number raises whatever C++ does.
+        message = one_line(error)
+        position = re.search(r"\(line: (\d+) column: \d+\)", message)
+        raw = error.args[0] if error.args else ""
+        lines = (raw.decode(errors="replace") if isinstance(raw, bytes) else str(raw)).splitlines()
+        cause = " ".join(lines[-1].split())[:200] if position and lines else message
+        raise TextError(cause, int(position[1]) if position else 0) from error
+
+
+def parse_model(text: str) -> Model:
+    return decode_model(parse_proto(text))
+
+
+def print_model(model: Model) -> str:
+    """Text that `parse_model` turns back into the same model."""
+    original, printable = model.to_proto(), model.to_proto()
+    remove_unprintable(printable)
+    try:
+        text = onnx.printer.to_text(printable).rstrip("\n") + "\n"
+        # Read back as from a file, where line ends inside strings would change.
+        return text + write_supplement(original, _parse_syntax(decode_text(text.encode())))
+    except (ModelError, RuntimeError, ValueError) as error:
+        reason = one_line(error)
+        raise ModelError(
+            f"The model cannot be written as text; save it as .onnx. {reason}"
+        ) from error
+
+
+def _quote_names(text: str) -> str:
+    """onnx's parser takes names outside ASCII only in quotes."""
+    return _NAME.sub(lambda m: f'"{m[1]}"' if m[1] and not m[1].isascii() else m[0], text)
+
+
+def _check_nesting(text: str) -> None:
+    """onnx's parser recurses, and would crash the process on deep enough brackets."""
+    depth = deepest = 0
+    for token in _BRACKET.finditer(text):
+        depth = max(0, depth + bool(token[1]) - bool(token[2]))
+        deepest = max(deepest, depth)
+    NESTING.check(deepest - 2, "The nesting of brackets")

@@ -1,0 +1,1 @@
+"""The passes of level basic, which only remove work."""

@@ -1,0 +1,1 @@
+"""The passes of level extended, which fuse nodes."""

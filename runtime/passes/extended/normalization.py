@@ -1,0 +1,328 @@
+"""Layer, RMS and instance normalization, found from the mean of squares at their heart."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from passlens.runtime.graph.model import Node
+from passlens.runtime.graph.patch import Patch, Refusal
+from passlens.runtime.graph.tensor import Array
+from passlens.runtime.graph.value_types import to_dtype
+from passlens.runtime.graph.workspace import Workspace
+from passlens.runtime.passes.extended.formula import (
+    ONE,
+    Formula,
+    Product,
+    product,
+    read_formula,
+    results,
+    sources,
+)
+from passlens.runtime.passes.operands import (
+    constant_operand,
+    in_place_of,
+    is_private,
+    made_by,
+    only_reader,
+    reduced_axes,
+    scalar,
+    show_shape,
+    wrong_type,
+)
+from passlens.runtime.passes.pattern import Match, op
+from passlens.runtime.passes.rule import rule
+
+REDUCTIONS = ("ReduceMean", "ReduceSum", "GlobalAveragePool")
+MAX_NEW_SCALE = 2**14
+"""The most elements in a scale or bias that the model did not have at that size."""
+
+
+@rule(op(REDUCTIONS))
+def fuse_layer_norm(match: Match) -> Patch | Refusal | None:
+    """`(x - mean) / sqrt(variance + epsilon) * scale + bias` is LayerNormalization.
+
+    The arithmetic may come in any order, and scale and bias are optional. The variance may be
+    `mean(x^2) - mean^2`, as in Flax. Both means must be over the same last axes, and keep them.
+    """
+    spread = _read_spread(match.graph, match.root)
+    if not spread or not spread.variance.mean:
+        return None
+    return _fuse(match.graph, spread, "LayerNormalization")
+
+
+@rule(op(REDUCTIONS))
+def fuse_rms_norm(match: Match) -> Patch | Refusal | None:
+    """`x / sqrt(mean(x^2) + epsilon) * scale` is RMSNormalization, if over the last axes."""
+    spread = _read_spread(match.graph, match.root)
+    if not spread or spread.variance.mean:
+        return None
+    return _fuse(match.graph, spread, "RMSNormalization")
+
+
+@rule(op(("ReduceMean", "GlobalAveragePool")))
+def fuse_instance_norm(match: Match) -> Patch | Refusal | None:
+    """The same over all the axes after the channels is InstanceNormalization.
+
+    It is taken where their sizes are not fixed, as with time in speech, which rules out the others.
+    """
+    graph, spread = match.graph, _read_spread(match.graph, match.root)
+    if not spread or not spread.variance.mean or graph.opset < 7:
+        return None
+    x, variance = spread.variance.x, spread.variance
+    match shape := graph.shape(x) or ():
+        case (_, int(channels), *rest) if not all(isinstance(size, int) for size in rest):
+            axes = _shared_axes(graph, spread, "InstanceNormalization")
+        case _:
+            return None
+    endings = (_ending(graph, spread, y) for y in results(graph, spread.root.outputs[0]))
+    ending = next((e for e in endings if e and not e.scale and not e.bias), None)
+    if not ending or axes != list(range(2, len(shape))) or not 0 < channels <= MAX_NEW_SCALE:
+        return None
+    if refusal := wrong_type(graph, x, "InstanceNormalization"):
+        return refusal
+    dtype = to_dtype(graph.elem_type(x) or 0)
+    initializers = {
+        graph.fresh(f"{ending.result}_{role}"): np.full(channels, value, dtype)
+        for role, value in (("scale", ending.factor), ("bias", ending.offset))
+    }
+    attributes = {"epsilon": spread.epsilon}
+    fused = Node("InstanceNormalization", (x, *initializers), (ending.result,), attributes)
+    nodes = _spelling(spread, ending)
+    reason = (
+        f'{len(nodes)} nodes from "{x}" to "{ending.result}" compute InstanceNormalization '
+        f"of {channels} channels with epsilon {spread.epsilon:.6g}."
+    )
+    return Patch(reason, nodes, [in_place_of(variance.squares, fused)], initializers)
+
+
+@dataclass(frozen=True)
+class _Variance:
+    """`value` is `weight` times the reduction `squares` of (x - centre * mean)^2.
+
+    `centre` is 1, or 1/N if `mean` is a sum. RMS has no `mean`.
+    """
+
+    x: str
+    value: str
+    squares: Node
+    nodes: list[Node]
+    mean: Node | None = None
+    centre: float = 0.0
+    weight: float = 1.0
+
+
+@dataclass(frozen=True)
+class _Spread:
+    """`root` is sqrt(variance + epsilon), or its inverse."""
+
+    variance: _Variance
+    root: Node
+    inverse: bool
+    radicand: Formula
+
+    @property
+    def nodes(self) -> list[Node]:
+        return [*self.variance.nodes, *self.radicand.nodes.values(), self.root]
+
+    @property
+    def epsilon(self) -> float:
+        return self.radicand.terms.get(ONE, 0.0)
+
+    def normalized(self, *factors: str) -> Product:
+        root = self.root.outputs[0]
+        return product(*factors, root) if self.inverse else product(*factors, over=root)
+
+
+@dataclass(frozen=True)
+class _Ending:
+    """`result` is the normalized value * factor * scale + offset + bias; "" for none."""
+
+    result: str
+    nodes: list[Node]
+    factor: float
+    scale: str
+    offset: float
+    bias: str
+
+
+def _read_spread(graph: Workspace, squares: Node) -> _Spread | None:
+    for variance in _read_variances(graph, squares):
+        for value in (variance.value, *results(graph, variance.value)):
+            for root in graph.consumers(value):
+                power = {"Sqrt": 0.5, "Pow": scalar(graph, root.input(1))}.get(root.op)
+                if power not in (0.5, -0.5):
+                    continue
+                radicand = read_formula(graph, value, variance.x, variance.value)
+                if radicand and radicand.terms.keys() - {ONE} == {product(variance.value)}:
+                    return _Spread(variance, root, power == -0.5, radicand)
+    return None
+
+
+def _read_variances(graph: Workspace, squares: Node) -> Iterator[_Variance]:
+    """The ways to read `squares`: as reducing (x - mean)^2, or failing that x^2."""
+    (squared, *_), (total,) = squares.inputs, squares.outputs
+    for m in sources(graph, squared):
+        if mean := made_by(graph, m, *REDUCTIONS):
+            x = mean.inputs[0]
+            square = read_formula(graph, squared, x, m)
+            k = -square.terms.get(product(x, m), 0) / 2 if square else 0
+            wanted = {product(x, x): 1, product(x, m): -2 * k, product(m, m): k * k}
+            if square and square.equals(wanted):
+                yield _Variance(x, total, squares, [mean, *square.nodes.values(), squares], mean, k)
+                return
+    for x in sources(graph, squared):
+        if (square := read_formula(graph, squared, x)) and square.equals({product(x, x): 1}):
+            yield (plain := _Variance(x, total, squares, [*square.nodes.values(), squares]))
+            yield from _less_squared_mean(graph, plain)
+            return
+
+
+def _less_squared_mean(graph: Workspace, plain: _Variance) -> Iterator[_Variance]:
+    """`mean(x^2) - mean(x)^2`, which a Max may keep from rounding to less than 0."""
+    x, total = plain.x, plain.value
+    for value in results(graph, total):
+        for m in sources(graph, value):
+            mean = made_by(graph, m, *REDUCTIONS)
+            formula = read_formula(graph, value, x, total, m) if mean else None
+            if not mean or not formula or mean.inputs[0] != x:
+                continue
+            terms = formula.terms
+            if not formula.has_form({product(total): 1, product(m, m): 1}):
+                continue
+            nodes = [*plain.nodes, mean, *formula.nodes.values()]
+            floor = only_reader(graph, value, "Max")
+            pair = floor and constant_operand(graph, floor)
+            result = value
+            if floor and pair and scalar(graph, pair[1]) == 0 and graph.shape(pair[1]) == ():
+                result, nodes = floor.outputs[0], [*nodes, floor]
+            if terms[product(m, m)] < 0:
+                centre, weight = math.sqrt(-terms[product(m, m)]), terms[product(total)]
+                yield _Variance(x, result, plain.squares, nodes, mean, centre, weight)
+
+
+def _fuse(graph: Workspace, spread: _Spread, op_type: str) -> Patch | Refusal | None:
+    x = spread.variance.x
+    endings = [
+        e for y in results(graph, spread.root.outputs[0]) if (e := _ending(graph, spread, y))
+    ]
+    if not endings or graph.opset < 7:
+        return None
+    sizes = _normalized_sizes(graph, spread, op_type)
+    if isinstance(sizes, Refusal):
+        return sizes
+    if refusal := wrong_type(graph, x, op_type):
+        return refusal
+
+    # Take in as much as possible. With nothing private, the patch's refusal tells who reads what.
+    fitting = [e for e in endings if all(_fits(graph, n, x, sizes) for n in (e.scale, e.bias) if n)]
+    if not fitting:
+        return Refusal(f'The scale or bias of "{endings[0].result}" is not of shape {[*sizes]}.')
+    private = [e for e in fitting if is_private(graph, [*spread.nodes, *e.nodes], e.result)]
+    ending = private[-1] if private else fitting[0]
+
+    inputs, initializers = [x], dict[str, Array]()
+    parts = [("scale", ending.scale, ending.factor)]
+    if ending.bias or ending.offset:
+        parts.append(("bias", ending.bias, ending.offset or 1.0))
+    for role, name, factor in parts:
+        if name and factor == 1 and graph.shape(name) == sizes:
+            inputs.append(name)
+            continue
+        values = graph.constant(name) if name else np.ones(())
+        if values is None or math.prod(sizes) > max(MAX_NEW_SCALE, values.size):
+            return Refusal(f"{op_type} needs a {role} of shape {[*sizes]}, which the model lacks.")
+        values = values.reshape(values.shape[-len(sizes) :]).astype(np.float64) * factor
+        inputs.append(graph.fresh(f"{ending.result}_{role}"))
+        dtype = to_dtype(graph.elem_type(x) or 0)
+        initializers[inputs[-1]] = np.broadcast_to(values, sizes).astype(dtype)
+    epsilon = spread.epsilon
+    fused = Node(op_type, (*inputs,), (ending.result,), {"axis": -len(sizes), "epsilon": epsilon})
+    nodes = _spelling(spread, ending)
+    reason = (
+        f'{len(nodes)} nodes from "{x}" to "{ending.result}" compute {op_type} '
+        f"over the last {[*sizes]} values with epsilon {epsilon:.6g}."
+    )
+    return Patch(reason, nodes, [in_place_of(spread.variance.squares, fused)], initializers)
+
+
+def _spelling(spread: _Spread, ending: _Ending) -> list[Node]:
+    return list({node.id: node for node in (*spread.nodes, *ending.nodes)}.values())
+
+
+def _normalized_sizes(graph: Workspace, spread: _Spread, op_type: str) -> tuple[int, ...] | Refusal:
+    axes = _shared_axes(graph, spread, op_type)
+    if isinstance(axes, Refusal):
+        return axes
+    last = (graph.shape(spread.variance.x) or ())[axes[0] :]
+    sizes = tuple(size for size in last if isinstance(size, int) and size)
+    if len(sizes) < len(axes):
+        return Refusal(f"{op_type} needs fixed sizes, not {show_shape(last)}.")
+    return sizes
+
+
+def _shared_axes(graph: Workspace, spread: _Spread, op_type: str) -> list[int] | Refusal:
+    """The last axes of x, if the reductions are true means over just those."""
+    variance = spread.variance
+    if not (shape := graph.shape(variance.x)):
+        return Refusal(f'The rank of "{variance.x}" is unknown.')
+    exponent = spread.root.input(1)
+    if exponent and len(graph.shape(exponent) or ()) > len(shape):
+        return Refusal(f'"{exponent}" raises the rank of the result.')
+    factor = spread.radicand.terms[product(variance.value)]
+    if variance.value != variance.squares.outputs[0] and not spread.radicand.close(factor, 1):
+        return Refusal(f'The variance "{variance.value}" is scaled by {factor:.6g}.')
+    weights = [(variance.squares, variance.weight * factor)]
+    weights += [(variance.mean, variance.centre)] if variance.mean else []
+    reduced = []
+    for node, weight in weights:
+        if graph.attribute(node, "keepdims", 1) != 1:
+            return Refusal(f"{node} has keepdims=0, so its result lines up with other axes.")
+        if not (axes := reduced_axes(graph, node, len(shape))):
+            return Refusal(f"{node} has no constant axes.")
+        if axes != list(range(len(shape) - len(axes), len(shape))):
+            return Refusal(f"{node} reduces the axes {axes}; {op_type} takes only the last ones.")
+        summed = shape[axes[0] :] if node.op == "ReduceSum" else ()
+        count = math.prod(size if isinstance(size, int) else math.nan for size in summed)
+        if not spread.radicand.close(weight * count, 1):
+            return Refusal(f"{node} times {weight:.6g} is not the mean that {op_type} takes.")
+        reduced.append(axes)
+    if reduced[0] != reduced[-1]:
+        return Refusal("The two means are over other axes.")
+    return reduced[0]
+
+
+def _ending(graph: Workspace, spread: _Spread, result: str) -> _Ending | None:
+    x, mean, root = spread.variance.x, spread.variance.mean, spread.root.outputs[0]
+    means = mean.outputs[:1] if mean else ()
+    if not (formula := read_formula(graph, result, x, root, *means)):
+        return None
+    main = next((term for term in formula.terms if (x, 1) in term), None)
+    scales = [name for name, _ in main or () if name not in (x, root, *means)]
+    if main is None or len(scales) > 1:
+        return None
+    factor = formula.terms[main]
+    wanted = {spread.normalized(x, *scales): factor}
+    offset, bias = 0.0, ""
+    if means:  # RMSNormalization has no bias.
+        wanted[spread.normalized(*means, *scales)] = -factor * spread.variance.centre
+        for term in formula.terms.keys() - wanted.keys():
+            offset, bias = formula.terms[term], next((name for name, _ in term), "")
+        if offset:
+            wanted[product(bias) if bias else ONE] = offset
+    if not formula.equals(wanted) or bias in (x, root, *means):
+        return None
+    return _Ending(result, [*formula.nodes.values()], factor, "".join(scales), offset, bias)
+
+
+def _fits(graph: Workspace, operand: str, x: str, sizes: tuple[int, ...]) -> bool:
+    """Whether a scale or bias runs along the normalized axes alone."""
+    shape = graph.shape(operand)
+    if shape is None or graph.tensor(operand) is None:
+        return shape == sizes
+    full = (1,) * (len(graph.shape(x) or ()) - len(sizes)) + sizes
+    pairs = zip(reversed(shape), reversed(full), strict=False)
+    return len(shape) <= len(full) and all(size in (1, wanted) for size, wanted in pairs)

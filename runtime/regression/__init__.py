@@ -1,0 +1,1 @@
+"""Baselines of how models are optimized, and checks against them."""

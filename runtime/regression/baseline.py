@@ -1,0 +1,204 @@
+"""Baseline files: a pipeline, and the canonical form of a model after each of its steps.
+
+Each step lists only the lines that it removed or changed. docs/regression.md describes the format.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from passlens.runtime.graph.errors import PasslensError
+from passlens.runtime.graph.files.textfile import decode_text, read_bytes
+from passlens.runtime.passes.trace import Trace
+from passlens.runtime.regression.canonical import REFERENCE, Form, Labeller
+from passlens.runtime.regression.canonical_values import CONSTANT, escape, unescape
+
+VERSION = 1
+SUFFIX = ".baseline"
+ORIGINAL = "original"
+
+_INLINE_LENGTH = 48
+"""A longer constant is written once, under a name."""
+_LABELS_A_LINE = 8
+
+
+class BaselineError(PasslensError):
+    """A baseline file is damaged."""
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """Our own passes, then onnxruntime's levels, then commands."""
+
+    level: str = "extended"
+    passes: tuple[str, ...] | None = None
+    rules: tuple[str, ...] = ()
+    onnxruntime: tuple[str, ...] = ()
+    commands: int = 0
+    """Only their number is kept: a file must not be able to start a program."""
+
+    def __str__(self) -> str:
+        lists = {"level": (self.level,)} if self.passes is None else {"passes": self.passes}
+        optional = {"rules": self.rules, "onnxruntime": self.onnxruntime}
+        optional["commands"] = (str(self.commands),) if self.commands else ()
+        lists |= {key: names for key, names in optional.items() if names}
+        return " ".join(f"{key}={','.join(map(escape, names))}" for key, names in lists.items())
+
+    @classmethod
+    def parse(cls, text: str) -> Pipeline:
+        pairs = (word.partition("=") for word in text.split())
+        lists = {key: tuple(unescape(n) for n in names.split(",") if n) for key, _, names in pairs}
+        count = "".join(lists.get("commands", "0"))
+        pipeline = cls(
+            "".join(lists.get("level", cls.level)),
+            lists.get("passes"),
+            lists.get("rules", ()),
+            lists.get("onnxruntime", ()),
+            int(count) if re.fullmatch("[0-9]{1,4}", count) else 0,
+        )
+        if str(pipeline) != " ".join(text.split()):
+            raise BaselineError("it is not a pipeline")
+        return pipeline
+
+
+@dataclass(frozen=True)
+class Baseline:
+    pipeline: Pipeline
+    steps: Sequence[tuple[str, Form]]
+    """The original, and each step that changed the form."""
+
+
+def record(trace: Trace, pipeline: Pipeline) -> Baseline:
+    labeller = Labeller()
+    steps = [(ORIGINAL, labeller.form(trace.original))]
+    for step in trace.steps:
+        if step.changed and (form := labeller.form(step.after)) != steps[-1][1]:
+            steps.append((step.name if step.round == 1 else f"{step.name}.{step.round}", form))
+    return Baseline(pipeline, steps)
+
+
+def format_baseline(baseline: Baseline) -> str:
+    text = [f"passlens baseline {VERSION}", f"pipeline {baseline.pipeline}"]
+    weights: dict[str, str] = {}
+    previous: Mapping[str, str] = {}
+    for name, form in baseline.steps:
+        text += ["", f"step {escape(name)}", *_step_lines(form, previous, weights)]
+        previous = form.lines
+    return "\n".join([*text, "", "end", ""])
+
+
+def _step_lines(form: Form, previous: Mapping[str, str], weights: dict[str, str]) -> Iterator[str]:
+    known = len(weights)
+
+    def named(match: re.Match[str]) -> str:
+        if len(match[0]) <= _INLINE_LENGTH:
+            return match[0]
+        return weights.setdefault(match[0], f"&w{len(weights) + 1}")
+
+    yield " ".join(["ops", *(f"{op}={count}" for op, count in form.op_counts.items())])
+    yield f"initializers {form.initializers}"
+    gone = sorted(previous.keys() - form.lines.keys(), key=_natural)
+    for start in range(0, len(gone), _LABELS_A_LINE):
+        yield " ".join(["removes", *(f"%{x}" for x in gone[start : start + _LABELS_A_LINE])])
+    for label, line in form.lines.items():
+        if previous.get(label) != line:
+            yield f"%{label} = {CONSTANT.sub(named, line)}"
+    yield from (f"{name} = {word}" for word, name in list(weights.items())[known:])
+
+
+def _natural(label: str) -> tuple[str, int, str]:
+    return label.rstrip("0123456789"), len(label), label
+
+
+def read_baseline(path: Path) -> Baseline:
+    content = read_bytes(path)
+    try:
+        text = decode_text(content)
+    except PasslensError as error:
+        raise BaselineError(f'The baseline "{path.name}" is not text.') from error
+    return parse_baseline(text, f'The baseline "{path.name}"')
+
+
+def parse_baseline(text: str, subject: str = "The baseline") -> Baseline:
+    numbered = enumerate(text.split("\n"), 1)
+    lines = [(at, " ".join(line.split())) for at, line in numbered if line.strip()]
+    heading = re.fullmatch(r"passlens baseline ([0-9]{1,9})", lines[0][1]) if lines else None
+    advice = "Restore it, or record it again with --update."
+    if not heading:
+        raise BaselineError(f'{subject} does not start with "passlens baseline". {advice}')
+    if int(heading[1]) != VERSION:
+        raise PasslensError(
+            f"{subject} has format version {heading[1]}, and this passlens reads version "
+            f"{VERSION}. Upgrade passlens, or delete the file and record it again."
+        )
+    if lines[-1][1] != "end":
+        raise BaselineError(f'{subject} is cut short: its last line is not "end". {advice}')
+    reader = _Reader({name: w for _, line in lines for name, w in _WEIGHT.findall(line)})
+    for at, line in lines[1:]:
+        try:
+            reader.read(line, last=at == lines[-1][0])
+        except BaselineError as error:
+            raise BaselineError(f"{subject} is damaged at line {at}: {error}. {advice}") from None
+    if reader.pipeline is None or not reader.steps:
+        raise BaselineError(f"{subject} has no pipeline or no steps. {advice}")
+    return Baseline(reader.pipeline, reader.steps)
+
+
+_WEIGHT = re.compile(r"^(&w[0-9]+) = ([^ &%]+)$")
+_NODE = re.compile(r"%(\w+) = ([^ ()]*\([^()]*\)(?: [^ =]*=[^ ]*)*)", re.ASCII)
+_COUNT = re.compile(r"([^ =]*)=([0-9]{1,12})")
+
+
+class _Reader:
+    def __init__(self, weights: Mapping[str, str]) -> None:
+        self.weights = weights
+        self.pipeline: Pipeline | None = None
+        self.steps: list[tuple[str, Form]] = []
+        self.name = ""
+        self.lines: dict[str, str] = {}
+        self.counts: dict[str, int] | None = None
+        self.initializers: int | None = None
+
+    def read(self, line: str, last: bool) -> None:
+        keyword, _, rest = line.partition(" ")
+        if not line.isascii() or not line.isprintable():
+            raise BaselineError("it has a character that baselines never use")
+        if line.startswith(("<<<<<<<", "=======", ">>>>>>>")):
+            raise BaselineError("it has a merge conflict")
+        if keyword == "pipeline" and self.pipeline is None:
+            self.pipeline = Pipeline.parse(rest)
+        elif last or (keyword == "step" and rest):
+            self._finish_step()
+            self.name = unescape(rest)
+        elif not self.name:
+            raise BaselineError('a "step" line must come first')
+        elif keyword == "ops" and all(map(_COUNT.fullmatch, rest.split())):
+            self.counts = {op: int(count) for op, count in _COUNT.findall(rest)}
+        elif keyword == "initializers" and re.fullmatch("[0-9]{1,12}", rest):
+            self.initializers = int(rest)
+        elif keyword == "removes":
+            for word in rest.split():
+                if self.lines.pop(word[1:], None) is None:
+                    raise BaselineError(f"there is no {word[:40]} to remove")
+        elif node := _NODE.fullmatch(line):
+            self.lines[node[1]] = re.sub(r"&\w*", self._weight, node[2])
+        elif not _WEIGHT.match(line):
+            raise BaselineError("it is no line that a baseline has")
+
+    def _weight(self, name: re.Match[str]) -> str:
+        if name[0] not in self.weights:
+            raise BaselineError(f"nothing defines {name[0][:40]}")
+        return self.weights[name[0]]
+
+    def _finish_step(self) -> None:
+        if not self.name:
+            return
+        if self.counts is None or self.initializers is None:
+            raise BaselineError('the step above lacks its "ops" or "initializers" line')
+        if unknown := set(REFERENCE.findall(" ".join(self.lines.values()))) - self.lines.keys():
+            raise BaselineError(f"the step above reads %{min(unknown)[:40]}, which nothing defines")
+        self.steps.append((self.name, Form(dict(self.lines), self.counts, self.initializers)))
+        self.counts = self.initializers = None

@@ -1,0 +1,245 @@
+"""Checking that one model is still optimized as its baseline says."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+from passlens.runtime.execution.checking.verification import Feeds
+from passlens.runtime.execution.providers import CPU, available_providers
+from passlens.runtime.graph.errors import PasslensError, one_line
+from passlens.runtime.graph.files.atomic import write_file
+from passlens.runtime.graph.files.reading import Source, load
+from passlens.runtime.passes.blame import TraceVerification, verify_trace
+from passlens.runtime.passes.manager import optimize
+from passlens.runtime.passes.rule import Rule
+from passlens.runtime.passes.trace import Step, Trace
+from passlens.runtime.regression import external
+from passlens.runtime.regression.baseline import (
+    ORIGINAL,
+    Baseline,
+    BaselineError,
+    Pipeline,
+    format_baseline,
+    read_baseline,
+    record,
+)
+from passlens.runtime.regression.canonical import Form, same_form
+from passlens.runtime.regression.canonical_diff import FormDiff, diff_forms
+
+Status: TypeAlias = Literal["same", "recorded", "changed", "missing", "failed", "error"]
+"""`failed`: the optimizer gave a wrong model or none. `error`: the check could not be made."""
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    source: Source
+    baseline: Path
+
+
+@dataclass(frozen=True)
+class Outcome:
+    name: str
+    baseline: Path
+    status: Status
+    summary: str
+    step: str | None = None
+    """The first step that differs, or that gave a wrong model."""
+    differences: Sequence[str] = ()
+    verification: tuple[str, str] = ("not checked", "")
+    """The status and the reason."""
+    seconds: float = 0.0
+    forms: tuple[Form, Form] | None = field(default=None, repr=False)
+    """The two graphs to show: expected and actual, or else before and after."""
+    proposal: str = field(default="", repr=False)
+    """The text of the baseline that would make this pass. A wrong model has none."""
+
+    @property
+    def passed(self) -> bool:
+        return self.status in ("same", "recorded")
+
+    @cached_property
+    def diff(self) -> FormDiff | None:
+        return diff_forms(*self.forms) if self.forms else None
+
+
+def accept(outcome: Outcome) -> Outcome:
+    """Make the result the baseline."""
+    if not outcome.proposal:
+        raise PasslensError(f'The result for "{outcome.name}" cannot be made its baseline.')
+    try:
+        outcome.baseline.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise PasslensError(
+            f'Cannot make "{outcome.baseline.parent}": {error.strerror}.'
+        ) from error
+    write_file(outcome.baseline, outcome.proposal)
+    summary = "A new baseline." if outcome.status == "missing" else outcome.summary
+    return replace(outcome, status="recorded", summary=summary, forms=None, proposal="")
+
+
+@dataclass(frozen=True)
+class Checker:
+    pipeline: Pipeline | None = None
+    """None for the one that each baseline records."""
+    rules: Sequence[Rule] = ()
+    commands: Sequence[str] = ()
+    update: bool = False
+    verify: bool = True
+    inputs: Feeds | Sequence[Feeds] = ()
+
+    def check(self, case: Case) -> Outcome:
+        """Never raises: what goes wrong with one model must not stop the others."""
+        start = time.perf_counter()
+        try:
+            outcome = self._check(case)
+            if self.update and outcome.proposal:
+                outcome = accept(outcome)
+        except external.OptimizerFailure as error:
+            outcome = Outcome(case.name, case.baseline, "failed", str(error))
+        except PasslensError as error:
+            outcome = Outcome(case.name, case.baseline, "error", str(error))
+        except Exception as error:
+            summary = f"passlens failed on it: {type(error).__name__}: {one_line(error)}"
+            outcome = Outcome(case.name, case.baseline, "error", summary)
+        return replace(outcome, seconds=time.perf_counter() - start)
+
+    def _check(self, case: Case) -> Outcome:
+        model, expected = load(case.source), self._expected(case.baseline)
+        pipeline = self._pipeline(expected)
+        trace = self._run(model, pipeline)
+        actual = record(trace, pipeline)
+        outcome = _compare(Outcome(case.name, case.baseline, "same", ""), expected, actual)
+        if not outcome.passed:
+            outcome = replace(outcome, proposal=format_baseline(actual))
+        if not self.verify:
+            return outcome
+        verdict = self._verify(trace)
+        outcome = replace(outcome, verification=(verdict.status, verdict.reason))
+        return _blame(outcome, trace, verdict) if verdict.status == "different" else outcome
+
+    def _expected(self, path: Path) -> Baseline | None:
+        try:
+            return read_baseline(path) if os.path.lexists(path) else None
+        except BaselineError:
+            if self.update:
+                return None
+            raise
+
+    def _pipeline(self, expected: Baseline | None) -> Pipeline:
+        rules = tuple(rule.name for rule in self.rules)
+        if self.pipeline or not expected:
+            return replace(self.pipeline or Pipeline(), rules=rules, commands=len(self.commands))
+        recorded = expected.pipeline
+        if recorded.commands:
+            raise PasslensError(
+                "Its baseline was made with a command, which a file cannot supply. "
+                "Run passlens check with the same --command."
+            )
+        if lacking := [name for name in recorded.rules if name not in rules]:
+            raise PasslensError(
+                f'Its baseline was made with the rule "{lacking[0]}". Give its file with --rules, '
+                "or choose another pipeline with --level."
+            )
+        return replace(recorded, rules=rules)
+
+    def _run(self, source: Source, pipeline: Pipeline) -> Trace:
+        trace = optimize(source, pipeline.level, passes=pipeline.passes, rules=self.rules)
+        steps, model = list(trace.steps), trace.model
+        for level in pipeline.onnxruntime:
+            before, model = model, external.run_onnxruntime(model, level)
+            steps.append(Step(f"onnxruntime:{level}", before, model))
+        for number, command in enumerate(self.commands, 1):
+            before, model = model, external.run_command(model, command)
+            steps.append(Step(f"command{number}", before, model))
+        return replace(trace, steps=tuple(steps))
+
+    def _verify(self, trace: Trace) -> TraceVerification:
+        verdict = verify_trace(trace, inputs=self.inputs)
+        if verdict.status == "not checked" and CPU in available_providers():
+            # Other optimizers write operators of their own, which only onnxruntime has.
+            options = {"graph_optimization_level": "none", "threads": 1}
+            second = verify_trace(trace, inputs=self.inputs, provider=CPU, options=options)
+            return verdict if second.status == "not checked" else second
+        return verdict
+
+
+def _compare(outcome: Outcome, expected: Baseline | None, actual: Baseline) -> Outcome:
+    first, last = actual.steps[0][1], actual.steps[-1][1]
+    if expected is None:
+        summary = "It has no baseline. Record one with --update."
+        return replace(outcome, status="missing", summary=summary, forms=(first, last))
+    notes = []
+    if expected.pipeline != actual.pipeline:
+        notes.append(f'The pipeline is "{actual.pipeline}", not "{expected.pipeline}".')
+    for wanted, found in itertools.zip_longest(expected.steps, actual.steps):
+        if wanted and found and wanted[0] == found[0] and same_form(wanted[1], found[1]):
+            continue
+        step, summary = _first_difference(wanted and wanted[0], found and found[0], actual)
+        if same_form(expected.steps[-1][1], last):
+            summary += " The final graph is the same."
+        forms = _forms_at(step, wanted, found, expected, actual)
+        return replace(
+            outcome,
+            status="changed",
+            summary=" ".join([*notes, summary]),
+            step=step,
+            differences=diff_forms(*forms).descriptions,
+            forms=forms,
+        )
+    if notes:
+        return replace(outcome, status="changed", summary=f"{notes[0]} The steps are the same.")
+    before, after = (sum(form.op_counts.values()) for form in (first, last))
+    return replace(outcome, summary=f"{before:,} -> {after:,} nodes.")
+
+
+def _first_difference(wanted: str | None, found: str | None, actual: Baseline) -> tuple[str, str]:
+    """The name of the step that is to blame, and a sentence about it."""
+    if wanted == found == ORIGINAL:
+        return ORIGINAL, "The original model is not the one that was recorded."
+    if wanted == found:
+        return str(found), f'The step "{found}" gives another graph.'
+    if wanted and wanted not in dict(actual.steps):
+        return wanted, f'The step "{wanted}" no longer changes the graph.'
+    return str(found), f'The step "{found}" changes the graph at a point where it did not.'
+
+
+def _forms_at(
+    step: str,
+    wanted: tuple[str, Form] | None,
+    found: tuple[str, Form] | None,
+    expected: Baseline,
+    actual: Baseline,
+) -> tuple[Form, Form]:
+    """Each side just after `step`. A side on which it did nothing stays as it was before."""
+
+    def at(entry: tuple[str, Form] | None, baseline: Baseline) -> Form:
+        if entry and entry[0] == step:
+            return entry[1]
+        position = next((i for i, other in enumerate(baseline.steps) if other is entry), 0)
+        return baseline.steps[position - 1][1]
+
+    return at(wanted, expected), at(found, actual)
+
+
+def _blame(outcome: Outcome, trace: Trace, verdict: TraceVerification) -> Outcome:
+    """A wrong model outranks any change, and is never offered as a baseline."""
+    whole = Step("all", trace.original, trace.model)
+    step = whole if verdict.guilty_step is None else trace.steps[verdict.guilty_step]
+    forms = [form for _, form in record(Trace(step.before, (step,)), Pipeline()).steps]
+    return replace(
+        outcome,
+        status="failed",
+        summary=f"Verification failed. {verdict.reason}",
+        step=step.name,
+        differences=diff_forms(forms[0], forms[-1]).descriptions,
+        forms=(forms[0], forms[-1]),
+        proposal="",
+    )

@@ -1,0 +1,165 @@
+"""Checking many models: finding them and their baselines, and sharing them among processes."""
+
+from __future__ import annotations
+
+import multiprocessing
+import os
+import signal
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
+from concurrent.futures.process import BrokenProcessPool
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from passlens.runtime.graph.errors import PasslensError, unknown_name
+from passlens.runtime.graph.files.reading import SAMPLE_PREFIX
+from passlens.runtime.passes.user_rules import load_rules
+from passlens.runtime.regression.baseline import SUFFIX
+from passlens.runtime.regression.check import Case, Checker, Outcome
+from passlens.sample_models import SAMPLES
+
+MODEL_SUFFIXES = (".onnx", ".onnxtxt", ".onnxtext", ".onnxjson", ".textproto")
+
+
+@dataclass(frozen=True)
+class Suite:
+    cases: Sequence[Case]
+    stale: Sequence[Path]
+    """Baselines whose models are gone."""
+
+
+@dataclass(frozen=True)
+class Results:
+    outcomes: Sequence[Outcome]
+    stale: Sequence[Path] = ()
+
+    @property
+    def failures(self) -> list[Outcome]:
+        return [outcome for outcome in self.outcomes if not outcome.passed]
+
+    @property
+    def exit_code(self) -> int:
+        statuses = {outcome.status for outcome in self.failures}
+        return 1 if statuses - {"error"} else 2 if statuses else 0
+
+    @property
+    def headline(self) -> str:
+        counts = Counter(outcome.status for outcome in self.outcomes)
+        parts = [f"{count} {status}" for status, count in counts.most_common()]
+        models = f"{len(self.outcomes)} model{'s' * (len(self.outcomes) != 1)}"
+        stale = f"; {len(self.stale)} stale baseline{'s' * (len(self.stale) != 1)}"
+        return f"{models}: {', '.join(parts)}{stale * bool(self.stale)}."
+
+
+def find_suite(paths: Sequence[str], baselines: Path) -> Suite:
+    """A model's baseline has the model's path within its folder, with `.baseline` added."""
+    if os.path.lexists(baselines) and not os.path.isdir(baselines):  # noqa: PTH112  Never raises.
+        raise PasslensError(f'"{baselines}" is not a folder, so it cannot hold the baselines.')
+    recorded = {
+        path.relative_to(baselines).as_posix().removesuffix(SUFFIX): path
+        for path in _files(baselines, (SUFFIX,))
+    }
+    found: dict[str, Path] = {}
+    roots = set()
+    for given in paths:
+        for name, path in _models(given, recorded):
+            roots.add(path.absolute().parents[name.count("/")])
+            if os.path.realpath(found.setdefault(name, path)) != os.path.realpath(path):
+                raise PasslensError(
+                    f'"{found[name]}" and "{path}" would share a baseline. '
+                    "Give a folder that holds both instead."
+                )
+    cases = [Case(name, found[name], baselines / f"{name}{SUFFIX}") for name in sorted(found)]
+    stale = [
+        path
+        for name, path in recorded.items()
+        if name not in found and not any(os.path.lexists(root / name) for root in roots)
+    ]
+    return Suite(cases, stale)
+
+
+def _models(given: str, recorded: dict[str, Path]) -> list[tuple[str, Path]]:
+    path = Path(os.path.expanduser(given))  # noqa: PTH111  Never raises.
+    if given.startswith(SAMPLE_PREFIX):
+        if (sample := given.removeprefix(SAMPLE_PREFIX)) not in SAMPLES:
+            raise unknown_name("sample", sample, SAMPLES)
+        path = SAMPLES[sample].path
+    if os.path.isdir(path):  # noqa: PTH112
+        if not (files := _files(path, MODEL_SUFFIXES)):
+            raise PasslensError(f'There is no model ({", ".join(MODEL_SUFFIXES)}) in "{given}".')
+        return [(file.relative_to(path).as_posix(), file) for file in files]
+    if not os.path.lexists(path):
+        raise PasslensError(f'There is no file or folder "{given}".')
+    # One model out of a sub-folder still finds the baseline that the whole folder recorded.
+    parts = path.absolute().parts
+    tails = ("/".join(parts[start:]) for start in range(1, len(parts)))
+    return [(next((tail for tail in tails if tail in recorded), path.name), path)]
+
+
+def _files(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
+    """Hidden ones are left out: they hold environments, caches and editors' copies."""
+    found: list[Path] = []
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        visible = (name for name in names if not name.startswith("."))
+        found += (Path(parent, name) for name in visible if name.lower().endswith(suffixes))
+    return sorted(found)
+
+
+def run_suite(
+    suite: Suite,
+    checker: Checker,
+    *,
+    jobs: int = 1,
+    rule_files: Sequence[Path] = (),
+    on_outcome: Callable[[Outcome], None] = lambda outcome: None,
+) -> Results:
+    """Rules cannot be sent to another process, so each one loads them from `rule_files`."""
+    if min(jobs, len(suite.cases)) > 1:
+        arriving = _in_processes(suite.cases, replace(checker, rules=()), rule_files, jobs)
+    else:
+        arriving = map(checker.check, suite.cases)
+    outcomes = {}
+    for outcome in arriving:
+        outcomes[outcome.name] = outcome
+        on_outcome(outcome)
+    return Results([outcomes[case.name] for case in suite.cases], suite.stale)
+
+
+def _in_processes(
+    cases: Sequence[Case], checker: Checker, rule_files: Sequence[Path], jobs: int
+) -> Iterator[Outcome]:
+    """Each worker is a pool of one, so that a process that dies takes only its own model along."""
+    context, waiting = multiprocessing.get_context("spawn"), list(reversed(cases))
+    running: dict[Future[Outcome], tuple[Case, ProcessPoolExecutor]] = {}
+    idle: list[ProcessPoolExecutor] = []
+    try:
+        while waiting or running:
+            while waiting and len(running) < jobs:
+                pool = idle.pop() if idle else ProcessPoolExecutor(1, context, _start_worker)
+                case = waiting.pop()
+                running[pool.submit(_check, checker, rule_files, case)] = (case, pool)
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                case, pool = running.pop(future)
+                try:
+                    outcome = future.result()
+                    idle.append(pool)
+                except BrokenProcessPool:
+                    pool.shutdown()
+                    summary = "Its process died, perhaps for lack of memory. Try fewer --jobs."
+                    outcome = Outcome(case.name, case.baseline, "error", summary)
+                yield outcome
+    finally:
+        for pool in (*idle, *(pool for _, pool in running.values())):
+            pool.shutdown(cancel_futures=True)
+
+
+def _start_worker() -> None:
+    """Ctrl-C reaches the workers too. They end at once, and without a traceback each."""
+    signal.signal(signal.SIGINT, lambda number, frame: os._exit(1))
+
+
+def _check(checker: Checker, rule_files: Sequence[Path], case: Case) -> Outcome:
+    rules = [rule for file in rule_files for rule in load_rules(file)]
+    return replace(checker, rules=rules).check(case)
