@@ -1,0 +1,20 @@
+"""Counts and sizes, spelled the same way in every message."""
+
+from __future__ import annotations
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    """`1 node` or `1,200 nodes`. Give `plural` where adding an s does not make it."""
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def show_bytes(count: int) -> str:
+    """`12 bytes` or `1.5 MB`, in steps of 1,024, as the limits are."""
+    if count < 1024:
+        return counted(count, "byte")
+    size = count / 1024
+    for unit in ("KB", "MB"):
+        if round(size, 1) < 1024:
+            return f"{size:,.1f} {unit}"
+        size /= 1024
+    return f"{size:,.1f} GB"
