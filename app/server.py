@@ -6,12 +6,13 @@ import errno
 import ipaddress
 import math
 import os
+import signal
 import socket
 import sys
 import threading
-import time
 import webbrowser
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 import streamlit as st
@@ -40,16 +41,27 @@ def is_loopback(host: str) -> bool:
 
 def serve(settings: Settings, host: str, port: int, *, open_browser: bool) -> None:
     """Serve until Ctrl-C."""
+    # Python drops a KeyboardInterrupt that is raised inside a finalizer, and imports run many.
+    # So a Ctrl-C before the server has its own handler is noted, and passed on to it.
+    interrupts: list[int] = []
+    signal.signal(signal.SIGINT, lambda number, _: interrupts.append(number))
     configure(settings)
     port = free_port(host, port)
-    threading.Thread(target=_announce, args=(host, port, open_browser), daemon=True).start()
     threading.Thread(target=_prepare_first_picture, daemon=True).start()
     if settings.shared:
         _share_fairly()
-    with suppress(KeyboardInterrupt):
-        st.App(main, middleware=[Middleware(Gate)]).run(
-            config=streamlit_config(settings, host, port)
-        )
+
+    @asynccontextmanager
+    async def lifespan(_: st.App) -> AsyncIterator[None]:
+        if interrupts:
+            signal.raise_signal(signal.SIGINT)
+        else:
+            _announce(host, port, open_browser)
+        yield
+
+    app = st.App(main, lifespan=lifespan, middleware=[Middleware(Gate)])
+    app.run(config=streamlit_config(settings, host, port))
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Another Ctrl-C ends a slow exit.
 
 
 def streamlit_config(settings: Settings, host: str, port: int) -> dict[str, Any]:
@@ -103,13 +115,8 @@ def _prepare_first_picture() -> None:
 
 
 def _announce(host: str, port: int, open_browser: bool) -> None:
-    """Give the address once it answers."""
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    while True:
-        with suppress(OSError), socket.create_connection((host, port), timeout=1):
-            break
-        time.sleep(0.05)
     url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
     say(f"passlens is at {url} (Ctrl-C stops it)")
-    if open_browser:
-        webbrowser.open(url)
+    if open_browser:  # A text browser would not return until it is closed.
+        threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()

@@ -1,6 +1,8 @@
 import os
 import signal
 import socket
+import subprocess
+import sys
 import urllib.request
 from urllib.parse import urlsplit
 
@@ -11,7 +13,7 @@ from websockets.sync.client import connect
 
 from passlens.app.server import is_loopback, streamlit_config
 from passlens.app.settings import Settings
-from tests.serving import running_app
+from tests.serving import free_port, running_app
 
 
 @pytest.fixture(scope="module")
@@ -22,8 +24,11 @@ def address():
 
 def shake_hands(address, host, origin):
     """Open the app's socket on loopback, claiming to have reached it under the name `host`."""
-    with socket.create_connection((address.hostname, address.port)) as link:
-        connect(f"ws://{host}/_stcore/stream", sock=link, origin=origin).close()
+    with (
+        socket.create_connection((address.hostname, address.port)) as link,
+        connect(f"ws://{host}/_stcore/stream", sock=link, origin=origin) as stream,
+    ):
+        stream.ping()
 
 
 def test_a_page_gets_a_cookie_of_its_own(address):
@@ -62,3 +67,28 @@ def test_a_busy_port_picks_the_next_and_ctrl_c_leaves_nothing(address):
         os.kill(process.pid, signal.SIGINT)
         assert process.wait(30) == 0
     assert psutil.wait_procs(children, timeout=30)[1] == []
+
+
+EARLY_CTRL_C = """
+import signal, sys
+from passlens.app import server
+from passlens.app.settings import Settings
+
+class Finalized:
+    def __del__(self):
+        signal.raise_signal(signal.SIGINT)
+
+def find_port(host, port):
+    Finalized()
+    return port
+
+server.free_port = find_port
+server.serve(Settings(), "127.0.0.1", int(sys.argv[1]), open_browser=False)
+"""
+
+
+def test_ctrl_c_is_not_lost_while_the_server_starts(tmp_path):
+    (script := tmp_path / "start.py").write_text(EARLY_CTRL_C)
+    command = [sys.executable, script, str(free_port())]
+    ended = subprocess.run(command, capture_output=True, text=True, timeout=90)
+    assert (ended.returncode, ended.stdout, ended.stderr) == (0, "", "")
