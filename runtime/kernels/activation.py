@@ -1,36 +1,17 @@
-"""The activations that real models spend their time in."""
+"""Elementwise activations. Gelu is in gelu.py, and Tanh in unary.py."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from passlens.runtime.kernels.arguments import axis_index
-from passlens.runtime.kernels.memory_order import RUN, flat_pair, periodic, sum_along
-from passlens.runtime.kernels.narrow import widened
+from passlens.runtime.kernels.arithmetic import multiply
+from passlens.runtime.kernels.memory_order import RUN, flat_pair, periodic
+from passlens.runtime.kernels.narrow import like, widened
 from passlens.runtime.kernels.registry import Array, kernel
 
-_BLOCK = 32768
-"""A chain of passes over this many elements and its temporaries stays in the cache."""
-_ZEROS = np.zeros(_BLOCK, np.float32)
-
-
-def _polynomial(*coefficients: float) -> list[Array]:
-    """Arrays of rank 0, which NumPy takes as operands faster than it takes numbers."""
-    return [np.array(coefficient, np.float32) for coefficient in coefficients]
-
-
-# erf(x) = x P(x²) / Q(x²) on [-4, 4], beyond which it is ±1 in float32. A minimax fit, highest
-# power first; evaluated in float32 it is within 5e-7.
-_ERF_P = _polynomial(0.053093556, 7.604672, 103.77907, 1419.0789, 5172.279, 30154.424)
-_ERF_Q = _polynomial(1.0, 31.683237, 406.39722, 3082.5933, 13491.68, 26723.662)
-# The logarithm of the normal distribution's upper tail on [0, 10], fitted in the same way.
-_LOG_TAIL = _polynomial(
-    2.0043357e-05, -0.0005054865, 0.0055025816, -0.036858805, -0.3181253, -0.79790854, -0.6931467
-)
+_ZEROS = np.zeros(4 * RUN, np.float32)
 
 
 @kernel("Relu", fresh=True)
@@ -60,109 +41,93 @@ def clip_by_attributes(
     return clip(x, np.array(min, x.dtype), np.array(max, x.dtype), overwrite=overwrite)
 
 
-@kernel("Erf", since=9, fresh=True)
-def erf(x: Array, *, overwrite: bool = False) -> Array:
-    return _in_blocks(_erf, x, overwrite)
-
-
-@kernel("Gelu", since=20, fresh=True)
-def gelu(x: Array, *, approximate: str = "none", overwrite: bool = False) -> Array:
-    if approximate not in ("none", "tanh"):
-        raise ValueError(f'approximate is "{approximate}", not "none" or "tanh"')
-    return _in_blocks(_gelu if approximate == "none" else _gelu_tanh, x, overwrite)
-
-
-def _in_blocks(function: Callable[[Array, Array], None], x: Array, overwrite: bool) -> Array:
-    wide = x.astype(np.float64) if x.dtype.kind in "iu" else widened(x)
-    y, source, target = flat_pair(wide, overwrite or wide is not x)
-    for at in range(0, x.size, _BLOCK):
-        function(source[at : at + _BLOCK], target[at : at + _BLOCK])
-    return y.astype(x.dtype, copy=False)
-
-
-def _horner(coefficients: list[Array], x: Array) -> Array:
-    y: Array = x * coefficients[0]
-    for coefficient in coefficients[1:-1]:
-        y += coefficient
-        y *= x
-    y += coefficients[-1]
-    return y
-
-
-def _erf(x: Array, out: Array) -> None:
-    if x.dtype == np.float64:
-        out[:] = [math.erf(element) for element in x.tolist()]
-        return
-    x.clip(-4, 4, out=out)
-    square = out * out
-    out *= _horner(_ERF_P, square)
-    out /= _horner(_ERF_Q, square)
-    out.clip(-1, 1, out=out)
-
-
-def _gelu(x: Array, out: Array) -> None:
-    """x Φ(x) is relu(x) − |x| Φ(−|x|), which unlike 1 + erf keeps its digits for negative x."""
-    if x.dtype == np.float64:
-        out[:] = [element * math.erfc(-element / math.sqrt(2)) / 2 for element in x.tolist()]
-        return
-    size = np.abs(x)
-    size.clip(0, 10, out=size)
-    tail = _horner(_LOG_TAIL, size)
-    np.exp(tail, tail)
-    tail *= size
-    np.maximum(x, _ZEROS[: len(x)], out=out)
-    out -= tail
-
-
-def _gelu_tanh(x: Array, out: Array) -> None:
-    """(1 + tanh u) / 2 is 1 / (1 + exp(-2u)), and NumPy's exp takes half the time of its tanh."""
-    factor = -2 * math.sqrt(2 / math.pi)
-    gate = x * x
-    gate *= 0.044715 * factor
-    gate += factor
-    gate *= x
-    np.exp(gate, gate)
-    gate += 1
-    np.divide(x, gate, out)
-
-
-@kernel("Softmax", since=13, fresh=True)
-def softmax(x: Array, *, axis: int = -1, overwrite: bool = False) -> Array:
-    weights = _shifted(x, axis, overwrite)
-    np.exp(weights, weights)
-    weights /= sum_along(weights, axis)
-    return weights.astype(x.dtype, copy=False)
-
-
-@kernel("LogSoftmax", since=13, fresh=True)
-def log_softmax(x: Array, *, axis: int = -1, overwrite: bool = False) -> Array:
-    logits = _shifted(x, axis, overwrite)
-    # The largest weight is exactly 1. Summed with it, the digits of tiny ones would be lost.
-    largest = logits == 0
-    others = np.where(largest, 0, np.exp(logits)).sum(axis, keepdims=True)
-    logits -= np.log1p(others + (largest.sum(axis, logits.dtype, keepdims=True) - 1))
-    return logits.astype(x.dtype, copy=False)
-
-
-def _shifted(x: Array, axis: int, overwrite: bool) -> Array:
-    """`x` less its maximum, so that exp cannot overflow."""
+@kernel("Sigmoid", since=6, fresh=True)
+def sigmoid(x: Array, *, overwrite: bool = False) -> Array:
     wide = widened(x)
-    largest = wide.max(axis_index(axis, x.ndim), keepdims=True, initial=-np.inf)
-    shifted: Array = np.subtract(wide, largest, wide if overwrite else None)
-    return shifted
+    y = np.asarray(np.negative(wide, out=wide if overwrite and x.ndim else None))
+    np.exp(y, out=y)  # If this overflows, the reciprocal is the right answer: zero.
+    y += 1
+    return like(np.divide(1, y, out=y), x)
 
 
-@kernel("Softmax", fresh=True)
-def softmax_flattened(x: Array, *, axis: int = 1, overwrite: bool = False) -> Array:
-    """Before opset 13, all the axes from `axis` on count as one."""
-    return softmax(_flatten_from(x, axis), overwrite=overwrite).reshape(x.shape)
+@kernel("HardSigmoid", since=6, fresh=True)
+def hard_sigmoid(x: Array, *, alpha: float = 0.2, beta: float = 0.5) -> Array:
+    y = np.asarray(widened(x) * alpha)
+    y += beta
+    return like(y.clip(0, 1, out=y), x)
 
 
-@kernel("LogSoftmax", fresh=True)
-def log_softmax_flattened(x: Array, *, axis: int = 1, overwrite: bool = False) -> Array:
-    return log_softmax(_flatten_from(x, axis), overwrite=overwrite).reshape(x.shape)
+@kernel("HardSwish", since=14, fresh=True)
+def hard_swish(x: Array) -> Array:
+    y = hard_sigmoid(wide := widened(x), alpha=1 / 6)
+    y *= wide
+    return like(y, x)
 
 
-def _flatten_from(x: Array, axis: int) -> Array:
-    axis = axis_index(axis, x.ndim)
-    return x.reshape(*x.shape[:axis], math.prod(x.shape[axis:]))
+@kernel("Swish", since=24, fresh=True)
+def swish(x: Array, *, alpha: float = 1.0) -> Array:
+    wide = widened(x)
+    y = sigmoid(wide * alpha, overwrite=True)
+    y *= wide
+    return like(y, x)
+
+
+@kernel("LeakyRelu", since=6, fresh=True)
+def leaky_relu(x: Array, *, alpha: float = 0.01) -> Array:
+    scaled = like(widened(x) * alpha, x)
+    if 0 < alpha <= 1:  # The usual case needs no mask, which is the slow part.
+        return np.maximum(x, scaled, out=scaled)
+    return np.where(x < 0, scaled, x)
+
+
+@kernel("PRelu", since=7, fresh=True)
+def parametric_relu(x: Array, slope: Array) -> Array:
+    return np.where(x < 0, multiply(x, slope), x)
+
+
+@kernel("ThresholdedRelu", since=10, fresh=True)
+def thresholded_relu(x: Array, *, alpha: float = 1.0) -> Array:
+    return np.where(widened(x) > alpha, x, np.zeros((), x.dtype))
+
+
+@kernel("Elu", since=6, fresh=True)
+def elu(x: Array, *, alpha: float = 1.0) -> Array:
+    return selu(x, alpha=alpha, gamma=1.0)
+
+
+@kernel("Selu", since=6, fresh=True)
+def selu(
+    x: Array, *, alpha: float = 1.6732631921768188, gamma: float = 1.0507010221481323
+) -> Array:
+    wide = widened(x)
+    return like(gamma * (np.maximum(wide, 0) + alpha * np.expm1(np.minimum(wide, 0))), x)
+
+
+@kernel("Celu", since=12, fresh=True)
+def celu(x: Array, *, alpha: float = 1.0) -> Array:
+    wide = widened(x)
+    return like(np.maximum(wide, 0) + np.minimum(alpha * np.expm1(wide / alpha), 0), x)
+
+
+@kernel("Softplus", fresh=True)
+def softplus(x: Array) -> Array:
+    wide = widened(x)
+    return like(np.maximum(wide, 0) + np.log1p(np.exp(-np.abs(wide))), x)  # Cannot overflow.
+
+
+@kernel("Softsign", fresh=True)
+def softsign(x: Array) -> Array:
+    wide = widened(x)
+    return like(wide / (1 + np.abs(wide)), x)
+
+
+@kernel("Mish", since=18, fresh=True)
+def mish(x: Array) -> Array:
+    wide = widened(x)
+    return like(wide * np.tanh(softplus(wide)), x)
+
+
+@kernel("Shrink", since=9, fresh=True)
+def shrink(x: Array, *, bias: float = 0.0, lambd: float = 0.5) -> Array:
+    wide = widened(x)
+    return like(np.where(wide < -lambd, wide + bias, np.where(wide > lambd, wide - bias, 0)), x)

@@ -1,4 +1,4 @@
-"""Scaled dot-product attention."""
+"""Scaled dot-product attention, and the rotary embedding of its queries and keys."""
 
 from __future__ import annotations
 
@@ -7,10 +7,10 @@ import math
 import numpy as np
 
 from passlens.runtime.graph.value_types import to_dtype
-from passlens.runtime.kernels.activation import softmax
 from passlens.runtime.kernels.allocation import check_allocation
 from passlens.runtime.kernels.narrow import widened
 from passlens.runtime.kernels.registry import Array, kernel
+from passlens.runtime.kernels.softmax import softmax
 
 
 @kernel("Attention", since=23, fresh=True)
@@ -127,3 +127,33 @@ def _bias(
     for allowed in visible:
         bias = np.where(allowed, zero if bias is None else bias, hidden)
     return bias
+
+
+@kernel("RotaryEmbedding", since=23, fresh=True)
+def rotary_embedding(
+    x: Array,
+    cos: Array,
+    sin: Array,
+    positions: Array | None = None,
+    *,
+    interleaved: int = 0,
+    num_heads: int = 0,
+    rotary_embedding_dim: int = 0,
+) -> Array:
+    """Turn pairs of features by an angle that depends on the token's position."""
+    if x.ndim == 3 and not num_heads:
+        raise ValueError("an input of rank 3 needs num_heads")
+    heads = x if x.ndim == 4 else x.reshape(*x.shape[:2], num_heads, x.shape[2] // num_heads)
+    width = rotary_embedding_dim or heads.shape[3]
+    half = width // 2
+    if positions is not None:
+        cos, sin = cos[positions], sin[positions]
+    head_axis = 1 if x.ndim == 4 else 2
+    cos, sin = (np.expand_dims(widened(table[..., :half]), head_axis) for table in (cos, sin))
+    first = slice(0, width, 2) if interleaved else slice(half)
+    second = slice(1, width, 2) if interleaved else slice(half, width)
+    real, imaginary = widened(heads[..., first]), widened(heads[..., second])
+    y = heads.copy()
+    y[..., first] = real * cos - imaginary * sin
+    y[..., second] = real * sin + imaginary * cos
+    return y.reshape(x.shape)

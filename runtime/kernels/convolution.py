@@ -10,7 +10,6 @@ import numpy as np
 
 from passlens.runtime.kernels.allocation import check_allocation
 from passlens.runtime.kernels.interruption import checkpoint
-from passlens.runtime.kernels.matmul import centered, exact_type, requantize
 from passlens.runtime.kernels.memory_order import (
     RUN,
     channels_first,
@@ -20,7 +19,7 @@ from passlens.runtime.kernels.memory_order import (
 )
 from passlens.runtime.kernels.narrow import widened
 from passlens.runtime.kernels.registry import EVERY_TIME, Array, Once, kernel
-from passlens.runtime.kernels.windows import Axis, Ints, per_axis, slide, split_padding
+from passlens.runtime.kernels.sliding_windows import Axis, Ints, per_axis, slide, split_padding
 
 _BLOCK = 2**18
 """Elements of patches to gather at a time, so that they are still in the cache when multiplied."""
@@ -215,80 +214,3 @@ def _pack_transposed(w: Array, group: int) -> Array:
     """[*kernel, group, channel, filter]."""
     packed = np.ascontiguousarray(np.moveaxis(widened(w), (0, 1), (-2, -1)))
     return packed.reshape(*w.shape[2:], group, len(w) // group, w.shape[1])
-
-
-@kernel("ConvInteger", since=10, fresh=True)
-def conv_integer(
-    x: Array,
-    w: Array,
-    x_zero_point: Array | None = None,
-    w_zero_point: Array | None = None,
-    *,
-    auto_pad: str = "NOTSET",
-    dilations: Ints = (),
-    group: int = 1,
-    kernel_shape: Ints = (),
-    pads: Ints = (),
-    strides: Ints = (),
-    once: Once = EVERY_TIME,
-) -> Array:
-    weights = once(_center_filters, w, w_zero_point)
-    y = conv(
-        centered(x, x_zero_point, weights.dtype),
-        weights,
-        auto_pad=auto_pad,
-        dilations=dilations,
-        group=group,
-        kernel_shape=kernel_shape,
-        pads=pads,
-        strides=strides,
-    )
-    return y.astype(np.int32)
-
-
-def _center_filters(w: Array, zero_point: Array | None) -> Array:
-    """As floats that sum exactly, and already channels-last in memory."""
-    if zero_point is not None:
-        zero_point = zero_point.reshape(-1, *[1] * (w.ndim - 1))
-    weights = centered(w, zero_point, np.float32)
-    dtype = exact_type(weights.reshape(len(w), -1).T)
-    return channels_first(np.ascontiguousarray(channels_last(weights), dtype))
-
-
-@kernel("QLinearConv", since=10, fresh=True)
-def qlinear_conv(
-    x: Array,
-    x_scale: Array,
-    x_zero_point: Array,
-    w: Array,
-    w_scale: Array,
-    w_zero_point: Array,
-    y_scale: Array,
-    y_zero_point: Array,
-    bias: Array | None = None,
-    *,
-    auto_pad: str = "NOTSET",
-    dilations: Ints = (),
-    group: int = 1,
-    kernel_shape: Ints = (),
-    pads: Ints = (),
-    strides: Ints = (),
-    once: Once = EVERY_TIME,
-) -> Array:
-    sums = conv_integer(
-        x,
-        w,
-        x_zero_point,
-        w_zero_point,
-        auto_pad=auto_pad,
-        dilations=dilations,
-        group=group,
-        kernel_shape=kernel_shape,
-        pads=pads,
-        strides=strides,
-        once=once,
-    )
-    per_filter = (-1, *[1] * (x.ndim - 2))
-    if bias is not None:
-        sums += bias.reshape(per_filter)
-    return requantize(sums, x_scale * w_scale.reshape(per_filter) / y_scale, y_zero_point)

@@ -45,9 +45,9 @@ def periodic(ufunc: np.ufunc, flat: Array, pattern: Array, out: Array) -> None:
     width = len(pattern)
     whole = len(flat) - len(flat) % width if width else 0
     if whole:
-        ufunc(flat[:whole].reshape(-1, width), pattern, out[:whole].reshape(-1, width))
+        ufunc(flat[:whole].reshape(-1, width), pattern, out=out[:whole].reshape(-1, width))
     if whole < len(flat):
-        ufunc(flat[whole:], pattern[: len(flat) - whole], out[whole:])
+        ufunc(flat[whole:], pattern[: len(flat) - whole], out=out[whole:])
 
 
 def sum_along(x: Array, axis: int) -> Array:

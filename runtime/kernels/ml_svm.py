@@ -7,11 +7,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from passlens.runtime.kernels.activation import sigmoid
 from passlens.runtime.kernels.allocation import check_allocation
 from passlens.runtime.kernels.arguments import check_choice
 from passlens.runtime.kernels.ml_features import ML, labels_of
 from passlens.runtime.kernels.ml_linear import transformed
-from passlens.runtime.kernels.nonlinear import sigmoid
 from passlens.runtime.kernels.registry import Array, kernel
 
 

@@ -12,7 +12,7 @@ from passlens.runtime.kernels.allocation import check_allocation
 from passlens.runtime.kernels.interruption import checkpoint
 from passlens.runtime.kernels.narrow import widened
 from passlens.runtime.kernels.registry import Array, kernel
-from passlens.runtime.kernels.windows import Axis, Ints, per_axis, slide
+from passlens.runtime.kernels.sliding_windows import Axis, Ints, per_axis, slide
 
 
 @kernel("MaxPool", fresh=True)

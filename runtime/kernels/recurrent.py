@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from passlens.runtime.kernels import nonlinear
+from passlens.runtime.kernels import activation
 from passlens.runtime.kernels.allocation import check_allocation
 from passlens.runtime.kernels.arguments import check_choice
 from passlens.runtime.kernels.interruption import checkpoint
@@ -23,15 +23,15 @@ Cell: TypeAlias = Callable[[int, Array, list[Array]], list[Array]]
 _ACTIVATIONS: dict[str, tuple[Callable[..., Array], tuple[str, ...]]] = {
     "relu": (lambda x: np.maximum(x, 0), ()),
     "tanh": (np.tanh, ()),
-    "sigmoid": (nonlinear.sigmoid, ()),
+    "sigmoid": (activation.sigmoid, ()),
     "affine": (lambda x, alpha=1.0, beta=0.0: alpha * x + beta, ("alpha", "beta")),
-    "leakyrelu": (nonlinear.leaky_relu, ("alpha",)),
-    "thresholdedrelu": (nonlinear.thresholded_relu, ("alpha",)),
+    "leakyrelu": (activation.leaky_relu, ("alpha",)),
+    "thresholdedrelu": (activation.thresholded_relu, ("alpha",)),
     "scaledtanh": (lambda x, alpha=1.0, beta=1.0: alpha * np.tanh(beta * x), ("alpha", "beta")),
-    "hardsigmoid": (nonlinear.hard_sigmoid, ("alpha", "beta")),
-    "elu": (nonlinear.elu, ("alpha",)),
-    "softsign": (nonlinear.softsign, ()),
-    "softplus": (nonlinear.softplus, ()),
+    "hardsigmoid": (activation.hard_sigmoid, ("alpha", "beta")),
+    "elu": (activation.elu, ("alpha",)),
+    "softsign": (activation.softsign, ()),
+    "softplus": (activation.softplus, ()),
 }
 
 

@@ -1,4 +1,4 @@
-"""Operators that read an image, or add into one, at computed positions."""
+"""GridSample, DeformConv and Col2Im: reading an image, or adding into one, at computed places."""
 
 from __future__ import annotations
 

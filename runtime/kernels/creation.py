@@ -1,4 +1,4 @@
-"""Operators that make a tensor from a description of it."""
+"""Making a tensor from a description: Constant, ConstantOfShape, Range, EyeLike and OneHot."""
 
 from __future__ import annotations
 
