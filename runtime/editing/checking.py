@@ -2,21 +2,15 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections import Counter
-from collections.abc import Iterator
 from weakref import WeakKeyDictionary
 
-from onnx import TensorProto
-
-from passlens.runtime.editing.retyping import inferred_types
-from passlens.runtime.editing.weights import weights_of
+from passlens.runtime.graph.declarations import inferred_types
 from passlens.runtime.graph.errors import ModelError
 from passlens.runtime.graph.model import Model, Node
 from passlens.runtime.graph.problems import Problem, find_problems
 from passlens.runtime.graph.statistics import stored_tensors
-from passlens.runtime.graph.value_types import TensorType
 
 _known: WeakKeyDictionary[Model, list[Problem]] = WeakKeyDictionary()
 
@@ -33,9 +27,7 @@ class RefusedError(ModelError):
 def faults(model: Model) -> list[Problem]:
     """What makes the model invalid."""
     if model not in _known:
-        found = [problem for problem in find_problems(model) if problem.invalid]
-        faulty = {problem.node for problem in found}
-        _known[model] = found + [p for p in _reshape_problems(model) if p.node not in faulty]
+        _known[model] = [problem for problem in find_problems(model) if problem.invalid]
     return _known[model]
 
 
@@ -59,31 +51,6 @@ def check(before: Model, after: Model) -> None:
         problems = new
     if problems:
         raise RefusedError(problems)
-
-
-def _reshape_problems(model: Model) -> Iterator[Problem]:
-    """onnx's checker does not count a Reshape's elements, so such a model fails only when run."""
-    for scope, graph in model.graph.scopes():
-        reshapes = [node for node in graph.nodes if node.op == "Reshape" and node.outputs]
-        constants = weights_of(graph) if reshapes else {}
-        for node in reshapes:
-            given, target = (
-                inferred_types(model)[scope].get(node.input(0)),
-                constants.get(node.input(1)),
-            )
-            if not isinstance(given, TensorType) or given.shape is None or target is None:
-                continue
-            if target.unavailable or target.elem_type != TensorProto.INT64:
-                continue
-            entries = target.array.ravel().tolist()
-            copies = not node.attributes.get("allowzero")
-            copied = {at for at, entry in enumerate(entries) if entry == 0 and copies}
-            sizes = [dim for at, dim in enumerate(given.shape) if at not in copied]
-            have = math.prod(size for size in sizes if isinstance(size, int))
-            need = math.prod(entry for at, entry in enumerate(entries) if at not in copied)
-            free = any(not isinstance(size, int) for size in sizes)
-            if have and need > 0 and (need % have if free else need != have):
-                yield Problem(f"{node} cannot turn {given} into {entries}.", node)
 
 
 def _identity(problem: Problem) -> int | str:

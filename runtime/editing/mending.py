@@ -20,8 +20,8 @@ from passlens.runtime.editing.references import Place
 from passlens.runtime.editing.running import run_node
 from passlens.runtime.editing.surgery import drop_unread_constants, with_main
 from passlens.runtime.editing.twin_run import Size, TwinRun
-from passlens.runtime.editing.weights import weights_of
 from passlens.runtime.execution.inputs.generation import symbolic_dims
+from passlens.runtime.graph.constants import weights_of
 from passlens.runtime.graph.errors import ModelError, PasslensError
 from passlens.runtime.graph.model import Model, Node
 

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from onnx import TensorProto
 
 from passlens.runtime.editing.references import enclosing
-from passlens.runtime.editing.retyping import inferred_types
 from passlens.runtime.execution.inputs.files import parse_tensor
+from passlens.runtime.graph.declarations import inferred_types
 from passlens.runtime.graph.model import Model, Scope, Value
 from passlens.runtime.graph.schema import find_schema
 from passlens.runtime.graph.tensor import Array

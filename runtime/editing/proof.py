@@ -9,12 +9,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from passlens.runtime.editing.retyping import undeclared
 from passlens.runtime.editing.running import open_session
 from passlens.runtime.editing.surgery import with_main
 from passlens.runtime.editing.twin_run import Size
 from passlens.runtime.execution.checking.closeness import compare_values, is_float, tolerance_for
 from passlens.runtime.execution.inputs.generation import generate_inputs, symbolic_dims
+from passlens.runtime.graph.declarations import undeclared
 from passlens.runtime.graph.errors import ModelError, PasslensError
 from passlens.runtime.graph.model import Model, Node, Value
 from passlens.runtime.graph.tensor import Tensor

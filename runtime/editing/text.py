@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import onnx
 
-from passlens.runtime.editing.retyping import inferred_types, undeclared
 from passlens.runtime.editing.surgery import Outcome, with_main, without
+from passlens.runtime.graph.declarations import inferred_types, undeclared
 from passlens.runtime.graph.errors import ModelError, PasslensError
 from passlens.runtime.graph.files.decoding import decode_model
 from passlens.runtime.graph.files.encoding import encode_model, encode_node, mark_external

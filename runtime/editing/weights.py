@@ -15,20 +15,11 @@ from passlens.runtime.editing.surgery import (
     without,
 )
 from passlens.runtime.execution.inputs.fitting import TensorError, fit
-from passlens.runtime.graph.constants import constant_tensor
+from passlens.runtime.graph.constants import weights_of
 from passlens.runtime.graph.errors import ModelError, unknown_name
-from passlens.runtime.graph.model import Graph, Model, Value
+from passlens.runtime.graph.model import Model, Value
 from passlens.runtime.graph.tensor import Tensor
-from passlens.runtime.graph.value_types import TensorType, to_elem_type
-
-
-def weights_of(graph: Graph) -> dict[str, Tensor]:
-    """Every constant that `graph` defines."""
-    found = {name: sparse.dense for name, sparse in graph.sparse_initializers.items()}
-    for node in graph.nodes:
-        if node.outputs and (tensor := constant_tensor(node)):
-            found[node.outputs[0]] = tensor
-    return {**graph.initializers, **found}
+from passlens.runtime.graph.value_types import TensorType, conflict, to_elem_type
 
 
 def add_weight(model: Model, name: str, values: Tensor) -> Outcome:
@@ -85,12 +76,7 @@ def input_to_weight(
     if values is None:
         raise ModelError(f'The input "{name}" has never been a weight. Give its values.')
     values = converted(values, declared.elem_type, name)
-    if declared.shape is not None and (
-        len(declared.shape) != len(values.shape)
-        or any(
-            isinstance(a, int) and a != b for a, b in zip(declared.shape, values.shape, strict=True)
-        )
-    ):
+    if conflict(declared, values.type):
         raise ModelError(f'The input "{name}" is {declared}, but the values are {values.type}.')
     model = with_main(
         model,

@@ -13,8 +13,10 @@ from passlens.runtime.graph.files.encoding import encode_outline
 from passlens.runtime.graph.model import Graph, Model, Node
 from passlens.runtime.graph.order import sort_nodes
 from passlens.runtime.graph.schema import NEWEST_OPSET, conform, schema_of
+from passlens.runtime.graph.shape_check import shape_errors
 from passlens.runtime.graph.statistics import stored_tensors
 from passlens.runtime.graph.type_check import type_errors
+from passlens.runtime.graph.wording import counted
 
 
 @dataclass(frozen=True)
@@ -40,12 +42,9 @@ def find_problems(model: Model) -> list[Problem]:
         problems += [Problem(message, node) for node, message in errors if node not in faulty]
         if not any(problem.invalid for problem in problems):  # Else onnx would say the same again.
             problems += _checker_problems(model, outline)
-    return [
-        *_missing_weights(model),
-        *problems,
-        *_repeated_names(model.graph),
-        *_conv_shapes(model),
-    ]
+    faulty = {problem.node for problem in problems}
+    problems += [Problem(text, node) for node, text in shape_errors(model) if node not in faulty]
+    return [*_missing_weights(model), *problems, *_repeated_names(model.graph)]
 
 
 def wiring_problems(graph: Graph, outer: Set[str] = frozenset()) -> Iterator[Problem]:
@@ -114,7 +113,7 @@ def _checker_problems(model: Model, outline: onnx.ModelProto) -> Iterator[Proble
 def _missing_weights(model: Model) -> Iterator[Problem]:
     reasons = list(dict.fromkeys(t.unavailable for t in stored_tensors(model) if t.unavailable))
     if reasons:
-        more = f" So are {len(reasons) - 1} more files." if len(reasons) > 1 else ""
+        more = f" That goes for {counted(len(reasons) - 1, 'more file')}." if reasons[1:] else ""
         limits = " Until then it can be drawn and edited, but not run, verified or fully optimized."
         yield Problem(reasons[0] + more + limits, invalid=False)
 
@@ -125,22 +124,3 @@ def _repeated_names(main: Graph) -> Iterator[Problem]:
         for name, node in {n.name: n for n in graph.nodes if counts[n.name] > 1}.items():
             message = f'{counts[name]} nodes are named "{name}", which onnxruntime refuses.'
             yield Problem(message, node, invalid=False)
-
-
-def _conv_shapes(model: Model) -> Iterator[Problem]:
-    """onnx's inference does not compare a Conv's declared operands with one another."""
-    graph = model.graph
-    shapes = {name: tensor.type.shape for name, tensor in graph.initializers.items()}
-    shapes |= {v.name: getattr(v.type, "shape", None) for v in (*graph.value_info, *graph.inputs)}
-    for node in graph.nodes:
-        if node.op != "Conv":
-            continue
-        x, w, bias = (shapes.get(node.input(at)) or () for at in range(3))
-        given, each, group = (*x[1:2], None)[0], (*w[1:2], None)[0], node.attributes.get("group", 1)
-        known = isinstance(given, int) and isinstance(each, int) and isinstance(group, int)
-        if known and given != each * group:
-            yield Problem(
-                f"{node} gets {given} channels, but its weights take {each * group}.", node
-            )
-        if len(bias) > 1:
-            yield Problem(f"{node} has a bias of {len(bias)} dimensions, but takes one.", node)

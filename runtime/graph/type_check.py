@@ -17,7 +17,7 @@ from onnx import TensorProto, TypeProto
 from passlens.runtime.graph.errors import one_line
 from passlens.runtime.graph.model import Graph, Model, Node
 from passlens.runtime.graph.schema import schema_of
-from passlens.runtime.graph.value_types import TensorType, ValueType, type_from_proto, type_to_proto
+from passlens.runtime.graph.value_types import TensorType, conflict, type_from_proto, type_to_proto
 
 
 def type_errors(model: Model, outline: onnx.ModelProto) -> Iterator[tuple[Node, str]]:
@@ -37,7 +37,9 @@ class _Checker:
         types: ChainMap[str, TypeProto | None],
         data: ChainMap[str, TensorProto | None],
     ) -> Iterator[tuple[Node, str]]:
-        types, data = (outer.new_child(dict.fromkeys(graph.defined)) for outer in (types, data))  # type: ignore[assignment]
+        # None hides what an outer graph knows about a value of the same name.
+        types = types.new_child(dict.fromkeys(graph.defined))
+        data = data.new_child(dict.fromkeys(graph.defined))
         declared = {v.name: v.type for v in (*graph.value_info, *graph.outputs) if v.type}
         types.update({name: type_to_proto(t.type) for name, t in graph.initializers.items()})
         types.update({v.name: type_to_proto(v.type) for v in graph.inputs if v.type})
@@ -61,7 +63,7 @@ class _Checker:
                 yield node, f"{node}, given {given or 'no inputs'}: {_cause(error)}"
             for name in filter(None, node.outputs):
                 actual = type_from_proto(inferred[name]) if name in inferred else None
-                if _conflict(actual, stated := declared.get(name)):
+                if conflict(actual, stated := declared.get(name)):
                     yield node, f'{node} makes "{name}" a {actual}, but it is declared {stated}.'
                 elif stated and not (isinstance(actual, TensorType) and actual.shape is not None):
                     actual = stated
@@ -92,21 +94,6 @@ class _Checker:
 
 def _has_values(tensor: TensorProto) -> bool:
     return bool(tensor.data_type) and tensor.data_location != TensorProto.EXTERNAL
-
-
-def _conflict(actual: ValueType | None, stated: ValueType | None) -> bool:
-    if actual is None or stated is None:
-        return False
-    if not isinstance(actual, TensorType) or not isinstance(stated, TensorType):
-        return type(actual) is not type(stated)
-    if actual.elem_type and stated.elem_type and actual.elem_type != stated.elem_type:
-        return True
-    if actual.shape is None or stated.shape is None:
-        return False
-    return len(actual.shape) != len(stated.shape) or any(
-        isinstance(a, int) and isinstance(b, int) and a != b
-        for a, b in zip(actual.shape, stated.shape, strict=True)
-    )
 
 
 def _cause(error: Exception) -> str:

@@ -120,6 +120,22 @@ class OpaqueType:
 ValueType: TypeAlias = TensorType | SparseType | SequenceType | OptionalType | MapType | OpaqueType
 
 
+def conflict(one: ValueType | None, other: ValueType | None) -> bool:
+    """Whether no value can have both types. What either leaves open fits anything."""
+    if one is None or other is None:
+        return False
+    if not isinstance(one, TensorType) or not isinstance(other, TensorType):
+        return type(one) is not type(other)
+    if one.elem_type and other.elem_type and one.elem_type != other.elem_type:
+        return True
+    if one.shape is None or other.shape is None:
+        return False
+    return len(one.shape) != len(other.shape) or any(
+        isinstance(a, int) and isinstance(b, int) and a != b
+        for a, b in zip(one.shape, other.shape, strict=True)
+    )
+
+
 def type_from_proto(proto: TypeProto) -> ValueType | None:
     return _parse_type(proto.SerializeToString())
 

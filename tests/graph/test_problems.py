@@ -20,6 +20,11 @@ HEAD = "g (float[2] x, int64[2] n) => (float[2] y)"
         ("y = Relu<alpha = 1.0>(x)", "y", 'no attribute "alpha"'),
         ("y = Add(x, n)", "y", "given float32[2], int64[2]"),
         ("y = Neg(n)", "y", "a int64[2], but it is declared float32[2]"),
+        (
+            "s = Constant<value = int64[1] {3}>()  a = Reshape(x, s)  y = Neg(x)",
+            "a",
+            "cannot turn float32[2] into [3]",
+        ),
         ("y = other.Thing(x)", "y", "other.Thing (×1) is not a standard operator"),
         ("[same] a = Neg(x)  [same] y = Abs(a)", "same", '2 nodes are named "same"'),
     ],

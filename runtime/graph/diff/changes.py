@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
+from passlens.runtime.graph.constants import dense_initializers
 from passlens.runtime.graph.diff.matching import Matching
-from passlens.runtime.graph.diff.wiring import Port, Source, Wiring, fingerprint, stored_tensors
+from passlens.runtime.graph.diff.wiring import Port, Source, Wiring, fingerprint
 from passlens.runtime.graph.model import Node, Value
 from passlens.runtime.graph.tensor import Tensor
 
@@ -75,7 +76,7 @@ class ChangeFinder:
                 yield Change("opset", f"Opset{domain and ' of ' + domain}: {old} -> {new}")
 
     def _defaults(self) -> Iterator[Change]:
-        ours, theirs = stored_tensors(self.a.model.graph), stored_tensors(self.b.model.graph)
+        ours, theirs = (dense_initializers(wiring.model.graph) for wiring in (self.a, self.b))
         for name, other in self.matching.inputs.items():
             if (name in ours) != (other in theirs):
                 verb = "loses its" if name in ours else "gains a"

@@ -12,6 +12,7 @@ from passlens.runtime.graph.diff.changes import KINDS, Change, ChangeFinder
 from passlens.runtime.graph.diff.matching import Matching, matchings
 from passlens.runtime.graph.diff.wiring import Wiring, fingerprint
 from passlens.runtime.graph.model import Function, Model
+from passlens.runtime.graph.wording import counted
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +69,7 @@ class ModelDiff:
             for source in own.values()
         )
         if unread:
-            notes.insert(0, f"The data of {unread} weights is missing: only their types count.")
+            notes.insert(0, f"Only types count for {counted(unread, 'weight')} with missing data.")
         return notes
 
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections import ChainMap, defaultdict
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from passlens.runtime.graph.constants import constant_tensor
+from passlens.runtime.graph.constants import constant_tensor, dense_initializers
 from passlens.runtime.graph.errors import ModelError
 from passlens.runtime.graph.model import Graph, Model, Node, Scope
 from passlens.runtime.graph.order import sort_nodes
@@ -88,7 +88,7 @@ class Wiring:
 
 
 def _definitions(graph: Graph, scope: Scope) -> dict[str, Source]:
-    own = {name: Source(name, scope, constant=t) for name, t in stored_tensors(graph).items()}
+    own = {name: Source(name, scope, constant=t) for name, t in dense_initializers(graph).items()}
     for at, value in enumerate(graph.inputs):
         holder = (scope[-1][0], (scope[-1][1], at)) if scope else ()
         own[value.name] = Source(value.name, scope, *holder)
@@ -97,11 +97,6 @@ def _definitions(graph: Graph, scope: Scope) -> dict[str, Source]:
             if name:
                 own[name] = Source(name, scope, node.id, at, constant_tensor(node))
     return own
-
-
-def stored_tensors(graph: Graph) -> Mapping[str, Tensor]:
-    sparse = {name: tensor.dense for name, tensor in graph.sparse_initializers.items()}
-    return {**graph.initializers, **sparse}
 
 
 def fingerprint(value: Any) -> Hashable:
