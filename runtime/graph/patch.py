@@ -42,7 +42,7 @@ class Refusal:
     """A near miss: the reason why a rule that matched changes nothing."""
 
     reason: str
-    needs_opset: int | None = None
+    needs_opset: int | None = field(default=None, kw_only=True)
     """Set when the model's opset is the only obstacle."""
 
 
@@ -56,8 +56,8 @@ class Change:
     """As they are after the patch; each has the id of the node that it replaced."""
 
 
-def apply_patch(graph: Workspace, patch: Patch, *, sweep: bool = True) -> Change | Refusal:
-    """Apply the whole of `patch`, or nothing. Without `sweep`, what it leaves unused stays."""
+def apply_patch(graph: Workspace, patch: Patch) -> Change | Refusal:
+    """Apply the whole of `patch`, or nothing."""
     if any(node.id not in graph.nodes for node in patch.remove):
         return Refusal("The patch removes a node that is not in this graph.")
     going = {n.id: graph.nodes[n.id] for n in (*patch.remove, *patch.add) if n.id in graph.nodes}
@@ -101,9 +101,8 @@ def apply_patch(graph: Workspace, patch: Patch, *, sweep: bool = True) -> Change
         graph.declare(name, value_type)
 
     removed = [node for node in going.values() if node.id not in graph.nodes]
-    if sweep:
-        read = [name for node in going.values() for name in node.uses]
-        removed += graph.sweep([*read, *patch.rewire, *patch.initializers])
+    read = [name for node in going.values() for name in node.uses]
+    removed += graph.sweep([*read, *patch.rewire, *patch.initializers])
     present = [graph.nodes[node.id] for node in coming if node.id in graph.nodes]
     brief = {node.id for node in coming} - going.keys()  # Added, and swept at once.
     return Change(
@@ -113,21 +112,19 @@ def apply_patch(graph: Workspace, patch: Patch, *, sweep: bool = True) -> Change
     )
 
 
-def patch_model(
-    model: Model, patches: Iterable[tuple[Scope, Patch]], *, sweep: bool = True
-) -> Model:
+def patch_model(model: Model, patches: Iterable[tuple[Scope, Patch]]) -> Model:
     """`model` after each patch in turn, in its scope. A refusal raises ModelError."""
     root = graph = Workspace(model)
     for scope, patch in patches:
         while graph.parent and graph.scope != scope[: len(graph.scope)]:
-            graph.leave(sweep=sweep)
+            graph.leave()
             graph = graph.parent
         for node_id, key in scope[len(graph.scope) :]:
             graph = graph.enter(graph.nodes[node_id], key)
-        if isinstance(result := apply_patch(graph, patch, sweep=sweep), Refusal):
+        if isinstance(result := apply_patch(graph, patch), Refusal):
             raise ModelError(result.reason)
     while graph.parent:
-        graph.leave(sweep=sweep)
+        graph.leave()
         graph = graph.parent
     return root.snapshot()
 
