@@ -94,6 +94,7 @@ def test_what_is_no_file_is_explained(tmp_path):
         ("sample:digit_cnn", 'Did you mean "digits_cnn"'),
         ("hf://owner", "hf://OWNER/REPO/PATH"),
         (42, "not int"),
+        (onnx.ModelProto(), "holds no graph"),
     ]:
         with pytest.raises(PasslensError, match=message):
             passlens.load(source)

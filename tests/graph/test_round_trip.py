@@ -52,6 +52,11 @@ def test_text_of_supplement_version_1_opens_whole():
     assert by_meaning(model.to_proto()) == by_meaning(everything_model())
 
 
+def test_an_indented_supplement_still_counts():
+    text = (FORMATS / "supplement_v1.onnxtxt").read_text().replace("\n#passlens", "\n\t# passlens")
+    assert by_meaning(parse_model(text).to_proto()) == by_meaning(everything_model())
+
+
 def test_other_tools_read_our_text():
     parsed = onnx.parser.parse_model(print_model(passlens.load(everything_model())))
     assert [node.op_type for node in parsed.graph.node] == ["Odd", "Scale"]

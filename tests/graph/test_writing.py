@@ -82,6 +82,18 @@ def test_a_large_model_downloads_as_a_zip():
     assert passlens.load(writing.download_bytes(model)).to_proto() == weighted_model()
 
 
+@pytest.mark.usefixtures("too_large")
+@pytest.mark.parametrize("name", ["m.onnx", "m.zip"])
+def test_a_missing_weight_does_not_get_the_values_of_another(name, tmp_path):
+    proto = weighted_model()
+    lost = proto.graph.initializer.add(name="lost", data_type=1, dims=[4], data_location=1)
+    lost.external_data.add(key="location", value="m.onnx.data")
+    passlens.load(proto).save(tmp_path / name)
+    initializers = passlens.load(tmp_path / name).graph.initializers
+    assert "is missing" in initializers["lost"].unavailable
+    np.testing.assert_array_equal(initializers["w"].array, np.arange(2048))
+
+
 def test_spliced_weights_give_the_bytes_that_protobuf_would(monkeypatch):
     monkeypatch.setattr(streaming, "SMALLEST_SPLICED_BYTES", 0)
     repeated = weighted_model()

@@ -247,13 +247,11 @@ def _rest(proto: Message, modelled: frozenset[str], **extra: Any) -> bytes:
 
 def _tensor_rest(proto: TensorProto, skip: tuple[str, ...] = ()) -> bytes:
     """Like `_rest`, which would copy the raw bytes merely to list them."""
-    kept: dict[str, Any] = {
-        field.name: _text(value)
-        if isinstance(value := getattr(proto, field.name), bytes)
-        else value
-        for field in _TENSOR_FIELDS
-        if field.name not in skip and (field.is_repeated or proto.HasField(field.name))
-    }
+    kept: dict[str, Any] = {}
+    for field in _TENSOR_FIELDS:
+        if field.name not in skip and (field.is_repeated or proto.HasField(field.name)):
+            value = getattr(proto, field.name)
+            kept[field.name] = _text(value) if isinstance(value, bytes) else value
     if kept.get("data_location") != TensorProto.EXTERNAL:
         kept["raw_data"] = b""  # Tells the writer that the values go here.
     return TensorProto(**kept).SerializeToString()

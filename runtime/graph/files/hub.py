@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 from passlens.runtime.graph.errors import ModelError, one_line
 from passlens.runtime.graph.files.external import leads_out
-from passlens.runtime.graph.limits import MB
+from passlens.runtime.graph.wording import show_bytes
 
 HUB_PREFIX = "hf://"
 OnProgress: TypeAlias = Callable[[float | None, str], None]
@@ -49,7 +49,7 @@ class HubFile:
             from huggingface_hub import errors
         except ImportError as error:
             raise ModelError(
-                "hf:// addresses need the hub extra: pip install huggingface_hub"
+                "hf:// addresses need the hub extra. Install passlens[hub]."
             ) from error
         bar = _reporting_bar(path.name, self.on_progress) if self.on_progress else None
         try:
@@ -62,9 +62,7 @@ class HubFile:
             raise ModelError(
                 f'Hugging Face has no public repository "{self.repo}". Check the name, or log in.'
             ) from error
-        except (
-            Exception
-        ) as error:  # The client raises its own errors, its HTTP library's and OSError.
+        except Exception as error:  # The client's own errors, its HTTP library's, and OSError.
             raise ModelError(f"Cannot download {self.repo}/{path}: {one_line(error)}") from error
 
 
@@ -79,6 +77,6 @@ def _reporting_bar(name: str, on_progress: OnProgress) -> Any:
 
         def display(self, *args: Any, **kwargs: Any) -> None:
             fraction = self.n / self.total if self.total else None
-            on_progress(fraction, f"{name}, {self.n / MB:,.0f} MB")
+            on_progress(fraction, f"{name}, {show_bytes(self.n)}")
 
     return Bar

@@ -42,6 +42,8 @@ def load(source: Source, *, on_progress: OnProgress | None = None) -> Model:
     if isinstance(source, Model):
         return source
     if isinstance(source, onnx.ModelProto):
+        if not source.HasField("graph"):
+            raise ModelError("The ModelProto is empty: it holds no graph.")
         return decode_model(source)
     if isinstance(source, bytes | bytearray | memoryview):
         if is_zip(data := bytes(source)):

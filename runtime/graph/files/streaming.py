@@ -52,10 +52,8 @@ def _splice(message: Any, name: str, members: Sequence[Pieces]) -> Pieces:
     number = message.DESCRIPTOR.fields_by_name[name].number
     message.ClearField(name)
     whole = message.SerializeToString()
-    for (
-        field,
-        _,
-    ) in message.ListFields():  # Protobuf writes the fields in the order of their numbers.
+    # Protobuf writes the fields in the order of their numbers.
+    for field, _ in message.ListFields():
         if field.number > number:
             message.ClearField(field.name)
     split = message.ByteSize()

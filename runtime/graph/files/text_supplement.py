@@ -23,7 +23,7 @@ from passlens.runtime.graph.errors import ModelError, one_line
 from passlens.runtime.graph.tensor import bits_per_element
 
 VERSION = 1
-_COMMENT = re.compile(r"^#passlens (\d+) (\{.*)$", re.MULTILINE)
+_COMMENT = re.compile(r"^[ \t]*#[ \t]*passlens[ \t]+(\d+)[ \t]+(\{.*)$", re.MULTILINE)
 _VALUE_FIELDS = {f.name for f in TensorProto.DESCRIPTOR.fields if f.name.endswith("_data")} - {
     "external_data"
 }

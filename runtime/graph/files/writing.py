@@ -6,9 +6,9 @@ import itertools
 import os
 import tempfile
 import zipfile
-from collections.abc import Callable
-from pathlib import Path
-from typing import BinaryIO
+from collections.abc import Callable, Iterator
+from pathlib import Path, PureWindowsPath
+from typing import IO
 
 from google.protobuf import json_format, text_format
 from google.protobuf.message import EncodeError
@@ -45,7 +45,7 @@ def needs_data_file(model: Model) -> bool:
 
 
 def save(model: Model, path: str | os.PathLike[str]) -> None:
-    target = Path(path)
+    target = Path(os.path.expanduser(path))  # noqa: PTH111  As `load` does. It never raises.
     suffix = target.suffix.lower()
     if suffix in _TEXT_FORMS:
         if needs_data_file(model):
@@ -77,9 +77,9 @@ def download_bytes(model: Model) -> bytes:
 
 def _save_with_data(model: Model, target: Path) -> None:
     """The data goes under a name not yet taken, so the old pair is whole until the new one is."""
-    names = (f"{target.name}.{n}.data" if n else f"{target.name}.data" for n in itertools.count())
-    data = next(target.parent / name for name in names if not os.path.lexists(target.parent / name))
-    superseded = _own_data_files(target)
+    paths = (target.parent / name for name in _data_names(model, target.name))
+    data = next(path for path in paths if not os.path.lexists(path))
+    superseded = [path for path in _own_data_files(target) if path.name not in _awaited(model)]
     try:
         with replacing(target) as model_file, replacing(data) as data_file:
             model_file.write(_write_data(model, data.name, data_file))
@@ -88,6 +88,19 @@ def _save_with_data(model: Model, target: Path) -> None:
         raise
     for old in superseded:
         old.unlink(missing_ok=True)
+
+
+def _data_names(model: Model, model_name: str) -> Iterator[str]:
+    names = (f"{model_name}.{n}.data" if n else f"{model_name}.data" for n in itertools.count())
+    awaited = _awaited(model)
+    return (name for name in names if name not in awaited)
+
+
+def _awaited(model: Model) -> set[str]:
+    """The files that missing weights name. In a new one of that name they would find others'."""
+    missing = (TensorProto.FromString(t.rest) for t in stored_tensors(model) if t.unavailable)
+    entries = (entry for proto in missing for entry in proto.external_data)
+    return {PureWindowsPath(entry.value).name for entry in entries if entry.key == "location"}
 
 
 def _own_data_files(target: Path) -> list[Path]:
@@ -102,14 +115,15 @@ def _own_data_files(target: Path) -> list[Path]:
     ]
 
 
-def _write_zip(model: Model, name: str, file: BinaryIO) -> None:
+def _write_zip(model: Model, name: str, file: IO[bytes]) -> None:
+    location = next(_data_names(model, name))
     with zipfile.ZipFile(file, "w") as archive:
-        with archive.open(f"{name}.data", "w", force_zip64=True) as data_file:
-            serialized = _write_data(model, f"{name}.data", data_file)  # type: ignore[arg-type]
+        with archive.open(location, "w", force_zip64=True) as data_file:
+            serialized = _write_data(model, location, data_file)
         archive.writestr(name, serialized)
 
 
-def _write_data(model: Model, location: str, file: BinaryIO) -> bytes:
+def _write_data(model: Model, location: str, file: IO[bytes]) -> bytes:
     """Stream the weights into `file`, and return the serialized model that points at them."""
     end = 0
 
