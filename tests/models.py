@@ -12,8 +12,10 @@ AWKWARD = (
 )
 
 
-def text_model(body, opset=18):
-    return parse_model(f'<ir_version: 9, opset_import: ["" : {opset}, "other" : 1]>\n{body}')
+def text_model(body, opset=18, *, ir_version=9, domains=("other",)):
+    """A model from ONNX text without its header. `domains` are imported at version 1."""
+    imports = ", ".join([f'"" : {opset}', *(f'"{domain}" : 1' for domain in domains)])
+    return parse_model(f"<ir_version: {ir_version}, opset_import: [{imports}]>\n{body}")
 
 
 def awkward_model():

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from passlens.runtime.graph.builder import GraphBuilder, as_subgraph
+from passlens.runtime.graph.builder import GraphBuilder, as_operand, as_subgraph, as_tensor
 from passlens.runtime.graph.errors import ModelError
 from passlens.runtime.graph.model import Graph
 from passlens.runtime.graph.tensor import Tensor
+from passlens.runtime.graph.type_text import parse_type, to_type
 from passlens.runtime.graph.value_types import elem_name, to_elem_type
 
 
@@ -31,16 +32,19 @@ def plain(value: Any) -> Any:
 
 def weight(values: Any) -> Tensor:
     """A copy, since the history must not change when the caller's array does."""
-    if isinstance(values, Tensor):
-        return values
-    try:
-        array = np.array(values)
-    except ValueError as error:
-        raise ModelError("The values are not an array: their rows differ in length.") from error
-    if array.dtype == object and not all(isinstance(member, str) for member in array.flat):
-        raise ModelError("The values must be all numbers or all text.")
-    return Tensor.of(array)
+    return as_tensor(values, "A weight", copy=True)
+
+
+def operands(inputs: Sequence[Any], op: str) -> list[str | Tensor]:
+    return [as_operand(given, op, copy=True) for given in inputs]
 
 
 def type_name(spec: Any) -> str | None:
     return None if spec is None else elem_name(to_elem_type(spec))
+
+
+def type_text(spec: Any, shape: Iterable[Any] | None) -> str:
+    declared = to_type(spec, shape)
+    if parse_type(str(declared)) != declared:
+        raise ModelError(f"A dimension of {declared} has a comma in its name. Choose another name.")
+    return str(declared)

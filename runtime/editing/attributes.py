@@ -16,7 +16,7 @@ from onnx import AttributeProto
 from passlens.runtime.graph.errors import ModelError
 from passlens.runtime.graph.files.encoding import attribute_kind
 from passlens.runtime.graph.model import Model, Node
-from passlens.runtime.graph.schema import attribute_defaults, find_schema
+from passlens.runtime.graph.schema import attribute_defaults, find_schema, schema_named
 from passlens.runtime.graph.tensor import Tensor
 
 _SCALARS: dict[str, type] = {"int": int, "float": float, "string": str}
@@ -71,8 +71,7 @@ def operator_names(model: Model) -> list[str]:
 
 def operator_summary(op: str, opsets: Mapping[str, int]) -> str:
     """The first sentence of the operator's documentation."""
-    domain, _, op_type = op.rpartition(".")
-    schema = find_schema(op_type, opsets.get(domain, 0), domain)
+    schema = schema_named(op, opsets)
     doc = " ".join((schema.doc or "").split()) if schema else ""
     return textwrap.shorten(re.split(r"(?<=\.) (?=[A-Z*])", doc)[0], 200, placeholder=" ...")
 
@@ -104,8 +103,7 @@ def attribute_fields(op: str, opsets: Mapping[str, int], node: Node | None = Non
 
 def input_slots(op: str, opsets: Mapping[str, int], connected: int = 0) -> list[tuple[str, bool]]:
     """Each input's name and whether it is required; a spare one ends a list of any length."""
-    domain, _, op_type = op.rpartition(".")
-    schema = find_schema(op_type, opsets.get(domain, 0), domain)
+    schema = schema_named(op, opsets)
     formal = list(schema.inputs) if schema else []
     open_ended = schema is None or schema.max_input > len(formal)
     slots = []

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from numpy.typing import ArrayLike
 
-from passlens.runtime.editing.arguments import plain, type_name, weight
+from passlens.runtime.editing.arguments import operands, plain, type_name, type_text, weight
 from passlens.runtime.editing.edit import Edit
 from passlens.runtime.editing.recipe import read_recipe, write_recipe
 from passlens.runtime.editing.references import find_node, node_ref
@@ -17,10 +17,9 @@ from passlens.runtime.editing.steps import Entry, draft, settle
 from passlens.runtime.graph.builder import GraphBuilder
 from passlens.runtime.graph.errors import ModelError, PasslensError
 from passlens.runtime.graph.files.reading import Source, load
-from passlens.runtime.graph.files.textfile import decode_text, read_bytes
 from passlens.runtime.graph.model import Model, Node
 from passlens.runtime.graph.naming import Names
-from passlens.runtime.graph.type_text import to_shape, to_type
+from passlens.runtime.graph.type_text import to_shape
 from passlens.runtime.passes.trace import Step
 
 Name: TypeAlias = str | Sequence[str]
@@ -112,14 +111,10 @@ class Editor:
         """Make all the steps of a recipe, or none. Give its JSON, or the path of its file."""
         if self._staged is not None:
             raise PasslensError("Commit or discard the staged edits before replaying a recipe.")
-        if not isinstance(recipe, bytes) and not str(recipe).lstrip("\ufeff \t\r\n").startswith(
-            "{"
-        ):
-            recipe = read_bytes(recipe)
-        text = decode_text(recipe) if isinstance(recipe, bytes) else str(recipe).lstrip("\ufeff")
+        steps = read_recipe(recipe)
         done, undone = list(self._done), list(self._undone)
         try:
-            for number, edits in enumerate(read_recipe(text), 1):
+            for number, edits in enumerate(steps, 1):
                 self._replay_step(number, edits)
         except BaseException:
             self._done, self._undone = done, undone
@@ -162,7 +157,7 @@ class Editor:
         self._edit(
             "add_node",
             op=op,
-            inputs=_operands(inputs),
+            inputs=operands(inputs, op),
             outputs=names,
             name=name or None,
             inside=inside,
@@ -188,7 +183,7 @@ class Editor:
             "insert_node",
             value=value,
             op=op,
-            inputs=_operands(inputs),
+            inputs=operands(inputs, op),
             before=before,
             name=name or None,
             attributes=attributes,
@@ -212,7 +207,7 @@ class Editor:
         """Add an initializer, with a copy of `values`."""
         self._edit("add_weight", name=name, values=weight(values))
 
-    def set_weight(self, name: Name, values: ArrayLike, type: Any = None) -> None:
+    def set_weight(self, name: Name, values: ArrayLike, *, type: Any = None) -> None:
         """Replace an initializer or a Constant. It keeps its element type unless you give one."""
         self._edit("set_weight", name=name, values=weight(values), type=type_name(type))
 
@@ -232,7 +227,7 @@ class Editor:
 
     def add_input(self, name: str, type: Any, shape: Dims | None = None) -> None:
         """Add an input, typed as in `GraphBuilder.input`."""
-        self._edit("add_input", name=name, type=str(to_type(type, shape)))
+        self._edit("add_input", name=name, type=type_text(type, shape))
 
     def remove_input(self, name: str) -> None:
         """Remove an input that nothing reads."""
@@ -240,7 +235,7 @@ class Editor:
 
     def add_output(self, value: str, type: Any = None, shape: Dims | None = None) -> None:
         """Make any value of the main graph an output. Its type is inferred if left out."""
-        declared = None if type is None else str(to_type(type, shape))
+        declared = None if type is None and shape is None else type_text(type, shape)
         self._edit("add_output", value=value, type=declared)
 
     def remove_output(self, name: str) -> None:
@@ -318,7 +313,3 @@ class Editor:
             self.commit()
         finally:
             self.discard()
-
-
-def _operands(inputs: Sequence[Any]) -> list[Any]:
-    return [(given or "") if isinstance(given, str | None) else weight(given) for given in inputs]

@@ -161,9 +161,8 @@ def delete_dependents(model: Model, node: Ref) -> Outcome:
         nodes=tuple(n for n in graph.nodes if n.id not in gone),
         outputs=tuple(value for value in graph.outputs if value.name not in lost),
     )
-    reason = f"Deleted {first}" + (
-        f" and {len(gone) - 1} more after it." if gone.keys() - {first.id} else "."
-    )
+    more = f" and {len(gone) - 1:,} more after it" if len(gone) > 1 else ""
+    reason = f"Deleted {first}{more}."
     if cut:
         ends = _loose_ends(graph, first, constant_names(model, place))
         graph = replace(graph, outputs=(*graph.outputs, *map(Value, ends)))
@@ -217,11 +216,11 @@ def _new_node(
     names, weights, reads = Names(model.graph), dict(place.graph.initializers), []
     names.reserve(outputs)
     for given in inputs:
-        reads.append(
-            given if isinstance(given, str) else names.fresh(f"{op_type.lower()}_constant")
-        )
         if isinstance(given, Tensor):
+            reads.append(names.fresh(f"{op_type.lower()}_constant"))
             weights[reads[-1]] = given
+        else:
+            reads.append(given)
     while reads and not reads[-1]:
         reads.pop()
     node = Node(op_type, tuple(reads), tuple(outputs), attributes, name or "", domain)

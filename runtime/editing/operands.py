@@ -11,7 +11,7 @@ from passlens.runtime.editing.references import enclosing
 from passlens.runtime.execution.inputs.files import parse_tensor
 from passlens.runtime.graph.declarations import inferred_types
 from passlens.runtime.graph.model import Model, Scope, Value
-from passlens.runtime.graph.schema import find_schema
+from passlens.runtime.graph.schema import schema_named
 from passlens.runtime.graph.tensor import Array
 from passlens.runtime.graph.value_types import TensorType, ValueType, to_elem_type
 
@@ -31,8 +31,7 @@ def visible_values(model: Model, scope: Scope) -> dict[str, ValueType | None]:
 def read_operands(model: Model, scope: Scope, op: str, texts: Sequence[str]) -> list[str | Array]:
     """Names stay names. Numbers become arrays, of the type that `op` needs in their place."""
     values = visible_values(model, scope)
-    domain, _, op_type = op.rpartition(".")
-    schema = find_schema(op_type, model.opsets.get(domain, 0), domain)
+    schema = schema_named(op, model.opsets)
     formal = list(schema.inputs) if schema else []
     formal += formal[-1:] * len(texts)  # The last one may take any number of values.
     bound = {
@@ -58,6 +57,5 @@ def read_operands(model: Model, scope: Scope, op: str, texts: Sequence[str]) -> 
 
 def _usual(allowed: set[str]) -> int:
     names = sorted(name[7:-1] for name in allowed if name.startswith("tensor("))
-    return to_elem_type(
-        next((name for name in ("float", "int64") if name in names), [*names, "float"][0])
-    )
+    preferred = [name for name in ("float", "int64") if name in names]
+    return to_elem_type((preferred or names or ["float"])[0])

@@ -36,7 +36,7 @@ def with_size(model: Model, axes: Axes, size: Dim) -> Model:
     return with_main(model, inputs=tuple(map(resized, model.graph.inputs)))
 
 
-class Baseline:
+class OldRun:
     """A run of the model at its old size, or the `obstacle` to one."""
 
     def __init__(self, model: Model) -> None:
@@ -66,10 +66,10 @@ class Baseline:
 
 
 class Proof:
-    """Compares the `mended` model, in which `axes` are free, with the baseline."""
+    """Compares the `mended` model, in which `axes` are free, with the run at the old size."""
 
-    def __init__(self, baseline: Baseline, mended: Model, axes: Axes, size: Size) -> None:
-        self.baseline, self.axes, self.size = baseline, axes, size
+    def __init__(self, old_run: OldRun, mended: Model, axes: Axes, size: Size) -> None:
+        self.old_run, self.axes, self.size = old_run, axes, size
         self.session = open_session(undeclared(mended))
 
     def run(self, feeds: Mapping[str, Any]) -> list[Any]:
@@ -83,19 +83,19 @@ class Proof:
 
         Samples may affect one another by design, but not where a `doubtful` node could be why.
         """
-        baseline, runs = self.baseline, f"It runs at size {self.size.new}"
-        if baseline.stand_ins:
+        old_run, runs = self.old_run, f"It runs at size {self.size.new}"
+        if old_run.stand_ins:
             return f"{runs}, with zeros for the missing weights."
-        if self._difference(baseline.results, baseline.session.run(None, baseline.feeds)):
+        if self._difference(old_run.results, old_run.session.run(None, old_run.feeds)):
             return f"{runs}; its results are random, so they were not compared."
-        if difference := self._difference(baseline.results, self.run(baseline.feeds)):
+        if difference := self._difference(old_run.results, self.run(old_run.feeds)):
             raise ModelError(f"Mending would change the results at the old size: {difference}.")
         if any(axis != 0 for _, axis in self.axes):
             return f"{runs}, and at size {self.size.old} gives the results that the original does."
         if not (difference := self._stacked(distinct=True)):
             return f"{runs}, and gives each sample the results that the original does."
         # Dynamic quantization scales by the whole batch, so only copies can be compared.
-        quantizes = any("DynamicQuantize" in op for op in baseline.model.op_counts())
+        quantizes = any("DynamicQuantize" in op for op in old_run.model.op_counts())
         if quantizes and not (difference := self._stacked(distinct=False)):
             return f"{runs}, and gives copies of a sample the results that the original does."
         if doubtful:
@@ -107,17 +107,17 @@ class Proof:
 
     def _stacked(self, *, distinct: bool) -> str:
         """Compare one run of the new batch with enough runs of the old batch to fill it."""
-        baseline, old, new = self.baseline, self.size.old, self.size.new
-        names = [name for name, _ in self.axes if name in baseline.feeds]
+        old_run, old, new = self.old_run, self.size.old, self.size.new
+        names = [name for name, _ in self.axes if name in old_run.feeds]
         total = math.ceil(new / old) * old
         # Generated as one batch, so that its rows differ in their masks and lengths too.
-        samples = generate_inputs(with_size(baseline.model, self.axes, total), baseline.dims, 1)
+        samples = generate_inputs(with_size(old_run.model, self.axes, total), old_run.dims, 1)
         rows = np.arange(total) if distinct else np.zeros(total, int)
 
         def batch(start: int, size: int) -> dict[str, Any]:
-            return baseline.feeds | {n: samples[n][rows[start : start + size]] for n in names}
+            return old_run.feeds | {n: samples[n][rows[start : start + size]] for n in names}
 
-        results = [baseline.session.run(None, batch(at, old)) for at in range(0, total, old)]
+        results = [old_run.session.run(None, batch(at, old)) for at in range(0, total, old)]
         actual = self.run(batch(0, new))
         expected = map(self._joined, zip(*results, strict=True), actual)
         return self._difference(list(expected), actual)
@@ -136,7 +136,7 @@ class Proof:
         return np.concatenate(parts, grown[0]).take(range(length), grown[0])
 
     def _difference(self, expected: Sequence[Any], actual: Sequence[Any]) -> str:
-        model = self.baseline.model
+        model = self.old_run.model
         for value, want, got in zip(model.graph.outputs, expected, actual, strict=True):
             tolerance = tolerance_for(model, getattr(want, "dtype", np.float32))
             if not (difference := compare_values(want, got, tolerance)).equal:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import json
 import math
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,6 +18,7 @@ from passlens.runtime.editing.weights import converted
 from passlens.runtime.graph.errors import PasslensError, one_line
 from passlens.runtime.graph.files.decoding import Decoder
 from passlens.runtime.graph.files.encoding import Encoder
+from passlens.runtime.graph.files.textfile import decode_text, read_bytes
 from passlens.runtime.graph.tensor import Tensor
 from passlens.runtime.graph.type_text import parse_type
 from passlens.runtime.graph.value_types import TensorType
@@ -37,7 +39,9 @@ def write_recipe(steps: Sequence[Sequence[Edit]]) -> str:
     return f'{{\n  "format": "{FORMAT}",\n  "version": {VERSION},\n  "steps": {listed}\n}}\n'
 
 
-def read_recipe(text: str) -> list[list[Edit]]:
+def read_recipe(source: str | bytes | os.PathLike[str]) -> list[list[Edit]]:
+    """The edits of each step, from a recipe's JSON or from the path of its file."""
+    text = _text(source)
     try:
         document = json.loads(text)
     except (ValueError, RecursionError) as error:
@@ -55,14 +59,23 @@ def read_recipe(text: str) -> list[list[Edit]]:
         raise PasslensError('The recipe has no list of "steps".')
     steps = []
     for number, entry in enumerate(entries, 1):
-        group = entry.get("together", [entry]) if isinstance(entry, dict) else None
+        staged = isinstance(entry, dict) and entry.keys() == {"together"}
+        group = entry["together"] if staged else [entry]
         try:
             if not isinstance(group, list) or not group:
-                raise PasslensError('It must be an edit, or {"together": [edits]}.')
+                raise PasslensError('"together" takes a list of edits.')
             steps.append([_edit(member) for member in group])
         except (PasslensError, RecursionError) as error:
             raise PasslensError(f"Step {number} of the recipe: {one_line(error)}") from error
     return steps
+
+
+def _text(source: str | bytes | os.PathLike[str]) -> str:
+    if isinstance(source, str) and (text := source.lstrip("\ufeff")).lstrip().startswith("{"):
+        return text
+    if not isinstance(source, str | bytes | os.PathLike):
+        raise PasslensError(f"A recipe is JSON text or a path, not {type(source).__name__}.")
+    return decode_text(source if isinstance(source, bytes) else read_bytes(source))
 
 
 def _entry(edit: Edit) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from passlens.runtime.editing.mending import Mender
-from passlens.runtime.editing.proof import Axes, Baseline, Proof, with_size
+from passlens.runtime.editing.proof import Axes, OldRun, Proof, with_size
 from passlens.runtime.editing.surgery import with_main
 from passlens.runtime.editing.twin_run import Size
 from passlens.runtime.execution.inputs.generation import generate_inputs
@@ -28,13 +28,13 @@ class Resized:
 
 def resize(model: Model, axes: Axes, old: int, new: Dim) -> Resized:
     """Change `axes` from the size `old` to `new`. Raises ModelError if the model then fails."""
-    baseline = Baseline(model)
-    if not baseline.feeds:
-        return Resized(with_size(model, axes, new), (), f"Not proved: {baseline.obstacle}")
+    old_run = OldRun(model)
+    if not old_run.feeds:
+        return Resized(with_size(model, axes, new), (), f"Not proved: {old_run.obstacle}")
     errors = []
     for trial in _trial_sizes(axes, old, new):
         try:
-            return _resize(model, baseline, axes, Size(*axes[0], old, trial), new)
+            return _resize(model, old_run, axes, Size(*axes[0], old, trial), new)
         except ModelError as error:
             errors.append(error)
     raise errors[0]
@@ -50,21 +50,21 @@ def _trial_sizes(axes: Axes, old: int, new: Dim) -> list[int]:
     return [old // 2, old * 2]
 
 
-def _resize(model: Model, baseline: Baseline, axes: Axes, size: Size, new: Dim) -> Resized:
-    feeds = generate_inputs(with_size(baseline.model, axes, size.new), baseline.dims)
-    feeds = {**baseline.feeds, **{name: feeds[name] for name, _ in axes if name in feeds}}
-    mender = Mender(baseline.model, size, baseline.feeds, feeds)
+def _resize(model: Model, old_run: OldRun, axes: Axes, size: Size, new: Dim) -> Resized:
+    feeds = generate_inputs(with_size(old_run.model, axes, size.new), old_run.dims)
+    feeds = {**old_run.feeds, **{name: feeds[name] for name, _ in axes if name in feeds}}
+    mender = Mender(old_run.model, size, old_run.feeds, feeds)
     mended = mender.run()
     weights = {
-        name: model.graph.initializers[name] if name in baseline.stand_ins else tensor
+        name: model.graph.initializers[name] if name in old_run.stand_ins else tensor
         for name, tensor in mended.graph.initializers.items()
     }
     result = with_size(with_main(mended, initializers=weights), axes, new)
-    if baseline.obstacle:
-        return Resized(result, mender.mended, f"Not proved by a run: {baseline.obstacle}")
+    if old_run.obstacle:
+        return Resized(result, mender.mended, f"Not proved by a run: {old_run.obstacle}")
 
-    proof = Proof(baseline, with_size(mended, axes, None), axes, size)
-    runs = (result.graph.outputs, baseline.results, proof.run(feeds))
+    proof = Proof(old_run, with_size(mended, axes, None), axes, size)
+    runs = (result.graph.outputs, old_run.results, proof.run(feeds))
     result = with_main(result, outputs=tuple(map(partial(_declared, size, new), *runs)))
     return Resized(result, mender.mended, proof.evidence([*mender.suspects, *mender.mended]))
 

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
-from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 
 from passlens.runtime.execution.builtin.evaluate import evaluate_node
+from passlens.runtime.execution.providers import first_provider
 from passlens.runtime.execution.session import Session
-from passlens.runtime.graph.errors import PasslensError
 from passlens.runtime.graph.model import Graph, Model, Node, Value
 from passlens.runtime.graph.schema import schema_of
 from passlens.runtime.graph.tensor import Tensor
@@ -19,12 +18,7 @@ from passlens.runtime.graph.tensor import Tensor
 
 def open_session(model: Model) -> Session:
     """The built-in runtime, or else onnxruntime, which also knows Microsoft's operators."""
-    try:
-        return Session(model)
-    except PasslensError:
-        if not find_spec("onnxruntime"):
-            raise
-    return Session(model, "onnxruntime")
+    return Session(model, first_provider([model]))
 
 
 def run_node(model: Model, node: Node, values: Mapping[str, Any]) -> list[Any]:

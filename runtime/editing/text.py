@@ -151,6 +151,7 @@ def _carried_over(old: Graph, shown: Graph, new: Graph) -> Graph:
         return tuple(replace(known.get(v.name, v), type=v.type) for v in after)
 
     unseen_weights = without(old.initializers, [*shown.initializers, *new.defined])
+    unseen_sparse = without(old.sparse_initializers, new.defined)
     unedited = {
         name: old.initializers[name]
         for name, tensor in new.initializers.items()
@@ -165,7 +166,7 @@ def _carried_over(old: Graph, shown: Graph, new: Graph) -> Graph:
         inputs=values(old.inputs, new.inputs),
         outputs=values(old.outputs, new.outputs),
         initializers={**unseen_weights, **new.initializers, **unedited},
-        sparse_initializers=old.sparse_initializers,
-        doc=old.doc,
+        sparse_initializers={**unseen_sparse, **new.sparse_initializers},
+        doc=new.doc or old.doc,
         rest=old.rest,
     )

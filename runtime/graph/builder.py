@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, overload
 
+import numpy as np
 import onnx
 from numpy.typing import ArrayLike
 
@@ -35,8 +36,8 @@ class GraphBuilder:
 
     def __init__(
         self,
-        opset: int = DEFAULT_OPSET,
         *,
+        opset: int = DEFAULT_OPSET,
         name: str = "graph",
         domains: Mapping[str, int] | None = None,
     ) -> None:
@@ -65,7 +66,7 @@ class GraphBuilder:
 
     def initializer(self, name: str, values: ArrayLike) -> str:
         """Add a weight. An array is shared, not copied, so leave it unchanged from here on."""
-        tensor = _tensor(values, f'The initializer "{name}"')
+        tensor = as_tensor(values, f'The initializer "{name}"')
         self._define([name], "The initializer")
         self._initializers[name] = tensor
         return name
@@ -101,6 +102,8 @@ class GraphBuilder:
         becomes an initializer. `outputs` names the output; a list of names or a count asks for
         several, which come back as a tuple. An attribute may be an array or a `subgraph`.
         """
+        if name != "":
+            _check_name(name, op)
         domain, _, op_type = op.rpartition(".")
         if isinstance(outputs, int):
             results = [self._fresh(op_type.lower()) for _ in range(outputs)]
@@ -111,10 +114,11 @@ class GraphBuilder:
         weights: dict[str, Tensor] = {}
         reads = []
         for given in inputs:
-            if not isinstance(given, str | None):
-                tensor = _tensor(given, f"An input of {op}")
-                weights[given := self._fresh("constant")] = tensor
-            reads.append(given or "")
+            if isinstance(operand := as_operand(given, op), Tensor):
+                reads.append(self._fresh("constant"))
+                weights[reads[-1]] = operand
+            else:
+                reads.append(operand)
         attributes = {
             key: as_subgraph(value) if isinstance(value, GraphBuilder | Graph) else value
             for key, value in attributes.items()
@@ -133,9 +137,11 @@ class GraphBuilder:
         self, value: str, type: Any = None, shape: Iterable[int | str | None] | None = None
     ) -> None:
         """Make `value` an output. Its type, given as for `input`, is inferred if left out."""
-        self._outputs.append(Value(value, None if type is None else to_type(type, shape)))
+        _check_name(value, "An output")
+        inferred = type is None and shape is None
+        self._outputs.append(Value(value, None if inferred else to_type(type, shape)))
 
-    def subgraph(self, name: str = "subgraph") -> GraphBuilder:
+    def subgraph(self, *, name: str = "subgraph") -> GraphBuilder:
         """A builder for a branch or a loop body, which may read this graph's values.
 
         Fill it, then pass it to `node` as an attribute.
@@ -154,15 +160,8 @@ class GraphBuilder:
         outputs = tuple(replace(v, type=v.type or types.get(v.name)) for v in self._outputs)
         model = replace(model, graph=replace(model.graph, outputs=outputs))
         problems = [problem for problem in find_problems(model) if problem.invalid]
-        for value in outputs if not any(problem.node for problem in problems) else ():
-            if (
-                value.name in model.graph.defined
-                and getattr(value.type, "shape", value.type) is None
-            ):
-                raise ModelError(
-                    f'The type or rank of the output "{value.name}" cannot be inferred. '
-                    "Give it to `output`."
-                )
+        if not any(problem.node for problem in problems):  # A faulty node would be the cause.
+            _check_typed(model.graph)
         if problems:
             raise ModelError(problems[0].message)
         return model
@@ -174,8 +173,7 @@ class GraphBuilder:
 
     def _define(self, names: Sequence[str], subject: str) -> None:
         for position, name in enumerate(names):
-            if not isinstance(name, str) or not name:
-                raise ModelError(f"{subject} needs a name, not {name!r}.")
+            _check_name(name, subject)
             if name in self._defined or name in names[:position]:
                 raise ModelError(f'{subject} "{name}" would be defined twice. Choose another name.')
         self._defined.update(names)
@@ -199,8 +197,40 @@ def as_subgraph(source: GraphBuilder | Graph) -> Graph:
     return replace(graph, nodes=tuple(nodes))
 
 
-def _tensor(values: ArrayLike, subject: str) -> Tensor:
+def as_tensor(values: ArrayLike | Tensor, subject: str, *, copy: bool = False) -> Tensor:
+    """A caller's numbers or strings. `subject` says what they are for."""
+    if isinstance(values, Tensor):
+        return values
     try:
-        return Tensor.of(values)
+        array = np.array(values, copy=copy or None)
     except ValueError as error:
         raise ModelError(f"{subject} is not an array: its rows differ in length.") from error
+    if array.dtype == object and not all(isinstance(member, str) for member in array.flat):
+        raise ModelError(f"{subject} must be all numbers or all text.")
+    return Tensor.of(array)
+
+
+def as_operand(given: Any, op: str, *, copy: bool = False) -> str | Tensor:
+    """A node's input: the name of a value, "" for an omitted one, or a constant."""
+    if isinstance(given, str | None):
+        return given or ""
+    if isinstance(given, list | tuple) and given and isinstance(given[0], str):
+        raise ModelError(
+            f"An input of {op} is a list of names. Give them one by one, or make it a NumPy "
+            "array if it is a constant of strings."
+        )
+    return as_tensor(given, f"An input of {op}", copy=copy)
+
+
+def _check_typed(graph: Graph) -> None:
+    for value in graph.outputs:
+        if value.name in graph.defined and getattr(value.type, "shape", value.type) is None:
+            raise ModelError(
+                f'The type or rank of the output "{value.name}" cannot be inferred. '
+                "Give it to `output`."
+            )
+
+
+def _check_name(name: object, subject: str) -> None:
+    if not isinstance(name, str) or not name:
+        raise ModelError(f"{subject} needs a name, not {name!r}.")

@@ -10,7 +10,7 @@ import itertools
 import os
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -71,6 +71,7 @@ class Node:
     attributes: Mapping[str, Any] = field(default_factory=dict)
     name: str = ""
     domain: str = ""
+    _: KW_ONLY
     overload: str = field(default="", repr=False)
     doc: str = field(default="", repr=False)
     metadata: tuple[tuple[str, str], ...] = field(default=(), repr=False)

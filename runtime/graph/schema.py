@@ -17,6 +17,7 @@ from passlens.runtime.graph.files.decoding import LIST_FIELDS, Decoder
 from passlens.runtime.graph.files.encoding import attribute_kind
 from passlens.runtime.graph.model import EmptyList, Node
 from passlens.runtime.graph.tensor import Tensor
+from passlens.runtime.graph.wording import counted
 
 NEWEST_OPSET = onnx.defs.onnx_opset_version()
 
@@ -32,6 +33,12 @@ def find_schema(op_type: str, version: int, domain: str = "") -> OpSchema | None
 
 def schema_of(node: Node, opsets: Mapping[str, int]) -> OpSchema | None:
     return find_schema(node.op_type, opsets.get(node.domain, 0), node.domain)
+
+
+def schema_named(op: str, opsets: Mapping[str, int]) -> OpSchema | None:
+    """`op` is qualified by its domain, as `Node.op` is."""
+    domain, _, op_type = op.rpartition(".")
+    return find_schema(op_type, opsets.get(domain, 0), domain)
 
 
 def first_opset(op_type: str) -> int | None:
@@ -67,9 +74,13 @@ def conform(node: Node, opsets: Mapping[str, int]) -> Node:
         standard = (known.name for known in onnx.defs.get_all_schemas() if not known.domain)
         raise ModelError(f"{node}: {unknown_name('operator', node.op_type, standard)}")
     attributes = {name: _plain(value) for name, value in node.attributes.items()}
+    for name, value in attributes.items():
+        members = value if isinstance(value, tuple) else (value,)
+        if any(isinstance(member, int) and not -(2**63) <= member < 2**63 for member in members):
+            raise ModelError(f'{node}: the attribute "{name}" takes numbers of up to 64 bits.')
     if schema is not None:
-        _check_count(node, "inputs", len(node.inputs), schema.min_input, schema.max_input)
-        _check_count(node, "outputs", len(node.outputs), schema.min_output, schema.max_output)
+        _check_count(node, "input", len(node.inputs), schema.min_input, schema.max_input)
+        _check_count(node, "output", len(node.outputs), schema.min_output, schema.max_output)
         declared = schema.attributes
         for name, attribute in declared.items():
             if attribute.required and name not in attributes:
@@ -85,7 +96,7 @@ def conform(node: Node, opsets: Mapping[str, int]) -> Node:
 def _check_count(node: Node, what: str, count: int, least: int, most: int) -> None:
     if not least <= count <= most:
         bound = f"at least {least}" if count < least else f"at most {most}"
-        raise ModelError(f"{node} has {count} {what}, but takes {bound}.")
+        raise ModelError(f"{node} has {counted(count, what)}, but takes {bound}.")
 
 
 def _plain(value: Any) -> Any:

@@ -23,10 +23,16 @@ from passlens.runtime.graph.value_types import (
 
 _TENSOR = re.compile(r"(\w+)\s*(\[.*\])?", re.DOTALL)
 _WRAPPED = re.compile(r"(sequence|seq|optional|sparse|map)\s*\((.*)\)", re.DOTALL)
+_COMMA = re.compile(r",(?![^()]*\))")
+"""One between dimensions, and not inside a name such as `Min(512, n)`."""
+_FORMULA = re.compile(r"(?:\(|\d+\s*[-+*/]+\s*)+[^\W\d]")
+"""Exporters name sizes `2*n` or `(n + 1)//2`. But `3x224` is a slip of the hand."""
 
 
 def to_type(spec: Any, shape: Iterable[Any] | str | None = None) -> ValueType:
     """A type from its text, or from an element type and a shape."""
+    if spec is None:
+        raise ModelError('The element type is missing. Give one such as "float32".')
     if shape is not None:
         return TensorType(to_elem_type(spec), to_shape(shape))
     if isinstance(spec, ValueType):
@@ -60,7 +66,7 @@ def to_shape(shape: Iterable[Any] | str) -> Shape:
     """A shape from its dimensions, or from text such as `[batch, 3, ?]`."""
     if isinstance(shape, str):
         inside = shape.strip().removeprefix("[").removesuffix("]").strip().removesuffix(",")
-        shape = inside.split(",") if inside else ()
+        shape = _COMMA.split(inside) if inside else ()
     if not isinstance(shape, Iterable):
         raise ModelError(f'{shape!r} is not a shape. Give a list such as ["batch", 3].')
     return tuple(map(to_dim, shape))
@@ -70,7 +76,8 @@ def to_dim(dim: Any) -> Dim:
     """A size, a symbolic name, or None for -1 and "?"."""
     if isinstance(dim, str):
         dim = dim.strip()
-        if re.match(r"[^\W\d]", dim):
+        is_formula = _FORMULA.match(dim) and "," not in dim and dim.count("(") == dim.count(")")
+        if is_formula or re.match(r"[^\W\d]", dim):
             return str(dim)
     if dim is None or dim == "?":
         return None

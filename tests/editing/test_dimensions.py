@@ -157,6 +157,8 @@ def test_other_dimensions_keep_their_odd_names():
     editing = editor('g (float[n,"2*m"] x) => (float[n,"2*m"] y) { y = Relu (x) }')
     editing.set_dim("n", 4)
     assert editing.model.graph.outputs[0].type.shape == (4, "2*m")
+    editing.set_shapes({"x": ["n", "2*m"]})
+    assert editing.model.graph.outputs[0].type.shape == ("n", "2*m")
 
 
 @pytest.mark.parametrize(

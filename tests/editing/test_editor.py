@@ -10,6 +10,8 @@ from passlens.runtime.editing.attributes import attribute_fields, input_slots, o
 from passlens.runtime.editing.checking import faults
 from passlens.runtime.editing.operands import read_operands
 from passlens.runtime.editing.text import editable_text
+from passlens.runtime.graph.files.text import print_model
+from passlens.runtime.graph.tensor import SparseTensor, Tensor
 from tests.editing.models import BRANCHES, CHAIN, LOOP, OLD, editor, model, result
 
 X = [[-2, 4]]
@@ -66,7 +68,7 @@ def test_an_edit_does_what_it_says_and_can_be_undone(edit, expected):
         (lambda e: e.set_op("shift", "And"), 'And "shift".*float'),
         (lambda e: e.insert_node("a", "Cast", to=7), 'Add "shift".*int64'),
         (lambda e: e.set_op("leak", "Gelu"), 'Gelu "leak" needs opset 20'),
-        (lambda e: e.set_op("leak", "Add"), 'Add "leak" has 1 inputs'),
+        (lambda e: e.set_op("leak", "Add"), 'Add "leak" has 1 input,'),
         (lambda e: e.set_op("leak", "my.Op"), 'domain "my"'),
         (lambda e: e.set_attributes("leak", alpah=1), 'Did you mean "alpha"'),
         (lambda e: e.set_attributes("leak", alpha="big"), "takes float"),
@@ -81,6 +83,8 @@ def test_an_edit_does_what_it_says_and_can_be_undone(edit, expected):
         (lambda e: e.remove_output("y"), "no output"),
         (lambda e: e.add_input("z", "float32", [-2]), r"-1 \(symbolic\) or larger"),
         (lambda e: e.add_input("z", "float32"), "needs a shape"),
+        (lambda e: e.add_input("z", "float32", ["a,b"]), "comma"),
+        (lambda e: e.add_output("a", shape=[1, 2]), "element type is missing"),
         (lambda e: e.add_domain("", 20), "already"),
         (lambda e: e.input_to_weight("x"), "never been a weight"),
         (lambda e: e.input_to_weight("x", [1, 2, 3]), r"float32\[n,2\]"),
@@ -119,13 +123,9 @@ def test_a_step_lists_its_nodes_like_a_pass():
     editing = editor(CHAIN)
     editing.delete_node("shift")
     (rewrite,) = editing.steps[0].rewrites
-    assert [
-        [n.op for n in nodes] for nodes in (rewrite.removed, rewrite.added, rewrite.changed)
-    ] == [
-        ["Add"],
-        [],
-        ["Neg"],
-    ]
+    assert [node.op for node in rewrite.removed] == ["Add"]
+    assert [node.op for node in rewrite.changed] == ["Neg"]
+    assert not rewrite.added
     assert rewrite.reason == 'Deleted Add "shift". Its readers get "a" instead.'
     assert not editing.model.graph.initializers
 
@@ -319,6 +319,23 @@ def test_text_keeps_what_it_cannot_show():
     assert result(editing, x=X) == [[-6, -24]]
     assert [(n.id, n.doc) for n in editing.model.graph.nodes] == [(n.id, "why") for n in nodes]
     assert [node.op for node in editing.steps[0].rewrites[0].changed] == ["LeakyRelu"]
+
+
+def test_text_brings_its_sparse_weights_and_can_replace_them():
+    values, indices = Tensor.of(np.float32([7])), Tensor.of(np.int64([1]))
+    chain = model(CHAIN)
+    sparse = {"thin": SparseTensor(values, indices, (2,))}
+    editing = Editor(chain)
+    editing.set_text(
+        print_model(replace(chain, graph=replace(chain.graph, sparse_initializers=sparse)))
+    )
+    assert editing.model.graph.sparse_initializers["thin"].dense.array.tolist() == [0, 7]
+    editing.set_text(editable_text(editing.model).replace("Neg", "Abs"))
+    assert list(editing.model.graph.sparse_initializers) == ["thin"]
+    editing.set_text(
+        editable_text(editing.model).replace("y = Abs (b)", "thin = Abs (b) y = Neg (thin)")
+    )
+    assert not editing.model.graph.sparse_initializers
 
 
 def test_text_leaves_out_large_weights_and_inferred_types():

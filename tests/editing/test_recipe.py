@@ -79,6 +79,8 @@ def test_every_kind_of_value_is_kept_exactly():
         (recipe({"edit": "delete_node", "node": "y", "reconect": 0}), '"reconnect"'),
         (recipe({"edit": "rename_node", "node": "y", "name": "\ud800"}), "not valid Unicode"),
         (recipe({"edit": "set_weight", "name": "w", "values": {"onnx": "!"}}), "damaged"),
+        (recipe({"edit": "remove_output", "name": "y", "together": []}), '"together"'),
+        ({"steps": []}, "not dict"),
         ("missing.json", "no file"),
     ],
 )

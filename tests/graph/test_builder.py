@@ -114,6 +114,24 @@ def test_a_broken_model_is_refused(nodes, message):
         build()
 
 
+@pytest.mark.parametrize(
+    ("slip", "message"),
+    [
+        (lambda g: g.node("Concat", ["X", "X"], axis=0), "list of names"),
+        (lambda g: g.node("Softmax", "X", axis=2**70), "64 bits"),
+        (lambda g: g.node("Relu", "X", name=3), "needs a name"),
+        (lambda g: g.output(g.node("Split", "X", num_outputs=2, outputs=2)), "needs a name"),
+        (lambda g: g.output("X", shape=[3, 2]), "element type is missing"),
+        (lambda g: g.input("z", None, [2]), "element type is missing"),
+        (lambda g: g.initializer("w", [1, None]), "all numbers or all text"),
+        (lambda g: g.initializer("w", [1, [2]]), "rows differ"),
+    ],
+)
+def test_a_slip_is_refused_where_it_is_made(slip, message):
+    with pytest.raises(PasslensError, match=message):
+        slip(gemm()[0])
+
+
 def test_a_refused_node_leaves_the_builder_as_it_was():
     graph, product = gemm()
     with pytest.raises(PasslensError, match="alpah"):
@@ -138,7 +156,7 @@ def test_subgraphs_and_several_outputs():
     graph = GraphBuilder()
     x, flag = graph.input("x", "float32[4]"), graph.input("flag", bool, [])
     low, high = graph.node("Split", x, num_outputs=2, outputs=2)
-    then, otherwise = graph.subgraph("then"), graph.subgraph("else")
+    then, otherwise = graph.subgraph(name="then"), graph.subgraph(name="else")
     then.output(then.node("Mul", low, np.float32(10)))
     otherwise.output(otherwise.node("Neg", high))
     first = graph.node("If", flag, then_branch=then, else_branch=otherwise)
@@ -167,7 +185,15 @@ def test_types_other_than_tensors(declared, tmp_path):
     assert declared[:3] in print_model(model)
 
 
-@pytest.mark.parametrize("text", ["", "float33", "float32[1.5]", "map(x)", "sparse(seq(bool))"])
+@pytest.mark.parametrize(
+    "text",
+    ["", "float33", "float32[1.5]", "bool[3x4]", "bool[(n, 3)]", "map(x)", "sparse(seq(bool))"],
+)
 def test_text_that_is_no_type(text):
     with pytest.raises(PasslensError):
         parse_type(text)
+
+
+def test_a_dimension_may_be_named_by_a_formula():
+    shape = ("2*n", "((h - 1)//2) + 1", "Min(512, n)", 3)
+    assert parse_type(f"float32[{','.join(map(str, shape))}]").shape == shape

@@ -1,13 +1,11 @@
 import pytest
 
 from passlens.runtime.graph.cost import Cost, multiply_accumulates
-from passlens.runtime.graph.files.text import parse_model
+from tests.models import text_model
 
 
 def model(inputs, node):
-    return parse_model(
-        f'<ir_version: 11, opset_import: ["" : 23]> g ({inputs}) => (float[] y) {{ y = {node} }}'
-    )
+    return text_model(f"g ({inputs}) => (float[] y) {{ y = {node} }}", 23, ir_version=11)
 
 
 @pytest.mark.parametrize(

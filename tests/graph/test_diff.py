@@ -6,15 +6,14 @@ import onnx
 import pytest
 
 from passlens.runtime.graph.diff.structure import diff_models
-from passlens.runtime.graph.files.reading import load
 from passlens.runtime.graph.model import Graph, Model, Node, Value
 from passlens.runtime.graph.tensor import Tensor
 from tests.disguise import disguised
+from tests.models import text_model
 
 
 def parse(text, opset=17):
-    header = f'<ir_version: 8, opset_import: ["" : {opset}, "local" : 1]>'
-    return load(onnx.parser.parse_model(f"{header} {text}"))
+    return text_model(text, opset, domains=["local"])
 
 
 BASE = """g (float[2,2] x, float[2,2] y) => (float[2,2] z) <float[2] w = {1, 2}> {
