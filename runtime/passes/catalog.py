@@ -4,34 +4,203 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from passlens.runtime.passes.basic.chains import MERGE_CHAINS
-from passlens.runtime.passes.basic.cse import CSE
-from passlens.runtime.passes.basic.dead_code import DEAD_CODE
-from passlens.runtime.passes.basic.folding import FOLD_CONSTANTS
-from passlens.runtime.passes.basic.initializers import LIFT_CONSTANTS, MERGE_INITIALIZERS
-from passlens.runtime.passes.basic.inlining import FOLD_BRANCHES, INLINE_FUNCTIONS
-from passlens.runtime.passes.basic.no_ops import NO_OPS
-from passlens.runtime.passes.basic.shape_folding import FOLD_SHAPES
-from passlens.runtime.passes.basic.transposes import CANCEL_TRANSPOSES
-from passlens.runtime.passes.extended.fusions import FUSIONS
+from passlens.runtime.passes import upgrade
+from passlens.runtime.passes.basic import (
+    chains,
+    cse,
+    dead_code,
+    declarations,
+    folding,
+    initializers,
+    inlining,
+    neutral,
+    no_ops,
+    reshapes,
+    shape_folding,
+    transposes,
+)
+from passlens.runtime.passes.extended import (
+    activations,
+    affine,
+    attention,
+    attention_heads,
+    clip,
+    gemm,
+    normalization,
+    pad,
+    reductions,
+    scales,
+    siblings,
+)
 from passlens.runtime.passes.rule import Pass, Rule
-from passlens.runtime.passes.upgrade import UPGRADE
 
 LEVELS = ("none", "basic", "extended", "all")
 
-PASSES: tuple[Pass, ...] = (
-    INLINE_FUNCTIONS,
-    LIFT_CONSTANTS,
-    DEAD_CODE,
-    MERGE_INITIALIZERS,
-    NO_OPS,
-    CSE,
-    FOLD_CONSTANTS,
-    FOLD_SHAPES,
-    FOLD_BRANCHES,
-    MERGE_CHAINS,
-    CANCEL_TRANSPOSES,
-    *FUSIONS,
+
+def _basic(name: str, summary: str, *rules: Rule) -> Pass:
+    return Pass(name, "basic", summary, rules)
+
+
+def _extended(name: str, summary: str, *rules: Rule) -> Pass:
+    return Pass(name, "extended", summary, rules)
+
+
+UPGRADE = Pass(
+    upgrade.NAME,
+    "all",
+    "Raises the opset as far as a waiting fusion needs, keeping what every operator means.",
+    rules=(),
+)
+
+PASSES = (
+    _basic(
+        "inline_functions",
+        "Replaces calls to local functions by their bodies.",
+        inlining.inline_function,
+    ),
+    _basic(
+        "lift_constants",
+        "Turns Constant nodes into initializers.",
+        initializers.constant_to_initializer,
+    ),
+    _basic(
+        "remove_dead_code",
+        "Removes nodes and initializers that no output depends on.",
+        dead_code.remove_dead_node,
+        dead_code.remove_dead_initializer,
+        declarations.drop_stale_declarations,
+    ),
+    _basic(
+        "merge_initializers",
+        "Stores equal initializers once.",
+        initializers.merge_equal_initializers,
+    ),
+    _basic(
+        "remove_no_ops",
+        "Removes nodes whose result is their input.",
+        no_ops.remove_identity,
+        no_ops.remove_dropout,
+        no_ops.remove_cast,
+        no_ops.remove_same_shape,
+        no_ops.remove_transpose,
+        no_ops.remove_full_slice,
+        no_ops.remove_empty_pad,
+        no_ops.remove_single_part,
+        no_ops.drop_empty_parts,
+        neutral.remove_neutral_operand,
+        neutral.remove_one_sided_where,
+        neutral.remove_double_negation,
+    ),
+    _basic(
+        "cse",
+        "Computes once what several nodes compute alike (common subexpression elimination).",
+        cse.merge_common_subexpression,
+        cse.keep_random_draws_apart,
+    ),
+    _basic(
+        "fold_constants",
+        "Computes ahead of time whatever depends on no input.",
+        folding.fold_constant_node,
+    ),
+    _basic(
+        "fold_shapes",
+        "Turns shape arithmetic into constants while symbolic dimensions stay dynamic.",
+        shape_folding.fold_known_sizes,
+        shape_folding.fix_reshape_target,
+        shape_folding.fix_expand_target,
+        shape_folding.reuse_computed_sizes,
+        shape_folding.resolve_cast_like,
+    ),
+    _basic(
+        "fold_branches",
+        "Replaces an If whose condition is known by the branch that runs.",
+        inlining.inline_taken_branch,
+    ),
+    _basic(
+        "merge_chains",
+        "Merges runs of Transpose, Reshape, Squeeze, Cast, Slice and Concat.",
+        chains.merge_transposes,
+        reshapes.merge_reshapes,
+        reshapes.merge_reshapes_across,
+        reshapes.reshape_in_reduction,
+        chains.merge_casts,
+        chains.merge_slices,
+        chains.slices_to_split,
+        chains.merge_concats,
+        chains.cancel_split_concat,
+    ),
+    _basic(
+        "cancel_transposes",
+        "Cancels Transposes across elementwise operators.",
+        transposes.cancel_transposes_around,
+    ),
+    # The long patterns come first, because folding a factor into a weight could hide one of them.
+    _extended(
+        "fuse_reductions",
+        "Lets reductions keep the axes that are put back later, and recognizes Softmax.",
+        reductions.keep_reduced_axes,
+        reductions.fuse_softmax,
+    ),
+    _extended(
+        "fuse_normalization",
+        "Recognizes layer, RMS and instance normalization in spelled-out arithmetic.",
+        normalization.fuse_layer_norm,
+        normalization.fuse_rms_norm,
+        normalization.fuse_instance_norm,
+    ),
+    _extended(
+        "fuse_activations",
+        "Recognizes Gelu, HardSigmoid and HardSwish, and merges Relu and Clip.",
+        activations.fuse_gelu,
+        activations.fuse_gelu_tanh,
+        clip.merge_clips,
+        activations.fuse_hard_sigmoid,
+        activations.fuse_hard_swish,
+    ),
+    _extended(
+        "fuse_attention",
+        "Recognizes Attention, with its scale, its mask and the splitting of its heads.",
+        attention_heads.transpose_without_flattening,
+        attention.fuse_attention,
+        attention_heads.absorb_repeated_heads,
+        attention_heads.split_packed_heads,
+        attention_heads.absorb_attention_heads,
+    ),
+    _extended(
+        "fuse_pad",
+        "Lets Conv and the pools do the padding that comes before them.",
+        pad.fold_pad_into_conv,
+        pad.move_pad_to_conv,
+        pad.fold_pad_into_average_pool,
+        pad.fold_pad_into_max_pool,
+    ),
+    _extended(
+        "fuse_gemm",
+        "Makes MatMul, Add and Transpose one Gemm, and drops the Reshapes around a Gemm.",
+        gemm.unflatten_gemm,
+        gemm.fuse_matmul_add,
+        gemm.fold_transpose_into_gemm,
+        gemm.fold_transpose_after_gemm,
+    ),
+    _extended(
+        "fuse_batch_norm",
+        "Folds BatchNormalization into the Conv, ConvTranspose or Gemm before it.",
+        affine.fold_batch_norm,
+    ),
+    _extended(
+        "fuse_scales",
+        "Folds constant factors and offsets into weights, and into each other.",
+        affine.fold_channel_arithmetic,
+        affine.fold_negation,
+        scales.fold_arithmetic_into_matmul,
+        scales.merge_scales,
+        scales.fold_arithmetic_before_conv,
+    ),
+    _extended(
+        "merge_matmuls",
+        "Merges the projections of one value, such as Q, K and V, into one product.",
+        siblings.merge_sibling_matmuls,
+    ),
     UPGRADE,
 )
 

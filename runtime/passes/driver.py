@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections import deque
 from dataclasses import replace
 
@@ -18,7 +17,7 @@ VISITS_PER_NODE = 20
 
 
 def run_pass(definition: Pass, graph: Workspace, round: int = 1) -> Step:
-    started, before = time.perf_counter(), graph.snapshot()
+    before = graph.snapshot()
     run = _Run(definition.rules)
     run.visit(graph)
     after = graph.snapshot()
@@ -26,8 +25,7 @@ def run_pass(definition: Pass, graph: Workspace, round: int = 1) -> Step:
     if misses and run.rewrites:
         present = {node.id for node in after.graph.walk()}
         misses = tuple(miss for miss in misses if miss.node is None or miss.node.id in present)
-    seconds = time.perf_counter() - started
-    return Step(definition.name, before, after, tuple(run.rewrites), misses, round, seconds)
+    return Step(definition.name, before, after, tuple(run.rewrites), misses, round)
 
 
 class _Run:

@@ -10,11 +10,11 @@ from passlens.runtime.graph.files.reading import Source, load
 from passlens.runtime.graph.model import Model
 from passlens.runtime.graph.problems import Problem, find_problems, wiring_problems
 from passlens.runtime.graph.workspace import Workspace
-from passlens.runtime.passes.catalog import LEVELS, PASSES, find_rule
+from passlens.runtime.passes.catalog import LEVELS, PASSES, UPGRADE, find_rule
 from passlens.runtime.passes.driver import run_pass
 from passlens.runtime.passes.rule import Pass, Rule
 from passlens.runtime.passes.trace import Step, Trace
-from passlens.runtime.passes.upgrade import UPGRADE, raise_opset
+from passlens.runtime.passes.upgrade import raise_opset
 from passlens.runtime.passes.user_rules import guarded
 
 MAX_ROUNDS = 20
@@ -82,8 +82,11 @@ def _refuse(problems: Iterable[Problem]) -> None:
 
 
 def _run_step(definition: Pass, graph: Workspace, round: int) -> Step:
-    before, was_collecting = graph.snapshot(), gc.isenabled()
-    gc.disable()  # A pass makes no cycles, and searching a large trace for some is not linear.
+    before = graph.snapshot()
+    # A pass makes no cycles, and searching a large trace for some is not linear. The switch is
+    # shared by all threads, so only the one that will turn it on again may turn it off.
+    if was_collecting := gc.isenabled():
+        gc.disable()
     try:
         return run_pass(definition, graph, round)
     except ModelError as error:

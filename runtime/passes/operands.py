@@ -1,4 +1,4 @@
-"""The questions that fusions keep asking about a node's operands."""
+"""The questions that rules keep asking about a node's operands."""
 
 from __future__ import annotations
 
@@ -11,11 +11,9 @@ from onnx import TensorProto
 
 from passlens.runtime.graph.model import Node
 from passlens.runtime.graph.patch import Refusal
-from passlens.runtime.graph.tensor import Array
 from passlens.runtime.graph.value_types import Dim, Shape, elem_name
 from passlens.runtime.graph.workspace import Workspace
 from passlens.runtime.passes.forms import read_list
-from passlens.runtime.passes.wording import show_sizes
 
 FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE)
 SHORT_FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16)
@@ -163,19 +161,5 @@ def folded_name(graph: Workspace, old: str) -> str:
 def not_constant(graph: Workspace, value: str) -> Refusal:
     home = graph.home(value)
     if home and value in home.inputs and value in home.initializers:
-        return Refusal(f'"{value}" is only a default, which the caller may override.')
+        return Refusal(f'"{value}" is only a default: the caller may feed another value.')
     return Refusal(f'"{value}" is not a constant.')
-
-
-def show_shape(shape: Shape | None) -> str:
-    return "of unknown rank" if shape is None else show_sizes(shape)
-
-
-def brief(values: Array | float) -> str:
-    """A constant, for a sentence: its value, or else its size and range."""
-    array = np.asarray(values)
-    if array.size == 1:
-        return f"{array.item():.6g}"
-    if not array.size:
-        return "no values"
-    return f"{array.size} values from {array.min():.4g} to {array.max():.4g}"

@@ -44,7 +44,6 @@ class Step(Displayable):
     rewrites: tuple[Rewrite, ...] = ()
     refusals: tuple[NearMiss, ...] = ()
     round: int = 1
-    seconds: float = 0.0
 
     @property
     def changed(self) -> bool:

@@ -6,7 +6,6 @@ nodes' ids and shares the weights, so a trace can follow both through the step.
 
 from __future__ import annotations
 
-import time
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
@@ -18,17 +17,10 @@ from passlens.runtime.graph.files.encoding import encode_outline
 from passlens.runtime.graph.model import Function, Graph, Model, Node, Scope
 from passlens.runtime.graph.tensor import Tensor
 from passlens.runtime.graph.workspace import Workspace
-from passlens.runtime.passes.rule import Pass
 from passlens.runtime.passes.trace import NearMiss, Rewrite, Step
 from passlens.runtime.passes.upgrade_operators import CannotUpgrade, NodeUpgrade
 
-UPGRADE = Pass(
-    "raise_opset",
-    "all",
-    "Raise the opset as far as a waiting fusion needs, keeping what every operator means.",
-    rules=(),
-)
-
+NAME = "raise_opset"
 OLDEST, NEWEST = 7, 24
 """The opsets between which every change to an operator is accounted for."""
 
@@ -38,7 +30,6 @@ def raise_opset(model: Model, misses: Iterable[NearMiss], round: int = 1) -> Ste
 
     The step's refusals say why each higher one was out of reach.
     """
-    started = time.perf_counter()
     waiting = [miss for miss in misses if (miss.needs_opset or 0) > model.opset]
     after, rewrites, refusals = model, list[Rewrite](), []
     for target in sorted({miss.needs_opset or 0 for miss in waiting}, reverse=True):
@@ -46,15 +37,14 @@ def raise_opset(model: Model, misses: Iterable[NearMiss], round: int = 1) -> Ste
             after, rewrites = upgrade_model(model, target)
         except CannotUpgrade as obstacle:
             reason = f"The opset cannot rise from {model.opset} to {target}: {obstacle}"
-            refusals.append(NearMiss(UPGRADE.name, reason, obstacle.node, obstacle.scope))
+            refusals.append(NearMiss(NAME, reason, obstacle.node, obstacle.scope))
             continue
         served = Counter(miss.rule for miss in waiting if (miss.needs_opset or 0) <= target)
         rules = ", ".join(f"{rule} ({count})" for rule, count in served.items())
         reason = f"The opset rose from {model.opset} to {target}, for {rules}."
-        rewrites.insert(0, Rewrite(UPGRADE.name, reason))
+        rewrites.insert(0, Rewrite(NAME, reason))
         break
-    seconds = time.perf_counter() - started
-    return Step(UPGRADE.name, model, after, (*rewrites,), (*refusals,), round, seconds)
+    return Step(NAME, model, after, (*rewrites,), (*refusals,), round)
 
 
 def upgrade_model(model: Model, target: int) -> tuple[Model, list[Rewrite]]:
@@ -109,7 +99,7 @@ def _upgrade_graph(
 def _describe(node: Node, upgrade: NodeUpgrade, scope: Scope) -> Rewrite:
     reason = f"{node}: {'; '.join(upgrade.notes)}."
     added = (*upgrade.before, *upgrade.after)
-    return Rewrite(UPGRADE.name, reason, added=added, changed=(upgrade.node,), scope=scope)
+    return Rewrite(NAME, reason, added=added, changed=(upgrade.node,), scope=scope)
 
 
 def _upgrade_function(model: Model, function: Function, target: int) -> Function:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from passlens.runtime.graph.tensor import Array, Tensor
+from passlens.runtime.graph.value_types import Shape
 
 SHOWN = 8
 """A sentence spells out a tensor or a list of up to this many elements."""
@@ -44,3 +45,17 @@ def show_bytes(count: int) -> str:
     if count < 2**10:
         return f"{count} bytes"
     return f"{count / 2**10:.1f} KB" if count < 2**20 else f"{count / 2**20:,.1f} MB"
+
+
+def show_shape(shape: Shape | None) -> str:
+    return "of unknown rank" if shape is None else show_sizes(shape)
+
+
+def show_range(values: Array | float) -> str:
+    """A constant, for a sentence: its value, or else its size and range."""
+    array = np.asarray(values)
+    if array.size == 1:
+        return f"{array.item():.6g}"
+    if not array.size:
+        return "no values"
+    return f"{array.size} values from {array.min():.4g} to {array.max():.4g}"

@@ -12,14 +12,9 @@ from passlens.runtime.graph.patch import Patch, Refusal
 from passlens.runtime.graph.shapes.sizes import LARGEST
 from passlens.runtime.graph.value_types import elem_name, to_dtype
 from passlens.runtime.graph.workspace import Workspace
-from passlens.runtime.passes.basic.reshapes import (
-    merge_reshapes,
-    merge_reshapes_across,
-    reshape_in_reduction,
-)
 from passlens.runtime.passes.forms import bypass, permutation, read_slice, successor, with_lists
 from passlens.runtime.passes.pattern import Match, op
-from passlens.runtime.passes.rule import Pass, rule
+from passlens.runtime.passes.rule import rule
 from passlens.runtime.passes.wording import show_list, show_names
 
 MOST_PARTS = 256
@@ -184,21 +179,3 @@ def _same_axis(graph: Workspace, name: str, a: int | None, b: int | None) -> boo
         return a == b
     shape = graph.shape(name)
     return shape is not None and abs(a - b) == len(shape)
-
-
-MERGE_CHAINS = Pass(
-    "merge_chains",
-    "basic",
-    "Merges runs of Transpose, Reshape, Squeeze, Cast, Slice and Concat.",
-    (
-        merge_transposes,
-        merge_reshapes,
-        merge_reshapes_across,
-        reshape_in_reduction,
-        merge_casts,
-        merge_slices,
-        slices_to_split,
-        merge_concats,
-        cancel_split_concat,
-    ),
-)

@@ -13,7 +13,7 @@ from passlens.runtime.graph.tensor import Tensor
 from passlens.runtime.graph.workspace import Workspace
 from passlens.runtime.passes.basic.purity import is_pure
 from passlens.runtime.passes.pattern import COMMUTATIVE
-from passlens.runtime.passes.rule import Pass, graph_rule
+from passlens.runtime.passes.rule import graph_rule
 from passlens.runtime.passes.wording import show_names
 
 
@@ -108,11 +108,3 @@ def _frozen_graph(graph: Graph) -> Hashable:
         ),
         numbered(tuple(value.name for value in graph.outputs)),
     )
-
-
-CSE = Pass(
-    "cse",
-    "basic",
-    "Computes once what several nodes compute alike (common subexpression elimination).",
-    (merge_common_subexpression, keep_random_draws_apart),
-)

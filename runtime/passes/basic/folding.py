@@ -17,8 +17,9 @@ from passlens.runtime.graph.value_types import to_dtype
 from passlens.runtime.graph.workspace import Workspace
 from passlens.runtime.passes.basic.purity import is_known, is_pure
 from passlens.runtime.passes.forms import permutation
+from passlens.runtime.passes.operands import not_constant
 from passlens.runtime.passes.pattern import Match, op
-from passlens.runtime.passes.rule import Pass, rule
+from passlens.runtime.passes.rule import rule
 from passlens.runtime.passes.wording import show_bytes, show_tensor
 
 FREE_GROWTH = 128
@@ -95,7 +96,7 @@ def _why_not_constant(graph: Workspace, node: Node) -> Refusal | None:
         if (home := graph.home(name)) is None or name not in home.initializers:
             return None
         if name in home.inputs:
-            refusal = Refusal(f'"{name}" is only a default: the caller may feed another value.')
+            refusal = not_constant(graph, name)
         elif missing := home.initializers[name].unavailable:
             refusal = Refusal(missing)
     return refusal
@@ -184,11 +185,3 @@ def _check_growth(graph: Workspace, node: Node, size: int, freed: int) -> Refusa
     if growth <= min(MOST_GROWTH, graph.root.spare_bytes):
         return None
     return Refusal(f"Folding {node} would add {show_bytes(growth)} to the file.")
-
-
-FOLD_CONSTANTS = Pass(
-    "fold_constants",
-    "basic",
-    "Computes ahead of time whatever depends on no input.",
-    (fold_constant_node,),
-)

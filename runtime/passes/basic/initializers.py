@@ -10,7 +10,7 @@ from passlens.runtime.graph.patch import Patch, Refusal
 from passlens.runtime.graph.tensor import Tensor
 from passlens.runtime.graph.workspace import Workspace
 from passlens.runtime.passes.pattern import Match, op
-from passlens.runtime.passes.rule import Pass, graph_rule, rule
+from passlens.runtime.passes.rule import graph_rule, rule
 from passlens.runtime.passes.wording import show_bytes, show_names, show_tensor
 
 SAMPLED = 64
@@ -74,11 +74,3 @@ def _sample(tensor: Tensor) -> Hashable:
 
 def _digest(tensor: Tensor) -> Hashable:
     return tensor.size > SAMPLED and tensor.digest
-
-
-LIFT_CONSTANTS = Pass(
-    "lift_constants", "basic", "Turns Constant nodes into initializers.", (constant_to_initializer,)
-)
-MERGE_INITIALIZERS = Pass(
-    "merge_initializers", "basic", "Stores equal initializers once.", (merge_equal_initializers,)
-)

@@ -9,8 +9,9 @@ from passlens.runtime.graph.model import Function, Model
 from passlens.runtime.graph.naming import rename_values
 from passlens.runtime.graph.patch import Patch, Refusal
 from passlens.runtime.graph.schema import schema_of
+from passlens.runtime.passes.operands import not_constant
 from passlens.runtime.passes.pattern import Match, op
-from passlens.runtime.passes.rule import Pass, rule
+from passlens.runtime.passes.rule import rule
 
 MOST_INLINED_NODES = 100_000
 DEEPEST_CALL = 64
@@ -69,7 +70,7 @@ def inline_taken_branch(match: Match) -> Patch | Refusal | None:
     if elements not in ((0,), (1,)):
         home = graph.home(condition)
         if home and condition in home.inputs and condition in home.initializers:
-            return Refusal(f'"{condition}" is only a default: the caller may feed another value.')
+            return not_constant(graph, condition)
         return None
     truth, key = ("true", "then_branch") if elements == (1,) else ("false", "else_branch")
     branch = node.subgraphs.get(key)
@@ -93,17 +94,3 @@ def inline_taken_branch(match: Match) -> Patch | Refusal | None:
 
 def _count(nodes: int) -> str:
     return "1 node" if nodes == 1 else f"{nodes:,} nodes"
-
-
-INLINE_FUNCTIONS = Pass(
-    "inline_functions",
-    "basic",
-    "Replaces calls to local functions by their bodies.",
-    (inline_function,),
-)
-FOLD_BRANCHES = Pass(
-    "fold_branches",
-    "basic",
-    "Replaces an If whose condition is known by the branch that runs.",
-    (inline_taken_branch,),
-)

@@ -7,21 +7,11 @@ from dataclasses import replace
 from passlens.runtime.graph.patch import Patch, Refusal
 from passlens.runtime.graph.value_types import elem_name
 from passlens.runtime.graph.workspace import Workspace
-from passlens.runtime.passes.basic.neutral import (
-    remove_double_negation,
-    remove_neutral_operand,
-    remove_one_sided_where,
-)
 from passlens.runtime.passes.basic.purity import is_training
 from passlens.runtime.passes.forms import bypass, permutation, read_list, read_slice
 from passlens.runtime.passes.pattern import Match, op
-from passlens.runtime.passes.rule import Pass, rule
+from passlens.runtime.passes.rule import rule
 from passlens.runtime.passes.wording import show_list, show_sizes
-
-
-def keeps_shape(graph: Workspace, source: str, result: str) -> bool:
-    shape = graph.facts(source).shape
-    return shape is not None and shape == graph.facts(result).shape
 
 
 @rule(op("Identity", "x"))
@@ -57,7 +47,7 @@ def remove_same_shape(match: Match) -> Patch | None:
     The shapes must be equal for every size of the symbolic dimensions.
     """
     graph, node, x = match.graph, match.root, match.value("x")
-    if not keeps_shape(graph, x, node.outputs[0]):
+    if not _keeps_shape(graph, x, node.outputs[0]):
         return None
     return bypass(node, x, f"keeps the shape {show_sizes(graph.shape(x) or ())}")
 
@@ -80,7 +70,7 @@ def remove_full_slice(match: Match) -> Patch | None:
         return None
     cuts = read_slice(graph, node)
     unbounded = cuts is not None and all(start == 0 and end >= 2**62 for _, start, end, _ in cuts)
-    if unbounded or keeps_shape(graph, x, node.outputs[0]):
+    if unbounded or _keeps_shape(graph, x, node.outputs[0]):
         return bypass(node, x, "takes every element")
     return None
 
@@ -120,22 +110,6 @@ def drop_empty_parts(match: Match) -> Patch | None:
     return Patch(reason, add=[replace(node, inputs=kept)])
 
 
-NO_OPS = Pass(
-    "remove_no_ops",
-    "basic",
-    "Removes nodes whose result is their input.",
-    (
-        remove_identity,
-        remove_dropout,
-        remove_cast,
-        remove_same_shape,
-        remove_transpose,
-        remove_full_slice,
-        remove_empty_pad,
-        remove_single_part,
-        drop_empty_parts,
-        remove_neutral_operand,
-        remove_one_sided_where,
-        remove_double_negation,
-    ),
-)
+def _keeps_shape(graph: Workspace, source: str, result: str) -> bool:
+    shape = graph.facts(source).shape
+    return shape is not None and shape == graph.facts(result).shape

@@ -18,7 +18,7 @@ from passlens.runtime.graph.workspace import Workspace
 from passlens.runtime.passes.basic.reshapes import constant_target
 from passlens.runtime.passes.forms import successor, with_lists
 from passlens.runtime.passes.pattern import Match, op
-from passlens.runtime.passes.rule import Pass, graph_rule, rule
+from passlens.runtime.passes.rule import graph_rule, rule
 from passlens.runtime.passes.wording import show_list, show_sizes
 
 _ARITHMETIC = sorted({*ELEMENT_RULES, "Split"})
@@ -186,17 +186,3 @@ def resolve_cast_like(match: Match) -> Patch | None:
 def _show(facts: Facts) -> str:
     shown = show_sizes(facts.elements or ())
     return shown if facts.shape else shown[1:-1]
-
-
-FOLD_SHAPES = Pass(
-    "fold_shapes",
-    "basic",
-    "Turns shape arithmetic into constants while symbolic dimensions stay dynamic.",
-    (
-        fold_known_sizes,
-        fix_reshape_target,
-        fix_expand_target,
-        reuse_computed_sizes,
-        resolve_cast_like,
-    ),
-)

@@ -13,7 +13,7 @@ from passlens.runtime.graph.shapes.rules import ARITHMETIC, PREDICATES, UNARY
 from passlens.runtime.graph.tensor import Array
 from passlens.runtime.graph.workspace import Workspace
 from passlens.runtime.passes.forms import permutation, read_list, read_slice, with_lists
-from passlens.runtime.passes.rule import Pass, graph_rule
+from passlens.runtime.passes.rule import graph_rule
 from passlens.runtime.passes.wording import show_list, show_names
 
 _ELEMENTWISE = frozenset(
@@ -209,11 +209,3 @@ class _Move:
             attributes = {**node.attributes, **bare.attributes}
             return replace(bare, inputs=bare.inputs + node.inputs[2:], attributes=attributes)
         return new
-
-
-CANCEL_TRANSPOSES = Pass(
-    "cancel_transposes",
-    "basic",
-    "Cancels Transposes across elementwise operators.",
-    (cancel_transposes_around,),
-)

@@ -72,7 +72,7 @@ def fuse_hard_sigmoid(match: Match) -> Patch | Refusal | None:
                 f'{len(nodes)} nodes around {clip} compute HardSigmoid of "{x}" '
                 f"with alpha {slope['alpha']:.6g} and beta {slope['beta']:.6g}."
             )
-            return Patch(reason, nodes, new)
+            return Patch(reason, remove=nodes, add=new)
     return None
 
 
@@ -85,7 +85,9 @@ def fuse_hard_swish(match: Match) -> Patch | Refusal | None:
         return Refusal(f"{gate} has alpha {alpha:.6g} and beta {beta:.6g}, not 1/6 and 1/2.")
     fused = in_place_of(gate, Node("HardSwish", (x,), match.root.outputs))
     reason = f'{gate} and {match.root} compute HardSwish of "{x}".'
-    return wrong_type(graph, x, "HardSwish") or Patch(reason, [gate, match.root], [fused])
+    return wrong_type(graph, x, "HardSwish") or Patch(
+        reason, remove=[gate, match.root], add=[fused]
+    )
 
 
 def ends_gelu(graph: Workspace, node: Node) -> bool:
@@ -122,5 +124,5 @@ def _gelu(graph: Workspace, curve: Node) -> Patch | Refusal | None:
             fused = in_place_of(curve, Node("Gelu", (x,), (y,), attributes))
             form = "the tanh form of Gelu" if attributes else "Gelu"
             reason = f'{len(nodes)} nodes around {curve} compute {form} of "{x}".'
-            return wrong_type(graph, x, "Gelu") or Patch(reason, nodes, [fused])
+            return wrong_type(graph, x, "Gelu") or Patch(reason, remove=nodes, add=[fused])
     return near_miss

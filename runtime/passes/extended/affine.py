@@ -14,18 +14,17 @@ from passlens.runtime.passes.extended.gemm import as_gemm
 from passlens.runtime.passes.forms import permutation
 from passlens.runtime.passes.operands import (
     FLOATS,
-    brief,
     constant_operand,
     folded_name,
     made_by,
     not_constant,
     rank,
     same_dims,
-    show_shape,
     would_untie,
 )
 from passlens.runtime.passes.pattern import Match, op
 from passlens.runtime.passes.rule import rule
+from passlens.runtime.passes.wording import show_range, show_shape
 
 ARITHMETIC = ("Add", "Sub", "Mul", "Div")
 LAYERS = ("Conv", "ConvTranspose", "Gemm", "BatchNormalization", "InstanceNormalization")
@@ -51,9 +50,9 @@ class Affine:
     shift: Array
 
     def __str__(self) -> str:
-        parts = [f"scale ({brief(self.scale)})"] if (self.scale != 1).any() else []
+        parts = [f"scale ({show_range(self.scale)})"] if (self.scale != 1).any() else []
         if self.shift.any() or not parts:
-            parts.append(f"shift ({brief(self.shift)})")
+            parts.append(f"shift ({show_range(self.shift)})")
         return " and ".join(parts)
 
 
@@ -246,7 +245,7 @@ def _fold_after(
         new.append(replace(between, inputs=(*new[0].outputs, *between.inputs[1:])))
     new[-1] = replace(new[-1], outputs=follower.outputs[:1])
     reason = f"The {affine} of {follower} moved into the weights of {source.layer}."
-    return Patch(reason, old, new, initializers)
+    return Patch(reason, remove=old, add=new, initializers=initializers)
 
 
 def _channel_of(graph: Workspace, layer: Node, weight: Array) -> tuple[int, Array, Array] | None:

@@ -18,11 +18,11 @@ from passlens.runtime.passes.operands import (
     same_dims,
     scalar,
     scaling,
-    show_shape,
     wrong_type,
 )
 from passlens.runtime.passes.pattern import Match, op
 from passlens.runtime.passes.rule import rule
+from passlens.runtime.passes.wording import show_shape
 
 SOFTMAX = op("Softmax", "scores", as_="softmax")
 GUARDED = op("Where", op("IsNaN", SOFTMAX, as_="is_nan"), "zero", SOFTMAX, as_="guard")
@@ -71,7 +71,9 @@ def fuse_attention(match: Match) -> Patch | Refusal | None:
         f"{len(old)} nodes around {softmax} compute Attention on {show_shape(shapes[0])} "
         f"queries, with scale {scale:.6g} and {masked}."
     )
-    return Patch(reason, old, [*nodes, in_place_of(softmax, attention)], initializers)
+    return Patch(
+        reason, remove=old, add=[*nodes, in_place_of(softmax, attention)], initializers=initializers
+    )
 
 
 @dataclass(frozen=True)

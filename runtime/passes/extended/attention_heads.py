@@ -10,15 +10,10 @@ from passlens.runtime.graph.model import Node
 from passlens.runtime.graph.patch import Patch, Refusal
 from passlens.runtime.graph.workspace import Workspace
 from passlens.runtime.passes.forms import permutation, read_list, read_slice
-from passlens.runtime.passes.operands import (
-    in_place_of,
-    made_by,
-    only_reader,
-    same_dims,
-    show_shape,
-)
+from passlens.runtime.passes.operands import in_place_of, made_by, only_reader, same_dims
 from passlens.runtime.passes.pattern import Match, op
 from passlens.runtime.passes.rule import rule
+from passlens.runtime.passes.wording import show_shape
 
 SWAP_HEADS = [0, 2, 1, 3]
 """Between [batch, sequence, head, size] and [batch, head, sequence, size]."""
@@ -69,7 +64,7 @@ def absorb_attention_heads(match: Match) -> Patch | Refusal | None:
         attributes={**attention.attributes, "q_num_heads": heads[0], "kv_num_heads": heads[1]},
     )
     reason = f"{attention} splits and joins its {heads[0]} heads of size {sizes[0]} itself."
-    return Patch(reason, old, [fused, *nodes], initializers)
+    return Patch(reason, remove=old, add=[fused, *nodes], initializers=initializers)
 
 
 @rule(op("Attention"))
@@ -99,7 +94,7 @@ def transpose_without_flattening(match: Match) -> Patch | None:
     perm = [*range(len(before) - 2), len(before) - 1, len(before) - 2]
     direct = replace(transpose, inputs=(x,), outputs=match.root.outputs, attributes={"perm": perm})
     reason = f'{transpose} swaps the last axes of "{x}" with perm {perm}, and needs no Reshapes.'
-    return Patch(reason, [match.root], [direct])
+    return Patch(reason, remove=[match.root], add=[direct])
 
 
 @rule(op("Transpose", op("Attention", as_="attention")))
@@ -134,7 +129,12 @@ def split_packed_heads(match: Match) -> Patch | None:
     nodes.append(replace(attention, inputs=(*ready, *attention.inputs[3:])))
     old = {node.id: node for _, _, picking in picks for node in (*picking, transpose, reshape)}
     reason = f'{attention} takes Q, K and V as thirds of "{x}", not picked from {transpose}.'
-    return Patch(reason, [*old.values()], nodes, {target: np.array([0, 0, heads, size], np.int64)})
+    return Patch(
+        reason,
+        remove=[*old.values()],
+        add=nodes,
+        initializers={target: np.array([0, 0, heads, size], np.int64)},
+    )
 
 
 def _picked(graph: Workspace, value: str) -> tuple[str, int, list[Node]] | None:

@@ -17,14 +17,8 @@ from passlens.runtime.graph.patch import Refusal
 from passlens.runtime.graph.tensor import Array
 from passlens.runtime.graph.value_types import Dim, Shape, to_dtype
 from passlens.runtime.graph.workspace import Workspace
-from passlens.runtime.passes.operands import (
-    FLOATS,
-    broadcasts_into,
-    rank,
-    same_dims,
-    scalar,
-    show_shape,
-)
+from passlens.runtime.passes.operands import FLOATS, broadcasts_into, rank, same_dims, scalar
+from passlens.runtime.passes.wording import show_shape
 
 LOWEST = np.finfo(np.float32).min
 NEARLY_LOWEST = np.nextafter(LOWEST, np.float32(0))

@@ -52,7 +52,11 @@ def merge_clips(match: Match) -> Patch | Refusal | None:
     low, high = (min(max(bound, outer[0]), outer[1]) for bound in inner)
     reason = f'{first} and {second} together keep "{x}" within [{low:.6g}, {high:.6g}].'
     if first.op == second.op == "Relu":
-        return Patch(reason, [first, second], [Node("Relu", (x,), second.outputs, name=first.name)])
+        return Patch(
+            reason,
+            remove=[first, second],
+            add=[Node("Relu", (x,), second.outputs, name=first.name)],
+        )
     clip, initializers = Node("Clip", (x,), second.outputs, {"min": low, "max": high}), {}
     if graph.opset >= 11:
         dtype = to_dtype(graph.elem_type(x) or 0)
@@ -63,7 +67,9 @@ def merge_clips(match: Match) -> Patch | Refusal | None:
             for end, bound in (("min", low), ("max", high))
         }
         clip = Node("Clip", (x, *initializers), second.outputs)
-    return Patch(reason, [first, second], [in_place_of(second, clip)], initializers)
+    return Patch(
+        reason, remove=[first, second], add=[in_place_of(second, clip)], initializers=initializers
+    )
 
 
 def bounds_of(graph: Workspace, node: Node) -> tuple[float, float] | None:

@@ -15,12 +15,12 @@ from passlens.runtime.passes.operands import (
     made_by,
     rank,
     same_dims,
-    show_shape,
     would_untie,
     wrong_type,
 )
 from passlens.runtime.passes.pattern import Match, op
 from passlens.runtime.passes.rule import rule
+from passlens.runtime.passes.wording import show_shape
 
 PRODUCT = op(("MatMul", "Gemm"), "a", "b", as_="product")
 """A Gemm matches only without its third input."""
@@ -45,7 +45,7 @@ def fuse_matmul_add(match: Match) -> Patch | Refusal | None:
     attributes = {key: value for key, value in product.attributes.items() if key != "beta"}
     gemm = replace(as_gemm(product), inputs=inputs, outputs=outputs, attributes=attributes)
     reason = f'{product} and {match.root} became one Gemm with the bias "{bias}".'
-    return Patch(reason, [product, match.root], [gemm])
+    return Patch(reason, remove=[product, match.root], add=[gemm])
 
 
 @rule(op(("Gemm", "MatMul")))
@@ -67,7 +67,7 @@ def fold_transpose_into_gemm(match: Match) -> Patch | Refusal | None:
         attributes = {**product.attributes, flag: flipped}
         gemm = replace(as_gemm(product), inputs=(*inputs,), attributes=attributes)
         reason = f'{gemm} reads "{inputs[position]}" with {flag}={flipped} in place of {transpose}.'
-        return Patch(reason, [product], [gemm])
+        return Patch(reason, remove=[product], add=[gemm])
     return None
 
 
@@ -88,7 +88,7 @@ def fold_transpose_after_gemm(match: Match) -> Patch | Refusal | None:
     outputs = match.root.outputs
     gemm = replace(as_gemm(product), inputs=(b, a), outputs=outputs, attributes=attributes)
     reason = f'{gemm} takes "{b}" and "{a}" swapped and transposed, in place of {match.root}.'
-    return Patch(reason, [product, match.root], [gemm])
+    return Patch(reason, remove=[product, match.root], add=[gemm])
 
 
 @rule(op("Reshape", op(("Gemm", "MatMul"), op(FLATTENING, "x", ...), ..., as_="product"), ...))
@@ -126,7 +126,7 @@ def unflatten_gemm(match: Match) -> Patch | Refusal | None:
     if bias:
         nodes.append(Node("Add", (middle, bias), (result,), name=match.root.name))
     reason = f'{product} between two Reshapes became a MatMul of "{x}" {show_shape(before)} itself.'
-    return Patch(reason, [product, match.root], nodes, initializers)
+    return Patch(reason, remove=[product, match.root], add=nodes, initializers=initializers)
 
 
 def as_gemm(product: Node) -> Node:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,28 +14,21 @@ from passlens.runtime.graph.value_types import to_dtype
 from passlens.runtime.graph.workspace import Workspace
 from passlens.runtime.passes.extended.formula import (
     ONE,
-    Formula,
-    Product,
     product,
     read_formula,
     results,
-    sources,
 )
+from passlens.runtime.passes.extended.spread import REDUCTIONS, Spread, read_spread
 from passlens.runtime.passes.operands import (
-    constant_operand,
     in_place_of,
     is_private,
-    made_by,
-    only_reader,
     reduced_axes,
-    scalar,
-    show_shape,
     wrong_type,
 )
 from passlens.runtime.passes.pattern import Match, op
 from passlens.runtime.passes.rule import rule
+from passlens.runtime.passes.wording import show_shape
 
-REDUCTIONS = ("ReduceMean", "ReduceSum", "GlobalAveragePool")
 MAX_NEW_SCALE = 2**14
 """The most elements in a scale or bias that the model did not have at that size."""
 
@@ -48,7 +40,7 @@ def fuse_layer_norm(match: Match) -> Patch | Refusal | None:
     The arithmetic may come in any order, and scale and bias are optional. The variance may be
     `mean(x^2) - mean^2`, as in Flax. Both means must be over the same last axes, and keep them.
     """
-    spread = _read_spread(match.graph, match.root)
+    spread = read_spread(match.graph, match.root)
     if not spread or not spread.variance.mean:
         return None
     return _fuse(match.graph, spread, "LayerNormalization")
@@ -57,7 +49,7 @@ def fuse_layer_norm(match: Match) -> Patch | Refusal | None:
 @rule(op(REDUCTIONS))
 def fuse_rms_norm(match: Match) -> Patch | Refusal | None:
     """`x / sqrt(mean(x^2) + epsilon) * scale` is RMSNormalization, if over the last axes."""
-    spread = _read_spread(match.graph, match.root)
+    spread = read_spread(match.graph, match.root)
     if not spread or spread.variance.mean:
         return None
     return _fuse(match.graph, spread, "RMSNormalization")
@@ -69,7 +61,7 @@ def fuse_instance_norm(match: Match) -> Patch | Refusal | None:
 
     It is taken where their sizes are not fixed, as with time in speech, which rules out the others.
     """
-    graph, spread = match.graph, _read_spread(match.graph, match.root)
+    graph, spread = match.graph, read_spread(match.graph, match.root)
     if not spread or not spread.variance.mean or graph.opset < 7:
         return None
     x, variance = spread.variance.x, spread.variance
@@ -96,45 +88,9 @@ def fuse_instance_norm(match: Match) -> Patch | Refusal | None:
         f'{len(nodes)} nodes from "{x}" to "{ending.result}" compute InstanceNormalization '
         f"of {channels} channels with epsilon {spread.epsilon:.6g}."
     )
-    return Patch(reason, nodes, [in_place_of(variance.squares, fused)], initializers)
-
-
-@dataclass(frozen=True)
-class _Variance:
-    """`value` is `weight` times the reduction `squares` of (x - centre * mean)^2.
-
-    `centre` is 1, or 1/N if `mean` is a sum. RMS has no `mean`.
-    """
-
-    x: str
-    value: str
-    squares: Node
-    nodes: list[Node]
-    mean: Node | None = None
-    centre: float = 0.0
-    weight: float = 1.0
-
-
-@dataclass(frozen=True)
-class _Spread:
-    """`root` is sqrt(variance + epsilon), or its inverse."""
-
-    variance: _Variance
-    root: Node
-    inverse: bool
-    radicand: Formula
-
-    @property
-    def nodes(self) -> list[Node]:
-        return [*self.variance.nodes, *self.radicand.nodes.values(), self.root]
-
-    @property
-    def epsilon(self) -> float:
-        return self.radicand.terms.get(ONE, 0.0)
-
-    def normalized(self, *factors: str) -> Product:
-        root = self.root.outputs[0]
-        return product(*factors, root) if self.inverse else product(*factors, over=root)
+    return Patch(
+        reason, remove=nodes, add=[in_place_of(variance.squares, fused)], initializers=initializers
+    )
 
 
 @dataclass(frozen=True)
@@ -149,62 +105,7 @@ class _Ending:
     bias: str
 
 
-def _read_spread(graph: Workspace, squares: Node) -> _Spread | None:
-    for variance in _read_variances(graph, squares):
-        for value in (variance.value, *results(graph, variance.value)):
-            for root in graph.consumers(value):
-                power = {"Sqrt": 0.5, "Pow": scalar(graph, root.input(1))}.get(root.op)
-                if power not in (0.5, -0.5):
-                    continue
-                radicand = read_formula(graph, value, variance.x, variance.value)
-                if radicand and radicand.terms.keys() - {ONE} == {product(variance.value)}:
-                    return _Spread(variance, root, power == -0.5, radicand)
-    return None
-
-
-def _read_variances(graph: Workspace, squares: Node) -> Iterator[_Variance]:
-    """The ways to read `squares`: as reducing (x - mean)^2, or failing that x^2."""
-    (squared, *_), (total,) = squares.inputs, squares.outputs
-    for m in sources(graph, squared):
-        if mean := made_by(graph, m, *REDUCTIONS):
-            x = mean.inputs[0]
-            square = read_formula(graph, squared, x, m)
-            k = -square.terms.get(product(x, m), 0) / 2 if square else 0
-            wanted = {product(x, x): 1, product(x, m): -2 * k, product(m, m): k * k}
-            if square and square.equals(wanted):
-                yield _Variance(x, total, squares, [mean, *square.nodes.values(), squares], mean, k)
-                return
-    for x in sources(graph, squared):
-        if (square := read_formula(graph, squared, x)) and square.equals({product(x, x): 1}):
-            yield (plain := _Variance(x, total, squares, [*square.nodes.values(), squares]))
-            yield from _less_squared_mean(graph, plain)
-            return
-
-
-def _less_squared_mean(graph: Workspace, plain: _Variance) -> Iterator[_Variance]:
-    """`mean(x^2) - mean(x)^2`, which a Max may keep from rounding to less than 0."""
-    x, total = plain.x, plain.value
-    for value in results(graph, total):
-        for m in sources(graph, value):
-            mean = made_by(graph, m, *REDUCTIONS)
-            formula = read_formula(graph, value, x, total, m) if mean else None
-            if not mean or not formula or mean.inputs[0] != x:
-                continue
-            terms = formula.terms
-            if not formula.has_form({product(total): 1, product(m, m): 1}):
-                continue
-            nodes = [*plain.nodes, mean, *formula.nodes.values()]
-            floor = only_reader(graph, value, "Max")
-            pair = floor and constant_operand(graph, floor)
-            result = value
-            if floor and pair and scalar(graph, pair[1]) == 0 and graph.shape(pair[1]) == ():
-                result, nodes = floor.outputs[0], [*nodes, floor]
-            if terms[product(m, m)] < 0:
-                centre, weight = math.sqrt(-terms[product(m, m)]), terms[product(total)]
-                yield _Variance(x, result, plain.squares, nodes, mean, centre, weight)
-
-
-def _fuse(graph: Workspace, spread: _Spread, op_type: str) -> Patch | Refusal | None:
+def _fuse(graph: Workspace, spread: Spread, op_type: str) -> Patch | Refusal | None:
     x = spread.variance.x
     endings = [
         e for y in results(graph, spread.root.outputs[0]) if (e := _ending(graph, spread, y))
@@ -246,14 +147,19 @@ def _fuse(graph: Workspace, spread: _Spread, op_type: str) -> Patch | Refusal | 
         f'{len(nodes)} nodes from "{x}" to "{ending.result}" compute {op_type} '
         f"over the last {[*sizes]} values with epsilon {epsilon:.6g}."
     )
-    return Patch(reason, nodes, [in_place_of(spread.variance.squares, fused)], initializers)
+    return Patch(
+        reason,
+        remove=nodes,
+        add=[in_place_of(spread.variance.squares, fused)],
+        initializers=initializers,
+    )
 
 
-def _spelling(spread: _Spread, ending: _Ending) -> list[Node]:
+def _spelling(spread: Spread, ending: _Ending) -> list[Node]:
     return list({node.id: node for node in (*spread.nodes, *ending.nodes)}.values())
 
 
-def _normalized_sizes(graph: Workspace, spread: _Spread, op_type: str) -> tuple[int, ...] | Refusal:
+def _normalized_sizes(graph: Workspace, spread: Spread, op_type: str) -> tuple[int, ...] | Refusal:
     axes = _shared_axes(graph, spread, op_type)
     if isinstance(axes, Refusal):
         return axes
@@ -264,7 +170,7 @@ def _normalized_sizes(graph: Workspace, spread: _Spread, op_type: str) -> tuple[
     return sizes
 
 
-def _shared_axes(graph: Workspace, spread: _Spread, op_type: str) -> list[int] | Refusal:
+def _shared_axes(graph: Workspace, spread: Spread, op_type: str) -> list[int] | Refusal:
     """The last axes of x, if the reductions are true means over just those."""
     variance = spread.variance
     if not (shape := graph.shape(variance.x)):
@@ -295,7 +201,7 @@ def _shared_axes(graph: Workspace, spread: _Spread, op_type: str) -> list[int] |
     return reduced[0]
 
 
-def _ending(graph: Workspace, spread: _Spread, result: str) -> _Ending | None:
+def _ending(graph: Workspace, spread: Spread, result: str) -> _Ending | None:
     x, mean, root = spread.variance.x, spread.variance.mean, spread.root.outputs[0]
     means = mean.outputs[:1] if mean else ()
     if not (formula := read_formula(graph, result, x, root, *means)):

@@ -100,7 +100,7 @@ def fuse_softmax(match: Match) -> Patch | Refusal | None:
     fused = in_place_of(match["exp"], Node(op_type, (x,), match.root.outputs, {"axis": axes[0]}))
     reason = f'The nodes around {match["exp"]} compute {op_type} of "{x}" over axis {axes[0]}.'
     old = [match.root, total, *([match["log"]] if op_type == "LogSoftmax" else [])]
-    return wrong_type(graph, x, op_type) or Patch(reason, old, [fused])
+    return wrong_type(graph, x, op_type) or Patch(reason, remove=old, add=[fused])
 
 
 def _kept_shape(graph: Workspace, node: Node) -> Shape | None:

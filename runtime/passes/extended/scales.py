@@ -21,7 +21,6 @@ from passlens.runtime.passes.extended.affine import (
     scale_weight,
 )
 from passlens.runtime.passes.operands import (
-    brief,
     constant_operand,
     folded_name,
     in_place_of,
@@ -32,6 +31,7 @@ from passlens.runtime.passes.operands import (
 )
 from passlens.runtime.passes.pattern import Match, op
 from passlens.runtime.passes.rule import rule
+from passlens.runtime.passes.wording import show_range
 
 SCALING = ("Mul", "Div")
 STEPS = ("Floor", "Ceil", "Round", "Cast", "CastLike", "Mod", "Range", "Resize", "Upsample")
@@ -63,7 +63,7 @@ def merge_scales(match: Match) -> Patch | Refusal | None:
     limit = float(np.finfo(dtype).max) ** 0.25
     for scale in (inner.scale, outer.scale):
         if not ((abs(scale) < limit) & (abs(scale) > 1 / limit)).all():
-            return Refusal(f"With a factor of {brief(scale)}, the order matters in {dtype}.")
+            return Refusal(f"With a factor of {show_range(scale)}, the order matters in {dtype}.")
     exact = all((abs(np.frexp(scale)[0]) == 0.5).all() for scale in (inner.scale, outer.scale))
     if not exact and (step := _rounding_reader(graph, second.outputs[0])):
         return Refusal(f"One factor would round differently, and {step} would magnify that.")
@@ -72,8 +72,10 @@ def merge_scales(match: Match) -> Patch | Refusal | None:
             return refusal
     name, factor = graph.fresh(f"{second.label}_factor"), np.asarray(inner.scale * outer.scale)
     merged = in_place_of(second, Node("Mul", (pair[0], name), second.outputs))
-    reason = f'{first} and {second} became one Mul of "{pair[0]}" by {brief(factor)}.'
-    return Patch(reason, [first, second], [merged], {name: factor.astype(dtype)})
+    reason = f'{first} and {second} became one Mul of "{pair[0]}" by {show_range(factor)}.'
+    return Patch(
+        reason, remove=[first, second], add=[merged], initializers={name: factor.astype(dtype)}
+    )
 
 
 @rule(op(ARITHMETIC, op(("MatMul", "Add"), as_="last"), "k"))
@@ -113,7 +115,7 @@ def fold_arithmetic_into_matmul(match: Match) -> Patch | Refusal | None:
         nodes.append(replace(last, inputs=(nodes[0].outputs[0], name)))
     nodes[-1] = replace(nodes[-1], outputs=match.root.outputs)
     reason = f"The {flat} of {match.root} moved into the weights of {matmul}."
-    return Patch(reason, [match.root], nodes, initializers)
+    return Patch(reason, remove=[match.root], add=nodes, initializers=initializers)
 
 
 @rule(op("Conv", op(ARITHMETIC, as_="first"), ...))
@@ -140,7 +142,7 @@ def fold_arithmetic_before_conv(match: Match) -> Patch | Refusal | None:
     if flat.shift.any() and _pads(graph, conv, weight):
         return Refusal(f"{conv} pads with zeros, to which {first} adds nothing.")
     if not abs(flat.shift).max() <= (MAX_SHIFT if weight.itemsize > 2 else 1):
-        return Refusal(f"Shifting by {brief(flat.shift)} after {conv} would lose precision.")
+        return Refusal(f"Shifting by {show_range(flat.shift)} after {conv} would lose precision.")
 
     grouped = weight.reshape(groups, len(weight) // groups, weight.shape[1], -1)
     scale, shift = (
@@ -165,7 +167,7 @@ def fold_arithmetic_before_conv(match: Match) -> Patch | Refusal | None:
         initializers[inputs[2]] = total.astype(weight.dtype)
     fused = replace(conv, inputs=(*filter(None, inputs),))
     reason = f"The {flat} of {first} moved into the weights of {conv}, which follows it."
-    return Patch(reason, [first], [fused], initializers)
+    return Patch(reason, remove=[first], add=[fused], initializers=initializers)
 
 
 def _pads(graph: Workspace, conv: Node, weight: Array) -> bool:

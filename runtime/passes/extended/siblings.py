@@ -87,7 +87,12 @@ def merge_sibling_matmuls(match: Match) -> Patch | Refusal | None:
         new.append(Node("Split", (merged, sizes), outputs, {"axis": axis}))
     names = show_names(sibling.nodes[0].label for sibling in siblings)
     reason = f'{names} all multiply "{x}", so they became one product, split into {widths} columns.'
-    return Patch(reason, old, [in_place_of(match.root, node) for node in new], initializers)
+    return Patch(
+        reason,
+        remove=old,
+        add=[in_place_of(match.root, node) for node in new],
+        initializers=initializers,
+    )
 
 
 def _projection(graph: Workspace, node: Node, x: str) -> _Projection | None:
