@@ -49,6 +49,8 @@ negative axes and integer arithmetic.
 |---|---|
 | All | An unknown attribute or attribute value is an error. A result over [the tensor limit](limits.md) is refused. |
 | `Div`, `Mod` | Integer division rounds toward zero. Dividing an integer by zero is an error. |
+| `Attention` | Only minus infinity or `False` hides a key, so a row masked wholly with the lowest float is an ordinary row. A mask of one column broadcasts in opset 23, and hides the other keys from opset 24. |
+| `BatchNormalization` | Before opset 14, its saved statistics as outputs are an error. |
 | `Cast` | A float becomes a string with 8 significant digits, as in onnxruntime. |
 | Random operators, `Dropout` | With a `seed`, a node gives the same values in every run of the model, and new ones in each turn of a `Loop`. They are not onnxruntime's values. |
 | `Slice` | With a negative step, an end of the largest int32 or int64 means "to the beginning", as in onnxruntime. |

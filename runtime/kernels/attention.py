@@ -8,6 +8,7 @@ import numpy as np
 
 from passlens.runtime.graph.value_types import to_dtype
 from passlens.runtime.kernels.allocation import check_allocation
+from passlens.runtime.kernels.arguments import check_choice
 from passlens.runtime.kernels.narrow import widened
 from passlens.runtime.kernels.registry import Array, kernel
 from passlens.runtime.kernels.softmax import softmax
@@ -32,12 +33,12 @@ def attention(
     scale: float | None = None,
     softcap: float = 0.0,
     softmax_precision: int = 0,
+    opset: int,
     outputs: int = 1,
 ) -> Array | tuple[Array, ...]:
     if (past_key is None) != (past_value is None):
         raise ValueError("past_key and past_value must be given together")
-    if not 0 <= qk_matmul_output_mode <= 3:
-        raise ValueError(f"qk_matmul_output_mode is {qk_matmul_output_mode}, not 0, 1, 2 or 3")
+    check_choice("qk_matmul_output_mode", qk_matmul_output_mode, range(4))
     packed = q.ndim == 3
     q, k, v = _heads(q, q_num_heads), _heads(k, kv_num_heads), _heads(v, kv_num_heads)
     batch, heads, queries, depth = q.shape
@@ -69,6 +70,8 @@ def attention(
         scores = softcap * np.tanh(scores / softcap)
     keep(1)
     right = 0 if is_causal else right_window_size
+    if mask is not None and opset >= 24:
+        mask = _padded(mask, keys)
     bias = _bias(scores, mask, lengths, offset, left_window_size, right)
     if bias is not None and bias.any():
         scores += bias
@@ -78,10 +81,8 @@ def attention(
         scores = precise.astype(scores.dtype)
     else:
         scores = softmax(scores, overwrite=True)
-    if (
-        bias is not None
-        and (blind := bias.max(-1, keepdims=True, initial=-np.inf) == -np.inf).any()
-    ):
+    blind = False if bias is None else (bias == -np.inf).all(-1, keepdims=True)
+    if np.any(blind):
         np.copyto(scores, 0, where=blind)  # A query that may see no key gives zeros, not NaN.
     keep(3)
 
@@ -104,6 +105,14 @@ def _heads(x: Array, count: int) -> Array:
     return x.reshape(*x.shape[:2], count, x.shape[2] // count).transpose(0, 2, 1, 3)
 
 
+def _padded(mask: Array, keys: int) -> Array:
+    """From opset 24 a short mask hides the keys past its end. Before, it must broadcast."""
+    if not mask.ndim or mask.shape[-1] >= keys:
+        return mask
+    margins = [(0, 0)] * (mask.ndim - 1) + [(0, keys - mask.shape[-1])]
+    return np.pad(widened(mask), margins, constant_values=False if mask.dtype == bool else -np.inf)
+
+
 def _bias(
     scores: Array,
     mask: Array | None,
@@ -118,8 +127,6 @@ def _bias(
     bias = None
     if mask is not None:
         bias = np.atleast_1d(np.where(mask, zero, hidden) if mask.dtype == bool else widened(mask))
-        if mask.ndim and (missing := keys - mask.shape[-1]) > 0:
-            bias = np.pad(bias, [(0, 0)] * (bias.ndim - 1) + [(0, missing)], constant_values=hidden)
     key, query = np.arange(keys), np.arange(queries)[:, None] + offset
     visible = [key < lengths] if lengths is not None else []
     visible += [key >= query - left] if left >= 0 else []

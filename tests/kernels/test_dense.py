@@ -215,6 +215,19 @@ def test_attention(shared, causal):
     check("Attention", normal(2, 5, 32, seed=1), k, v, mask, opset=23, is_causal=causal, **heads)
 
 
+def test_a_mask_of_one_column_broadcasts_in_opset_23_and_is_padded_from_24():
+    q, v, mask = np.zeros((1, 1, 1, 1), "f"), np.float32([[[[2], [4]]]]), np.ones((1, 1), bool)
+    assert compute("Attention", q, v, v, mask, opset=23).item() == 3
+    assert compute("Attention", q, v, v, mask, opset=24).item() == 2
+
+
+def test_same_padding_counts_the_dilations():
+    """onnxruntime leaves them out, and so makes fewer windows than the standard's formula."""
+    x, window = np.float32([[[1, 2, 3, 4, 5]]]), {"kernel_shape": (3,), "dilations": (2,)}
+    y = compute("MaxPool", x, auto_pad="SAME_UPPER", **window)
+    assert y.tolist() == [[[3, 4, 5, 4, 5]]]
+
+
 @pytest.mark.parametrize(
     ("op", "shapes", "attributes", "message"),
     [
