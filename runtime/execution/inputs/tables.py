@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import csv
 import io
+import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -45,10 +46,12 @@ class Table:
     delimiter: str
     header: Sequence[str] = ()
     first_column: int = 1
+    gaps: Sequence[int] = ()
+    """The lines that hold only "", which is how a single column spells an empty cell."""
 
     def without_first_column(self) -> Table:
         rows = [Row(row.line, row.cells[1:]) for row in self.rows]
-        return Table(rows, self.delimiter, self.header[1:], self.first_column + 1)
+        return replace(self, rows=rows, header=self.header[1:], first_column=self.first_column + 1)
 
     def without_first_row(self) -> Table:
         return replace(self, rows=self.rows[1:], header=self.rows[0].cells)
@@ -70,35 +73,37 @@ def read_table(text: str, declared: Value, *, typed: bool = False) -> Array:
         return _read_strings(text, declared, hint[1] if hint else None, typed)
     text = _COMMENT.sub("", text)
     table = _split(text, hint[1] if hint else _delimiter(text))
-    if len(table.rows[-1].cells) == 1 and (gap := re.search(r'(?<=\n)""$', text, re.MULTILINE)):
-        # This is how pandas writes a missing value in a single column.
-        line = text.count("\n", 0, gap.start()) + 1
-        raise TensorError(f"Line {line}, column 1 is empty. Correct it, or remove its line.")
     if typed:
         return _read_numbers(table, declared)
 
     table = _drop_labels(table)
     try:
         values = _read_numbers(table, declared)
-    except TensorError:
-        fitting = {}
-        for description, other in _other_readings(text, table, declared):
-            try:
-                fitting[description] = _read_numbers(other, declared)
-            except _AmbiguousMark as error:
-                raise error from None
-            except TensorError:
-                continue
-        if not fitting:
-            raise
-        if len(fitting) == 1:
-            return fitting.popitem()[1]
+    except TensorError as error:
+        table, values = _only_other_reading(text, table, declared, error)
+    return _without_column_numbers(table, declared, values)
+
+
+def _only_other_reading(
+    text: str, table: Table, declared: Value, failure: TensorError
+) -> tuple[Table, Array]:
+    """The one that suits the input, where the plain reading met with `failure`."""
+    fitting = {}
+    for description, other in _other_readings(text, table, declared):
+        try:
+            fitting[description] = other, _read_numbers(other, declared)
+        except _AmbiguousMark as error:
+            raise error from None
+        except TensorError:
+            continue
+    if not fitting:
+        raise failure
+    if len(fitting) > 1:
         raise TensorError(
             f"Line {table.rows[0].line} is ambiguous: the table may have {' or '.join(fitting)}. "
             "Save the values alone, with decimal points."
         ) from None
-    _refuse_doubtful_header(table, declared)
-    return values
+    return fitting.popitem()[1]
 
 
 def _delimiter(text: str) -> str:
@@ -116,6 +121,7 @@ def _split(text: str, delimiter: str, *, strings: bool = False) -> Table:
     if delimiter == WHITESPACE:
         text = text.replace("\t", " ")
     rows = []
+    gaps = {number for number, line in enumerate(text.split("\n"), 1) if line.strip() == '""'}
     reader = csv.reader(
         io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=strings
     )
@@ -124,13 +130,15 @@ def _split(text: str, delimiter: str, *, strings: bool = False) -> Table:
             cells = raw if strings else [tidy(cell) for cell in raw]
             while cells and not cells[-1]:
                 cells.pop()
+            if strings and reader.line_num in gaps and not cells:
+                cells = [""]
             if cells:
                 rows.append(Row(reader.line_num, cells))
     except csv.Error as error:
         raise TensorError(f"Line {reader.line_num} cannot be split into cells: {error}.") from None
     if not rows:
         raise TensorError("It is empty.")
-    return Table(rows, delimiter)
+    return Table(rows, delimiter, gaps=sorted(gaps))
 
 
 def _drop_labels(table: Table) -> Table:
@@ -143,8 +151,13 @@ def _drop_labels(table: Table) -> Table:
     start = next((i for i, row in enumerate(table.rows) if not _is_heading(row, width)), 0)
     if width == 1 and start and _is_value_with_words(table.rows[start - 1], start > 1):
         start -= 1
-    above = table.rows[start - 1].cells if start else ()
-    table = Table(table.rows[start:], table.delimiter, above if len(above) == width else ())
+    above = table.rows[start - 1] if start else Row(0, ())
+    table = replace(
+        table,
+        rows=table.rows[start:],
+        header=above.cells if len(above.cells) == width else (),
+        gaps=[line for line in table.gaps if line > above.line],
+    )
     while table.width > 1:
         column = [row.cells[0] if row.cells else "" for row in table.rows]
         if not table.header and not column[0] and any(column) and _counts(table.rows[0].cells[1:]):
@@ -153,10 +166,6 @@ def _drop_labels(table: Table) -> Table:
             table = table.without_first_column()
         else:
             break
-    if _is_numbered_header(table) and all(
-        re.search(r"[.,]", cell) for row in table.rows[1:] for cell in row.cells
-    ):
-        return table.without_first_row()  # pandas writes every float with a decimal mark.
     return table
 
 
@@ -198,17 +207,23 @@ def _is_numbered_header(table: Table) -> bool:
     return not table.header and len(table.rows) > 1 and _counts(table.rows[0].cells)
 
 
-def _refuse_doubtful_header(table: Table, declared: Value) -> None:
-    if table.width < 2 or not _is_numbered_header(table):
-        return
-    if _counts(table.rows[1].cells, table.width):
-        return  # The counting goes on, so these are values.
+def _without_column_numbers(table: Table, declared: Value, values: Array) -> Array:
+    """`values` are those of the whole table. Its first row may be pandas' "0,1,2" instead."""
+    if not _is_numbered_header(table):
+        return values
+    rest = table.without_first_row()
     try:
-        _read_numbers(table.without_first_row(), declared)
+        fewer = _read_numbers(rest, declared)
     except TensorError:
-        return
+        return values
+    # pandas writes every float with a decimal mark. One 0 above floats, though, is no evidence.
+    if all(re.search(r"[.,]", cell) for row in rest.rows for cell in row.cells):
+        if table.width > 1:
+            return fewer
+    elif table.width == 1 or _counts(rest.rows[0].cells, table.width):
+        return values  # A column of whole numbers, or the counting goes on.
     raise TensorError(
-        f"Line {table.rows[0].line} counts 0, 1, ... and may be values or pandas' column numbers. "
+        f"Line {table.rows[0].line} counts from 0, and may be values or pandas' column numbers. "
         "Delete it if it is a header; if not, put a line of column names above it."
     )
 
@@ -247,8 +262,18 @@ def _check_rectangular(table: Table) -> None:
         raise TensorError(f"Line {table.rows[0].line} has fewer values than the header has names.")
 
 
+def _refuse_gaps(table: Table, declared: Value) -> None:
+    """Only an input of fixed size can show that an empty cell is spacing, and no lost value."""
+    shape = tensor_type(declared).shape
+    sizes = [None] if shape is None else shape
+    complete = math.prod(n if isinstance(n, int) else 0 for n in sizes) == len(table.rows)
+    if table.gaps and table.width == 1 and not complete:
+        raise TensorError(f"Line {table.gaps[0]}, column 1 is empty. Fill it, or remove its line.")
+
+
 def _read_numbers(table: Table, declared: Value) -> Array:
     _check_rectangular(table)
+    _refuse_gaps(table, declared)
     cells = [cell for row in table.rows for cell in row.cells]
     mark = _decimal_mark(table, cells)
     numbers = [parse_number(cell, mark) for cell in cells]
