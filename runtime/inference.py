@@ -42,6 +42,7 @@ class InferenceSession(Runner):
         self,
         model: Source,
         level: str = "none",
+        *,
         provider: str = "builtin",
         options: Options = None,
     ) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from passlens.runtime.execution.failures import describe_value
+from passlens.runtime.execution.tensor_summary import describe
 from passlens.runtime.graph.errors import PasslensError, one_line, unknown_name
 from passlens.runtime.graph.model import Graph
 from passlens.runtime.graph.shapes.facts import is_placeholder
@@ -91,15 +91,13 @@ def _check(name: str, value: Any, declared: ValueType | None, sizes: Sizes) -> A
         case MapType() if isinstance(value, Mapping):
             return dict(value)
         case SequenceType() | MapType():
-            raise PasslensError(
-                f'The input "{name}" takes {declared}, not {describe_value(value)}.'
-            )
+            raise PasslensError(f'The input "{name}" takes {declared}, not {describe(value)}.')
     return value
 
 
 def _check_tensor(name: str, value: Any, declared: TensorType, sizes: Sizes) -> Array:
     array = _as_array(name, value, declared)
-    wrong = f'The input "{name}" takes {declared}, not {describe_value(array)}'
+    wrong = f'The input "{name}" takes {declared}, not {describe(array)}'
     if declared.elem_type and array.dtype != declared.dtype:
         raise PasslensError(f"{wrong}. Convert it with .astype.")
     if array.dtype == object and not all(isinstance(item, str) for item in array.flat):

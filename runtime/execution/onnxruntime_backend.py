@@ -13,7 +13,7 @@ from typing import Any
 from passlens.runtime.execution.feeds import FeedChecker
 from passlens.runtime.execution.options import ProviderOptions
 from passlens.runtime.execution.providers import CPU, available_providers, import_onnxruntime
-from passlens.runtime.graph.errors import PasslensError, one_line, unknown_name
+from passlens.runtime.graph.errors import ModelError, PasslensError, one_line, unknown_name
 from passlens.runtime.graph.limits import RUN_SECONDS
 from passlens.runtime.graph.model import Model
 from passlens.runtime.graph.statistics import weight_bytes
@@ -47,7 +47,8 @@ class OnnxRuntimeBackend:
                     source, settings, providers=providers, enable_fallback=False
                 )
             except Exception as error:  # Its errors share no base class.
-                raise PasslensError(
+                kind = ModelError if type(error).__name__ == "InvalidGraph" else PasslensError
+                raise kind(
                     f"onnxruntime cannot open the model on {provider}: {one_line(error)}"
                 ) from error
         if provider not in self._session.get_providers():

@@ -18,6 +18,8 @@ _ABOUT_FILES = re.compile(
     re.IGNORECASE,
 )
 _PLAIN_VALUE = re.compile(r"[A-Za-z0-9_]*")
+_LARGEST = 4096
+"""Of a count of threads, or the number of a device."""
 
 
 class ProviderOptions(Mapping[str, str]):
@@ -37,13 +39,13 @@ class ProviderOptions(Mapping[str, str]):
     def device_id(self) -> int:
         return self.integer("device_id") or 0
 
-    def integer(self, key: str, least: int = 0, most: int = 4096) -> int | None:
+    def integer(self, key: str) -> int | None:
         """The option as a whole number, or None if it is not given."""
         if key not in self:
             return None
-        if not re.fullmatch(r"[0-9]{1,9}", self[key]) or not least <= int(self[key]) <= most:
+        if not re.fullmatch(r"[0-9]{1,9}", self[key]) or int(self[key]) > _LARGEST:
             raise PasslensError(
-                f'The option {key} takes a whole number from {least} to {most}, not "{self[key]}".'
+                f'The option {key} takes a whole number from 0 to {_LARGEST}, not "{self[key]}".'
             )
         return int(self[key])
 

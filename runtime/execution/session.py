@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Mapping, Sequence
+from numbers import Real
 from typing import Any
 
 from passlens.runtime.execution.builtin.backend import BuiltinBackend
@@ -43,6 +44,8 @@ class Runner:
         The run stops with a PasslensError once `cancel` is set or `timeout` seconds have passed.
         It never writes to its inputs, and the results are the caller's to keep or change.
         """
+        if timeout is not None and not (isinstance(timeout, Real) and timeout >= 0):
+            raise PasslensError(f"The timeout must be a number of seconds, not {timeout!r}.")
         if not output_names:
             return self._backend.run(input_feed, cancel, timeout)
         if isinstance(output_names, str | Mapping):
@@ -61,7 +64,6 @@ class Session(Runner):
         super().__init__(model, provider, options)
         self.model = model
         self.provider = self._provider
-        self.options = ProviderOptions(options)
 
     def observe(
         self,

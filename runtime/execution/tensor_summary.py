@@ -8,7 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from passlens.runtime.graph.tensor import Array, Tensor
+from passlens.runtime.execution.results import named_arrays
+from passlens.runtime.graph.errors import PasslensError
+from passlens.runtime.graph.tensor import Array
+from passlens.runtime.graph.value_types import TensorType, format_shape, to_elem_type
 
 
 @dataclass(frozen=True)
@@ -34,20 +37,19 @@ class TopClass:
 
 def arrays_in(value: Any) -> Iterator[Array]:
     """The tensors of a value, which may be a sequence, a map or an empty optional."""
-    if isinstance(value, list | tuple | dict):
-        for element in value.values() if isinstance(value, dict) else value:
-            yield from arrays_in(element)
-    elif value is not None:
-        yield np.asarray(value)
+    return iter(named_arrays({"": value}).values())
 
 
 def describe(value: Any) -> str:
-    """The type of a value that a run produced."""
+    """The type of a value that a run was given or has produced, even if ONNX has no such type."""
     if isinstance(value, np.ndarray | np.generic):
-        return str(Tensor.of(value).type)
-    if isinstance(value, list | tuple):
-        return f"sequence of {len(value)}"
-    return "empty optional" if value is None else f"map of {len(value)}"
+        try:
+            return str(TensorType(to_elem_type(value.dtype), value.shape))
+        except PasslensError:
+            return f"{value.dtype}{format_shape(value.shape)}"
+    if isinstance(value, list | dict):
+        return f"{'sequence' if isinstance(value, list) else 'map'} of {len(value)}"
+    return "empty optional" if value is None else type(value).__name__
 
 
 def is_numeric(array: Array) -> bool:

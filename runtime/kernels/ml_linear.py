@@ -71,10 +71,8 @@ def linear_classifier(
     post_transform: str = "NONE",
 ) -> tuple[Array, Array]:
     """`multi_class` records how the model was trained; `post_transform` is what follows from it."""
-    labels, scores = (
-        labels_of(classlabels_strings, classlabels_ints),
-        _scores(x, coefficients, intercepts),
-    )
+    labels = labels_of(classlabels_strings, classlabels_ints)
+    scores = _scores(x, coefficients, intercepts)
     if scores.shape[1] != len(labels):
         raise ValueError(f"it has {len(labels)} labels and coefficients for {scores.shape[1]}")
     return labels[scores.argmax(1)], transformed(scores, post_transform)

@@ -89,7 +89,11 @@ def batch_normalization_by_outputs(
         y = batch_normalization(x.reshape(len(x), scale.size), *flat, epsilon=epsilon)
         return np.reshape(y, x.shape)
     return batch_normalization(
-        *(x, scale, bias, mean, variance),
+        x,
+        scale,
+        bias,
+        mean,
+        variance,
         epsilon=epsilon,
         momentum=momentum,
         training_mode=outputs > 1,

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from passlens.runtime.kernels.allocation import check_allocation
+from passlens.runtime.kernels.arguments import along
 from passlens.runtime.kernels.interruption import checkpoint
 from passlens.runtime.kernels.narrow import widened
 from passlens.runtime.kernels.registry import Array, kernel
@@ -43,7 +44,7 @@ def max_pool(
         best, where = _filled(x, at, axis, lowest), _filled(indices, at, axis, -1)
         for tap in range(axis.kernel):
             checkpoint()
-            target, source = ((slice(None),) * at + (part,) for part in axis.tap(tap))
+            target, source = (along(at, part) for part in axis.tap(tap))
             better = (x[source] > best[target]) | (where[target] < 0)
             np.copyto(best[target], x[source], where=better)
             np.copyto(where[target], indices[source], where=better)
@@ -94,7 +95,7 @@ def _pool(x: Array, axes: Sequence[Axis], combine: np.ufunc, neutral: Any) -> Ar
         pooled = _filled(x, at, axis, neutral)
         for tap in range(axis.kernel):
             checkpoint()
-            target, source = ((slice(None),) * at + (part,) for part in axis.tap(tap))
+            target, source = (along(at, part) for part in axis.tap(tap))
             combine(pooled[target], x[source], out=pooled[target])
         x = pooled
     return x

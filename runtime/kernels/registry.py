@@ -25,7 +25,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from passlens.runtime.graph.errors import PasslensError
+from passlens.runtime.graph.errors import ModelError
 from passlens.runtime.graph.model import Node
 from passlens.runtime.graph.tensor import Array, SparseTensor, Tensor
 
@@ -84,12 +84,12 @@ class Kernel:
         }
         for name in node.attributes:
             if name not in self.keywords or name in given:
-                raise PasslensError(f'{node}: the attribute "{name}" is not supported.')
+                raise ModelError(f'{node}: the attribute "{name}" is not supported.')
         arguments = {name: _argument(value) for name, value in node.attributes.items()}
         arguments |= {name: value for name, value in given.items() if name in self.keywords}
         for name, parameter in self.keywords.items():
             if parameter.default is parameter.empty and name not in arguments:
-                raise PasslensError(f'{node} lacks the attribute "{name}".')
+                raise ModelError(f'{node} lacks the attribute "{name}".')
         return partial(self.function, **arguments) if arguments else self.function
 
 

@@ -6,6 +6,7 @@ run, so that what a pass saves shows up as saved time.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -25,7 +26,7 @@ from passlens.runtime.execution.builtin.plan import (
 from passlens.runtime.execution.builtin.shortcuts import UFUNCS, shortcut
 from passlens.runtime.execution.builtin.support import check_inputs, check_support
 from passlens.runtime.graph.constants import constant_tensor
-from passlens.runtime.graph.errors import ModelError, PasslensError
+from passlens.runtime.graph.errors import ModelError
 from passlens.runtime.graph.model import Function, Graph, Model, Node, Scope
 from passlens.runtime.graph.order import sort_nodes
 from passlens.runtime.graph.schema import schema_of
@@ -59,17 +60,8 @@ class Planner:
         inputs = [value.name for value in graph.inputs]
         arguments = (*inputs, *(name for name in graph.captures if name not in outer))
         constants = {name: outer[name] for name in graph.captures if name in outer}
-        tensors = {**graph.initializers}
-        tensors |= {name: sparse.dense for name, sparse in graph.sparse_initializers.items()}
-        for name in inputs:
-            tensors.pop(name, None)
-        nodes = []
-        for node in _in_order(graph):
-            if not self.as_drawn and len(node.outputs) == 1 and (value := constant_tensor(node)):
-                tensors[node.outputs[0]] = value
-            else:
-                nodes.append(node)
-        constants |= {name: tensor.array for name, tensor in tensors.items()}
+        nodes, own_constants = self._separate_constants(graph)
+        constants |= own_constants
 
         produced = [name for node in nodes for name in node.outputs if name]
         names = [*arguments, *constants, *produced]
@@ -99,6 +91,20 @@ class Planner:
             watched=self.watched,
         )
 
+    def _separate_constants(self, graph: Graph) -> tuple[list[Node], dict[str, Array]]:
+        """The nodes to run, in order, and the values that are the same in every run."""
+        tensors = {**graph.initializers}
+        tensors |= {name: sparse.dense for name, sparse in graph.sparse_initializers.items()}
+        for value in graph.inputs:
+            tensors.pop(value.name, None)  # It is only a default.
+        nodes = []
+        for node in _in_order(graph):
+            if not self.as_drawn and len(node.outputs) == 1 and (tensor := constant_tensor(node)):
+                tensors[node.outputs[0]] = tensor
+            else:
+                nodes.append(node)
+        return nodes, {name: tensor.array for name, tensor in tensors.items()}
+
     def _kernel(self, node: Node) -> Kernel | None:
         if self.model.function(node):
             return None
@@ -116,8 +122,6 @@ class Planner:
         if function := self.model.function(node):
             plan = self._plan_call(node, function, constants)
             return (lambda *values: _results(node, plan, values)), plan.arguments
-        if node.op == "Constant" and (tensor := constant_tensor(node)):
-            return (lambda: tensor.array), ()
         opset = self.opsets.get(node.domain, 0)
         check_inputs(node, opset)
         if kernel is None:
@@ -138,10 +142,9 @@ class Planner:
     def _bind_standard_body(self, node: Node) -> tuple[Call, Sequence[str]]:
         """The body may depend on the types of the inputs, so it is planned when they are seen."""
         schema = schema_of(node, self.opsets)
-        if schema is None or node.op == "Constant":
-            raise PasslensError(f"{node} is not well formed, and cannot be run.")
+        assert schema, "check_support has found its body."
         for name in node.attributes.keys() - schema.attributes.keys():
-            raise PasslensError(f'{node}: the attribute "{name}" is not supported.')
+            raise ModelError(f'{node}: the attribute "{name}" is not supported.')
 
         @lru_cache(maxsize=16)
         def plan_for(*types: ValueType | None) -> Plan:
@@ -203,7 +206,10 @@ class _Body:
 
 def _in_order(graph: Graph) -> Sequence[Node]:
     """The nodes, producers first. Raises ModelError for a cycle or a value defined twice."""
-    defined = {value.name for value in graph.inputs} | {*graph.initializers}
+    inputs = Counter(value.name for value in graph.inputs)
+    if repeated := [name for name, count in inputs.items() if count > 1]:
+        raise ModelError(f'The graph has more than one input called "{repeated[0]}".')
+    defined = {*inputs, *graph.initializers, *graph.sparse_initializers}
     for node in graph.nodes:
         for name in filter(None, node.outputs):
             if name in defined:

@@ -60,7 +60,7 @@ def check_support(model: Model) -> None:
 
 def _supported(node: Node, opsets: Mapping[str, int]) -> bool:
     kernel = find_kernel(node.domain, node.op_type, opsets.get(node.domain, 0))
-    return kernel is not None or node.op == "Constant" or has_standard_body(node, opsets)
+    return kernel is not None or has_standard_body(node, opsets)
 
 
 def check_inputs(node: Node, opset: int) -> None:

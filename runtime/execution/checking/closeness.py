@@ -51,6 +51,14 @@ def tolerance_for(model: Model, dtype: Any) -> float:
     return max(_type_tolerance(dtype), floor)
 
 
+def compare_computed(model: Model, expected: Any, actual: Any) -> Difference:
+    """Compare at the tolerance for `expected`, a value that `model` computed."""
+    first = expected[0] if isinstance(expected, list) and expected else expected
+    # A map holds Python's floats, which were float32 in the model.
+    dtype = first.dtype if isinstance(first, np.ndarray) else np.float32
+    return compare_values(expected, actual, tolerance_for(model, dtype))
+
+
 def compare_values(expected: Any, actual: Any, tolerance: float | None = None) -> Difference:
     """Floats may differ by `tolerance` times the largest value; all else must be exact.
 

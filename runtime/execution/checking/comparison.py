@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from passlens.runtime.execution.checking.divergence import Divergence, first_divergence
-from passlens.runtime.execution.checking.seeding import unseeded, with_seeds
+from passlens.runtime.execution.checking.seeding import own_seeds, with_seeds
 from passlens.runtime.execution.checking.verification import Verification, Verifier
 from passlens.runtime.execution.options import Options
 from passlens.runtime.execution.providers import BUILTIN
@@ -73,7 +73,7 @@ def compare_results(
 
 def _with_equal_draws(diff: ModelDiff) -> tuple[Model, Model]:
     """Random nodes that are a pair get the same seed."""
-    seeds = {node.id: seed for seed, node in enumerate(unseeded(diff.a), 1)}
+    seeds = own_seeds(diff.a)
     others = {diff.matching.pairs[n]: seed for n, seed in seeds.items() if n in diff.matching.pairs}
     return with_seeds(diff.a, seeds), with_seeds(diff.b, others)
 

@@ -9,12 +9,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from passlens.runtime.execution.checking.closeness import (
-    Difference,
-    compare_values,
-    is_float,
-    tolerance_for,
-)
+from passlens.runtime.execution.checking.closeness import Difference, compare_computed, is_float
 from passlens.runtime.execution.runs import Enough, Run
 from passlens.runtime.execution.tensor_summary import arrays_in
 from passlens.runtime.graph.diff.matching import Matching
@@ -138,7 +133,7 @@ def _evidence(run: Run, ours: Any, theirs: Any, partner: Source, turn: int, at: 
     floats = is_float(dtype) and is_float(other)
     converted = floats and dtype != other and isinstance(theirs, np.ndarray)
     theirs = theirs.astype(dtype) if converted else theirs
-    difference = compare_values(ours, theirs, tolerance_for(run.model, dtype))
+    difference = compare_computed(run.model, ours, theirs)
     epsilon = max(_epsilon(dtype), _epsilon(other)) if floats else 0.0
     return Evidence(partner, difference, turn, at, epsilon, converted)
 

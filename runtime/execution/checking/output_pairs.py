@@ -5,10 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
-from passlens.runtime.execution.checking.closeness import Difference, compare_values, tolerance_for
-from passlens.runtime.execution.checking.seeding import unseeded, with_seeds
+from passlens.runtime.execution.checking.closeness import Difference, compare_computed
+from passlens.runtime.execution.checking.seeding import own_seeds, with_seeds
 from passlens.runtime.execution.runs import Run
 from passlens.runtime.execution.tensor_summary import arrays_in, count_non_finite
 
@@ -28,11 +26,9 @@ class OutputPair:
 
 def output_pairs(before: Run, after: Run) -> list[OutputPair]:
     """Run both. A random node draws the same numbers in both."""
-    seeds = {node.id: seed for seed, node in enumerate(unseeded(before.model), 1)}
+    seeds = own_seeds(before.model)
     old, new = (replace(r, model=with_seeds(r.model, seeds)).outputs() for r in (before, after))
-    pairs = []
-    for name, value in old.items():
-        dtype = next(arrays_in(value), np.zeros(0, np.float32)).dtype
-        difference = compare_values(value, new[name], tolerance_for(before.model, dtype))
-        pairs.append(OutputPair(name, value, new[name], difference))
-    return pairs
+    return [
+        OutputPair(name, value, new[name], compare_computed(before.model, value, new[name]))
+        for name, value in old.items()
+    ]

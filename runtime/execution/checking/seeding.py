@@ -8,14 +8,25 @@ from dataclasses import replace
 from passlens.runtime.graph.model import Graph, Model, Node
 
 RANDOM = frozenset(
-    {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike"}
-    | {"RandomUniform", "RandomUniformLike"}
+    {
+        "Bernoulli",
+        "Multinomial",
+        "RandomNormal",
+        "RandomNormalLike",
+        "RandomUniform",
+        "RandomUniformLike",
+    }
 )
 
 
 def unseeded(model: Model) -> list[Node]:
     """The nodes, outside functions, whose draws differ from run to run."""
     return [node for node in model.graph.walk() if _draws(node)]
+
+
+def own_seeds(model: Model) -> dict[int, int]:
+    """By node id, a different seed, from 1 up, for each unseeded node."""
+    return {node.id: seed for seed, node in enumerate(unseeded(model), 1)}
 
 
 def with_seeds(model: Model, seeds: Mapping[int, int]) -> Model:

@@ -5,27 +5,26 @@ from __future__ import annotations
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Integral
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from passlens.runtime.execution.checking.closeness import (
-    DEEP,
-    compare_values,
-    is_float,
-    tolerance_for,
-)
-from passlens.runtime.execution.checking.seeding import unseeded, with_seeds
+from passlens.runtime.execution.checking.closeness import DEEP, compare_computed, is_float
+from passlens.runtime.execution.checking.seeding import own_seeds, unseeded, with_seeds
 from passlens.runtime.execution.checking.sensitivity import is_rounding, nudged
 from passlens.runtime.execution.checking.trials import WANTED, candidate_inputs, overriding_defaults
+from passlens.runtime.execution.failures import UnsupportedError
 from passlens.runtime.execution.inputs.generation import dims_of, generate_inputs
 from passlens.runtime.execution.options import Options
 from passlens.runtime.execution.runs import start_provider
 from passlens.runtime.execution.session import Session
 from passlens.runtime.execution.tensor_summary import arrays_in
-from passlens.runtime.graph.errors import LimitError, PasslensError
+from passlens.runtime.graph.errors import LimitError, ModelError, PasslensError
 from passlens.runtime.graph.files.reading import Source, load
-from passlens.runtime.graph.model import Model, Value
+from passlens.runtime.graph.model import Model
+from passlens.runtime.graph.statistics import stored_tensors
+from passlens.runtime.kernels.interruption import Cancelled
 
 Status: TypeAlias = Literal["equal", "different", "not checked"]
 Feeds: TypeAlias = Mapping[str, Any]
@@ -59,13 +58,18 @@ def verify(
     before: Source,
     after: Source,
     *,
-    inputs: Feeds | Sequence[Feeds] = (),
+    inputs: Feeds | Sequence[Feeds] | None = None,
     provider: str = "builtin",
     options: Options = None,
     seed: int = 0,
 ) -> Verification:
     """Run both models on generated inputs of several sizes, and on your own `inputs`."""
-    return Verifier(load(before), inputs, provider, options, seed).check(load(after))
+    if not isinstance(seed, Integral) or seed < 0:
+        raise PasslensError(f"The seed must be a whole number of 0 or more, not {seed!r}.")
+    own = inputs if isinstance(inputs, list | tuple) else [] if inputs is None else [inputs]
+    if not all(isinstance(feeds, Mapping) for feeds in own):
+        raise PasslensError("Give the inputs as a mapping from name to value, or a list of those.")
+    return Verifier(load(before), own, provider, options, seed).check(load(after))
 
 
 @dataclass(frozen=True)
@@ -105,8 +109,13 @@ class Verifier:
         try:
             session = self._open(with_seeds(model, seeds or {}))
         except PasslensError as error:
+            weightless = any(tensor.unavailable for tensor in stored_tensors(model))
+            if isinstance(error, ModelError) and not weightless:
+                return Verification("different", f"Only the original runs. {error}", 0, np.inf)
             return Verification("not checked", f"The changed model cannot be run. {error}")
+        return self._judge(session, trials, matched=seeds is not None)
 
+    def _judge(self, session: Session, trials: list[_Trial], matched: bool) -> Verification:
         worst, doubt = 0.0, ""
         for count, trial in enumerate(trials, 1):
             where = _describe(self.original, [trial])
@@ -119,15 +128,14 @@ class Verifier:
                 return Verification("different", reason, count, np.inf, trial.feeds)
             differing = {}
             for at, (want, got) in enumerate(zip(trial.outputs, outputs, strict=True)):
-                dtype = want.dtype if isinstance(want, np.ndarray) else np.float32
-                difference = compare_values(want, got, tolerance_for(self.original, dtype))
+                difference = compare_computed(self.original, want, got)
                 worst = max(worst, difference.max_error)
                 if not difference.equal:
                     name = self.original.graph.outputs[at].name
                     differing[at] = f'The output "{name}" {difference.description}{where}.'
             if not differing:
                 continue
-            noisy = self._decided_by_rounding(trial, outputs, matched=seeds is not None)
+            noisy = self._decided_by_rounding(trial, outputs, matched)
             if reasons := [reason for at, reason in differing.items() if at not in noisy]:
                 return Verification("different", reasons[0], count, worst, trial.feeds)
             doubt = doubt or f"{next(iter(differing.values()))} {_AMPLIFIES}"
@@ -151,23 +159,22 @@ class Verifier:
         return {at for at, triple in enumerate(triples) if is_rounding(*triple)}
 
     def _seeded_original(self, matched: bool) -> Model:
-        seeds = self._seeds_for(self.original) if matched else None
-        return with_seeds(self.original, seeds or {})
+        return with_seeds(self.original, own_seeds(self.original) if matched else {})
 
     def _seeds_for(self, model: Model) -> dict[int, int] | None:
         """A seed of its own for each random node, so that merging two of them shows.
 
         None if a node has no counterpart in the original: then all must share one seed.
         """
-        originals = list(enumerate(unseeded(self.original), 1))
-        by_id = {node.id: seed for seed, node in originals}
-        by_output = {node.outputs: seed for seed, node in originals}
+        by_id = own_seeds(self.original)
+        by_output = {node.outputs: by_id[node.id] for node in unseeded(self.original)}
         if len(by_output) < len(by_id):  # Sibling subgraphs may reuse a name.
             by_output = {}
         seeds = {n.id: by_id.get(n.id) or by_output.get(n.outputs, 0) for n in unseeded(model)}
         return seeds if all(seeds.values()) else None
 
     def _reference(self, matched: bool) -> list[_Trial] | str:
+        """`matched` says that random nodes have seeds of their own, and not one for all."""
         if matched not in self._references:
             self._references[matched] = self._run_original(self._seeded_original(matched))
         return self._references[matched]
@@ -210,25 +217,20 @@ class Verifier:
         return Session(model, self.provider, self.options)
 
     def _gave_up(self, error: PasslensError) -> bool:
-        return isinstance(error, LimitError) or bool(self.cancel and self.cancel.is_set())
+        """Whether `error` says nothing about the model or its inputs."""
+        return isinstance(error, LimitError | UnsupportedError | Cancelled)
 
 
 def _interface_mismatch(before: Model, after: Model) -> str:
-    for kind, old, new in (
-        (
-            "inputs",
-            sorted(_names(before.graph.required_inputs)),
-            sorted(_names(after.graph.required_inputs)),
-        ),
-        ("outputs", _names(before.graph.outputs), _names(after.graph.outputs)),
-    ):
-        if old != new:
-            return f"The {kind} are {', '.join(new) or 'none'}, not {', '.join(old) or 'none'}."
-    return ""
-
-
-def _names(values: Sequence[Value]) -> list[str]:
-    return [f'"{value.name}"' for value in values]
+    """Inputs are given by name, so only the order of the outputs counts."""
+    old, new = (sorted(f'"{v.name}"' for v in m.graph.required_inputs) for m in (before, after))
+    kind = "inputs"
+    if old == new:
+        old, new = ([f'"{v.name}"' for v in m.graph.outputs] for m in (before, after))
+        kind = "outputs"
+    if old == new:
+        return ""
+    return f"The {kind} are {', '.join(new) or 'none'}, not {', '.join(old) or 'none'}."
 
 
 def _uninformative(model: Model, trials: Sequence[_Trial]) -> str:

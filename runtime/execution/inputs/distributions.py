@@ -1,4 +1,4 @@
-"""Input values made to the user's order. `inputs.generate_inputs` makes those nobody ordered."""
+"""Input values made to the user's order. generation.py makes those that nobody ordered."""
 
 from __future__ import annotations
 

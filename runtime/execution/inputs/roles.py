@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from typing import Literal
 from weakref import WeakKeyDictionary
 
+from onnx import TensorProto
+
 from passlens.runtime.graph.model import Model, Node, Value
 from passlens.runtime.graph.value_types import TensorType
 from passlens.runtime.graph.workspace import Workspace
@@ -99,8 +101,9 @@ def _table_size(graph: Workspace, node: Node, position: int) -> int | None:
 
 def _compared_with(graph: Workspace, node: Node, position: int) -> int | None:
     other = graph.constant(node.input(1 - position)) if node.op == "Equal" else None
-    is_number = other is not None and other.size == 1 and other.dtype.kind in "iu"
-    return int(other.item()) if other is not None and is_number else None
+    if other is None or other.size != 1 or other.dtype.kind not in "iu":
+        return None
+    return int(other.item())
 
 
 def _is_flag(graph: Workspace, node: Node, position: int) -> bool:
@@ -108,4 +111,4 @@ def _is_flag(graph: Workspace, node: Node, position: int) -> bool:
     if node.op == "Sub" and position == 1:
         minuend = graph.constant(node.input(0))
         return minuend is not None and minuend.size == 1 and bool(minuend.item() == 1)
-    return node.op == "Cast" and node.attributes.get("to") == 9
+    return node.op == "Cast" and node.attributes.get("to") == TensorProto.BOOL

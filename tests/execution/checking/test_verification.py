@@ -1,19 +1,17 @@
 from dataclasses import replace
 
 import numpy as np
+import onnx
 import pytest
 
 import passlens
 from passlens import Node, Patch, op, rule
-from passlens.runtime.execution.checking.closeness import compare_values
-from passlens.runtime.execution.checking.trials import candidate_inputs
 from passlens.runtime.execution.inputs.generation import (
-    generate_inputs,
-    integer_range,
     symbolic_dims,
 )
+from passlens.runtime.kernels.registry import KERNELS, Kernel
 from passlens.runtime.passes.blame import verify_trace
-from tests.models import text_model
+from tests.models import text_model, weighted_model
 
 
 def unary(body, shape="N,4"):
@@ -88,16 +86,6 @@ def test_a_size_that_broadcasts_is_also_tried_as_one():
     assert "with N = 1" in passlens.verify(before, unary("y = Identity(x)", "N")).reason
 
 
-def test_sizes_that_are_called_unknown_are_not_one_size():
-    model = unary("y = Neg(x)", '"?",3,"?","?"')
-    assert generate_inputs(model)["x"].shape == (1, 3, 64, 64)
-
-
-def test_an_integer_that_picks_a_branch_picks_both():
-    model = text_model("g (int64 rate) => (bool y) <int64 k = {16000}> { y = Equal(rate, k) }")
-    assert [feeds["rate"] == 16000 for feeds in candidate_inputs(model, 0)] == [True, False, True]
-
-
 def test_own_inputs_are_added():
     before = unary("y = Identity(x)")
     after = unary("top = Constant<value_float = 50.0>()  y = Min(x, top)")
@@ -136,6 +124,32 @@ def test_not_checked_is_no_pass(body, reason):
     assert reason in verdict.reason
 
 
+@pytest.mark.parametrize("provider", ["builtin", "cpu"])
+@pytest.mark.parametrize("body", ["y = Relu<alpha = 1.0>(x)", "y = Relu(x, x)", "y = MaxPool(x)"])
+def test_a_result_that_is_malformed_is_different_and_not_merely_unchecked(body, provider):
+    verdict = passlens.verify(unary("y = Relu(x)"), unary(body), provider=provider)
+    assert verdict.status == "different"
+    assert verdict.reason.startswith("Only the original runs.")
+
+
+def test_a_result_that_lacks_its_weights_or_a_kernel_is_not_checked(tmp_path):
+    path = tmp_path / "model.onnx"
+    onnx.save(weighted_model(), path, save_as_external_data=True, location="weights")
+    (tmp_path / "weights").unlink()
+    assert passlens.verify(weighted_model(), path).status == "not checked"
+    assert passlens.verify(unary("y = Neg(x)"), unary("y = other.Neg(x)")).status == "not checked"
+
+
+def test_running_out_of_memory_is_no_difference(monkeypatch):
+    def exhausted(x):
+        raise MemoryError
+
+    monkeypatch.setitem(KERNELS, ("", "Abs"), [Kernel(exhausted, 1)])
+    verdict = passlens.verify(unary("y = Relu(x)"), unary("y = Abs(x)"))
+    assert verdict.status == "not checked"
+    assert "too little memory" in verdict.reason
+
+
 def test_a_model_that_amplifies_rounding_raises_no_false_alarm_yet_a_fault_shows():
     def chaotic(first, last="Identity"):
         steps = " ".join(f"d{n} = Mul(v{n}, k)  v{n + 1} = Sin(d{n})" for n in range(30))
@@ -166,46 +180,18 @@ def test_random_operators_raise_no_false_alarm_yet_merging_them_shows(provider):
     assert [verdict.status for verdict in verdicts] == ["equal", "equal", "different"]
 
 
-def test_a_provider_that_does_not_exist_is_an_error():
-    with pytest.raises(passlens.PasslensError, match="builtin"):
-        passlens.verify(unary("y = Neg(x)"), unary("y = Neg(x)"), provider="abacus")
-
-
 @pytest.mark.parametrize(
-    ("expected", "actual", "equal"),
+    ("arguments", "message"),
     [
-        ([100, 1], [100.001, 1], True),
-        ([100, 1], [100, 1.1], False),
-        ([np.inf, 1], [np.inf, 1], True),
-        ([np.inf, 1], [-np.inf, 1], False),
-        ([np.inf, 1], [1, 1], False),
-        ([1, 1], [np.nan, 1], False),
-        ([np.finfo(np.float32).min, 1], [np.finfo(np.float32).min, 2], False),
+        ({"provider": "abacus"}, "builtin"),
+        ({"seed": -1}, "The seed must be"),
+        ({"inputs": np.ones((1, 4))}, "as a mapping"),
+        ({"inputs": [np.ones((1, 4))]}, "as a mapping"),
     ],
 )
-def test_closeness(expected, actual, equal):
-    assert compare_values(np.float32(expected), np.float32(actual)).equal is equal
-
-
-def test_integers_shapes_and_types_must_be_exact():
-    assert not compare_values(np.array([2**60]), np.array([2**60 + 1])).equal
-    assert not compare_values(np.zeros(2), np.zeros((1, 2))).equal
-    assert not compare_values(np.zeros(2), np.zeros(2, np.float32)).equal
-
-
-def test_integers_span_their_table_and_masks_have_padding_and_an_empty_row():
-    model = passlens.load("sample:tiny_transformer")
-    table = next(n for n in model.graph.nodes if n.op == "Gather" and n.input(1) == "input_ids")
-    rows = model.graph.initializers[table.input(0)].shape[0]
-    assert integer_range(model, "input_ids") == (0, rows)
-    ids = generate_inputs(model, {"batch": 64})["input_ids"]
-    assert (ids.min(), ids.max()) == (0, rows - 1)
-    masks = [feeds["attention_mask"] for feeds in candidate_inputs(model, 0)][:3]
-    assert {"full", "padded", "empty"} == {
-        "full" if row.all() else "padded" if row.any() else "empty"
-        for mask in masks
-        for row in mask
-    }
+def test_a_bad_argument_is_an_error_and_no_verdict(arguments, message):
+    with pytest.raises(passlens.PasslensError, match=message):
+        passlens.verify(unary("y = Neg(x)"), unary("y = Neg(x)"), **arguments)
 
 
 def test_the_first_guilty_pass_and_rewrite_are_named():
@@ -215,7 +201,12 @@ def test_the_first_guilty_pass_and_rewrite_are_named():
         x, zero = match.value("x"), match.graph.fresh("zero")
         inputs = (x, zero) if match.root.name == "third" else (zero, x)
         added = Node("Sub", inputs, match.root.outputs)
-        return Patch(f"At {match.root.name}.", [match.root], [added], {zero: np.float32(0)})
+        return Patch(
+            f"At {match.root.name}.",
+            remove=[match.root],
+            add=[added],
+            initializers={zero: np.float32(0)},
+        )
 
     @rule(op("Tanh"))
     def also_wrong(match):

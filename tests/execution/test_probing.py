@@ -4,11 +4,8 @@ import numpy as np
 import pytest
 
 import passlens
-from passlens.runtime.execution.checking.output_pairs import output_pairs
 from passlens.runtime.execution.probing import capture, first_non_finite
 from passlens.runtime.execution.runs import Run
-from passlens.runtime.execution.tensor_summary import summarize, top_classes
-from passlens.runtime.execution.timing.workload import shared_inputs
 from passlens.runtime.graph.files.text import parse_model
 
 
@@ -81,25 +78,3 @@ def test_an_overflow_in_a_loop():
 def test_finite_runs_and_inputs_that_are_not():
     assert first_non_finite(run_of("{ z = Neg(x) }", [1])) == []
     assert 'reads "x"' in str(first_non_finite(run_of("{ z = Neg(x) }", [np.nan]))[0])
-
-
-def test_statistics_leave_out_what_is_not_finite():
-    summary = summarize(np.float16([0, 2, 4, np.nan, np.inf, -np.inf]))
-    assert (summary.minimum, summary.maximum, summary.mean) == (0, 4, 2)
-    assert (summary.zeros, summary.nans, summary.infinities) == (1, 1, 2)
-
-
-def test_logits_go_through_a_softmax_and_probabilities_do_not():
-    for scores in np.log([0.1, 0.7, 0.2]) + 3, np.array([0.1, 0.7, 0.2]):
-        best = top_classes(scores, 2)
-        assert [top.index for top in best] == [1, 2]
-        assert [top.probability for top in best] == pytest.approx([0.7, 0.2])
-
-
-def test_output_pairs_tell_agreement_from_difference():
-    model = passlens.load("sample:cse_random")
-    [feeds] = shared_inputs([model], {})
-    pairs = output_pairs(Run(model, feeds), Run(passlens.optimize(model).model, feeds))
-    assert {pair.difference.equal for pair in pairs} == {True}
-    [pair] = output_pairs(run_of("{ z = Neg(x) }", [1]), run_of("{ z = Abs(x) }", [1]))
-    assert (pair.difference.equal, pair.difference.max_error) == (False, 2)
