@@ -27,6 +27,8 @@ def pipeline(
     if level not in LEVELS:
         raise unknown_name("level", level, LEVELS)
     known = {definition.name: definition for definition in PASSES}
+    if isinstance(rules, Rule):
+        raise PasslensError(f"rules takes a list, as in rules=[{rules.name}].")
     for rule in rules:
         if not isinstance(rule, Rule):
             raise PasslensError(f"{rule!r} is not a rule. Put @passlens.rule(...) on a function.")

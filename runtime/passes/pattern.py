@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import EllipsisType
-from typing import TypeAlias
+from typing import Generic, TypeAlias, TypeVar
 
+from passlens.runtime.graph.errors import PasslensError
 from passlens.runtime.graph.model import Node
 from passlens.runtime.graph.workspace import Workspace
 
@@ -15,6 +16,7 @@ COMMUTATIVE = frozenset(
 )
 
 Bindings: TypeAlias = Mapping[str, Node | str]
+G = TypeVar("G")
 
 
 @dataclass(frozen=True)
@@ -35,16 +37,26 @@ def op(
     the same value. A last `...` allows further inputs, and with no inputs given any are allowed.
     Commutative operators match in either order. `as_` names the node.
     """
-    ops = frozenset([op_type] if isinstance(op_type, str) else op_type) - {"*"}
-    given = tuple(entry for entry in inputs if not isinstance(entry, EllipsisType))
-    return Pattern(ops, given, not inputs or inputs[-1] is ..., as_)
+    ops = op_type if isinstance(op_type, list | tuple | set | frozenset) else [op_type]
+    if not ops or not all(isinstance(name, str) for name in ops):
+        raise PasslensError(
+            f'op() takes an operator\'s name first, such as "Relu", not {op_type!r}.'
+        )
+    given = tuple(entry for entry in inputs if isinstance(entry, Pattern | str))
+    open_ended = not inputs or inputs[-1] is ...
+    if inputs and len(given) + open_ended < len(inputs):
+        raise PasslensError(
+            f"Each input of op({op_type!r}, ...) is a name or another op(), and only the last may "
+            "be `...`. To test for a constant, name it and ask match.graph.constant."
+        )
+    return Pattern(frozenset(map(str, ops)) - {"*"}, given, open_ended, as_)
 
 
 @dataclass(frozen=True)
-class Match:
+class BaseMatch(Generic[G]):
     """One place where a pattern fits. `match["conv"]` is the node named with `as_="conv"`."""
 
-    graph: Workspace
+    graph: G
     root: Node
     bindings: Bindings
 
@@ -53,6 +65,10 @@ class Match:
         if not isinstance(node, Node):
             raise KeyError(f'"{name}" names a value: ask match.value("{name}").')
         return node
+
+    def __contains__(self, name: str) -> bool:
+        """Whether the pattern that fits, among a rule's alternatives, has this name."""
+        return name in self.bindings
 
     def value(self, name: str) -> str:
         """The value bound to `name`; for a node, its first output."""
@@ -63,6 +79,10 @@ class Match:
         if name not in self.bindings:
             raise KeyError(f'There is no name "{name}" in the pattern.')
         return self.bindings[name]
+
+
+class Match(BaseMatch[Workspace]):
+    """What a built-in rule gets. Users' rules get the narrower one of `user_match`."""
 
 
 def find_matches(pattern: Pattern, graph: Workspace, root: Node) -> Iterator[Match]:

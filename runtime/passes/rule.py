@@ -11,9 +11,11 @@ from passlens.runtime.graph.errors import PasslensError
 from passlens.runtime.graph.model import Node
 from passlens.runtime.graph.patch import Patch, Refusal
 from passlens.runtime.graph.workspace import Workspace
+from passlens.runtime.passes import user_match
 from passlens.runtime.passes.pattern import Match, Pattern
 
-RuleFunction: TypeAlias = Callable[[Match], Patch | Refusal | None]
+Answer: TypeAlias = Patch | Refusal | None
+RuleFunction: TypeAlias = Callable[[Match], Answer] | Callable[[user_match.Match], Answer]
 
 
 @dataclass(frozen=True)

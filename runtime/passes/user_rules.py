@@ -15,6 +15,7 @@ from passlens.runtime.graph.errors import PasslensError, one_line
 from passlens.runtime.graph.model import Node
 from passlens.runtime.graph.patch import Patch, Refusal
 from passlens.runtime.graph.tensor import Tensor
+from passlens.runtime.passes import user_match
 from passlens.runtime.passes.pattern import Match
 from passlens.runtime.passes.rule import Rule
 
@@ -44,14 +45,13 @@ def load_rules(path: str | os.PathLike[str]) -> list[Rule]:
 
 
 def guarded(rule: Rule) -> Rule:
-    """`rule`, raising PasslensError if it fails or returns something that is not a patch."""
-    if not rule.patterns:
-        return rule
+    """`rule` with a read-only view. If it fails or returns no patch, it raises PasslensError."""
 
     @functools.wraps(rule.function)
     def function(match: Match) -> Patch | Refusal | None:
+        seen = user_match.Match(user_match.GraphView(match.graph), match.root, match.bindings)
         try:
-            return _checked(rule.function(match))
+            return _checked(rule.function(seen))
         except (Exception, SystemExit) as error:
             file = getattr(getattr(rule.function, "__code__", None), "co_filename", "")
             message = f'The rule "{rule.name}" failed on {match.root}{_describe(error, file)}'

@@ -92,6 +92,7 @@ def test_raising_the_opset_is_a_pass_that_can_be_left_out():
         ({"passes": ["remove_identity"]}, 'a rule, not a pass. Did you mean "remove_no_ops"'),
         ({"passes": "cse"}, "takes a list"),
         ({"level": "extnded"}, 'Did you mean "extended"'),
+        ({"rules": rule(op("Relu"))(len)}, r"rules=\[len\]"),
         ({"rules": [len]}, "is not a rule"),
     ],
 )

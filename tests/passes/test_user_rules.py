@@ -36,6 +36,38 @@ def test_a_rule_runs_among_the_built_in_passes(tmp_path):
     assert "The sign is lost" in find_rule("abs_of_neg", rules).source
 
 
+def test_a_rule_can_only_ask_questions():
+    model = parse_model("""<ir_version: 10, opset_import: ["" : 18]>
+        g (float[N] x) => (float[N] y) <float k = {2}> { m = Mul(x, k)  y = Elu(m) }""")
+    seen = []
+
+    @passlens.rule(passlens.op("Elu", passlens.op("Mul", "x", "k", as_="mul")))
+    def look(match):
+        seen.append(match)
+
+    passlens.optimize(model, "none", rules=[look])
+    match, graph = seen[0], seen[0].graph
+    answers = {
+        "attribute": graph.attribute(match.root, "alpha") == 1,
+        "constant": graph.constant(match.value("k")) == 2,
+        "consumers": graph.consumers("m") == [match.root],
+        "elem_type": graph.elem_type("m") == 1,
+        "fresh": graph.fresh("m") == "m_1",
+        "opset": graph.opset == 18,
+        "producer": graph.producer("m") is match["mul"],
+        "shape": graph.shape("m") == ("N",),
+    }
+    assert answers == {name: True for name in dir(graph) if not name.startswith("_")}
+    assert not graph.constant("k").flags.writeable
+    assert ("mul" in match, "add" in match) == (True, False)
+
+
+@pytest.mark.parametrize("arguments", [("Pow", "x", 2), ("Clip", ..., "x"), (None,), ((),)])
+def test_a_faulty_pattern_is_refused(arguments):
+    with pytest.raises(PasslensError, match=r"op\("):
+        passlens.op(*arguments)
+
+
 def test_an_edited_file_is_read_again(tmp_path):
     rules_from(tmp_path, name="one")
     assert [rule.name for rule in rules_from(tmp_path, name="two")] == ["two"]

@@ -9,6 +9,7 @@ from passlens.runtime.graph.model import Function, Model
 from passlens.runtime.graph.naming import rename_values
 from passlens.runtime.graph.patch import Patch, Refusal
 from passlens.runtime.graph.schema import schema_of
+from passlens.runtime.graph.wording import counted
 from passlens.runtime.passes.operands import not_constant
 from passlens.runtime.passes.pattern import Match, op
 from passlens.runtime.passes.rule import rule
@@ -41,7 +42,8 @@ def inline_function(match: Match) -> Patch | Refusal | None:
                 f"{node.op} is not what it is in the model's opset {opsets[node.domain]}."
             )
     nodes = expand_call(call, function, graph.fresh)
-    reason = f"{call} calls a local function, so its body of {_count(len(nodes))} takes its place."
+    body = counted(len(nodes), "node")
+    reason = f"{call} calls a local function, so its body of {body} takes its place."
     return Patch(reason, remove=[call], add=nodes, opsets=function.opsets)
 
 
@@ -84,13 +86,9 @@ def inline_taken_branch(match: Match) -> Patch | Refusal | None:
     results = zip(node.outputs, branch.outputs, strict=True)
     return Patch(
         f'"{condition}" is always {truth}, so {node} becomes its {key} '
-        f"of {_count(len(branch.nodes))}.",
+        f"of {counted(len(branch.nodes), 'node')}.",
         remove=[node],
         add=branch.nodes,
         initializers=branch.initializers,
         rewire={output: value.name for output, value in results if output},
     )
-
-
-def _count(nodes: int) -> str:
-    return "1 node" if nodes == 1 else f"{nodes:,} nodes"

@@ -11,6 +11,7 @@ from passlens.runtime.graph.model import Node
 from passlens.runtime.graph.patch import Patch
 from passlens.runtime.graph.shapes.rules import ARITHMETIC, PREDICATES, UNARY
 from passlens.runtime.graph.tensor import Array
+from passlens.runtime.graph.wording import counted
 from passlens.runtime.graph.workspace import Workspace
 from passlens.runtime.passes.forms import permutation, read_list, read_slice, with_lists
 from passlens.runtime.passes.rule import graph_rule
@@ -145,7 +146,7 @@ class _Move:
         labels = show_names(node.label for node in self.group)
         reason = (
             f"{labels} can run before the Transpose by {show_list(self.perm)} as well as after "
-            f"it, which saves {saved} Transpose{'s' * (saved > 1)}."
+            f"it, which saves {counted(saved, 'Transpose')}."
         )
         return Patch(reason, remove=removed, add=added, initializers=stored, rewire=rewire)
 

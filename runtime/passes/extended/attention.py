@@ -36,7 +36,7 @@ def fuse_attention(match: Match) -> Patch | Refusal | None:
     Rows that are wholly masked keep their results. The scores are taken to be finite.
     """
     graph, softmax, v = match.graph, match["softmax"], match.value("v")
-    guards = [match["is_nan"], match["guard"]] if "guard" in match.bindings else []
+    guards = [match["is_nan"], match["guard"]] if "guard" in match else []
     if not (scores := _read_scores(graph, match.value("scores"))) or graph.opset < 7:
         return None
     shapes = [graph.shape(name) or () for name in (*scores.product.inputs, v)]
