@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TypedDict
 
+from passlens.runtime.graph.model import Scope
 from passlens.runtime.graph.value_types import ValueType
 from passlens.viz.comparison import Comparison
 from passlens.viz.faces import PADDING, ROW_SIZE, Face, group_face, node_face, value_face
@@ -22,6 +24,11 @@ _MAX_BODIES = 6
 _KINDS = {"n": "node", "i": "input", "o": "output", "w": "weight"}
 
 
+class Address(TypedDict):
+    key: str
+    scope: Scope
+
+
 @dataclass
 class Box:
     key: str
@@ -36,8 +43,8 @@ class Box:
     """For a group, how many of its members were removed, added and changed."""
     bodies: list[tuple[str, str]] = field(default_factory=list)
     """The subgraphs that open from it: the name in a scope, and a label."""
-    leads_to: str = ""
-    """For a port, the key of what lies beyond it."""
+    leads_to: Address | None = None
+    """For a port, what lies beyond it."""
     heat: float | None = None
     x: float = 0
     y: float = 0
@@ -173,19 +180,29 @@ class _Wiring:
         self.entries: dict[str, Box] = {}
         self.exits: dict[str, Box] = {}
         self._types = types
-        is_whole = len(drawn_in) == len(comparison.keys)
+        self._drawn_in = drawn_in
+        has_exits = ports and len(drawn_in) < len(comparison.keys)
         for at, side in enumerate(comparison.sides):
-            for key, box in drawn_in.items():
-                for name in side.reads(key):
-                    if tail := drawn_in.get(side.sources.get(name, "")):
-                        if tail != box or key == box:
-                            self._link(at, tail, box, name)
-                    elif ports and (source := _outside_source(side, name)):
-                        self._link(at, self._port(at, "from", name, source), box, name)
-                for name in side.makes(key) if ports and not is_whole else ():
-                    beyond = (r for r in side.readers.get(name, ()) if r not in drawn_in)
-                    if reader := next(beyond, None):
-                        self._link(at, box, self._port(at, "to", name, reader), name)
+            for key in drawn_in:
+                self._link_reads(at, side, key, ports)
+                if has_exits:
+                    self._link_exits(at, side, key)
+
+    def _link_reads(self, at: int, side: GraphIndex, key: str, ports: bool) -> None:
+        box = self._drawn_in[key]
+        for name in side.reads(key):
+            if tail := self._drawn_in.get(side.sources.get(name, "")):
+                if tail != box or key == box:  # What a group does inside is no edge.
+                    self._link(at, tail, box, name)
+            elif ports and (source := _outside_source(side, name)):
+                self._link(at, self._port(at, "from", name, source), box, name)
+
+    def _link_exits(self, at: int, side: GraphIndex, key: str) -> None:
+        for name in side.makes(key):
+            beyond = (r for r in side.readers.get(name, ()) if r not in self._drawn_in)
+            if reader := next(beyond, None):
+                port = self._port(at, "to", name, Address(key=reader, scope=side.scope))
+                self._link(at, self._drawn_in[key], port, name)
 
     def _link(self, at: int, tail: str, head: str, name: str) -> None:
         if (tail, head) not in self.sides:
@@ -193,7 +210,7 @@ class _Wiring:
             self.labels[tail, head] = f"{clip(name, 120)}\n{type_text(self._types[at].get(name))}"
         self.sides[tail, head].add(at)
 
-    def _port(self, at: int, direction: str, name: str, beyond: str) -> str:
+    def _port(self, at: int, direction: str, name: str, beyond: Address) -> str:
         ports = self.entries if direction == "from" else self.exits
         key = f"{direction}:{name}"
         face = Face(clip(name, 26), "shape", (), type_text(self._types[at].get(name), brief=True))
@@ -205,6 +222,8 @@ class _Wiring:
         return key
 
 
-def _outside_source(side: GraphIndex, name: str) -> str | None:
+def _outside_source(side: GraphIndex, name: str) -> Address | None:
     home = side.home(name)
-    return home.sources.get(name) if home and not side.constant(name) else None
+    if home is None or name not in home.sources or side.constant(name):
+        return None
+    return Address(key=home.sources[name], scope=home.scope)

@@ -1,15 +1,14 @@
 // Building elements. Text only ever becomes text nodes, so a model's strings cannot be markup.
 
-const SVG_NAMESPACE = "http://www.w3.org/2000/svg";
 const MARKS = { removed: "−", added: "+", changed: "~" };
 
-function build(element, attributes, children) {
-  for (const [name, value] of Object.entries(attributes ?? {})) {
+/** Those that start with "on" are listeners. Null and false are left out. */
+function setAttributes(element, attributes) {
+  for (const [name, value] of Object.entries(attributes)) {
     if (value == null || value === false) continue;
     if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
     else element.setAttribute(name, value === true ? "" : value);
   }
-  return fill(element, ...children);
 }
 
 /** Replaces an element's children. Arrays are flattened; null, false and "" are left out. */
@@ -18,21 +17,18 @@ function fill(element, ...children) {
   return element;
 }
 
-/** `html("div.a.b", attributes, ...children)` */
-function html(selector, attributes, ...children) {
-  const [tag, ...classes] = selector.split(".");
-  return build(
-    document.createElement(tag),
-    { class: classes.join(" ") || null, ...attributes },
-    children,
-  );
+function elementMaker(namespace) {
+  return (selector, attributes, ...children) => {
+    const [tag, ...classes] = selector.split(".");
+    const element = document.createElementNS(namespace, tag);
+    setAttributes(element, { class: classes.join(" ") || null, ...attributes });
+    return children.length ? fill(element, children) : element;
+  };
 }
 
-function svg(selector, attributes, ...children) {
-  const [tag, ...classes] = selector.split(".");
-  const element = document.createElementNS(SVG_NAMESPACE, tag);
-  return build(element, { class: classes.join(" ") || null, ...attributes }, children);
-}
+/** `html("div.a.b", attributes, ...children)` */
+const html = elementMaker("http://www.w3.org/1999/xhtml");
+const svg = elementMaker("http://www.w3.org/2000/svg");
 
 const ICONS = {
   left: "M10 3.5 5.5 8l4.5 4.5",

@@ -5,66 +5,100 @@ const ROW_HEIGHT = 14;
 const BODY_HEIGHT = 21;
 const PADDING = 10;
 
-/** `side` is 0 for before, -1 for after, or null for both in one picture. */
-function drawScene(scene, side, families) {
-  const context = new Set(scene.context);
-  const boxes = new Map(scene.boxes.map((box) => [box.key, box]));
-  const present = (key) => side === null || boxes.get(key).faces.at(side);
-  const absent = side === null ? null : side === 0 ? "added" : "removed";
-  const heat = {
-    most: Math.max(...scene.boxes.map((box) => box.heat ?? 0)) || 1,
-    all: scene.seconds,
-  };
-  return svg(
-    "g.world",
-    {},
-    scene.boxes.filter((box) => !present(box.key)).map(drawGhost),
-    scene.edges
-      .filter((edge) => edge.change !== absent && present(edge.tail) && present(edge.head))
-      .map((edge) => drawEdge(edge, boxes.get(edge.tail), boxes.get(edge.head))),
-    scene.boxes
-      .filter((box) => present(box.key))
-      .map((box) => drawBox(box, side, families, heat, context)),
-  );
+/** A scene of up to this many boxes is drawn whole at once. */
+const FEW_BOXES = 40;
+
+/**
+ * One pane's picture of a scene. `side` is 0 for before, -1 for after, or null for both at once.
+ *
+ * Styling SVG takes the browser longer than all the rest of a step, so at first there is only a
+ * bare rectangle for each box. `complete` draws the rest as it comes into view.
+ */
+class Drawing {
+  constructor(scene, side, families) {
+    Object.assign(this, { scene, side, families });
+    this.hottest = Math.max(...scene.boxes.map((box) => box.heat ?? 0)) || 1;
+    const boxes = new Map(scene.boxes.map((box) => [box.key, box]));
+    const absent = { 0: "added", "-1": "removed" }[side];
+    const behind = svg("g");
+    this.element = svg("g.world", {}, behind);
+    this.pending = [];
+    for (const box of scene.boxes) {
+      if (!this.face(box)) {
+        this.pending.push([box, () => behind.prepend(drawGhost(box))]);
+        continue;
+      }
+      const element = this.element.appendChild(this.bareBox(box));
+      this.pending.push([box, () => this.dress(element, box)]);
+    }
+    for (const edge of scene.edges) {
+      const [tail, head] = [boxes.get(edge.tail), boxes.get(edge.head)];
+      if (edge.change === absent || !this.face(tail) || !this.face(head)) continue;
+      const draw = () => behind.append(drawEdge(edge, tail, head));
+      this.pending.push([edgeBounds(edge, tail, head), draw]);
+    }
+    if (scene.boxes.length <= FEW_BOXES) this.complete(() => true);
+  }
+
+  /** Draws the parts whose bounds are wanted, and says whether there were any. */
+  complete(isWanted) {
+    const all = this.pending;
+    this.pending = [];
+    for (const [bounds, draw] of all) {
+      if (isWanted(bounds)) draw();
+      else this.pending.push([bounds, draw]);
+    }
+    return this.pending.length < all.length;
+  }
+
+  face({ faces }) {
+    return this.side === null ? (faces.at(-1) ?? faces[0]) : faces.at(this.side);
+  }
+
+  bareBox(box) {
+    const { title, family } = this.face(box);
+    const attributes = {
+      transform: `translate(${box.x} ${box.y})`,
+      "data-key": box.key,
+      "data-kind": box.kind,
+      "data-name": box.name,
+      "data-family": family,
+      "data-op": box.kind === "node" ? title : null,
+      "data-change": box.kind === "node" ? box.change : null,
+      "data-mark": box.change,
+    };
+    return svg("g", attributes, svg("rect", { width: box.width, height: box.height }));
+  }
+
+  dress(element, box) {
+    const { seconds, context } = this.scene;
+    const { width, height } = box;
+    const face = this.face(box);
+    const other = this.side === 0 ? box.faces.at(-1) : box.faces[0];
+    const isRound = ["input", "output", "port"].includes(box.kind);
+    const rx = isRound ? Math.min(height / 2, 18) : 7;
+    element.classList.add("box", box.kind);
+    element.classList.toggle("context", context.includes(box.key));
+    element.classList.toggle("heated", seconds > 0);
+    element.style.cssText = familyStyle(this.families, face.family);
+    if (seconds > 0) element.style.setProperty("--heat", Math.sqrt((box.heat ?? 0) / this.hottest));
+    fill(
+      element,
+      svg("title", {}, box.kind === "group" ? `${box.name}\nClick to open` : box.name),
+      box.kind === "group" && svg("rect.stack", { x: 4, y: 4, width, height, rx }),
+      svg("rect.halo", { x: -3, y: -3, width: width + 6, height: height + 6, rx: rx + 3 }),
+      svg("rect.body", { width, height, rx }),
+      drawText(box, face, other, isRound),
+      box.bodies.map(([name, label], at) => drawBodyButton(box, name, label, at)),
+      drawMarks(box),
+      seconds > 0 && box.heat != null && drawHeat(box, seconds),
+    );
+  }
 }
 
 /** Marks where the other pane has a box, so that the gap reads as a gap. */
 function drawGhost({ x, y, width, height, change }) {
   return svg(`rect.ghost.${change}`, { x, y, width, height, rx: 7 });
-}
-
-function drawBox(box, side, families, heat, context) {
-  const face = side === null ? (box.faces.at(-1) ?? box.faces[0]) : box.faces.at(side);
-  const other = side === 0 ? box.faces.at(-1) : box.faces[0];
-  const { width, height } = box;
-  const isRound = box.kind === "input" || box.kind === "output" || box.kind === "port";
-  const rx = isRound ? Math.min(height / 2, 18) : 7;
-  const element = svg(
-    `g.box.${box.kind}`,
-    {
-      transform: `translate(${box.x} ${box.y})`,
-      style: familyStyle(families, face.family),
-      "data-key": box.key,
-      "data-kind": box.kind,
-      "data-name": box.name,
-      "data-family": face.family,
-      "data-op": box.kind === "node" ? face.title : null,
-      "data-change": box.kind === "node" ? box.change : null,
-      "data-mark": box.change,
-    },
-    svg("title", {}, box.kind === "group" ? `${box.name}\nClick to open` : box.name),
-    box.kind === "group" && svg("rect.stack", { x: 4, y: 4, width, height, rx }),
-    svg("rect.halo", { x: -3, y: -3, width: width + 6, height: height + 6, rx: rx + 3 }),
-    svg("rect.body", { width, height, rx }),
-    drawText(box, face, other, isRound),
-    box.bodies.map(([name, label], at) => drawBodyButton(box, name, label, at)),
-    drawMarks(box),
-    heat.all > 0 && box.heat != null && drawHeat(box, heat),
-  );
-  element.classList.toggle("context", context.has(box.key));
-  element.classList.toggle("heated", heat.all > 0);
-  if (heat.all > 0) element.style.setProperty("--heat", Math.sqrt((box.heat ?? 0) / heat.most));
-  return element;
 }
 
 function drawText(box, face, other, isCentred) {
@@ -121,10 +155,10 @@ function drawMarks(box) {
   });
 }
 
-function drawHeat(box, heat) {
+function drawHeat(box, total) {
   const time =
     box.heat >= 1e-3 ? `${(box.heat * 1e3).toFixed(1)} ms` : `${(box.heat * 1e6).toFixed(0)} µs`;
-  const percent = (100 * box.heat) / heat.all;
+  const percent = (100 * box.heat) / total;
   const text = percent < 1 ? time : `${time} · ${percent.toFixed(0)}%`;
   const width = 10 + 5.2 * text.length;
   return svg(
@@ -133,6 +167,17 @@ function drawHeat(box, heat) {
     svg("rect", { width, height: 14, rx: 7 }),
     svg("text", { x: width / 2, y: 10.4 }, text),
   );
+}
+
+function edgeBounds(edge, ...ends) {
+  const corners = ends.flatMap(({ x, y, width, height }) => [
+    [x, y],
+    [x + width, y + height],
+  ]);
+  const points = edge.curve.length ? edge.curve : corners;
+  const [xs, ys] = [points.map(([x]) => x), points.map(([, y]) => y)];
+  const [x, y] = [Math.min(...xs), Math.min(...ys)];
+  return { x, y, width: Math.max(...xs) - x, height: Math.max(...ys) - y };
 }
 
 function drawEdge(edge, tail, head) {
@@ -146,12 +191,11 @@ function drawEdge(edge, tail, head) {
   );
 }
 
-function drawCurve([start, ...rest]) {
-  const [x, y] = rest.at(-1);
-  const [px, py] = [start, ...rest].findLast(([a, b]) => Math.hypot(x - a, y - b) > 3) ?? [
-    x,
-    y - 1,
-  ];
+function drawCurve(points) {
+  const [start, ...rest] = points;
+  const [x, y] = points.at(-1);
+  // The arrowhead takes its direction from the last point that is clear of its tip.
+  const [px, py] = points.findLast(([a, b]) => Math.hypot(x - a, y - b) > 3) ?? [x, y - 1];
   const length = Math.hypot(x - px, y - py);
   const [ux, uy] = [(x - px) / length, (y - py) / length];
   const [bx, by] = [x - 6 * ux, y - 6 * uy];

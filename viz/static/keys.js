@@ -15,9 +15,9 @@ function listenToKeys(explorer) {
     p: () => explorer.rewrites.move(-1),
     h: () => explorer.togglePanels(),
     f: () => stage.fit(),
-    "+": () => stage.viewport.zoomBy(1.3),
-    "=": () => stage.viewport.zoomBy(1.3),
-    "-": () => stage.viewport.zoomBy(1 / 1.3),
+    "+": () => stage.viewport.zoomBy(ZOOM_STEP),
+    "=": () => stage.viewport.zoomBy(ZOOM_STEP),
+    "-": () => stage.viewport.zoomBy(1 / ZOOM_STEP),
     "/": () => explorer.search.input.focus(),
     ...Object.fromEntries(modes.map((mode, at) => [at + 1, () => explorer.setMode(mode)])),
   };

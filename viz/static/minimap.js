@@ -1,18 +1,14 @@
-// The whole scene in a corner, with the changes marked. It hides while everything is in view.
+// The whole scene in the rail beside the panes, with the changes marked.
 
-const MINIMAP = { width: 64, height: 210 };
+const MINIMAP_PADDING = 5;
 
 class Minimap {
   constructor(viewport) {
     this.viewport = viewport;
     this.window = svg("rect.window", { rx: 2 });
-    this.element = svg("svg.minimap", {
-      width: MINIMAP.width,
-      height: MINIMAP.height,
-      "aria-label": "Minimap",
-    });
+    this.element = svg("svg.minimap", { "aria-label": "Minimap" });
     const jump = (event) => {
-      if (!event.buttons) return;
+      if (!event.buttons || !this.scene) return;
       this.element.setPointerCapture(event.pointerId);
       viewport.steered = true;
       const { left, top } = this.element.getBoundingClientRect();
@@ -28,20 +24,15 @@ class Minimap {
   }
 
   show(scene) {
-    this.scene = scene;
-    // Graphs are far taller than wide, so the width may be stretched.
-    const [across, down] = [
-      (MINIMAP.width - 12) / Math.max(scene.width, 1),
-      (MINIMAP.height - 12) / Math.max(scene.height, 1),
-    ];
-    this.scaleY = Math.min(down, across * 1.5);
-    this.scaleX = Math.min(across, this.scaleY * 6);
-    this.height = Math.max(scene.height * this.scaleY + 12, 36);
-    this.element.setAttribute("height", this.height);
-    [this.left, this.top] = [
-      (MINIMAP.width - scene.width * this.scaleX) / 2,
-      (this.height - scene.height * this.scaleY) / 2,
-    ];
+    const { width, height } = this.element.getBoundingClientRect();
+    Object.assign(this, { scene, width, height });
+    const across = (width - 2 * MINIMAP_PADDING) / Math.max(scene.width, 1);
+    const down = (height - 2 * MINIMAP_PADDING) / Math.max(scene.height, 1);
+    // The rail is narrow and so are most graphs, so either way may be stretched a little.
+    this.scaleY = Math.min(down, across * 3, 0.25);
+    this.scaleX = Math.min(across, this.scaleY * 6, 0.25);
+    this.left = (width - scene.width * this.scaleX) / 2;
+    this.top = MINIMAP_PADDING;
     const kind = (box) => (box.heat > scene.seconds / 100 ? "hot" : box.change);
     const markedLast = scene.boxes.toSorted((a, b) => (kind(a) !== "kept") - (kind(b) !== "kept"));
     fill(
@@ -62,20 +53,14 @@ class Minimap {
   update() {
     if (!this.scene) return;
     const { x, y, scale, width, height } = this.viewport;
-    const whole = { x: 0, y: 0, width: this.scene.width, height: this.scene.height };
-    this.element.classList.toggle("idle", this.viewport.shows(whole));
-    const across = (at) =>
-      clamp(this.left + ((at - x) / scale) * this.scaleX, 1, MINIMAP.width - 3);
-    const down = (at) => clamp(this.top + ((at - y) / scale) * this.scaleY, 1, this.height - 3);
-    build(
-      this.window,
-      {
-        x: across(0),
-        y: down(0),
-        width: Math.max(across(width) - across(0), 2),
-        height: Math.max(down(height) - down(0), 2),
-      },
-      [],
-    );
+    const bottom = this.scene.height * this.scaleY + 2 * MINIMAP_PADDING - 1;
+    const across = (at) => clamp(this.left + ((at - x) / scale) * this.scaleX, 1, this.width - 1);
+    const down = (at) => clamp(this.top + ((at - y) / scale) * this.scaleY, 1, bottom);
+    setAttributes(this.window, {
+      x: across(0),
+      y: down(0),
+      width: Math.max(across(width) - across(0), 2),
+      height: Math.max(down(height) - down(0), 2),
+    });
   }
 }

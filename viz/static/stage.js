@@ -11,21 +11,23 @@ class Stage {
     this.minimap = new Minimap(this.viewport);
     this.panes = html("div.panes");
     this.notice = html("div.notice", { role: "status" });
-    this.worlds = [];
+    this.drawings = [];
     this.element = html(
       "div.stage",
       {},
       this.panes,
       this.notice,
-      this.minimap.element,
       html(
-        "div.zoom",
+        "div.rail",
         {},
-        iconButton("plus", "Zoom in (+)", () => this.viewport.zoomBy(1.3)),
-        iconButton("minus", "Zoom out (−)", () => this.viewport.zoomBy(1 / 1.3)),
+        this.minimap.element,
+        iconButton("plus", "Zoom in (+)", () => this.viewport.zoomBy(ZOOM_STEP)),
+        iconButton("minus", "Zoom out (−)", () => this.viewport.zoomBy(1 / ZOOM_STEP)),
         iconButton("fit", "Fit (F)", () => this.fit()),
       ),
     );
+    // On what outlives a redraw, so that a drag or a click that is under way does too.
+    this.viewport.listen(this.panes, (target) => this.clicked(target));
     new ResizeObserver(() => {
       // A caption may come after the scene, and take room that the opening view counted on.
       if (this.scene && !this.viewport.steered) this.awaitsSize = true;
@@ -42,14 +44,14 @@ class Stage {
   }
 
   box(key) {
-    return this.scene?.boxes.find((box) => box.key === key);
+    return this.boxes?.get(key);
   }
 
   /** A view that the visitor steered is kept if `camera` is "stay", or is "change" and shows one. */
   show(scene, camera) {
     const anchor = camera !== "target" && this.scene && this.anchorIn(scene);
     this.scene = scene;
-    this.minimap.show(scene);
+    this.boxes = new Map(scene.boxes.map((box) => [box.key, box]));
     this.draw();
     if (anchor)
       this.viewport.panBy(anchor[0] * this.viewport.scale, anchor[1] * this.viewport.scale);
@@ -88,31 +90,31 @@ class Stage {
     const width =
       Math.max(...nearby.map((box) => box.x + box.width)) - Math.min(...nearby.map((box) => box.x));
     const scale = clamp((viewport.width - 2 * MARGIN) / width, LEGIBLE_SCALE, 1);
-    const away = (box) => Math.hypot(box.x - target.x, box.y - target.y);
-    const near =
-      this.explorer.selection?.key === target.key
-        ? []
-        : scene.boxes.filter((box) => box.change !== "kept");
-    let [left, top, right, bottom] = [
-      target.x,
-      target.y,
-      target.x + target.width,
-      target.y + target.height,
-    ];
-    if (top * scale < 3 * HEADROOM) top = 0;
-    for (const box of near.sort((a, b) => away(a) - away(b))) {
-      const wider = [
-        Math.min(left, box.x),
-        Math.min(top, box.y),
-        Math.max(right, box.x + box.width),
-        Math.max(bottom, box.y + box.height),
-      ];
-      const fits =
-        (wider[2] - wider[0]) * scale < viewport.width - MARGIN &&
-        (wider[3] - wider[1]) * scale < viewport.height - 3 * HEADROOM;
-      if (fits) [left, top, right, bottom] = wider;
-    }
+    const { left, top, right, bottom } = this.areaAround(target, scale);
     viewport.set(...viewport.around(scene, (left + right) / 2, (top + bottom) / 2, scale));
+  }
+
+  /** The bounds of `target` and, unless it is selected, of the nearest changes that fit in view. */
+  areaAround(target, scale) {
+    const { viewport, scene, explorer } = this;
+    const away = (box) => Math.hypot(box.x - target.x, box.y - target.y);
+    const grown = (area, box) => ({
+      left: Math.min(area.left, box.x),
+      top: Math.min(area.top, box.y),
+      right: Math.max(area.right, box.x + box.width),
+      bottom: Math.max(area.bottom, box.y + box.height),
+    });
+    const fits = ({ left, top, right, bottom }) =>
+      (right - left) * scale < viewport.width - MARGIN &&
+      (bottom - top) * scale < viewport.height - 3 * HEADROOM;
+    const top = target.y * scale < 3 * HEADROOM ? 0 : target.y;
+    let area = grown({ left: target.x, top, right: 0, bottom: 0 }, target);
+    if (explorer.selection?.key === target.key) return area;
+    const changes = scene.boxes.filter((box) => box.change !== "kept");
+    for (const box of changes.sort((a, b) => away(a) - away(b))) {
+      if (fits(grown(area, box))) area = grown(area, box);
+    }
+    return area;
   }
 
   fit() {
@@ -145,7 +147,7 @@ class Stage {
       ["before", 0, "Before", before],
       ["after", -1, "After", after],
     ];
-    this.worlds = [];
+    this.drawings = [];
     this.panes.dataset.mode = mode;
     fill(
       this.panes,
@@ -161,14 +163,10 @@ class Stage {
   }
 
   drawPane(name, side, title, detail) {
-    const world = drawScene(this.scene, side, this.explorer.outline.families);
-    const picture = svg(
-      "svg.picture",
-      { role: "img", "aria-label": `Graph ${title}`.trim() },
-      world,
-    );
-    this.worlds.push(world);
-    this.viewport.listen(picture, (target) => this.clicked(target, name));
+    const drawing = new Drawing(this.scene, side, this.explorer.outline.families);
+    const label = `Graph ${title}`.trim();
+    const picture = svg("svg.picture", { role: "img", "aria-label": label }, drawing.element);
+    this.drawings.push(drawing);
     return html(
       "div.pane",
       { "data-pane": name },
@@ -177,34 +175,25 @@ class Stage {
     );
   }
 
-  clicked(target, pane) {
+  clicked(target) {
     const { explorer, scene } = this;
+    const pane = target.closest("[data-pane]")?.dataset.pane;
+    if (!pane) return;
     const box = this.box(target.closest("[data-key]")?.dataset.key);
-    const body = target.closest("[data-body]")?.dataset.body;
-    const leadsTo = target.dataset.leadsTo ?? box?.leads_to;
-    if (leadsTo)
-      explorer.reveal({
-        key: leadsTo,
-        scope: this.isCaptured(box) ? scene.scope.slice(0, -1) : scene.scope,
-      });
+    const body = box && target.closest("[data-body]")?.dataset.body;
+    const { scope } = scene;
+    if (target.dataset.leadsTo) explorer.reveal({ key: target.dataset.leadsTo, scope });
+    else if (box?.leads_to) explorer.reveal(box.leads_to);
     else if (body)
-      explorer.goTo({ scope: [...scene.scope, [Number(box.key.slice(1)), body]], group: "" });
-    else if (box?.kind === "group") explorer.goTo({ scope: scene.scope, group: box.key });
-    else explorer.select(box && { key: box.key, scope: scene.scope, pane });
-  }
-
-  isCaptured(box) {
-    return (
-      box?.kind === "port" &&
-      this.scene.scope.length > 0 &&
-      same(this.scene.crumbs.at(-1).group, "")
-    );
+      explorer.goTo({ scope: [...scope, [Number(box.key.slice(1)), body]], group: "" });
+    else if (box?.kind === "group") explorer.goTo({ scope, group: box.key });
+    else explorer.select(box && { key: box.key, scope, pane });
   }
 
   markSelection() {
     const key = this.explorer.selection?.key;
     const drawn = this.box(key) ? key : key && this.explorer.selection.host;
-    for (const element of this.panes.querySelectorAll(".box, .edge")) {
+    for (const element of this.panes.querySelectorAll("[data-key], .edge")) {
       const { key: own, tail, head } = element.dataset;
       element.classList.toggle("selected", Boolean(drawn) && [own, tail, head].includes(drawn));
     }
@@ -213,16 +202,25 @@ class Stage {
   measure() {
     const pane = this.panes.firstElementChild;
     if (!pane?.clientWidth) return;
-    this.viewport.resize(pane.clientWidth, pane.clientHeight);
+    const { clientWidth, clientHeight } = pane;
+    this.minimap.show(this.scene);
+    this.viewport.resize(clientWidth, clientHeight);
     if (this.awaitsSize) this.open();
   }
 
   applyViewport() {
     const { x, y, scale } = this.viewport;
-    for (const world of this.worlds)
-      world.setAttribute("transform", `translate(${x} ${y}) scale(${scale})`);
+    for (const { element } of this.drawings)
+      element.setAttribute("transform", `translate(${x} ${y}) scale(${scale})`);
     this.panes.classList.toggle("far", scale < 0.3);
     this.minimap.update();
+    // The camera may move several times before it rests, and only its last place counts.
+    queueMicrotask(() => this.completeInView());
+  }
+
+  completeInView() {
+    const isNear = (bounds) => this.viewport.isNear(bounds);
+    if (this.drawings.filter((drawing) => drawing.complete(isNear)).length) this.markSelection();
   }
 
   /** A message over the canvas; none for "". */

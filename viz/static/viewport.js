@@ -1,13 +1,18 @@
 // Pan and zoom. One viewport drives every pane, which is what links them.
 
 const LEGIBLE_SCALE = 0.8;
+const ZOOM_STEP = 1.3;
 const MARGIN = 22;
+const NEAR = 40;
+const CLICK_SLACK = 4;
 const LABEL_HEIGHT = 25;
 const HEADROOM = LABEL_HEIGHT + 15;
 
 class Viewport {
   constructor(onChange) {
     Object.assign(this, { x: 0, y: 0, scale: 1, width: 0, height: 0, onChange });
+    /** Whether the visitor has moved the view since it opened. */
+    this.steered = false;
   }
 
   /** Keeps the middle of the view in the middle. */
@@ -80,37 +85,42 @@ class Viewport {
     return left >= 0 && top >= LABEL_HEIGHT && right <= this.width && bottom <= this.height;
   }
 
-  /** Wheel, drag and pinch on `element`. A press that does not move calls `onClick(target)`. */
+  /** Whether any of the box is in view, or just outside it. */
+  isNear(box) {
+    const [left, top] = [this.x + box.x * this.scale, this.y + box.y * this.scale];
+    const [right, bottom] = [left + box.width * this.scale, top + box.height * this.scale];
+    return right > -NEAR && bottom > -NEAR && left < this.width + NEAR && top < this.height + NEAR;
+  }
+
+  /**
+   * Wheel, drag and pinch on `element`, which holds the panes side by side.
+   * A press that does not move calls `onClick(target)`.
+   */
   listen(element, onClick) {
     const pointers = new Map();
     let pressed = null;
     let travelled = 0;
-    const within = (x, y) => {
+    const inPane = (x, y) => {
       const { left, top } = element.getBoundingClientRect();
-      return [x - left, y - top];
+      return [(x - left) % (this.width || 1), y - top];
     };
-    element.addEventListener(
-      "wheel",
-      (event) => {
-        event.preventDefault();
-        this.steered = true;
-        const [dx, dy] = [event.deltaX, event.deltaY].map((d) => d * (event.deltaMode ? 32 : 1));
-        if (event.shiftKey) this.panBy(0, -(dy || dx));
-        else if (Math.abs(dx) > Math.abs(dy)) this.panBy(-dx, 0);
-        else
-          this.zoomBy(
-            Math.exp(-clamp(dy * (event.ctrlKey ? 0.01 : 0.0018), -0.5, 0.5)),
-            ...within(event.clientX, event.clientY),
-          );
-      },
-      { passive: false },
-    );
-    element.addEventListener("pointerdown", (event) => {
+    const wheel = (event) => {
+      event.preventDefault();
+      this.steered = true;
+      const [dx, dy] = [event.deltaX, event.deltaY].map((d) => d * (event.deltaMode ? 32 : 1));
+      if (event.shiftKey) return this.panBy(0, -(dy || dx));
+      if (Math.abs(dx) > Math.abs(dy)) return this.panBy(-dx, 0);
+      const rate = event.ctrlKey ? 0.01 : 0.0018; // A touchpad's pinch comes with Ctrl.
+      this.zoomBy(Math.exp(-clamp(dy * rate, -0.5, 0.5)), ...inPane(event.clientX, event.clientY));
+    };
+    const press = (event) => {
       if (event.button > 1) return;
       pointers.set(event.pointerId, [event.clientX, event.clientY]);
-      [pressed, travelled, this.steered] = [event.target, 0, true];
-    });
-    element.addEventListener("pointermove", (event) => {
+      pressed = pointers.size === 1 && event.button === 0 ? event.target : null;
+      travelled = 0;
+      this.steered = true;
+    };
+    const move = (event) => {
       const last = pointers.get(event.pointerId);
       if (!last) return;
       if (!event.buttons) return release(event);
@@ -118,22 +128,27 @@ class Viewport {
       const other = [...pointers].find(([id]) => id !== event.pointerId)?.[1];
       pointers.set(event.pointerId, now);
       travelled += Math.hypot(now[0] - last[0], now[1] - last[1]);
-      if (travelled < 4) return;
+      if (travelled < CLICK_SLACK) return;
+      pressed = null;
       element.setPointerCapture(event.pointerId);
       element.classList.add("dragging");
       if (!other) return this.panBy(now[0] - last[0], now[1] - last[1]);
       const apart = (point) => Math.hypot(point[0] - other[0], point[1] - other[1]) || 1;
-      this.zoomBy(apart(now) / apart(last), ...within(...other));
-    });
+      this.zoomBy(apart(now) / apart(last), ...inPane(...other));
+    };
     const release = (event) => {
       pointers.delete(event.pointerId);
       element.classList.remove("dragging");
+      // The browser fires no click if what was pressed has been redrawn since.
+      if (pressed && event.type === "pointerup") onClick(pressed);
+      pressed = null;
     };
+    element.addEventListener("wheel", wheel, { passive: false });
+    element.addEventListener("pointerdown", press);
+    element.addEventListener("pointermove", move);
     element.addEventListener("pointerup", release);
     element.addEventListener("pointercancel", release);
-    element.addEventListener("click", (event) => {
-      if (travelled < 4) onClick(event.isTrusted ? pressed : event.target);
-      travelled = 0;
-    });
+    // A script's click comes without a pointer.
+    element.addEventListener("click", (event) => event.isTrusted || onClick(event.target));
   }
 }
