@@ -25,3 +25,11 @@ def disguised(model, seed=0):
         return rename_values(replace(graph, nodes=sort_nodes(nodes)), names)
 
     return replace(model, graph=disguise(model.graph))
+
+
+def renamed_inside(model, seed):
+    """Disguised, but for the names of its inputs and outputs."""
+    other = disguised(model, seed).graph
+    ours, theirs = ((*graph.inputs, *graph.outputs) for graph in (model.graph, other))
+    names = {new.name: old.name for old, new in zip(ours, theirs, strict=True)}
+    return replace(model, graph=rename_values(other, names))

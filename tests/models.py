@@ -5,6 +5,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from passlens.runtime.graph.files.text import parse_model
+from passlens.runtime.graph.model import Graph, Model, Node, Value
 
 AWKWARD = (
     '<img src=x onerror="throw 1">![x](http://127.0.0.1:9/a.png) **b** $x$ :red[r] :smile: '
@@ -115,3 +116,13 @@ def weighted_model(size=2048):
     x, y = (helper.make_tensor_value_info(name, 1, [size]) for name in "xy")
     graph = helper.make_graph([helper.make_node("Add", ["x", "w"], ["y"])], "g", [x], [y], [weight])
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=9)
+
+
+def twins_model(rng, size):
+    """Few operators and few values, so that many nodes are twins or dead."""
+    names, nodes = ["x"], []
+    for at in range(size):
+        op, arity = rng.choice([("Neg", 1), ("Abs", 1), ("Sub", 2)])
+        nodes.append(Node(op, tuple(rng.choices(names[:6] + names[-3:], k=arity)), (f"v{at}",)))
+        names.append(f"v{at}")
+    return Model(Graph("g", tuple(nodes), (Value("x"),), (Value(names[-1]),)), {"": 17}, 8)

@@ -13,8 +13,8 @@ from pathlib import Path
 from passlens.runtime.graph.errors import PasslensError
 from passlens.runtime.graph.files.textfile import decode_text, read_bytes
 from passlens.runtime.passes.trace import Trace
-from passlens.runtime.regression.canonical import REFERENCE, Form, Labeller
-from passlens.runtime.regression.canonical_values import CONSTANT, escape, unescape
+from passlens.runtime.regression.canonical import Form, Labeller
+from passlens.runtime.regression.canonical_values import CONSTANT, REFERENCE, escape, unescape
 
 VERSION = 1
 SUFFIX = ".baseline"
@@ -72,7 +72,7 @@ class Baseline:
 
 
 def record(trace: Trace, pipeline: Pipeline) -> Baseline:
-    labeller = Labeller()
+    labeller = Labeller(trace.original)
     steps = [(ORIGINAL, labeller.form(trace.original))]
     for step in trace.steps:
         if step.changed and (form := labeller.form(step.after)) != steps[-1][1]:

@@ -9,30 +9,34 @@ forms are the same if a walk back from their outputs meets the same lines, whate
 
 from __future__ import annotations
 
-import hashlib
 import re
 from collections import ChainMap, Counter
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
 from passlens.runtime.graph.constants import constant_tensor
-from passlens.runtime.graph.model import Graph, Model, Node
+from passlens.runtime.graph.model import Graph, Model, Node, Value
+from passlens.runtime.graph.naming import Names, keep_apart
+from passlens.runtime.graph.order import sort_nodes
 from passlens.runtime.graph.schema import attribute_defaults
+from passlens.runtime.graph.statistics import stored_tensors
+from passlens.runtime.graph.tensor import Tensor
+from passlens.runtime.regression.canonical_order import number_lines
 from passlens.runtime.regression.canonical_values import (
-    CONSTANT,
-    TOLERANCES,
+    REFERENCE,
     attribute_word,
     constant_word,
+    constants,
     escape,
-    magnitude,
+    is_coarse,
     same_constant,
+    skeleton,
+    type_word,
 )
 
-REFERENCE = re.compile(r"%(\w+)", re.ASCII)
-_ROOTS = ("@model(", "@input(", "@output(", "@function(")
-_HOME = re.compile(r" @in=%\w+")
+_MADE_UP = re.compile(r"\bunk__\d+\b")
+"""How onnx's shape inference names a size that it does not know. The number means nothing."""
 
 
 @dataclass(frozen=True)
@@ -47,60 +51,7 @@ class Form:
     @cached_property
     def order(self) -> dict[str, int]:
         """A number for each label that follows from the structure alone, producers first."""
-        roots = [label for label, line in self.lines.items() if line.startswith(_ROOTS)]
-        order: dict[str, int] = {}
-        roots.sort(key=lambda label: _root_rank(self.lines[label]))
-        self._number(roots, order)
-        if len(order) < len(self.lines):
-            self._number(self._unreached(order), order)
-        return order
-
-    def reads(self, label: str) -> list[str]:
-        line = _HOME.sub("", self.lines[label])
-        return [other for other in REFERENCE.findall(line) if other in self.lines]
-
-    def _number(self, starts: list[str], order: dict[str, int]) -> None:
-        entered = set(order)
-        stack = [(label, False) for label in reversed(starts)]
-        while stack:
-            label, finished = stack.pop()
-            if finished:
-                order[label] = len(order)
-            elif label not in entered:
-                entered.add(label)
-                stack.append((label, True))
-                stack += ((other, False) for other in reversed(self.reads(label)))
-
-    def _unreached(self, order: Mapping[str, int]) -> list[str]:
-        """Dead nodes, which no output leads to, sorted by what they compute."""
-        dead = sorted(self.lines.keys() - order.keys(), key=lambda label: (len(label), label))
-        self._number(dead, walked := dict(order))
-        keys = {label: (str(number), 0.0) for label, number in order.items()}
-        for label in list(walked)[len(order) :]:
-            line = self.lines[label]
-            sources = [keys.get(other, ("", 0.0)) for other in REFERENCE.findall(line)]
-            text = " ".join([skeleton(line), *(digest for digest, _ in sources)])
-            sizes = [*map(magnitude, constants(line)), *(size for _, size in sources)]
-            size = sum(size / at for at, size in enumerate(sizes, 2))
-            keys[label] = (hashlib.sha256(text.encode()).hexdigest(), size)
-        read = {other for label in dead for other in self.reads(label)}
-        return sorted(dead, key=lambda label: (label in read, keys[label]))
-
-
-def _root_rank(line: str) -> tuple[int, int, str]:
-    position = re.search(r" at=(\d{1,9})\b", line)
-    kind = next(at for at, start in enumerate(_ROOTS) if line.startswith(start))
-    return kind, int(position[1]) if position else 0, line.partition(")")[2]
-
-
-def constants(line: str) -> list[str]:
-    return [match[0] for match in CONSTANT.finditer(line)]
-
-
-def skeleton(line: str) -> str:
-    """A line without its labels and its float values."""
-    line = CONSTANT.sub(lambda c: f"{c[1]}[{c[2]}]" if c[1] in TOLERANCES else c[0], line)
-    return REFERENCE.sub("%", line)
+        return number_lines(self.lines)
 
 
 def first_mismatch(expected: Form, actual: Form) -> tuple[str, str] | None:
@@ -127,7 +78,8 @@ def same_form(expected: Form, actual: Form) -> bool:
 class Labeller:
     """Makes the forms of successive models. A node keeps its label, so that few lines change."""
 
-    def __init__(self) -> None:
+    def __init__(self, original: Model) -> None:
+        self._writer = _Writer({t.digest for t in stored_tensors(original) if is_coarse(t)})
         self._labels: dict[str, str] = {}
         self._by_result: dict[tuple[str, tuple[str, ...]], str] = {}
         self._used: Counter[str] = Counter()
@@ -138,7 +90,7 @@ class Labeller:
         counts = Counter(escape(node.op) for node in nodes.values())
         graphs = [graph for _, graph in model.graph.scopes()]
         stored = sum(len(g.initializers) + len(g.sparse_initializers) for g in graphs)
-        keyed = Form(dict(_model_lines(model)), dict(sorted(counts.items())), stored)
+        keyed = Form(dict(self._writer.model_lines(model)), dict(sorted(counts.items())), stored)
         if not nodes.keys() & self._labels.keys():
             self._recognize(nodes)
         for key in keyed.order:
@@ -162,89 +114,138 @@ class Labeller:
                 self._labels[key] = label
 
 
-def _model_lines(model: Model) -> Iterator[tuple[str, str]]:
-    """Each line under a provisional key, which is the same for the same node in every snapshot."""
-    graph = model.graph
-    # Tools add imports that nothing needs, and which ones depends on their version.
-    domains = sorted({"", *(node.domain for node in graph.walk())} & model.opsets.keys())
-    opsets = [f"{escape(domain or 'ai.onnx')}={model.opsets[domain]}" for domain in domains]
-    yield "model", " ".join(["@model()", *opsets])
+def in_canonical_order(model: Model) -> Model:
+    """`model` with its nodes in the order of its form.
 
-    words = ChainMap(_stored_words(graph))
-    for at, value in enumerate(graph.inputs):
-        default = words.get(value.name, "")
-        words[value.name] = f"${escape(value.name)}"
-        yield f"input{at}", f"@input({default}) {_declaration(at, value.name, value.type)}"
-    yield from _graph_lines(graph, words, model.opsets, "")
-    for at, value in enumerate(graph.outputs):
-        source = words.get(value.name, "?")
-        yield f"output{at}", f"@output({source}) {_declaration(at, value.name, value.type)}"
+    Where a pass has a choice, such as which of two twins to keep, it goes by the order of the
+    nodes. That must not be the file's.
+    """
+    order = number_lines(dict(_Writer().model_lines(model)))
 
-    for function in model.functions:
-        name = escape(f"{function.domain}.{function.name}:{function.overload}".rstrip(":"))
-        key = f"f{name.encode().hex()}"
-        defaults = (
-            f"{escape(n)}={attribute_word(v)}" for n, v in sorted(function.defaults.items())
-        )
-        suffix = " ".join([f"@name={name}", *defaults])
-        yield from _body_lines(function.body, ChainMap(), function.opsets, key, "@function", suffix)
+    def arranged(graph: Graph, names: Names) -> Graph:
+        nodes = [
+            node.with_subgraphs({key: arranged(body, names) for key, body in bodies.items()})
+            if (bodies := node.subgraphs)
+            else node
+            for node in graph.nodes
+        ]
+        # A Constant has no line. Sorting brings it to just before its first reader.
+        nodes.sort(key=lambda node: order.get(f"n{node.id}", len(order)))
+        apart = (keep_apart(node, graph.defined, names) for node in sort_nodes(nodes))
+        return replace(graph, nodes=tuple(apart))
+
+    functions = tuple(replace(f, body=arranged(f.body, Names(f.body))) for f in model.functions)
+    return replace(model, graph=arranged(model.graph, Names(model.graph)), functions=functions)
 
 
-def _declaration(position: int, name: str, value_type: Any) -> str:
-    return f"at={position} name={escape(name)} type={escape(str(value_type or '?'), '[](),?')}"
+@dataclass(frozen=True)
+class _Writer:
+    """Gives each line a provisional key, which is the same for the same node in every snapshot."""
+
+    exact: Set[str] = frozenset()
+    """The digests of the half-precision weights that the first model stores."""
+
+    def model_lines(self, model: Model) -> Iterator[tuple[str, str]]:
+        graph = model.graph
+        # Tools add imports that nothing needs, and which ones depends on their version.
+        domains = sorted({"", *(node.domain for node in graph.walk())} & model.opsets.keys())
+        opsets = [f"{escape(domain or 'ai.onnx')}={model.opsets[domain]}" for domain in domains]
+        yield "model", " ".join(["@model()", *opsets])
+
+        words, made_up = ChainMap(self._stored_words(graph)), dict[str, str]()
+        for at, value in enumerate(graph.inputs):
+            default = words.get(value.name, "")
+            words[value.name] = f"${escape(value.name)}"
+            yield f"input{at}", f"@input({default}) {_declaration(at, value, made_up)}"
+        yield from self._graph_lines(graph, words, model.opsets, "")
+        for at, value in enumerate(graph.outputs):
+            source = words.get(value.name, "?")
+            yield f"output{at}", f"@output({source}) {_declaration(at, value, made_up)}"
+
+        for function in model.functions:
+            name = escape(f"{function.domain}.{function.name}:{function.overload}".rstrip(":"))
+            key, defaults = f"f{name.encode().hex()}", sorted(function.defaults.items())
+            settings = [f"@name={name}", *(f"{escape(n)}={attribute_word(v)}" for n, v in defaults)]
+            yield from self._body_lines(
+                function.body, ChainMap(), function.opsets, key, "@function", settings
+            )
+
+    def _constant_word(self, tensor: Tensor) -> str:
+        return constant_word(tensor, exact=is_coarse(tensor) and tensor.digest in self.exact)
+
+    def _stored_words(self, graph: Graph) -> dict[str, str]:
+        words = {name: self._constant_word(t) for name, t in graph.initializers.items()}
+        return words | {name: attribute_word(t) for name, t in graph.sparse_initializers.items()}
+
+    def _body_lines(
+        self,
+        graph: Graph,
+        outer: ChainMap[str, str],
+        opsets: Mapping[str, int],
+        key: str,
+        kind: str,
+        settings: Sequence[str] = (),
+    ) -> Iterator[tuple[str, str]]:
+        words = outer.new_child(self._stored_words(graph))
+        words.update({value.name: f"%{key}#{at}" for at, value in enumerate(graph.inputs)})
+        yield from self._graph_lines(graph, words, opsets, key)
+        results = ", ".join(words.get(value.name, "?") for value in graph.outputs)
+        yield key, " ".join([f"{kind}({results})", *settings, f"@inputs={len(graph.inputs)}"])
+
+    def _graph_lines(
+        self, graph: Graph, words: ChainMap[str, str], opsets: Mapping[str, int], home: str
+    ) -> Iterator[tuple[str, str]]:
+        """Adds the nodes' results to `words`, which says how each visible value is written."""
+        computing = []
+        for node in graph.nodes:
+            if (tensor := constant_tensor(node)) is not None and node.outputs:
+                words[node.outputs[0]] = self._constant_word(tensor)
+            else:
+                computing.append(node)
+                for at, name in enumerate(node.outputs):
+                    words[name] = f"%n{node.id}#{at}" if at else f"%n{node.id}"
+        words[""] = "-"
+        for node in computing:
+            attributes = _attribute_words(node, opsets)
+            for name, body in node.subgraphs.items():
+                key = f"g{node.id}_{escape(name).encode().hex()}"
+                yield from self._body_lines(body, words, opsets, key, "@graph")
+                attributes[escape(name)] = f"%{key}"
+            yield f"n{node.id}", _node_line(node, words, attributes, home)
 
 
-def _stored_words(graph: Graph) -> dict[str, str]:
-    words = {name: constant_word(tensor) for name, tensor in graph.initializers.items()}
-    return words | {name: attribute_word(t) for name, t in graph.sparse_initializers.items()}
+def _attribute_words(node: Node, opsets: Mapping[str, int]) -> dict[str, str]:
+    """Without subgraphs, and without the attributes that are at their defaults."""
+    defaults = attribute_defaults(node.op_type, opsets.get(node.domain, 0), node.domain)
+    attributes, bodies = {}, node.subgraphs
+    for name, value in node.attributes.items():
+        if name not in bodies and f"{name}[0]" not in bodies:
+            word = attribute_word(value)
+            if name not in defaults or word != attribute_word(defaults[name]):
+                attributes[escape(name)] = word
+    return attributes
 
 
-def _body_lines(
-    graph: Graph,
-    outer: ChainMap[str, str],
-    opsets: Mapping[str, int],
-    key: str,
-    kind: str,
-    suffix: str = "",
-) -> Iterator[tuple[str, str]]:
-    words = outer.new_child(_stored_words(graph))
-    words.update({value.name: f"%{key}#{at}" for at, value in enumerate(graph.inputs)})
-    yield from _graph_lines(graph, words, opsets, key)
-    results = ", ".join(words.get(value.name, "?") for value in graph.outputs)
-    yield key, f"{kind}({results}) {suffix}".rstrip() + f" @inputs={len(graph.inputs)}"
+def _node_line(
+    node: Node, words: Mapping[str, str], attributes: Mapping[str, str], home: str
+) -> str:
+    parts = [f"{name}={word}" for name, word in sorted(attributes.items())]
+    if (made := tuple(at for at, name in enumerate(node.outputs) if name)) != (0,):
+        parts.append(f"@outputs={attribute_word(made)}")
+    if home:
+        parts.append(f"@in=%{home}")
+    inputs = [words.get(name, "?") for name in node.inputs]
+    while inputs and inputs[-1] == "-":
+        inputs.pop()
+    op = escape(f"{node.op}:{node.overload}" if node.overload else node.op)
+    return " ".join([f"{op}({', '.join(inputs)})", *parts])
 
 
-def _graph_lines(
-    graph: Graph, words: ChainMap[str, str], opsets: Mapping[str, int], home: str
-) -> Iterator[tuple[str, str]]:
-    """Adds the nodes' results to `words`, which says how each visible value is written."""
-    computing = []
-    for node in graph.nodes:
-        if (tensor := constant_tensor(node)) is not None and node.outputs:
-            words[node.outputs[0]] = constant_word(tensor)
-        else:
-            computing.append(node)
-            for at, name in enumerate(node.outputs):
-                words[name] = f"%n{node.id}#{at}" if at else f"%n{node.id}"
-    words[""] = "-"
-    for node in computing:
-        defaults = attribute_defaults(node.op_type, opsets.get(node.domain, 0), node.domain)
-        attributes, bodies = {}, node.subgraphs
-        for name, value in node.attributes.items():
-            if name not in bodies and f"{name}[0]" not in bodies:
-                word = attribute_word(value)
-                if name not in defaults or word != attribute_word(defaults[name]):
-                    attributes[escape(name)] = word
-        for name, body in bodies.items():
-            key = f"g{node.id}_{escape(name).encode().hex()}"
-            yield from _body_lines(body, words, opsets, key, "@graph")
-            attributes[escape(name)] = f"%{key}"
-        parts = [f"{name}={word}" for name, word in sorted(attributes.items())]
-        if (made := tuple(at for at, name in enumerate(node.outputs) if name)) != (0,):
-            parts.append(f"@outputs={attribute_word(made)}")
-        parts += [f"@in=%{home}"] * bool(home)
-        inputs = [words.get(name, "?") for name in node.inputs]
-        while inputs and inputs[-1] == "-":
-            inputs.pop()
-        op = escape(f"{node.op}:{node.overload}" if node.overload else node.op)
-        yield f"n{node.id}", " ".join([f"{op}({', '.join(inputs)})", *parts])
+def _declaration(position: int, value: Value, made_up: dict[str, str]) -> str:
+    """`made_up` numbers the made-up names of sizes anew, as they come."""
+
+    def renumbered(name: re.Match[str]) -> str:
+        return made_up.setdefault(name[0], f"unk__{len(made_up)}")
+
+    declared = _MADE_UP.sub(renumbered, type_word(value.type))
+    return f"at={position} name={escape(value.name)} type={declared}"

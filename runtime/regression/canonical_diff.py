@@ -23,11 +23,16 @@ from passlens.runtime.graph.errors import PasslensError
 from passlens.runtime.graph.limits import NESTING
 from passlens.runtime.graph.model import Graph, Model, Node, Value
 from passlens.runtime.graph.tensor import Tensor
-from passlens.runtime.graph.type_text import parse_type
 from passlens.runtime.graph.value_types import to_dtype, to_elem_type
 from passlens.runtime.passes.trace import Rewrite, Step
-from passlens.runtime.regression.canonical import Form, constants, first_mismatch
-from passlens.runtime.regression.canonical_values import CONSTANT, same_constant, unescape
+from passlens.runtime.regression.canonical import Form, first_mismatch
+from passlens.runtime.regression.canonical_values import (
+    CONSTANT,
+    constants,
+    same_constant,
+    unescape,
+    word_type,
+)
 
 _NO_VALUES = "A baseline does not keep this weight's values."
 
@@ -47,7 +52,8 @@ def diff_forms(expected: Form, actual: Form) -> FormDiff:
     for kind, names in ("Input", diff.matching.inputs), ("Output", diff.matching.outputs):
         descriptions += (f'{kind} "{a}" is now called "{b}"' for a, b in names.items() if a != b)
     if not descriptions and (mismatch := first_mismatch(expected, actual)):
-        descriptions.append("Expected {}, but found {}".format(*(x or "no more" for x in mismatch)))
+        wanted, found = (line or "no more" for line in mismatch)
+        descriptions.append(f"Expected {wanted}, but found {found}")
     changed = Rewrite(
         "check", "Other weights", changed=tuple(c.before for c in reweighted if c.before)
     )
@@ -135,7 +141,7 @@ class _StandIn:
         outputs = [replace(value, name=self._name(source)) for value, source in declared]
         graph = Graph("graph", nodes, tuple(inputs), tuple(outputs), self.weights)
         opsets = {
-            unescape(domain).replace("ai.onnx", "", domain == "ai.onnx"): int(version)
+            "" if domain == "ai.onnx" else unescape(domain): int(version)
             for label in self.members["@model"]
             for domain, version in self.parsed[label][2].items()
             if re.fullmatch(r"\d{1,6}", version, re.ASCII)
@@ -177,10 +183,7 @@ class _StandIn:
 
 
 def _value(attributes: dict[str, str]) -> Value:
-    value = Value(unescape(attributes.get("name", "")))
-    with suppress(PasslensError):
-        return replace(value, type=parse_type(unescape(attributes.get("type", "?"))))
-    return value
+    return Value(unescape(attributes.get("name", "")), word_type(attributes.get("type", "?")))
 
 
 def _tensor(word: str) -> Tensor | None:

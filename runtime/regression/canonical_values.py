@@ -9,17 +9,32 @@ from __future__ import annotations
 import hashlib
 import math
 import re
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from passlens.runtime.graph.errors import PasslensError
 from passlens.runtime.graph.model import Reference
 from passlens.runtime.graph.tensor import Array, SparseTensor, Tensor
-from passlens.runtime.graph.value_types import elem_name
+from passlens.runtime.graph.type_text import parse_type
+from passlens.runtime.graph.value_types import (
+    MapType,
+    OptionalType,
+    SequenceType,
+    SparseType,
+    TensorType,
+    ValueType,
+    elem_name,
+)
 
 CONSTANT = re.compile(r"\b([a-z0-9]{3,20})\[([-\d,]*)\]\{([^{} ]*)\}", re.ASCII)
 """The element type, the shape, and values, ~sketch, #digest, or ? where they are missing."""
+
+REFERENCE = re.compile(r"%(\w+)", re.ASCII)
+"""The label of another line."""
 
 SPELLED_OUT = 8
 """A constant of at most this many values is written in full."""
@@ -31,7 +46,8 @@ _ORDINARY = 100.0
 """Huge values, as in masks, would drown the rest, so a second sketch clips them to this."""
 _BLOCK = 2**16
 _ESCAPE = re.compile(r"\\x[0-9a-f]{2}|\\u[0-9a-f]{4}|\\U000[0-9a-f]{5}|\\U0010[0-9a-f]{4}")
-_words: WeakKeyDictionary[Tensor, str] = WeakKeyDictionary()
+_DIM_NAME = re.compile(r"(?<=[\[,])(?!\.\.\.\])[^\d?\[\](),][^\[\](),]*(?=[\],])")
+_known_contents: WeakKeyDictionary[Tensor, str] = WeakKeyDictionary()
 
 
 def escape(text: str, keep: str = "") -> str:
@@ -70,11 +86,53 @@ def attribute_word(value: Any) -> str:
     return f'"{escape(text)}"' if len(text) <= 200 else f"#{_digest(ascii(text).encode())}"
 
 
-def constant_word(tensor: Tensor) -> str:
-    if tensor not in _words:
-        shape = ",".join(map(str, tensor.shape))
-        _words[tensor] = f"{elem_name(tensor.elem_type)}[{shape}]{{{_contents(tensor)}}}"
-    return _words[tensor]
+def type_word(value_type: ValueType | None) -> str:
+    return escape(str(_with_dims(value_type, _dim_word) or "?"), keep="[](),?\\")
+
+
+def word_type(word: str) -> ValueType | None:
+    """The type that `type_word` spells so. None for one that is untyped, opaque or damaged."""
+    names: list[str] = []
+
+    def set_aside(name: re.Match[str]) -> str:
+        names.append(unescape(name[0]))
+        return f"d{len(names) - 1}"
+
+    try:
+        parsed = parse_type(unescape(_DIM_NAME.sub(set_aside, word)))
+        return _with_dims(parsed, lambda dim: names[int(dim[1:])])
+    except (PasslensError, IndexError, ValueError):
+        return None
+
+
+def _dim_word(name: str) -> str:
+    """A name does not start with a digit or a dot, so that none passes for a size or for `...`."""
+    word = escape(name)
+    return f"\\x{ord(word[0]):02x}{word[1:]}" if re.match(r"[\d.]", word) else word
+
+
+def _with_dims(value_type: ValueType | None, rename: Callable[[str], str]) -> ValueType | None:
+    match value_type:
+        case TensorType(shape=tuple(shape)) | SparseType(shape=tuple(shape)):
+            dims = tuple(rename(dim) if isinstance(dim, str) else dim for dim in shape)
+            return replace(value_type, shape=dims)
+        case SequenceType() | OptionalType() | MapType():
+            return replace(value_type, element=_with_dims(value_type.element, rename))
+    return value_type
+
+
+def is_coarse(tensor: Tensor) -> bool:
+    """Whether the sketch of `tensor` allows for so much rounding that it would hide a change."""
+    is_half = elem_name(tensor.elem_type) in ("float16", "bfloat16")
+    return is_half and tensor.size > SPELLED_OUT and not tensor.unavailable
+
+
+def constant_word(tensor: Tensor, *, exact: bool = False) -> str:
+    """If `exact`, the word is that of no tensor with other bits."""
+    if not exact and tensor not in _known_contents:
+        _known_contents[tensor] = _contents(tensor)
+    contents = f"#{tensor.digest[:16]}" if exact else _known_contents[tensor]
+    return f"{elem_name(tensor.elem_type)}[{','.join(map(str, tensor.shape))}]{{{contents}}}"
 
 
 def _contents(tensor: Tensor) -> str:
@@ -117,6 +175,16 @@ def _sketch(values: Array, digits: int) -> str:
                 norms[at] = math.hypot(norms[at], scale * float(np.linalg.norm(both[at] / scale)))
     groups = [",".join(f"{x:.{digits}g}" for x in (norms[at], *sums[at])) for at in (0, 1)]
     return "~" + ";".join(groups[: 1 + any_huge]) + f"#{odd.hexdigest()[:16]}" * any_odd
+
+
+def constants(line: str) -> list[str]:
+    return [match[0] for match in CONSTANT.finditer(line)]
+
+
+def skeleton(line: str) -> str:
+    """A line without its labels and its float values."""
+    line = CONSTANT.sub(lambda c: f"{c[1]}[{c[2]}]" if c[1] in TOLERANCES else c[0], line)
+    return REFERENCE.sub("%", line)
 
 
 def same_constant(one: str, other: str) -> bool:

@@ -12,10 +12,13 @@ from pathlib import Path
 from typing import Literal, TypeAlias
 
 from passlens.runtime.execution.checking.verification import Feeds
-from passlens.runtime.execution.providers import CPU, available_providers
+from passlens.runtime.execution.providers import first_provider
 from passlens.runtime.graph.errors import PasslensError, one_line
 from passlens.runtime.graph.files.atomic import write_file
 from passlens.runtime.graph.files.reading import Source, load
+from passlens.runtime.graph.model import Model
+from passlens.runtime.graph.problems import wiring_problems
+from passlens.runtime.graph.wording import counted
 from passlens.runtime.passes.blame import TraceVerification, verify_trace
 from passlens.runtime.passes.manager import optimize
 from passlens.runtime.passes.rule import Rule
@@ -30,7 +33,7 @@ from passlens.runtime.regression.baseline import (
     read_baseline,
     record,
 )
-from passlens.runtime.regression.canonical import Form, same_form
+from passlens.runtime.regression.canonical import Form, in_canonical_order, same_form
 from passlens.runtime.regression.canonical_diff import FormDiff, diff_forms
 
 Status: TypeAlias = Literal["same", "recorded", "changed", "missing", "failed", "error"]
@@ -112,7 +115,8 @@ class Checker:
         return replace(outcome, seconds=time.perf_counter() - start)
 
     def _check(self, case: Case) -> Outcome:
-        model, expected = load(case.source), self._expected(case.baseline)
+        model = in_canonical_order(load(case.source))
+        expected = self._expected(case.baseline)
         pipeline = self._pipeline(expected)
         trace = self._run(model, pipeline)
         actual = record(trace, pipeline)
@@ -150,8 +154,8 @@ class Checker:
             )
         return replace(recorded, rules=rules)
 
-    def _run(self, source: Source, pipeline: Pipeline) -> Trace:
-        trace = optimize(source, pipeline.level, passes=pipeline.passes, rules=self.rules)
+    def _run(self, original: Model, pipeline: Pipeline) -> Trace:
+        trace = optimize(original, pipeline.level, passes=pipeline.passes, rules=self.rules)
         steps, model = list(trace.steps), trace.model
         for level in pipeline.onnxruntime:
             before, model = model, external.run_onnxruntime(model, level)
@@ -162,13 +166,24 @@ class Checker:
         return replace(trace, steps=tuple(steps))
 
     def _verify(self, trace: Trace) -> TraceVerification:
-        verdict = verify_trace(trace, inputs=self.inputs)
-        if verdict.status == "not checked" and CPU in available_providers():
-            # Other optimizers write operators of their own, which only onnxruntime has.
-            options = {"graph_optimization_level": "none", "threads": 1}
-            second = verify_trace(trace, inputs=self.inputs, provider=CPU, options=options)
-            return verdict if second.status == "not checked" else second
+        provider = first_provider([trace.original, trace.model])
+        verdict = verify_trace(trace, inputs=self.inputs, provider=provider)
+        if verdict.status == "not checked":
+            return _broken_step(trace) or verdict
         return verdict
+
+
+def _broken_step(trace: Trace) -> TraceVerification | None:
+    """A result that cannot be run is no better than a wrong one, if a step cut its wires."""
+    if any(wiring_problems(trace.original.graph)) or not any(wiring_problems(trace.model.graph)):
+        return None
+    at, problem = next(
+        (at, problem)
+        for at, step in enumerate(trace.steps)
+        for problem in wiring_problems(step.after.graph)
+    )
+    reason = f'The step "{trace.steps[at].name}" gives a broken model: {problem.message}'
+    return TraceVerification("different", reason, guilty_step=at)
 
 
 def _compare(outcome: Outcome, expected: Baseline | None, actual: Baseline) -> Outcome:
@@ -197,7 +212,7 @@ def _compare(outcome: Outcome, expected: Baseline | None, actual: Baseline) -> O
     if notes:
         return replace(outcome, status="changed", summary=f"{notes[0]} The steps are the same.")
     before, after = (sum(form.op_counts.values()) for form in (first, last))
-    return replace(outcome, summary=f"{before:,} -> {after:,} nodes.")
+    return replace(outcome, summary=f"{before:,} -> {counted(after, 'node')}.")
 
 
 def _first_difference(wanted: str | None, found: str | None, actual: Baseline) -> tuple[str, str]:

@@ -28,7 +28,8 @@ class OptimizerFailure(PasslensError):
 def check_onnxruntime_level(level: str) -> None:
     if level not in ONNXRUNTIME_LEVELS:
         raise unknown_name("onnxruntime level", level, ONNXRUNTIME_LEVELS)
-    import_onnxruntime()
+    if import_onnxruntime() is None:
+        raise PasslensError("onnxruntime's levels need onnxruntime. Install passlens[onnxruntime].")
 
 
 def run_onnxruntime(model: Model, level: str) -> Model:

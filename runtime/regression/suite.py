@@ -14,6 +14,7 @@ from pathlib import Path
 
 from passlens.runtime.graph.errors import PasslensError, unknown_name
 from passlens.runtime.graph.files.reading import SAMPLE_PREFIX
+from passlens.runtime.graph.wording import counted
 from passlens.runtime.passes.user_rules import load_rules
 from passlens.runtime.regression.baseline import SUFFIX
 from passlens.runtime.regression.check import Case, Checker, Outcome
@@ -47,9 +48,8 @@ class Results:
     def headline(self) -> str:
         counts = Counter(outcome.status for outcome in self.outcomes)
         parts = [f"{count} {status}" for status, count in counts.most_common()]
-        models = f"{len(self.outcomes)} model{'s' * (len(self.outcomes) != 1)}"
-        stale = f"; {len(self.stale)} stale baseline{'s' * (len(self.stale) != 1)}"
-        return f"{models}: {', '.join(parts)}{stale * bool(self.stale)}."
+        stale = f"; {counted(len(self.stale), 'stale baseline')}" if self.stale else ""
+        return f"{counted(len(self.outcomes), 'model')}: {', '.join(parts)}{stale}."
 
 
 def find_suite(paths: Sequence[str], baselines: Path) -> Suite:

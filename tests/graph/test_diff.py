@@ -9,7 +9,7 @@ from passlens.runtime.graph.diff.structure import diff_models
 from passlens.runtime.graph.model import Graph, Model, Node, Value
 from passlens.runtime.graph.tensor import Tensor
 from tests.disguise import disguised
-from tests.models import text_model
+from tests.models import text_model, twins_model
 
 
 def parse(text, opset=17):
@@ -163,19 +163,9 @@ def test_aligned_shares_all_but_the_changed_node():
     onnx.checker.check_model(aligned.to_proto(), full_check=True)
 
 
-def random_model(rng, size):
-    """Few operators and few values, so that many nodes are twins or dead."""
-    names, nodes = ["x"], []
-    for at in range(size):
-        op, arity = rng.choice([("Neg", 1), ("Abs", 1), ("Sub", 2)])
-        nodes.append(Node(op, tuple(rng.choices(names[:6] + names[-3:], k=arity)), (f"v{at}",)))
-        names.append(f"v{at}")
-    return Model(Graph("g", tuple(nodes), (Value("x"),), (Value(names[-1]),)), {"": 17}, 8)
-
-
 def test_random_graphs_equal_their_disguise():
     for seed in range(300):
-        model = random_model(random.Random(seed), 25)
+        model = twins_model(random.Random(seed), 25)
         assert described(model, disguised(model, seed)) == [], seed
 
 

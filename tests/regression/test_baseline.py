@@ -26,7 +26,8 @@ def test_version_1_still_reads_and_matches_its_model():
     baseline = parse_baseline(VERSION_1)
     assert baseline.pipeline == Pipeline(passes=("cse",))
     assert [name for name, _ in baseline.steps] == ["original", "cse"]
-    assert same_form(baseline.steps[0][1], Labeller().form(load(FORMATS / "every_line.onnxtxt")))
+    model = load(FORMATS / "every_line.onnxtxt")
+    assert same_form(baseline.steps[0][1], Labeller(model).form(model))
 
 
 @pytest.mark.parametrize("source", ["sample:tiny_transformer", *TRAPS], ids=lambda s: Path(s).stem)

@@ -1,4 +1,4 @@
-from dataclasses import replace
+import random
 from pathlib import Path
 
 import ml_dtypes
@@ -7,8 +7,8 @@ import pytest
 
 from passlens.runtime.graph.files.reading import load
 from passlens.runtime.graph.model import Graph, Model, Node, Value
-from passlens.runtime.graph.naming import rename_values
 from passlens.runtime.graph.tensor import Tensor
+from passlens.runtime.graph.value_types import TensorType
 from passlens.runtime.regression.canonical import Labeller, same_form
 from passlens.runtime.regression.canonical_diff import diff_forms
 from passlens.runtime.regression.canonical_values import (
@@ -18,22 +18,15 @@ from passlens.runtime.regression.canonical_values import (
     unescape,
 )
 from passlens.sample_models import SAMPLES
-from tests.disguise import disguised
+from tests.disguise import renamed_inside
+from tests.models import twins_model
 
 EVERY_LINE = Path(__file__).with_name("formats") / "every_line.onnxtxt"
 TRAPS = sorted((Path(__file__).parents[1] / "traps").glob("*.onnxtxt"))
 
 
 def form(model):
-    return Labeller().form(model)
-
-
-def renamed_inside(model, seed):
-    """Disguised, but for the names of its inputs and outputs."""
-    other = disguised(model, seed).graph
-    ours, theirs = ((*graph.inputs, *graph.outputs) for graph in (model.graph, other))
-    names = {new.name: old.name for old, new in zip(ours, theirs, strict=True)}
-    return replace(model, graph=rename_values(other, names))
+    return Labeller(model).form(model)
 
 
 @pytest.mark.parametrize(
@@ -52,6 +45,36 @@ def test_the_order_of_dead_nodes_does_not_show():
     assert all(same_form(form(model), form(renamed_inside(model, seed))) for seed in range(5))
 
 
+def test_the_order_of_dead_twins_does_not_show():
+    for seed in range(200):
+        model = twins_model(random.Random(seed), 25)
+        assert same_form(form(model), form(renamed_inside(model, seed))), seed
+
+
+def sized(*dims):
+    declared = Value("x", TensorType(1, dims))
+    return form(Model(Graph("g", (), (declared,), (declared,)), {"": 18}, 8))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "said"),
+    [
+        (["a,b"], ["a", "b"], "float32[a,b] -> float32[a,b]"),
+        (["3"], [3], "float32[3] -> float32[3]"),
+        (["?"], [None], "float32[?] -> float32[?]"),
+        (["<n> 模", 2], ["<n> 模", 3], "float32[<n> 模,2] -> float32[<n> 模,3]"),
+        (["unk__5", "unk__5"], ["unk__5", "unk__6"], "float32[unk__0,unk__1]"),
+    ],
+)
+def test_a_dimension_may_have_any_name(old, new, said):
+    assert not same_form(sized(*old), sized(*new))
+    assert said in diff_forms(sized(*old), sized(*new)).descriptions[0]
+
+
+def test_the_numbers_in_made_up_dimension_names_do_not_show():
+    assert sized("unk__12", "unk__7") == sized("unk__3", "unk__40")
+
+
 @pytest.mark.parametrize(
     ("old", "new", "said"),
     [
@@ -62,6 +85,7 @@ def test_the_order_of_dead_nodes_does_not_show():
         ("float {6}", "float {6.001}", "6.0 -> 6.001"),
         ("0.3, 0.4", "0.4, 0.3", "float32[10], has other values"),
         ("-1e30", "-2e30", "has other values"),
+        ("15360, 15361", "15360, 15362", "float16[9], has other values"),
         ("9, 8, 7", "9, 8, 8", "int64[10], has other values"),
         ("scale = {2}", "scale = {3}", 'default of input "scale"'),
         ("Neg (first)", "Neg (capped)", "Neg"),
@@ -70,7 +94,7 @@ def test_the_order_of_dead_nodes_does_not_show():
         ('(float[n,10] "x:0"', '(float[1,10] "x:0"', 'Input "x:0"'),
         ("order", "sorted", '"order" is now called "sorted"'),
         ('["" : 18, "local"', '["" : 19, "local"', "Opset: 18 -> 19"),
-        ("trips = {2}", "trips = {2}, int64 spare = {1}", "Initializers: 4 -> 5"),
+        ("trips = {2}", "trips = {2}, int64 spare = {1}", "Initializers: 5 -> 6"),
     ],
 )
 def test_a_change_shows_and_is_described(old, new, said):
