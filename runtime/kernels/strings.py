@@ -10,6 +10,7 @@ import numpy as np
 import re2
 
 from passlens.runtime.graph.errors import one_line
+from passlens.runtime.graph.limits import MB, TENSOR_MB
 from passlens.runtime.kernels.allocation import check_allocation, check_broadcast
 from passlens.runtime.kernels.arguments import check_choice
 from passlens.runtime.kernels.interruption import checkpoint
@@ -19,6 +20,8 @@ from passlens.runtime.kernels.registry import Array, kernel
 @kernel("StringConcat", since=20, fresh=True)
 def string_concat(a: Array, b: Array) -> Array:
     check_broadcast(a, b)
+    letters = sum(len(text) for side in np.broadcast_arrays(a, b) for text in side.flat)
+    TENSOR_MB.check(letters / MB, "The joined text")  # A Loop can double it on each turn.
     return np.asarray(np.add(a, b, dtype=object), object)
 
 

@@ -33,6 +33,7 @@ TOO_LARGE = [
     case("Einsum", 12, COLUMN, ROW, equation="ij,jk"),
     case("DFT", 20, floats(1, 4, 1), i64(10**7)),
     case("MelWeightMatrix", 17, *i64([3000, 6000, 16000]), *f32([0, 8000])),
+    case("StringConcat", 20, strings(["a" * 3000]), strings(["b"] * 3000)),
     case("HannWindow", 17, i64(10**7)),
     case("Col2Im", 18, floats(1, 1, 1), i64(BIG), i64([1, 1]), strides=BIG),
     case("RoiAlign", 16, floats(1, 1, 2, 2), f32([[0, 0, *BIG]]), i64([0])),
