@@ -15,7 +15,7 @@ from passlens.runtime.graph.shapes.sizes import (
     symbol,
 )
 from passlens.runtime.graph.workspace import Workspace
-from tests.oracle import run_onnxruntime
+from tests.oracle import RunFailure, run_onnxruntime
 
 N, M = symbol("N"), symbol("M")
 
@@ -78,6 +78,29 @@ def test_broadcasting_does_not_guess_which_symbol_is_one():
 )
 def test_inferred_type(inputs, constants, body, expected):
     assert str(infer_types(parse(inputs, body, constants))[()]["y"]) == expected
+
+
+@pytest.mark.parametrize("source", ["N,6", "N,M,6", "6,N,M"])
+def test_a_computed_reshape_holds_for_an_empty_input(source):
+    """Where a computed size is 0, Reshape copies the input's size on that axis."""
+    constants = "int64[1] rest = {-1}, int64[1] one = {1}, int64[1] six = {6}"
+    sizes = "N = Shape<end = 1>(z)  M = Shape<start = 1>(z)  NM = Mul(N, M)"
+    checked = 0
+    for target in itertools.permutations(["N", "M", "NM", "rest", "one", "six"], 3):
+        body = f"{sizes}  t = Concat<axis = 0>({', '.join(target)})  y = Reshape(x, t)"
+        model = parse(f"float[{source}] x, float[N,M] z", body, constants)
+        inferred = Workspace(model).shape("y")
+        for known in ({"N": 0, "M": 2}, {"N": 3, "M": 0}):
+            shapes = {"x": eval(source, {}, known), "z": eval("N,M", {}, known)}
+            try:
+                (y,) = run_onnxruntime(model, {k: np.zeros(s, "f4") for k, s in shapes.items()})
+            except RunFailure:
+                continue
+            for size, actual in zip(inferred, y.shape, strict=True):
+                if "?" not in str(size):
+                    checked += 1
+                    assert eval(str(size), {"div": int.__floordiv__}, known) == actual, target
+    assert checked > 50
 
 
 def test_subgraphs_have_scopes_of_their_own():

@@ -47,10 +47,26 @@ class TestWhollyMaskedRows:
         fuse("bool[B,1,1,T]", "t = Where(m, fill, s)", KEEP == 0, guarded=guarded, fill=fill)
 
 
-def test_a_mask_that_cannot_be_infinite_needs_only_a_bound():
-    masking = "c = Cast<to = 1>(m)  d = Sub(one, c)  a = Mul(d, fill)  t = Add(s, a)"
-    counts = fuse("int64[B,1,1,T]", masking, KEEP).op_counts()
-    assert (counts["Max"], counts["Where"], counts["ReduceMax"]) == (1, 0, 0)
+FROM_FLAGS = "c = Cast<to = 1>(m)  d = Sub(one, c)  a = Mul(d, fill)  t = Add(s, a)"
+
+
+def test_a_mask_that_cannot_be_infinite_needs_no_search_of_its_rows():
+    assert "ReduceMax" not in fuse("bool[B,1,1,T]", FROM_FLAGS, KEEP == 1).op_counts()
+    assert "ReduceMax" not in fuse("int64[B,1,1,T]", FROM_FLAGS, KEEP, fill=-1e4).op_counts()
+
+
+def test_a_mask_of_integers_may_hold_more_than_0_and_1():
+    mask = np.array([[0, 0, -1, -1], [-1, -1, -1, -1], [1, 2, 1, 0]]).reshape(KEEP.shape)
+    fuse("int64[B,1,1,T]", FROM_FLAGS, mask)
+
+
+@pytest.mark.parametrize("fill", [LOWEST, -np.inf])
+@pytest.mark.parametrize("first", ["u = Add(s, a)", "u = Where(m, s, fill)"])
+@pytest.mark.parametrize("second", ["t = Add(b, u)", "t = Where(late, fill, u)"])
+def test_two_masks_in_a_row(first, second, fill):
+    late = "late = Constant<value = bool[1,4] {1,0,1,0}>()"
+    masking = f"{late}  a = Where(m, zero, fill)  b = Where(late, fill, zero)  {first}  {second}"
+    fuse("bool[B,1,1,T]", masking, KEEP == 1, fill=fill)
 
 
 @pytest.mark.parametrize("shape", [(), ("T",), ("S", 1), ("S", "T"), (2, 1, "T"), ("B", 1, "S", 1)])

@@ -16,7 +16,7 @@ from passlens.runtime.graph.errors import ModelError
 from passlens.runtime.graph.functions import expand_call
 from passlens.runtime.graph.model import Function, Graph, Model, Node, Value
 from passlens.runtime.graph.schema import NEWEST_OPSET, schema_of
-from passlens.runtime.graph.shapes import windows  # noqa: F401 (registers its rules)
+from passlens.runtime.graph.shapes import reshape, windows  # noqa: F401 (register their rules)
 from passlens.runtime.graph.shapes.elements import split_elements, with_elements
 from passlens.runtime.graph.shapes.facts import (
     UNKNOWN,

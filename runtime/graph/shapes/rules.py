@@ -29,7 +29,6 @@ from passlens.runtime.graph.shapes.sizes import (
     Amount,
     Size,
     broadcast,
-    exact_quotient,
     floor_divide,
     is_size,
     maximum,
@@ -137,45 +136,6 @@ def shape_of(call: Call) -> Outcome:
     if call.inputs[0].shape is None:
         return typed(TensorProto.INT64, [None])
     return typed(TensorProto.INT64, [len(call.shape()[call.get("start") : call.get("end")])])
-
-
-@shape_rule("Reshape")
-def reshape(call: Call) -> Outcome:
-    target, source = call.entries("shape", 1), call.inputs[0].shape
-    copies = not call.get("allowzero")
-    shape: list[Entry] = []
-    for axis, entry in enumerate(target):
-        if entry == 0 and copies:
-            shape.append(None if source is None else source[axis])
-        elif entry is None or not is_size(entry):
-            shape.append(None)
-        elif copies and isinstance(entry, Size) and not _is_made_of(entry, source):
-            shape.append(None)  # It may be 0, which copies, while the input is not empty.
-        else:
-            shape.append(entry)
-    if shape.count(None) == 1 and source is not None:
-        shape[shape.index(None)] = _remaining(call.shape(), [s for s in shape if s is not None])
-    return shape
-
-
-def _is_made_of(size: Size, shape: Entries | None) -> bool:
-    dims = [dim for dim in shape or () if isinstance(dim, Size)]
-    return size in dims or size.atoms <= {atom for dim in dims for atom in dim.atoms}
-
-
-def _remaining(source: list[Amount], others: list[Amount]) -> Entry:
-    """The size that makes up the elements of `source`, given the `others`."""
-    unmatched = []
-    for size in others:
-        if size in source and size != 0:
-            source.remove(size)
-        else:
-            unmatched.append(size)
-    total, divisor = product(source), product(unmatched)
-    quotient = exact_quotient(total, divisor)
-    if quotient is None and isinstance(total, Size) and isinstance(divisor, int) and divisor > 0:
-        return floor_divide(total, divisor)
-    return quotient
 
 
 @shape_rule("Flatten")

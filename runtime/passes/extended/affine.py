@@ -11,6 +11,7 @@ from passlens.runtime.graph.patch import Patch, Refusal
 from passlens.runtime.graph.tensor import Array
 from passlens.runtime.graph.workspace import Workspace
 from passlens.runtime.passes.extended.gemm import as_gemm
+from passlens.runtime.passes.extended.rounding import would_jump
 from passlens.runtime.passes.forms import permutation
 from passlens.runtime.passes.operands import (
     FLOATS,
@@ -99,6 +100,8 @@ def fold_channel_arithmetic(match: Match) -> Patch | Refusal | None:
     if not (flat := along_axis(affine, source.axis, source.rank)):
         shape = show_shape(affine.scale.shape)
         return Refusal(f'"{pair[1]}" {shape} does not run along the channels of {source.layer}.')
+    if refusal := would_jump(graph, follower.outputs[0], flat.scale):
+        return refusal
     return _fold_after(graph, source, follower, flat)
 
 

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from passlens.runtime.graph.model import Node
 from passlens.runtime.graph.patch import Patch, Refusal
 from passlens.runtime.graph.tensor import Array
 from passlens.runtime.graph.value_types import Shape
 from passlens.runtime.graph.workspace import Workspace
-from passlens.runtime.passes.extended.attention_mask import AttentionMask
+from passlens.runtime.passes.extended.attention_mask import AttentionMask, Masking
 from passlens.runtime.passes.forms import permutation
 from passlens.runtime.passes.operands import (
     in_place_of,
@@ -24,6 +24,7 @@ from passlens.runtime.passes.pattern import Match, op
 from passlens.runtime.passes.rule import rule
 from passlens.runtime.passes.wording import show_shape
 
+MOST_MASKS = 2
 SOFTMAX = op("Softmax", "scores", as_="softmax")
 GUARDED = op("Where", op("IsNaN", SOFTMAX, as_="is_nan"), "zero", SOFTMAX, as_="guard")
 
@@ -32,8 +33,8 @@ GUARDED = op("Where", op("IsNaN", SOFTMAX, as_="is_nan"), "zero", SOFTMAX, as_="
 def fuse_attention(match: Match) -> Patch | Refusal | None:
     """`Softmax(Q @ K.T * scale + mask) @ V` is Attention.
 
-    The scale may be on Q, on K or on the scores, and the mask may be added or chosen by a Where.
-    Rows that are wholly masked keep their results. The scores are taken to be finite.
+    The scale may be on Q, on K or on the scores, and up to two masks may be added or chosen by a
+    Where. Rows that are wholly masked keep their results. The scores are taken to be finite.
     """
     graph, softmax, v = match.graph, match["softmax"], match.value("v")
     guards = [match["is_nan"], match["guard"]] if "guard" in match else []
@@ -56,8 +57,8 @@ def fuse_attention(match: Match) -> Patch | Refusal | None:
     if not 1e-30 < scale < 1e30:
         return Refusal(f"The scores are scaled by {scale:.6g}, and Attention takes its root.")
     inputs, nodes, initializers = [q, k, v], [*q_nodes, *k_nodes], dict[str, Array]()
-    if scores.masking:
-        mask = AttentionMask(graph, scores.masking, scores.unmasked)
+    if scores.maskings:
+        mask = AttentionMask(graph, scores.maskings)
         sizes = (*shapes[0][:-1], shapes[1][-1])
         if refusal := mask.prepare(sizes, scores.product.inputs[0], v, guarded=bool(guards)):
             return refusal
@@ -80,22 +81,27 @@ def fuse_attention(match: Match) -> Patch | Refusal | None:
 class _Scores:
     product: Node
     scale: float
-    masking: Node | None
-    unmasked: str
+    maskings: list[Masking]
     nodes: list[Node]
     """Those that scale and mask the product."""
 
 
-def _read_scores(graph: Workspace, value: str) -> _Scores | None:
-    masking = made_by(graph, value, "Add", "Where")
-    for unmasked in masking.inputs[-2:] if masking else [value]:
-        nodes, scale, name = [masking] if masking else [], 1.0, unmasked
-        while (node := graph.producer(name)) and (scaled := scaling(graph, node)):
-            name, scale = scaled[0], scale * scaled[1]
-            nodes.append(node)
-        if product := made_by(graph, name, "MatMul"):
-            return _Scores(product, scale, masking, unmasked, nodes)
-    return None
+def _read_scores(graph: Workspace, value: str, masks: int = MOST_MASKS) -> _Scores | None:
+    """The product from which `value` comes through the fewest masks."""
+    nodes, scale, name = [], 1.0, value
+    while (node := graph.producer(name)) and (scaled := scaling(graph, node)):
+        name, scale = scaled[0], scale * scaled[1]
+        nodes.append(node)
+    if product := made_by(graph, name, "MatMul"):
+        return _Scores(product, scale, [], nodes)
+    if not masks or not (node := made_by(graph, value, "Add", "Where")):
+        return None
+    readings = [
+        replace(inner, maskings=[*inner.maskings, Masking(node, name)], nodes=[*inner.nodes, node])
+        for name in node.inputs[-2:]
+        if (inner := _read_scores(graph, name, masks - 1))
+    ]
+    return min(readings, key=lambda scores: len(scores.maskings), default=None)
 
 
 def _misfit(shapes: list[Shape]) -> Refusal | None:

@@ -20,6 +20,7 @@ from passlens.runtime.passes.extended.affine import (
     out_of_range,
     scale_weight,
 )
+from passlens.runtime.passes.extended.rounding import would_jump
 from passlens.runtime.passes.operands import (
     constant_operand,
     folded_name,
@@ -34,9 +35,6 @@ from passlens.runtime.passes.rule import rule
 from passlens.runtime.passes.wording import show_range
 
 SCALING = ("Mul", "Div")
-STEPS = ("Floor", "Ceil", "Round", "Cast", "CastLike", "Mod", "Range", "Resize", "Upsample")
-COMPARISONS = ("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual")
-CARRYING = (*ARITHMETIC, "Neg", "Min", "Max", "Clip", "Concat", "Reshape", "Unsqueeze", "Squeeze")
 MAX_SHIFT = 1e3
 """A shift beyond this may be an offset that float32 must take off before it multiplies."""
 
@@ -64,9 +62,8 @@ def merge_scales(match: Match) -> Patch | Refusal | None:
     for scale in (inner.scale, outer.scale):
         if not ((abs(scale) < limit) & (abs(scale) > 1 / limit)).all():
             return Refusal(f"With a factor of {show_range(scale)}, the order matters in {dtype}.")
-    exact = all((abs(np.frexp(scale)[0]) == 0.5).all() for scale in (inner.scale, outer.scale))
-    if not exact and (step := _rounding_reader(graph, second.outputs[0])):
-        return Refusal(f"One factor would round differently, and {step} would magnify that.")
+    if refusal := would_jump(graph, second.outputs[0], inner.scale, outer.scale):
+        return refusal
     for constant in (pair[1], match.value("k")):
         if refusal := would_untie(graph, constant):
             return refusal
@@ -97,6 +94,8 @@ def fold_arithmetic_into_matmul(match: Match) -> Patch | Refusal | None:
         return None
     if offsets is not None and offsets.size > 1 and not offsets.size == offsets.shape[-1] == width:
         return None
+    if refusal := would_jump(graph, match.root.outputs[0], flat.scale):
+        return refusal
     nodes, initializers = [matmul], dict[str, Array]()
     if (flat.scale != 1).any():
         if refusal := would_untie(graph, matmul.inputs[1]):
@@ -143,6 +142,8 @@ def fold_arithmetic_before_conv(match: Match) -> Patch | Refusal | None:
         return Refusal(f"{conv} pads with zeros, to which {first} adds nothing.")
     if not abs(flat.shift).max() <= (MAX_SHIFT if weight.itemsize > 2 else 1):
         return Refusal(f"Shifting by {show_range(flat.shift)} after {conv} would lose precision.")
+    if refusal := would_jump(graph, conv.outputs[0], flat.scale):
+        return refusal
 
     grouped = weight.reshape(groups, len(weight) // groups, weight.shape[1], -1)
     scale, shift = (
@@ -173,15 +174,3 @@ def fold_arithmetic_before_conv(match: Match) -> Patch | Refusal | None:
 def _pads(graph: Workspace, conv: Node, weight: Array) -> bool:
     automatic = graph.attribute(conv, "auto_pad") not in ("NOTSET", "VALID")
     return any(conv.attributes.get("pads", ())) or (automatic and max(weight.shape[2:]) > 1)
-
-
-def _rounding_reader(graph: Workspace, value: str, limit: int = 16) -> Node | None:
-    """A node close after `value` whose result jumps where its input changes by one bit."""
-    found = [value]
-    for name in found:
-        for node in graph.consumers(name):
-            if node.op in COMPARISONS or node.op in STEPS:
-                return node
-            if node.op in CARRYING and len(found) < limit:
-                found.append(node.outputs[0])
-    return None
