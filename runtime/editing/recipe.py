@@ -41,7 +41,8 @@ def write_recipe(steps: Sequence[Sequence[Edit]]) -> str:
 
 def read_recipe(source: str | bytes | os.PathLike[str]) -> list[list[Edit]]:
     """The edits of each step, from a recipe's JSON or from the path of its file."""
-    text = _text(source)
+    if not (text := _text(source)).strip():
+        raise PasslensError("The recipe is empty. Download or save it again.")
     try:
         document = json.loads(text)
     except (ValueError, RecursionError) as error:
@@ -52,8 +53,8 @@ def read_recipe(source: str | bytes | os.PathLike[str]) -> list[list[Edit]]:
     if (version := document.get("version")) != VERSION:
         newer = isinstance(version, int) and version > VERSION
         raise PasslensError(
-            f"The recipe has format version {version!r:.20}, but this passlens reads {VERSION}."
-            + (" Upgrade passlens." if newer else "")
+            f"The recipe has format version {version!r:.20}, but this passlens reads {VERSION}. "
+            + ("Upgrade passlens." if newer else f'Write "version": {VERSION}.')
         )
     if not isinstance(entries := document.get("steps"), list):
         raise PasslensError('The recipe has no list of "steps".')

@@ -70,6 +70,8 @@ def test_every_kind_of_value_is_kept_exactly():
     ("text", "message"),
     [
         ("{", "not JSON"),
+        (b"\n", "is empty"),
+        (recipe(version="1"), 'Write "version": 1'),
         ("{}", "not a recipe"),
         (recipe(version=2), "Upgrade passlens"),
         (recipe(steps=None), "no list"),

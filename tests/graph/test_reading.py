@@ -55,6 +55,11 @@ def test_text_opens_however_it_was_saved(encoding, newline, tmp_path):
     assert (node.inputs, node.outputs) == (("größe",), ("出力",))
 
 
+def test_text_copied_from_a_web_page_opens():
+    text = TEXT.replace("  ", "\xa0\u2003").replace("出力", "a\xa0b")
+    assert passlens.load(text.encode()).graph.nodes[0].outputs == ("a\xa0b",)
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
@@ -70,6 +75,7 @@ def test_text_opens_however_it_was_saved(encoding, newline, tmp_path):
         (b"\x14\0\0\0ORTM" + bytes(20), r"\.ort format"),
         (b"Dear reader,", "not an ONNX model"),
         (json.dumps({"hidden_size": 384}).encode(), "not a valid model in JSON"),
+        (b'{"graph": {"node": [{"opTyp": ""}]}}', r'in JSON\. Message type .* named "opTyp"'),
         (TEXT.replace("Relu(", "Relu<(").encode(), "Line 4"),
         (zipped({"a.onnx": b"", "b.onnx": b""}), "2 models"),
         (zipped({"a.txt": b"", "b.bin": b""}), r"no \.onnx file"),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path, PureWindowsPath
@@ -117,7 +118,7 @@ def _parse(data: bytes, subject: str) -> onnx.ModelProto:
         proto = _parse_text(decode_text(data), form)
     except LimitError:
         raise
-    except (PasslensError, json_format.Error, text_format.Error, ValueError, TypeError) as error:
+    except (PasslensError, text_format.Error, ValueError, TypeError) as error:
         raise ModelError(f"{subject} is not a valid model in {form}. {one_line(error)}") from error
     except RecursionError as error:
         raise LimitError(f"{subject} nests deeper than protobuf can read.") from error
@@ -128,7 +129,12 @@ def _parse(data: bytes, subject: str) -> onnx.ModelProto:
 
 def _parse_text(text: str, form: str) -> onnx.ModelProto:
     if form == "JSON":
-        return json_format.Parse(text, onnx.ModelProto())
+        try:
+            return json_format.Parse(text, onnx.ModelProto())
+        except json_format.Error as error:  # Else a list of the fields around hides the cause.
+            raise ModelError(
+                re.sub(r"Failed to parse \w+ field: (?=Failed|Message)", "", str(error))
+            ) from error
     if form == "textproto":
         return text_format.Parse(text, onnx.ModelProto())
     return parse_proto(text)

@@ -20,7 +20,7 @@ from passlens.runtime.graph.model import Model
 _LITERAL = r'"(?:[^"\\]|\\.)*"|#[^\n]*'
 """A string or a comment, in which nothing is syntax."""
 _BRACKET = re.compile(rf"{_LITERAL}|([({{])|([)}}])", re.DOTALL)
-_NAME = re.compile(rf"{_LITERAL}|(\w+)", re.DOTALL)
+_NAME_OR_ODD_SPACE = re.compile(rf"{_LITERAL}|(\w+)|([^\S\x00-\x7f])", re.DOTALL)
 
 
 class TextError(ModelError):
@@ -42,7 +42,7 @@ def _parse_syntax(text: str) -> onnx.ModelProto:
     if "\0" in text:  # The parser would take it for the end, and drop what follows.
         raise TextError("a NUL character is not text.", text.count("\n", 0, text.index("\0")) + 1)
     try:
-        return onnx.parser.parse_model(text if text.isascii() else _quote_names(text))
+        return onnx.parser.parse_model(text if text.isascii() else _for_ascii_parser(text))
     except Exception as error:  # Besides ParseError, a malformed number raises whatever C++ does.
         message = one_line(error)
         position = re.search(r"\(line: (\d+) column: \d+\)", message)
@@ -71,9 +71,15 @@ def print_model(model: Model) -> str:
         ) from error
 
 
-def _quote_names(text: str) -> str:
-    """onnx's parser takes names outside ASCII only in quotes."""
-    return _NAME.sub(lambda m: f'"{m[1]}"' if m[1] and not m[1].isascii() else m[0], text)
+def _for_ascii_parser(text: str) -> str:
+    """onnx's parser takes other names only in quotes, and no space such as a web page leaves."""
+
+    def spelled(token: re.Match[str]) -> str:
+        if token[2]:
+            return " "
+        return f'"{token[1]}"' if token[1] and not token[1].isascii() else token[0]
+
+    return _NAME_OR_ODD_SPACE.sub(spelled, text)
 
 
 def _check_nesting(text: str) -> None:

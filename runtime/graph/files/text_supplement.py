@@ -56,7 +56,9 @@ def apply_supplement(text: str, proto: onnx.ModelProto) -> None:
     for comment in _COMMENT.finditer(text):
         try:
             if comment[1] != str(VERSION):
-                raise ValueError(f"its version is {comment[1]}, so it needs a newer passlens")
+                raise ValueError(
+                    f"its version is {comment[1]}, so it needs a newer passlens. Upgrade it."
+                )
             entry = json.loads(comment[2])
             if (message := _find(proto, entry["at"], indexes)) is not None:
                 message.MergeFrom(json_format.ParseDict(entry["add"], type(message)()))
