@@ -10,6 +10,7 @@ from passlens.runtime.graph.declarations import inferred_types
 from passlens.runtime.graph.errors import ModelError
 from passlens.runtime.graph.model import Model, Node
 from passlens.runtime.graph.problems import Problem, find_problems
+from passlens.runtime.graph.schema import NEWEST_OPSET
 from passlens.runtime.graph.statistics import stored_tensors
 
 _known: WeakKeyDictionary[Model, list[Problem]] = WeakKeyDictionary()
@@ -40,6 +41,8 @@ def missing_data(model: Model) -> str:
 def check(before: Model, after: Model) -> None:
     if before.graph.outputs and not after.graph.outputs:
         raise ModelError("That would leave the model with no output. Add another output first.")
+    if after.opset > NEWEST_OPSET >= before.opset:
+        raise ModelError(f"Opset {after.opset} cannot be checked. The newest is {NEWEST_OPSET}.")
     problems = faults(after)
     if problems and (old := faults(before)):
         allowed = Counter(map(_identity, old))

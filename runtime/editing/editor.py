@@ -152,8 +152,8 @@ class Editor:
 
         `inside` is the way to a subgraph, such as `["my_loop", "body"]`.
         """
-        names = [outputs] if isinstance(outputs, str) and outputs else list(outputs)
-        names = names or [Names(self._current.graph).fresh(op.rpartition(".")[2].lower())]
+        names = outputs or Names(self._current.graph).fresh(str(op).rpartition(".")[2].lower())
+        names = [names] if isinstance(names, str) else names
         self._edit(
             "add_node",
             op=op,
@@ -259,6 +259,8 @@ class Editor:
         Where a fixed size changes, the Reshape targets and constants that hard-code it are mended,
         and the model is run at another size to prove it.
         """
+        if not isinstance(shapes, Mapping):
+            raise PasslensError('Give the shapes by input, as in {"x": ["batch", 3]}.')
         self._edit("set_shapes", shapes={name: to_shape(dims) for name, dims in shapes.items()})
 
     def extract(self, *, inputs: Sequence[str] = (), outputs: Sequence[str]) -> None:

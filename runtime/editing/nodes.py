@@ -115,7 +115,12 @@ def insert_node(
     fresh = Names(model.graph).fresh(f"{source}_{op.rpartition('.')[2].lower()}")
     graph, node = _new_node(model, place, op, [source, *inputs], [fresh], name, attributes)
     producer = next((n for n in graph.nodes if source in n.outputs), None)
-    if before is None and producer and any(v.name == source for v in graph.outputs):
+    if before is None and any(v.name == source for v in graph.outputs):
+        if producer is None:
+            raise ModelError(
+                f'"{source}" is an output that no node makes, so no node can come before that '
+                "output. Insert this one before each of its readers instead."
+            )
         # The output's name belongs to the model's interface, so the new node takes it over.
         earlier = Names(model.graph).fresh(f"{source}_{producer.op_type.lower()}")
         node = replace(rename_uses(node, {source: earlier}), outputs=(source,))

@@ -3,50 +3,81 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import TypeAlias
 
 from onnx import TensorProto
 
 from passlens.runtime.graph.constants import weights_of
 from passlens.runtime.graph.declarations import inferred_types
-from passlens.runtime.graph.model import Graph, Model, Node
+from passlens.runtime.graph.model import Model, Node, Scope
 from passlens.runtime.graph.tensor import Tensor
-from passlens.runtime.graph.value_types import Shape, TensorType
+from passlens.runtime.graph.value_types import Shape, TensorType, format_shape
+from passlens.runtime.graph.wording import counted
+
+_BROADCASTS = {"Gemm": (2,), "LayerNormalization": (1, 2), "RMSNormalization": (1,)}
+"""The inputs that must stretch to the shape of the result."""
+
+_ShapeOf: TypeAlias = Callable[[str], Shape | None]
 
 
 def shape_errors(model: Model) -> Iterator[tuple[Node, str]]:
-    yield from _conv_errors(model.graph)
-    yield from _reshape_errors(model)
-
-
-def _conv_errors(graph: Graph) -> Iterator[tuple[Node, str]]:
-    """A Conv's declared operands must fit one another."""
-    shapes = {name: tensor.type.shape for name, tensor in graph.initializers.items()}
-    shapes |= {v.name: getattr(v.type, "shape", None) for v in (*graph.value_info, *graph.inputs)}
-    for node in graph.nodes:
-        if node.op != "Conv":
-            continue
-        x, w, bias = (shapes.get(node.input(at)) or () for at in range(3))
-        match x, w, node.attributes.get("group", 1):
-            case (_, int(given), *_), (_, int(each), *_), int(group) if given != each * group:
-                yield node, f"{node} gets {given} channels, but its weights take {each * group}."
-        if len(bias) > 1:
-            yield node, f"{node} has a bias of {len(bias)} dimensions, but takes one."
-
-
-def _reshape_errors(model: Model) -> Iterator[tuple[Node, str]]:
-    """A Reshape must keep the number of elements."""
     for scope, graph in model.graph.scopes():
-        reshapes = [node for node in graph.nodes if node.op == "Reshape"]
-        constants = weights_of(graph) if reshapes else {}
-        for node in reshapes:
-            if (target := _fixed_target(constants.get(node.input(1)))) is None:
+        constants, shape_of = weights_of(graph), partial(_shape, model, scope)
+        for node in graph.nodes:
+            if node.op == "Reshape":
+                error = _reshape_error(node, shape_of, constants.get(node.input(1)))
+            elif node.op in ("Conv", "ConvTranspose"):
+                error = _conv_error(node, shape_of)
+            elif node.op in _BROADCASTS:
+                error = _broadcast_error(node, shape_of)
+            else:
                 continue
-            given = inferred_types(model)[scope].get(node.input(0))
-            if not isinstance(given, TensorType) or given.shape is None:
-                continue
-            if not _may_fit(given.shape, target, copies=not node.attributes.get("allowzero")):
-                yield node, f"{node} cannot turn {given} into {target}."
+            if error:
+                yield node, f"{node} {error}."
+
+
+def _shape(model: Model, scope: Scope, name: str) -> Shape | None:
+    types = inferred_types(model)
+    around = (types.get(scope[:depth], {}) for depth in range(len(scope), -1, -1))
+    found = next((known[name] for known in around if name in known), None)
+    return found.shape if isinstance(found, TensorType) else None
+
+
+def _conv_error(node: Node, shape_of: _ShapeOf) -> str:
+    x, w, bias = (shape_of(node.input(at)) or () for at in range(3))
+    match w, node.attributes.get("group", 1):
+        case (int(first), int(second), *_), int(group):
+            takes, makes = (second * group, first) if node.op == "Conv" else (first, second * group)
+        case _:
+            return ""
+    if len(x) > 1 and isinstance(x[1], int) and x[1] != takes:
+        return f"gets {counted(x[1], 'channel')}, but its weights take {takes}"
+    if len(bias) > 1:
+        return f"has a bias of {len(bias)} dimensions, but takes one"
+    if bias and isinstance(bias[0], int) and bias[0] != makes:
+        return f"makes {counted(makes, 'channel')}, but its bias has {bias[0]}"
+    return ""
+
+
+def _broadcast_error(node: Node, shape_of: _ShapeOf) -> str:
+    result = shape_of(node.outputs[0]) if node.outputs else None
+    for name in map(node.input, _BROADCASTS[node.op]):
+        if result is None or (given := shape_of(name)) is None:
+            continue
+        pairs = zip(reversed(given), reversed(result), strict=False)
+        if any(isinstance(a, int) and isinstance(b, int) and a not in (1, b) for a, b in pairs):
+            return f'cannot broadcast "{name}", {format_shape(given)}, to {format_shape(result)}'
+    return ""
+
+
+def _reshape_error(node: Node, shape_of: _ShapeOf, constant: Tensor | None) -> str:
+    if (target := _fixed_target(constant)) is None or (given := shape_of(node.input(0))) is None:
+        return ""
+    if _may_fit(given, target, copies=not node.attributes.get("allowzero")):
+        return ""
+    return f"cannot turn {format_shape(given)} into {target}"
 
 
 def _fixed_target(target: Tensor | None) -> list[int] | None:

@@ -51,8 +51,10 @@ class Tensor:
     def of(cls, values: ArrayLike, dtype: Any = None) -> Tensor:
         """Wrap an array without copying it."""
         array = np.asarray(values, dtype)
-        if array.dtype.kind in "SUT":
-            array = array.astype(str).astype(object)
+        if array.dtype.kind == "S":
+            array = np.asarray(np.char.decode(array, "utf-8"))
+        if array.dtype.kind in "UT":
+            array = array.astype(object)
         elif not array.dtype.isnative:
             array = array.astype(array.dtype.newbyteorder())
         return cls(to_elem_type(array.dtype), array.shape, lambda: array)

@@ -85,6 +85,9 @@ def test_an_edit_does_what_it_says_and_can_be_undone(edit, expected):
         (lambda e: e.add_input("z", "float32"), "needs a shape"),
         (lambda e: e.add_input("z", "float32", ["a,b"]), "comma"),
         (lambda e: e.add_output("a", shape=[1, 2]), "element type is missing"),
+        (lambda e: e.add_node("Split", "x", outputs=2), '"outputs" of add_node cannot be 2'),
+        (lambda e: e.set_shapes([1, 2]), "by input"),
+        (lambda e: e.set_text(editable_text(e.model).replace(": 18", ": 99")), "Opset 99"),
         (lambda e: e.add_domain("", 20), "already"),
         (lambda e: e.input_to_weight("x"), "never been a weight"),
         (lambda e: e.input_to_weight("x", [1, 2, 3]), r"float32\[n,2\]"),
@@ -173,6 +176,13 @@ def test_a_staged_output_is_typed_at_the_end():
     editing.add_weight("later", np.ones((3, 1, 1), np.float32))
     editing.commit()
     assert str(editing.model.graph.outputs[1].type) == "float32[3,n,2]"
+
+
+def test_an_insertion_that_an_output_would_bypass_is_refused():
+    editing = editor(CHAIN)
+    editing.add_output("w")
+    with pytest.raises(PasslensError, match="no node makes"):
+        editing.insert_node("w", "Neg")
 
 
 def test_a_new_edit_ends_redo():

@@ -197,3 +197,10 @@ def test_text_that_is_no_type(text):
 def test_a_dimension_may_be_named_by_a_formula():
     shape = ("2*n", "((h - 1)//2) + 1", "Min(512, n)", 3)
     assert parse_type(f"float32[{','.join(map(str, shape))}]").shape == shape
+
+
+@pytest.mark.parametrize("values", [["é"], np.array(["é".encode()]), np.array(["é"], "T")])
+def test_strings_of_any_numpy_kind(values):
+    graph = GraphBuilder()
+    graph.output(graph.initializer("w", values))
+    assert graph.build().graph.initializers["w"].array.tolist() == ["é"]

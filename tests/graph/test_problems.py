@@ -23,7 +23,7 @@ HEAD = "g (float[2] x, int64[2] n) => (float[2] y)"
         (
             "s = Constant<value = int64[1] {3}>()  a = Reshape(x, s)  y = Neg(x)",
             "a",
-            "cannot turn float32[2] into [3]",
+            "cannot turn [2] into [3]",
         ),
         ("y = other.Thing(x)", "y", "other.Thing (×1) is not a standard operator"),
         ("[same] a = Neg(x)  [same] y = Abs(a)", "same", '2 nodes are named "same"'),
@@ -33,6 +33,28 @@ def test_a_problem_names_its_node(body, label, message):
     (problem,) = find_problems(text_model(f"{HEAD} {{ {body} }}"))
     assert message in problem.message
     assert (problem.node and problem.node.label) == label
+
+
+@pytest.mark.parametrize(
+    ("call", "x", "w", "bias", "message"),
+    [
+        ("Conv<group = 2>", "1,4,5", "6,2,1", "6", None),
+        ("Conv<group = 2>", "1,4,5", "6,4,1", "6", "gets 4 channels, but its weights take 8"),
+        ("Conv", "1,4,5", "6,4,1", "4", "makes 6 channels, but its bias has 4"),
+        ("Conv", "1,n,5", "6,4,1", "1,6", "a bias of 2 dimensions"),
+        ("ConvTranspose<group = 2>", "1,4,5", "4,3,1", "6", None),
+        ("ConvTranspose", "1,4,5", "4,3,1", "4", "makes 3 channels"),
+        ("Gemm", "n,3", "3,2", "7,1", None),
+        ("Gemm", "n,3", "3,2", "5", 'cannot broadcast "b", [5], to [n,2]'),
+        ("LayerNormalization", "n,3", "3", "1", None),
+        ("LayerNormalization", "n,3", "5", "3", 'cannot broadcast "w"'),
+    ],
+)
+def test_operands_that_do_not_fit_one_another(call, x, w, bias, message):
+    inputs, output = f"float[{x}] x, float[{w}] w, float[{bias}] b", f"float[{x}] a"
+    model = text_model(f"g ({inputs}) => ({output}) {{ a = Relu(x)  y = {call}(a, w, b) }}")
+    found = [problem.message for problem in find_problems(model)]
+    assert [message in text for text in found] == [True] if message else not found
 
 
 def test_every_faulty_node_is_found_even_after_an_unknown_operator():
