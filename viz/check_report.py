@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 import base64
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 
 from passlens.runtime.graph.errors import PasslensError
-from passlens.runtime.passes.trace import Step, Trace
+from passlens.runtime.passes.trace import Trace
 from passlens.runtime.regression.check import Outcome
 from passlens.runtime.regression.suite import Results
 from passlens.viz.check_summary import listed_differences, remark
 from passlens.viz.comparison import Comparison
-from passlens.viz.picture import draw, scene_of
+from passlens.viz.grouping import Part
+from passlens.viz.picture import Panel, draw, scene_of
 from passlens.viz.report_page import badge, page, table, text
 from passlens.viz.snapshots import Snapshots
-from passlens.viz.view import step_view
+from passlens.viz.view import View, views_with_bodies
 
 _BOXES = 16
 """Of a larger graph, the pictures show the first changes and what is nearest to them."""
+_GRAPHS = 4
+"""At most so many of a model's graphs and subgraphs are drawn."""
 
 
 def _side_titles(outcome: Outcome) -> tuple[str, str]:
@@ -53,34 +57,33 @@ def _failure(outcome: Outcome) -> Iterator[str]:
         yield f'<ul class="differences">{items}</ul>'
     if outcome.diff is None:
         return
+    step = outcome.diff.step
+    snapshots = Snapshots(Trace(step.before, (step,)))
+    titles = (*_side_titles(outcome), "Difference")
     try:
-        pictures, note = _pictures(outcome.diff.step)
+        first, *bodies = islice(views_with_bodies(snapshots, 0, 1), _GRAPHS)
+        for view in (first, *(body for body in bodies if body.comparison.changes)):
+            yield from _pictures(snapshots, view, titles)
     except PasslensError as error:
         yield f'<p class="note">There is no picture. {text(str(error))}</p>'
-        return
-    yield f'<p class="note">{text(note)}</p><div class="pictures">'
-    for title, svg in zip((*_side_titles(outcome), "Difference"), pictures, strict=True):
-        source = f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}"
-        yield f'<figure tabindex="0"><figcaption>{title}</figcaption>'
-        yield f'<img alt="{title}" src="{source}"></figure>'
-    yield "</div>"
 
 
-def _pictures(step: Step) -> tuple[list[bytes], str]:
-    snapshots = Snapshots(Trace(step.before, (step,)))
-    view = step_view(snapshots, 0, 1)
+def _pictures(snapshots: Snapshots, view: View, titles: Sequence[str]) -> list[str]:
     shown = _around_changes(view.comparison)
-    pictures = []
-    for start, end in ((0, 0), (1, 1), (0, 1)):
+    figures = []
+    for title, (start, end) in zip(titles, ((0, 0), (1, 1), (0, 1)), strict=True):
         comparison = snapshots.compare((start, 0), (end, 0), view.scope)
-        part = replace(
-            view, comparison=comparison, parts=[k for k in comparison.keys if k in shown]
+        parts: list[Part] = [key for key in comparison.keys if key in shown]
+        scene = scene_of(replace(view, comparison=comparison, parts=parts))
+        svg = base64.b64encode(draw([Panel(scene)], "svg", "overlay")).decode()
+        figures.append(
+            f'<figure tabindex="0"><figcaption>{title}</figcaption>'
+            f'<img alt="{title}" src="data:image/svg+xml;base64,{svg}"></figure>'
         )
-        pictures.append(draw(scene_of(part), "svg", "overlay"))
     place = " › ".join(crumb["label"] for crumb in view.crumbs if not crumb["group"])
     total = len(view.comparison.keys)
     cut = f": {len(shown)} of its {total:,} boxes, around the first changes" * (len(shown) < total)
-    return pictures, f"{place}{cut}."
+    return [f'<p class="note">{text(place + cut)}.</p><div class="pictures">', *figures, "</div>"]
 
 
 def _around_changes(comparison: Comparison) -> set[str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from passlens.runtime.graph.model import Graph, Node
@@ -15,7 +15,7 @@ from passlens.runtime.passes.history import node_history
 from passlens.runtime.passes.trace import Trace
 from passlens.viz.faces import input_name, node_family
 from passlens.viz.graph_index import GraphIndex, bodies, node_key
-from passlens.viz.labels import attribute_text, clip, tensor_text, type_text
+from passlens.viz.labels import LONGEST_REASON, attribute_text, clip, tensor_text, type_text
 from passlens.viz.tables import step_label
 from passlens.viz.weights import weight_statistics
 
@@ -30,46 +30,56 @@ def describe(
     side: GraphIndex, key: str, types: Mapping[str, ValueType], *, statistics: bool
 ) -> Json:
     """Without `statistics`, nothing is told of a weight beyond its type, unless it is tiny."""
-    node = side.nodes.get(key)
-    allowance = [_MAX_HISTOGRAMS if statistics else 0]
+    values = _Values(side, types, _MAX_HISTOGRAMS if statistics else 0)
+    if node := side.nodes.get(key):
+        return _describe_node(side, node, values, long_lists=statistics)
+    name = key[2:]
+    declared = side.declared(key)
+    entry = values.read(name, "") if key[0] == "o" else values.made(name, "")
+    entry["type"] = type_text(declared.type if declared else None) or entry["type"]
+    return {
+        "title": _KINDS[key[0]],
+        "name": name,
+        "family": "shape",
+        "doc": declared.doc if declared else "",
+        "inputs" if key[0] == "o" else "outputs": [entry],
+    }
 
-    def value(name: str, role: str) -> Json:
-        entry: Json = {"role": role, "name": name, "type": type_text(types.get(name))}
-        home = side.home(name) if name else None
+
+@dataclass
+class _Values:
+    """Describes the values of one box. Only so many of its weights get `histograms`."""
+
+    side: GraphIndex
+    types: Mapping[str, ValueType]
+    histograms: int
+
+    def read(self, name: str, role: str) -> Json:
+        home = self.side.home(name)
+        links = [_link(home, home.sources[name])] if home and name in home.sources else []
+        return self._entry(name, role) | {"links": links}
+
+    def made(self, name: str, role: str) -> Json:
+        readers = list(dict.fromkeys(self.side.readers.get(name, ())))
+        links = [_link(self.side, reader) for reader in readers[:_MAX_LINKS]]
+        return self._entry(name, role) | {"links": links, "more": len(readers) - len(links)}
+
+    def _entry(self, name: str, role: str) -> Json:
+        entry: Json = {"role": role, "name": name, "type": type_text(self.types.get(name))}
+        home = self.side.home(name) if name else None
         if tensor := home and (home.constant(name) or home.weight(name)):
             entry["type"] = type_text(tensor.type)
             if tensor.size <= _LISTED_ELEMENTS and len(tensor.shape) < 2 and not tensor.unavailable:
                 entry["values"] = tensor_text(tensor, _LISTED_ELEMENTS)
-            elif allowance[0]:
-                allowance[0] -= 1
+            elif self.histograms:
+                self.histograms -= 1
                 entry["statistics"] = weight_statistics(tensor)
         elif name and not home:
             entry["problem"] = "Nothing defines this value."
         return entry
 
-    def read(name: str, role: str) -> Json:
-        home = side.home(name)
-        source = home and home.sources.get(name)
-        return value(name, role) | {"links": [_link(home, source)] if home and source else []}
 
-    def made(name: str, role: str) -> Json:
-        readers = list(dict.fromkeys(side.readers.get(name, ())))
-        links = [_link(side, reader) for reader in readers[:_MAX_LINKS]]
-        return value(name, role) | {"links": links, "more": len(readers) - len(links)}
-
-    if node is None:
-        name = key[2:]
-        declared = (side.outputs if key[0] == "o" else side.inputs).get(name)
-        entry = read(name, "") if key[0] == "o" else made(name, "")
-        entry["type"] = type_text(declared.type if declared else None) or entry["type"]
-        return {
-            "title": _KINDS[key[0]],
-            "name": name,
-            "family": "shape",
-            "doc": declared.doc if declared else "",
-            "inputs" if key[0] == "o" else "outputs": [entry],
-        }
-
+def _describe_node(side: GraphIndex, node: Node, values: _Values, *, long_lists: bool) -> Json:
     schema = schema_of(node, side.model.opsets)
     roles = [formal.name for formal in schema.outputs] if schema else []
     inputs = [(name, input_name(side, node, at)) for at, name in enumerate(node.inputs)]
@@ -77,14 +87,14 @@ def describe(
     return {
         "title": node.op,
         "name": node.label,
-        "family": node_family(side, key),
+        "family": node_family(side, node_key(node)),
         "doc": node.doc[:4000],
         "operator": [node.op_type, side.model.opsets.get(node.domain, 0), node.domain],
-        "attributes": _attributes(side, node, long_lists=statistics),
+        "attributes": _attributes(side, node, long_lists=long_lists),
         "bodies": [[*side.scope, (node.id, name)] for name in bodies(side.model, node)],
-        "inputs": [read(name, role) for name, role in inputs[:_MAX_VALUES]],
+        "inputs": [values.read(name, role) for name, role in inputs[:_MAX_VALUES]],
         "outputs": [
-            made(name, roles[at] if at < len(roles) else str(at))
+            values.made(name, roles[at] if at < len(roles) else str(at))
             for at, name in enumerate(node.outputs[:_MAX_VALUES])
         ],
         "unlisted": sum(max(len(names) - _MAX_VALUES, 0) for names in (inputs, node.outputs)),
@@ -141,7 +151,7 @@ class Histories:
                     self._rewrites[node_id].append((at, number))
             for miss in step.refusals:
                 if miss.node:
-                    self._misses[miss.node.id][miss.rule] = miss.reason[:600]
+                    self._misses[miss.node.id][miss.rule] = miss.reason[:LONGEST_REASON]
 
     def of(self, node_id: int) -> Json:
         events: list[Json] = []
@@ -152,7 +162,7 @@ class Histories:
                     "step": step_label(step),
                     "rewrite": [at, number],
                     "change": event.kind,
-                    "reason": event.rewrite.reason[:600],
+                    "reason": event.rewrite.reason[:LONGEST_REASON],
                     "related": list(map(_node_link, event.related[:_MAX_LINKS])),
                 }
                 for event in node_history([step], node_id)

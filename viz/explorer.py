@@ -24,10 +24,12 @@ from passlens.viz.inferred import (
     types_of,
     visible_types,
 )
+from passlens.viz.labels import LONGEST_REASON
 from passlens.viz.scene import Scene, build_scene
 from passlens.viz.search import Entry, search, search_index
 from passlens.viz.snapshots import Moment, Snapshots
 from passlens.viz.tables import op_count_table, pipeline_table, to_csv
+from passlens.viz.totals import totals
 from passlens.viz.view import View, scope_from_json, view_for
 
 Json = dict[str, Any]
@@ -109,7 +111,10 @@ class Explorer:
 
     def scene(self, query: Mapping[str, Any]) -> Json:
         view = self._view(query)
-        step, number = query.get("rewrite", (None, None))
+        reason = None
+        if "rewrite" in query:
+            step, number = query["rewrite"]
+            reason = self.trace.steps[step].rewrites[number].reason[:LONGEST_REASON]
         scene, exact = self._build(view, query)
         return {
             "boxes": [
@@ -123,11 +128,10 @@ class Explorer:
             "scope": view.scope,
             "crumbs": view.crumbs,
             "target": view.target,
+            "host": view.comparison.hosts.get(query.get("reveal", "")),
             "context": sorted(view.context),
             "omitted": view.omitted,
-            "reason": None
-            if step is None
-            else self.trace.steps[step].rewrites[number].reason[:600],
+            "reason": reason,
             "seconds": sum(self._main_heat.values()),
             "provisional": not exact,
         }
@@ -143,7 +147,7 @@ class Explorer:
         return {
             "rows": table.rows,
             "csv": to_csv(*table),
-            "totals": list(map(timeline.totals, models, types)),
+            "totals": totals(models, types),
             "provisional": None in types,
         }
 
@@ -155,11 +159,7 @@ class Explorer:
         key, moment = query["key"], (query["at"][0], query["at"][1])
         scope = scope_from_json(query.get("scope", ()))
         if key[0] == "n":
-            elsewhere = sorted(range(len(self.snapshots.models)), key=lambda n: abs(n - moment[0]))
-            for moment in (moment, *((steps, 0) for steps in elsewhere)):  # noqa: B020
-                if found := self.find(key, moment):
-                    scope = found[1]
-                    break
+            moment, scope = self._nearest_with(key, moment) or (moment, scope)
         side = self.snapshots.compare(moment, moment, scope).after
         if not side.has(key):
             raise PasslensError("This exists only midway through a step. Choose its rewrite.")
@@ -182,10 +182,11 @@ class Explorer:
         return {"count": len(found), "entries": list(map(asdict, found[:_MAX_RESULTS]))}
 
     def picture(self, query: Mapping[str, Any]) -> Json:
-        from passlens.viz.picture import draw
+        from passlens.viz.picture import Panel, draw  # Here, so that no first picture waits for it.
 
         scene, _ = self._build(self._view(query), query)
-        return {"base64": base64.b64encode(draw(scene, query["format"], query["mode"])).decode()}
+        picture = draw([Panel(scene)], query["format"], query["mode"])
+        return {"base64": base64.b64encode(picture).decode()}
 
     # Scenes and their types
 
@@ -212,6 +213,14 @@ class Explorer:
         if hold_back and query.get("again"):
             self._inference.request(*models)
         return scene, None not in found
+
+    def _nearest_with(self, key: str, moment: Moment) -> tuple[Moment, Scope] | None:
+        """When, as near to `moment` as can be, and where the node with that key is."""
+        by_distance = sorted(range(len(self.snapshots.models)), key=lambda n: abs(n - moment[0]))
+        for candidate in (moment, *((steps, 0) for steps in by_distance)):
+            if found := self.find(key, candidate):
+                return candidate, found[1]
+        return None
 
     def _nearest(self, moment: Moment) -> Model:
         """The model at the end of the step that is under way."""

@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from passlens.runtime.graph.model import Graph, Node
 from passlens.runtime.graph.schema import attribute_defaults, schema_of
 from passlens.runtime.graph.value_types import ValueType
+from passlens.runtime.graph.wording import counted
 from passlens.viz.comparison import same_value
 from passlens.viz.families import family_of
 from passlens.viz.graph_index import GraphIndex
-from passlens.viz.labels import attribute_text, clip, counted, tensor_text, text_width, type_text
+from passlens.viz.labels import attribute_text, clip, tensor_text, text_width, type_text
 
 TITLE_SIZE, ROW_SIZE = 13, 10.5
 TITLE_HEIGHT, ROW_HEIGHT, PADDING = 26, 14, 10
@@ -109,7 +110,7 @@ def _attributes_to_show(side: GraphIndex, node: Node, other: Node | None) -> lis
 def value_face(side: GraphIndex, key: str, types: Mapping[str, ValueType]) -> Face:
     """For a graph's input or output, or a weight that nothing reads."""
     name = key[2:]
-    declared = (side.outputs if key[0] == "o" else side.inputs).get(name)
+    declared = side.declared(key)
     value_type = (declared.type if declared else None) or types.get(name)
     rows = []
     if tensor := side.weight(name):

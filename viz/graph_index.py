@@ -9,7 +9,7 @@ from functools import cached_property
 
 from passlens.runtime.graph.constants import constant_tensor
 from passlens.runtime.graph.errors import ModelError
-from passlens.runtime.graph.model import Graph, Model, Node, Scope
+from passlens.runtime.graph.model import Graph, Model, Node, Scope, Value
 from passlens.runtime.graph.order import sort_nodes
 from passlens.runtime.graph.tensor import Tensor
 
@@ -34,6 +34,10 @@ def bodies(model: Model, node: Node) -> dict[str, Graph]:
     if model.functions and (function := model.function(node)):
         found[FUNCTION_BODY] = function.body
     return found
+
+
+def body_label(name: str) -> str:
+    return "function" if name == FUNCTION_BODY else name
 
 
 def all_graphs(model: Model) -> Iterator[tuple[Scope, Graph]]:
@@ -78,6 +82,10 @@ class GraphIndex:
         for name in self.outputs:
             self.readers[name].append(f"o:{name}")
 
+    def declared(self, key: str) -> Value | None:
+        """The input or output with that key."""
+        return {"i": self.inputs, "o": self.outputs}.get(key[0], {}).get(key[2:])
+
     def weight(self, name: str) -> Tensor | None:
         sparse = self.graph.sparse_initializers.get(name)
         return sparse.dense if sparse else self.graph.initializers.get(name)
@@ -110,9 +118,7 @@ class GraphIndex:
     def has(self, key: str) -> bool:
         if key.startswith("w:"):
             return self.weight(key[2:]) is not None
-        if key.startswith(("i:", "o:")):
-            return key[2:] in (self.inputs if key[0] == "i" else self.outputs)
-        return key in self.nodes
+        return key in self.nodes or self.declared(key) is not None
 
     @cached_property
     def shape_arithmetic(self) -> set[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import threading
 from collections import ChainMap
 from collections.abc import Mapping
@@ -10,6 +11,7 @@ from weakref import WeakKeyDictionary
 from passlens.runtime.graph.model import Model, Scope
 from passlens.runtime.graph.shapes.model_types import Types, infer_types
 from passlens.runtime.graph.value_types import ValueType
+from passlens.viz.graph_index import FUNCTION_BODY
 
 QUICK_NODES = 1500
 """Up to this size inference is worth a short wait, which saves drawing the view twice."""
@@ -31,6 +33,8 @@ def visible_types(types: Types, scope: Scope) -> Mapping[str, ValueType]:
     """Those of the graph at `scope` and of the graphs around it."""
     if not scope:
         return types.get((), {})
+    if any(name == FUNCTION_BODY for _, name in scope):
+        return {}  # A function's names are its own, and their types differ from call to call.
     return ChainMap(*(types.get(scope[:depth], {}) for depth in range(len(scope), -1, -1)))
 
 
@@ -62,4 +66,5 @@ class BackgroundInference:
             try:
                 types_of(model)
             except Exception:  # However invalid the model is, it is still drawn, without types.
+                logging.getLogger(__name__).exception("Shape inference failed.")
                 _known[model] = {}

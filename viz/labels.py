@@ -13,9 +13,13 @@ from passlens.runtime.graph.errors import PasslensError
 from passlens.runtime.graph.model import Graph, Node, Reference
 from passlens.runtime.graph.tensor import SparseTensor, Tensor
 from passlens.runtime.graph.value_types import TensorType, ValueType, elem_name
+from passlens.runtime.graph.wording import counted
 
 INLINE_ELEMENTS = 6
 """A constant of at most this many elements is shown by its values."""
+
+LONGEST_REASON = 600
+"""A rule's sentence quotes names, which may be of any length."""
 
 _SHORT_LIST, _LONG_LIST = 16, 200
 _SHORT_TYPES = (("bfloat", "bf"), ("float", "f"), ("uint", "u"), ("int", "i"))
@@ -29,8 +33,12 @@ def clip(text: str, limit: int) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else "·" for c in text)
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + ("" if count == 1 else "s")
+def show_count(count: float) -> str:
+    """With three digits and a metric prefix: `4.09 G`."""
+    for prefix, size in ("T", 1e12), ("G", 1e9), ("M", 1e6), ("k", 1e3):
+        if count >= 0.9995 * size:
+            return f"{count / size:.3g} {prefix}"
+    return f"{count:.0f}"
 
 
 def type_text(value_type: ValueType | None, *, brief: bool = False) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 
 from passlens.runtime.execution.timing.statistics import Timing, format_seconds
 from passlens.runtime.graph.tensor import Array
+from passlens.runtime.graph.wording import counted
 
 _BLOCKS = " ▁▂▃▄▅▆▇█"
 
@@ -48,7 +49,7 @@ def chart_notes(timings: Sequence[Timing], beyond: int) -> list[str]:
         notes.append(f"timed in batches of {bound}{batch} calls")
     if beyond:
         slowest = format_seconds(max(float(timing.samples.max()) for timing in timings))
-        notes.append(f"{beyond:,} slower sample{'s' * (beyond > 1)} not drawn, up to {slowest}")
+        notes.append(f"{counted(beyond, 'slower sample')} not drawn, up to {slowest}")
     return notes
 
 

@@ -19,6 +19,7 @@ from passlens.runtime.passes.rule import Rule
 from passlens.runtime.passes.trace import NearMiss, Rewrite, Step
 from passlens.runtime.passes.user_rules import load_rules
 from passlens.viz.lessons import Experiment, Lesson
+from passlens.viz.timeline import standing_misses
 
 MEASURING_SECONDS = 1.5
 
@@ -92,10 +93,7 @@ class Tour:
     @cached_property
     def near_misses(self) -> list[NearMiss]:
         """The refusals that still stand in the result."""
-        left = {node.id for node in self.trace.model.graph.walk()}
-        misses = (miss for step in self.trace.steps for miss in step.refusals)
-        latest = {(m.rule, m.node.id): m for m in misses if m.node and m.node.id in left}
-        return list(latest.values())
+        return [miss for miss in standing_misses(self.trace.steps) if miss.node]
 
     def fill(self, text: str) -> str:
         """`text` with this tour's own figures in its fields."""

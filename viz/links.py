@@ -4,15 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 from passlens.runtime.graph.errors import PasslensError
+from passlens.runtime.graph.model import Scope
+from passlens.viz.comparison import Comparison
 from passlens.viz.explorer import Explorer, Json
-from passlens.viz.graph_index import all_graphs, node_key
+from passlens.viz.graph_index import all_graphs, body_label, node_key
 from passlens.viz.grouping import GROUP_PREFIX
 from passlens.viz.timeline import find_span, most_telling_step
+from passlens.viz.view import scope_from_json
 
-LINK_FIELDS = ("step", "from", "rewrite", "group", "node", "input", "output")
+LINK_FIELDS = ("step", "from", "rewrite", "body", "group", "node", "input", "output")
 
 
 def link_to(explorer: Explorer, view: Mapping[str, Any]) -> dict[str, str]:
@@ -30,13 +34,20 @@ def link_to(explorer: Explorer, view: Mapping[str, Any]) -> dict[str, str]:
         link["from"] = labels[first]
     if not any(step.changed for step in explorer.trace.steps):
         link = {}  # There was no step to choose, so another pipeline may open where it likes.
-    if view["place"].get("group") and not view["place"]["scope"]:
-        link["group"] = view["place"]["group"].removeprefix(GROUP_PREFIX)
-    key = (view.get("selection") or {}).get("key", "")
+    place, selection = view["place"], view.get("selection") or {}
+    key = selection.get("key", "")
+    scope = scope_from_json(place.get("scope") or ())
+    if place.get("group"):
+        link["group"] = place["group"].removeprefix(GROUP_PREFIX)
     if key.startswith(("i:", "o:")):
         link["input" if key[0] == "i" else "output"] = key[2:]
+        scope = scope_from_json(selection.get("scope") or ())
     elif key and (found := explorer.find(key, (last, 0)) or explorer.find(key, (first, 0))):
         link["node"] = found[0].label
+        if not place.get("scope"):
+            scope = found[1]
+    if body := _path_of(explorer.snapshots.compare((first, 0), (last, 0)), scope):
+        link["body"] = body
     return link
 
 
@@ -48,11 +59,16 @@ def start_at(explorer: Explorer, link: Mapping[str, str]) -> Json:
         with suppress(PasslensError):
             first, last = find_span(explorer.trace, link["step"], link.get("from"))
     start: Json = {"from": first, "to": last, "place": {}}
-    if key := _selected_key(explorer, link, first, last):
-        start["selection"] = {"key": key, "scope": [], "pane": "after"}
-        start["place"] = {"reveal": key}
-    if "group" in link:
-        start["place"] = start["place"] | {"scope": [], "group": GROUP_PREFIX + link["group"]}
+    comparison = explorer.snapshots.compare((first, 0), (last, 0))
+    if body := link.get("body"):
+        comparison = _body_at(comparison, body)
+    scope = comparison.before.scope
+    if scope or "group" in link:
+        group = GROUP_PREFIX + link["group"] if "group" in link else ""
+        start["place"] = {"scope": scope, "group": group}
+    if key := _selected_key(comparison, link):
+        start["selection"] = {"key": key, "scope": scope, "pane": "after"}
+        start["place"] |= {"reveal": key}
     number = link.get("rewrite", "")[:9]
     rewrites = explorer.trace.steps[first].rewrites if last == first + 1 else ()
     if number.isdecimal() and 0 < int(number) <= len(rewrites):
@@ -60,13 +76,42 @@ def start_at(explorer: Explorer, link: Mapping[str, str]) -> Json:
     return start
 
 
-def _selected_key(explorer: Explorer, link: Mapping[str, str], first: int, last: int) -> str | None:
-    graph = explorer.trace.original.graph
-    for field, values in (("input", graph.inputs), ("output", graph.outputs)):
-        if any(value.name == link.get(field) for value in values):
-            return f"{field[0]}:{link[field]}"
+def _path_of(comparison: Comparison, scope: Scope) -> str:
+    """`choose:then_branch/loop:body`: the name of each node on the way, and of its body."""
+    names = []
+    for node_id, name in scope:
+        if not (node := comparison.node(f"n{node_id}")):
+            return ""  # It exists only midway through a step.
+        names.append(f"{node.label}:{body_label(name)}")
+        comparison = comparison.inner(node_id, name)
+    return "/".join(names)
+
+
+def _body_at(comparison: Comparison, path: str) -> Comparison:
+    """As far along `path` as there are bodies. Names may hold slashes, so it cannot be split."""
+    rest = f"{path}/"
+    while True:
+        ways = {
+            f"{node.label}:{body_label(name)}/": (node.id, name)
+            for key in comparison.keys
+            if (node := comparison.node(key))
+            for name in comparison.body_names(key)
+        }
+        if not (way := next(filter(rest.startswith, ways), None)):
+            return comparison
+        comparison, rest = comparison.inner(*ways[way]), rest.removeprefix(way)
+
+
+def _selected_key(comparison: Comparison, link: Mapping[str, str]) -> str | None:
+    """A node is looked for in the graph that the link opens, and then in all the others."""
+    sides = comparison.sides[::-1]
+    for field in ("input", "output"):
+        if field in link and any(side.has(key := f"{field[0]}:{link[field]}") for side in sides):
+            return key
     if "node" not in link:
         return None
-    models = (explorer.snapshots.models[at] for at in (last, first))
-    nodes = (node for model in models for _, graph in all_graphs(model) for node in graph.nodes)
+    others = (graph for side in sides for _, graph in all_graphs(side.model))
+    nodes = (
+        node for graph in chain((side.graph for side in sides), others) for node in graph.nodes
+    )
     return next((node_key(node) for node in nodes if node.label == link["node"]), None)

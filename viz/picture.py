@@ -5,45 +5,34 @@ from __future__ import annotations
 import colorsys
 import html
 from collections.abc import Sequence
+from itertools import chain
+from typing import NamedTuple
 
 import graphviz
 
 from passlens.runtime.graph.errors import unknown_name
-from passlens.runtime.graph.model import Model
-from passlens.runtime.passes.trace import Rewrite, Step, Trace
 from passlens.viz.faces import ROW_HEIGHT, ROW_SIZE, TITLE_SIZE
 from passlens.viz.families import FAMILIES, Family
 from passlens.viz.graphviz_pool import run_graphviz
 from passlens.viz.inferred import types_of, visible_types
 from passlens.viz.labels import clip
+from passlens.viz.layout import Point
 from passlens.viz.scene import MARKS, Box, Edge, Scene, build_scene, inside_text
-from passlens.viz.snapshots import Snapshots
-from passlens.viz.view import View, step_view
+from passlens.viz.view import View
 
 FORMATS = ("svg", "png", "pdf", "dot")
 MODES = ("side-by-side", "overlay")
-PICTURE_BOXES = 1000
-"""A picture cannot be clicked open, so it holds more boxes than a view of the explorer."""
 
 _COLOURS = {"removed": "#d92d3a", "added": "#12934f", "changed": "#d98200"}
+_INK = "#1c2230"
 _FONTS = "Arial,Liberation Sans,Helvetica,sans-serif"
 _PANE_GAP, _HEADING = 70, 30
 _MAX_PNG_SIDE, _MAX_PNG_PIXELS = 30_000, 40e6
 
 
-def render(
-    before: Model,
-    after: Model | None = None,
-    form: str = "svg",
-    *,
-    rewrites: Sequence[Rewrite] = (),
-    mode: str = "side-by-side",
-    boxes: int = PICTURE_BOXES,
-) -> bytes:
-    """The main graph of `before`, or how it differs from `after`. Nodes are matched by id."""
-    step = Step("change", before, after or before, tuple(rewrites))
-    snapshots = Snapshots(Trace(before, (step,)), boxes)
-    return draw(scene_of(step_view(snapshots, 0, 1, ())), form, mode)
+class Panel(NamedTuple):
+    scene: Scene
+    title: str = ""
 
 
 def scene_of(view: View) -> Scene:
@@ -51,8 +40,11 @@ def scene_of(view: View) -> Scene:
     return build_scene(view.comparison, view.parts, types)
 
 
-def draw(scene: Scene, form: str, mode: str = "side-by-side") -> bytes:
-    """The DOT carries the scene's positions, which `neato -n2` keeps and `dot` works out anew."""
+def draw(panels: Sequence[Panel], form: str, mode: str = "side-by-side") -> bytes:
+    """The panels go one below another.
+
+    The DOT carries their positions, which `neato -n2` keeps and `dot` works out anew.
+    """
     if form not in FORMATS:
         raise unknown_name("picture format", form, FORMATS)
     if mode not in MODES:
@@ -62,21 +54,30 @@ def draw(scene: Scene, form: str, mode: str = "side-by-side") -> bytes:
         node_attr={"shape": "box", "fixedsize": "true", "fontname": _FONTS, "margin": "0"},
         edge_attr={"arrowsize": "0.5"},
     )
-    marked = {box.change for box in scene.boxes} | {edge.change for edge in scene.edges}
-    is_diff = bool(marked - {"kept"})
-    panes = [0, -1] if is_diff and mode == "side-by-side" else [None]
-    for number, side in enumerate(panes):
-        left = number * (scene.width + _PANE_GAP)
-        _draw_pane(dot, scene, side, f"n{number}_", left)
-        if side is not None:
-            heading = f"<<B>{'After' if side else 'Before'}</B>>"
-            _note(dot, f"heading{number}", heading, left + scene.width / 2, _HEADING)
-    width = len(panes) * (scene.width + _PANE_GAP) - _PANE_GAP
+    is_diff = any(
+        part.change != "kept" for scene, _ in panels for part in chain(scene.boxes, scene.edges)
+    )
+    sides = [0, -1] if is_diff and mode == "side-by-side" else [None]
+    pane_width = max(scene.width for scene, _ in panels)
+    width = len(sides) * (pane_width + _PANE_GAP) - _PANE_GAP
+    top = 0.0
+    for row, (scene, title) in enumerate(panels):
+        if title:
+            _note(dot, f"title{row}", _font(title, 14, _INK, bold=True), width / 2, top)
+            top += _HEADING
+        for column, side in enumerate(sides):
+            middle = column * (pane_width + _PANE_GAP) + pane_width / 2
+            prefix = f"n{row}_{column}_"
+            if side is not None:
+                heading = _font("After" if side else "Before", 13, _INK)
+                _note(dot, f"{prefix}heading", heading, middle, top)
+            _draw_pane(dot, scene, side, prefix, (middle - scene.width / 2, top + _HEADING))
+        top += scene.height + 2.5 * _HEADING
     if is_diff:
         keys = (_font(f"{MARKS[c]} {c}", 11, colour) for c, colour in _COLOURS.items())
-        _note(dot, "legend", f"<{'     '.join(keys)}>", width / 2, -scene.height - _HEADING)
+        _note(dot, "legend", "     ".join(keys), width / 2, top - _HEADING / 2)
     if form == "png":
-        wide, tall = width + 4 * _HEADING, scene.height + 4 * _HEADING
+        wide, tall = width + 4 * _HEADING, top + 2 * _HEADING
         scale = min(2, _MAX_PNG_SIDE / max(wide, tall), (_MAX_PNG_PIXELS / wide / tall) ** 0.5)
         dot.attr(dpi=f"{72 * scale:.1f}")
     source: str = dot.source
@@ -84,19 +85,23 @@ def draw(scene: Scene, form: str, mode: str = "side-by-side") -> bytes:
 
 
 def _draw_pane(
-    dot: graphviz.Digraph, scene: Scene, side: int | None, prefix: str, left: float
+    dot: graphviz.Digraph, scene: Scene, side: int | None, prefix: str, corner: Point
 ) -> None:
     """`side` is 0 for before, -1 for after and None for both at once."""
+
+    def place(point: Point) -> str:
+        return _position(corner[0] + point[0], corner[1] + point[1])
+
     names, boxes = {}, {box.key: box for box in scene.boxes}
     for number, box in enumerate(scene.boxes):
         if side is None or box.faces[side]:
             names[box.key] = f"{prefix}{number}"
-            centre = f"{left + box.x + box.width / 2},{-box.y - box.height / 2}"
+            centre = place((box.x + box.width / 2, box.y + box.height / 2))
             dot.node(names[box.key], pos=centre, **_box_attributes(box, side))
     absent = {0: "added", -1: "removed", None: None}[side]
     for edge in scene.edges:
         if edge.change != absent and edge.tail in names and edge.head in names:
-            route = _route(edge, boxes[edge.tail], boxes[edge.head], left)
+            route = "e," + " ".join(map(place, _route(edge, boxes[edge.tail], boxes[edge.head])))
             dot.edge(names[edge.tail], names[edge.head], pos=route, **_edge_attributes(edge))
 
 
@@ -134,19 +139,25 @@ def _edge_attributes(edge: Edge) -> dict[str, str]:
     return {"color": colour, "style": style}
 
 
-def _route(edge: Edge, tail: Box, head: Box, left: float) -> str:
-    """An edge that the explorer cuts into stubs goes round by the right, behind the boxes."""
+def _route(edge: Edge, tail: Box, head: Box) -> list[Point]:
+    """The arrow's tip and then the curve, as Graphviz takes them.
+
+    An edge that the explorer cuts into stubs goes round by the right, behind the boxes.
+    """
     x1, y1 = tail.x + tail.width, tail.y + tail.height / 2
     x2, y2 = head.x + head.width, head.y + head.height / 2
     *points, (x, y) = edge.curve or [(x1, y1), (x1 + 90, y1), (x2 + 90, y2), (x2, y2)]
     dx, dy = x - points[-1][0], y - points[-1][1]
     back = 5 / max((dx * dx + dy * dy) ** 0.5, 5)  # The arrowhead takes the last five points.
-    points.append((x - dx * back, y - dy * back))
-    return f"e,{left + x:.1f},{-y:.1f} " + " ".join(f"{left + a:.1f},{-b:.1f}" for a, b in points)
+    return [(x, y), *points, (x - dx * back, y - dy * back)]
 
 
-def _note(dot: graphviz.Digraph, name: str, label: str, x: float, y: float) -> None:
-    dot.node(name, label, shape="plaintext", fixedsize="false", pos=f"{x},{y}")
+def _note(dot: graphviz.Digraph, name: str, markup: str, x: float, y: float) -> None:
+    dot.node(name, f"<{markup}>", shape="plaintext", fixedsize="false", pos=_position(x, y))
+
+
+def _position(x: float, y: float) -> str:
+    return f"{x:.1f},{-y:.1f}"  # Graphviz counts upwards.
 
 
 def _font(text: str, size: float, colour: str, *, bold: bool = False) -> str:

@@ -12,6 +12,7 @@ from plotly.subplots import make_subplots
 
 from passlens.runtime.execution.timing.profile import Profile
 from passlens.runtime.execution.timing.statistics import fitting_unit
+from passlens.runtime.graph.wording import show_bytes
 from passlens.viz.latency import COLOURS, literal
 from passlens.viz.tables import Table
 
@@ -73,6 +74,7 @@ def run_chart(profiles: Mapping[str, Profile]) -> go.Figure:
     """Live memory, and the multiply-accumulates done so far, along the run."""
     figure = make_subplots(rows=2, shared_xaxes=True, vertical_spacing=0.08)
     unit, length = fitting_unit(max(profile.seconds for profile in profiles.values()))
+    size_unit, size = _byte_unit(max(profile.peak_bytes for profile in profiles.values()))
     for colour, (name, profile) in zip(COLOURS, profiles.items(), strict=False):
         steps, costs = profile.steps, profile.costs
         begin = min((step.start for step in steps), default=0.0)
@@ -82,7 +84,8 @@ def run_chart(profiles: Mapping[str, Profile]) -> go.Figure:
         # A long loop has more steps than a chart has pixels. The peak of each part is kept.
         parts = np.array_split(np.arange(len(steps)), min(len(steps), _MOST_POINTS) or 1)
         kept = [part[live[part].argmax()] for part in parts if part.size]
-        for row, (values, suffix) in enumerate(((live, "B"), (done, "")), 1):
+        curves = (live / size, f"%{{y:.3g}} {size_unit}"), (done, "%{y:.3s}")
+        for row, (values, hover) in enumerate(curves, 1):
             figure.add_scatter(
                 x=ends[kept],
                 y=values[kept],
@@ -92,18 +95,24 @@ def run_chart(profiles: Mapping[str, Profile]) -> go.Figure:
                 name=literal(name),
                 legendgroup=colour,
                 showlegend=row == 1,
-                hovertemplate=f"%{{y:.3s}}{suffix} after %{{text}}",
+                hovertemplate=f"{hover} after %{{text}}",
                 row=row,
                 col=1,
             )
     any_macs = any(profile.macs for profile in profiles.values())
     axis = {"tickformat": "~s", "rangemode": "tozero"}
     return figure.update_layout(
-        yaxis={"title": "Live tensors", "ticksuffix": "B", **axis},
+        yaxis={"title": f"Live tensors ({size_unit})", "rangemode": "tozero"},
         yaxis2={"title": "MACs so far", "tickvals": None if any_macs else [0], **axis},
         xaxis2_title=f"Time into the run ({unit})",
         **_LAYOUT,
     )
+
+
+def _byte_unit(count: int) -> tuple[str, int]:
+    """Plotly's own prefixes go in steps of 1,000, and ours of 1,024."""
+    unit = show_bytes(count).split()[-1]
+    return unit, {"KB": 2**10, "MB": 2**20, "GB": 2**30}.get(unit, 1)
 
 
 def chrome_trace(profiles: Mapping[str, Profile]) -> str:

@@ -9,11 +9,12 @@ from typing import TypedDict
 
 from passlens.runtime.graph.model import Scope
 from passlens.runtime.graph.value_types import ValueType
+from passlens.runtime.graph.wording import counted
 from passlens.viz.comparison import Comparison
 from passlens.viz.faces import PADDING, ROW_SIZE, Face, group_face, node_face, value_face
-from passlens.viz.graph_index import FUNCTION_BODY, GraphIndex
+from passlens.viz.graph_index import GraphIndex, body_label
 from passlens.viz.grouping import Group, Part, members_of
-from passlens.viz.labels import clip, counted, text_width, type_text
+from passlens.viz.labels import clip, text_width, type_text
 from passlens.viz.layout import Point, lay_out
 
 BODY_HEIGHT = 21
@@ -139,10 +140,11 @@ def _box(comparison: Comparison, part: Part, types: Sequence[Mapping[str, ValueT
         for name in comparison.body_names(part)[:_MAX_BODIES]:
             inner = comparison.inner(node.id, name)
             old, new = len(inner.before.nodes), len(inner.after.nodes)
-            size = f"{old:,} → " * (0 < old != new > 0) + counted(new or old, "op")
-            label = "function" if name == FUNCTION_BODY else clip(name, 20)
+            size = counted(new or old, "op")
+            if old and new and old != new:
+                size = f"{old:,} → {size}"
             mark = f" {MARKS['changed']}" * bool(inner.changes and old == new)
-            box.bodies.append((name, f"{label} · {size}{mark}"))
+            box.bodies.append((name, f"{clip(body_label(name), 20)} · {size}{mark}"))
     return box
 
 

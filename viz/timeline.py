@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from passlens.runtime.graph.cost import multiply_accumulates
 from passlens.runtime.graph.errors import PasslensError, unknown_name
-from passlens.runtime.graph.model import Model, Node
-from passlens.runtime.graph.shapes.model_types import Types
-from passlens.runtime.graph.statistics import parameter_count, weight_bytes
+from passlens.runtime.graph.model import Node
 from passlens.runtime.passes.catalog import PASSES, find_rule
 from passlens.runtime.passes.rule import Rule
 from passlens.runtime.passes.trace import NearMiss, Rewrite, Step, Trace
 from passlens.viz.families import family_of
 from passlens.viz.graph_index import node_key
-from passlens.viz.labels import clip
+from passlens.viz.labels import LONGEST_REASON, clip
 from passlens.viz.tables import step_label
 
 if TYPE_CHECKING:
@@ -95,39 +93,48 @@ def find_span(trace: Trace, step: str, since: str | None = None) -> tuple[int, i
 
 def rewrite_groups(trace: Trace, first: int, last: int, limit: int, rules: Sequence[Rule]) -> Json:
     """The rewrites and near misses between two snapshots by rule, at most `limit` of each rule."""
-    rewrites: dict[tuple[str, str], Json] = {}
-    misses: dict[tuple[str, str], Json] = {}
-
-    def group(groups: dict[tuple[str, str], Json], rule: str, title: str) -> Json:
-        if (rule, title) not in groups:
-            found = find_rule(rule, rules)
-            doc = " ".join(found.doc.replace("`", "").split("\n\n")[0].split()) if found else ""
-            groups[rule, title] = {
-                "rule": rule,
-                "title": title,
-                "doc": doc,
-                "count": 0,
-                "items": [],
-            }
-        groups[rule, title]["count"] += 1
-        return groups[rule, title]
-
-    latest: dict[tuple[str, int | None], NearMiss] = {}
+    rewrites: defaultdict[tuple[str, str], list[Json]] = defaultdict(list)
     for at, step in enumerate(trace.steps[first:last], first):
         for number, rewrite in enumerate(step.rewrites):
-            if len(items := group(rewrites, rewrite.rule, _title(rewrite))["items"]) < limit:
-                nodes = (*rewrite.added, *rewrite.changed, *rewrite.removed)
-                key = node_key(nodes[0]) if nodes else None
-                items.append({"rewrite": [at, number], "reason": rewrite.reason[:600], "key": key})
-        latest |= {(miss.rule, miss.node.id if miss.node else None): miss for miss in step.refusals}
-    # Over several steps, a near miss counts only if no later rewrite dealt with its node.
-    left = {node.id for node in trace.steps[last - 1].after.graph.walk()} if latest else set()
-    for miss in (miss for miss in latest.values() if not miss.node or miss.node.id in left):
-        if len(items := group(misses, miss.rule, _words(miss.rule))["items"]) < limit:
-            key = node_key(miss.node) if miss.node else None
-            subject = clip(str(miss.node), 80) if miss.node else ""
-            items.append({"reason": miss.reason[:600], "key": key, "subject": subject})
-    return {"rewrites": list(rewrites.values()), "misses": list(misses.values())}
+            nodes = (*rewrite.added, *rewrite.changed, *rewrite.removed)
+            item = _item(rewrite.reason, nodes[0] if nodes else None)
+            rewrites[rewrite.rule, _title(rewrite)].append(item | {"rewrite": [at, number]})
+    misses: defaultdict[tuple[str, str], list[Json]] = defaultdict(list)
+    for miss in standing_misses(trace.steps[first:last]):
+        subject = clip(str(miss.node), 80) if miss.node else ""
+        item = _item(miss.reason, miss.node)
+        misses[miss.rule, _words(miss.rule)].append(item | {"subject": subject})
+
+    def group(rule: str, title: str, items: list[Json]) -> Json:
+        doc = _first_paragraph(find_rule(rule, rules))
+        return {
+            "rule": rule,
+            "title": title,
+            "doc": doc,
+            "count": len(items),
+            "items": items[:limit],
+        }
+
+    return {
+        "rewrites": [group(*names, items) for names, items in rewrites.items()],
+        "misses": [group(*names, items) for names, items in misses.items()],
+    }
+
+
+def standing_misses(steps: Sequence[Step]) -> list[NearMiss]:
+    """Each rule's latest refusal at each node, unless a later rewrite removed that node."""
+    misses = (miss for step in steps for miss in step.refusals)
+    latest = {(miss.rule, miss.node.id if miss.node else None): miss for miss in misses}
+    left = {node.id for node in steps[-1].after.graph.walk()} if latest else set()
+    return [miss for miss in latest.values() if not miss.node or miss.node.id in left]
+
+
+def _item(reason: str, node: Node | None) -> Json:
+    return {"reason": reason[:LONGEST_REASON], "key": node_key(node) if node else None}
+
+
+def _first_paragraph(rule: Rule | None) -> str:
+    return " ".join(rule.doc.replace("`", "").split("\n\n")[0].split()) if rule else ""
 
 
 def _title(rewrite: Rewrite) -> str:
@@ -142,12 +149,3 @@ def _title(rewrite: Rewrite) -> str:
 
 def _words(rule: str) -> str:
     return rule[:1].upper() + rule[1:].replace("_", " ")
-
-
-def totals(model: Model, types: Types | None) -> Json:
-    """Multiply-accumulates are left out until the types are known."""
-    found: Json = {"parameters": parameter_count(model), "bytes": weight_bytes(model)}
-    if types is not None:
-        cost = multiply_accumulates(model, types=types)
-        found |= {"macs": cost.total, "uncounted": cost.uncounted, "assumed": cost.assumed}
-    return found

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from passlens.runtime.graph.model import Scope
 from passlens.viz.comparison import Comparison
-from passlens.viz.graph_index import FUNCTION_BODY
-from passlens.viz.grouping import Group, Part, members_of
+from passlens.viz.graph_index import body_label, node_key
+from passlens.viz.grouping import Group, Part
 from passlens.viz.labels import clip
 from passlens.viz.snapshots import Moment, Snapshots
 
@@ -34,6 +34,15 @@ class View:
     @property
     def scope(self) -> Scope:
         return self.comparison.before.scope
+
+    @property
+    def title(self) -> str:
+        return " › ".join(crumb["label"] for crumb in self.crumbs)
+
+    @property
+    def collapsed(self) -> int:
+        """How many boxes its groups stand for."""
+        return sum(len(part.members) for part in self.parts if isinstance(part, Group))
 
 
 def step_view(
@@ -74,9 +83,10 @@ def rewrite_view(snapshots: Snapshots, step: int, number: int) -> View:
     if not all(other.patch for other in rewrites):  # There is no replaying these one by one.
         start, end = (step, 0), (step + 1, 0)
     else:
-        start, end = (step, number), (step, number + 1) if rewrites[number + 1 :] else (step + 1, 0)
+        start = (step, number)
+        end = (step + 1, 0) if rewrite is rewrites[-1] else (step, number + 1)
     comparison = snapshots.compare(start, end, rewrite.scope)
-    named = {f"n{node.id}" for node in (*rewrite.removed, *rewrite.added, *rewrite.changed)}
+    named = {node_key(node) for node in (*rewrite.removed, *rewrite.added, *rewrite.changed)}
     touched = named & comparison.changes.keys() or set(comparison.changes)
     if not touched and rewrite.patch:  # Only weights were exchanged.
         readers = comparison.before.readers
@@ -104,9 +114,20 @@ def scope_from_json(steps: Any) -> Scope:
     return tuple((int(node_id), str(name)) for node_id, name in steps)
 
 
-def hidden_count(view: View) -> int:
-    """How many boxes the view's collapsed groups stand for."""
-    return sum(len(members_of(part)) for part in view.parts if isinstance(part, Group))
+def views_with_bodies(snapshots: Snapshots, first: int, last: int) -> Iterator[View]:
+    """For a picture, in which nothing opens: the step, and then each subgraph that changed.
+
+    Where nothing at all changed, every subgraph.
+    """
+    view = step_view(snapshots, first, last)
+    yield view
+    pending = [view.comparison]
+    for outer in pending:
+        for node in filter(None, map(outer.node, outer.keys)):
+            for inner in (outer.inner(node.id, name) for name in node.subgraphs):
+                if inner.changes or not view.comparison.changes:
+                    pending.append(inner)
+                    yield step_view(snapshots, first, last, inner.before.scope)
 
 
 def _innermost_change(comparison: Comparison) -> Comparison:
@@ -128,7 +149,7 @@ def _crumbs(comparison: Comparison, trail: list[Group]) -> list[dict[str, Any]]:
     while before.outer and after.outer:
         node_id, name = before.scope[-1]
         owner = after.outer.nodes.get(f"n{node_id}") or before.outer.nodes.get(f"n{node_id}")
-        label = f"{owner.op_type if owner else ''} {'function' if name == FUNCTION_BODY else name}"
+        label = f"{owner.op_type if owner else ''} {body_label(name)}"
         crumbs.insert(0, {"label": clip(label, 40), "scope": before.scope, "group": ""})
         before, after = before.outer, after.outer
     crumbs.insert(0, {"label": "Main graph", "scope": (), "group": ""})

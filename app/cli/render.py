@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import accumulate
 from pathlib import Path
 from typing import Annotated
 
@@ -10,6 +11,7 @@ import typer
 from passlens.app.cli import options
 from passlens.app.cli.console import say
 from passlens.runtime.graph.errors import PasslensError
+from passlens.runtime.graph.wording import counted
 
 
 def render(
@@ -43,10 +45,10 @@ def render(
     from passlens.runtime.graph.files.atomic import write_file
     from passlens.runtime.graph.files.reading import load
     from passlens.runtime.passes.trace import Step, Trace
-    from passlens.viz.picture import FORMATS, draw, scene_of
+    from passlens.viz.picture import FORMATS, Panel, draw, scene_of
     from passlens.viz.snapshots import Snapshots
     from passlens.viz.timeline import find_span
-    from passlens.viz.view import hidden_count, step_view
+    from passlens.viz.view import views_with_bodies
 
     form = output.suffix.lower().removeprefix(".")
     if form not in FORMATS:
@@ -58,19 +60,24 @@ def render(
 
     trace = Trace(original := load(model))
     if other:
-        trace = Trace(
-            original, (Step("diff", original, diff_models(original, load(other)).aligned),)
-        )
+        aligned = diff_models(original, load(other)).aligned
+        trace = Trace(original, (Step("diff", original, aligned),))
     elif optimizes:
         trace = options.trace_of(original, level or "extended", passes, rules)
     first, last = find_span(trace, step or "all")
-    view = step_view(Snapshots(trace, boxes), first, last)
-    write_file(output, draw(scene_of(view), form, "overlay" if overlay else "side-by-side"))
+    views = list(views_with_bodies(Snapshots(trace, boxes), first, last))
+    totals = accumulate(len(view.parts) for view in views)
+    drawn = views[: max(sum(total <= boxes for total in totals), 1)]
+    has_titles = len(drawn) > 1 or len(drawn[0].crumbs) > 1
+    panels = [Panel(scene_of(view), view.title if has_titles else "") for view in drawn]
+    write_file(output, draw(panels, form, "overlay" if overlay else "side-by-side"))
 
     say(f"Wrote {output}.")
-    if first != last and not view.comparison.changes:
+    if first != last and not drawn[0].comparison.changes:
         say("No node differs, so the model is drawn alone.")
-    if len(view.crumbs) > 1:
-        say(f"It shows {' › '.join(crumb['label'] for crumb in view.crumbs)}.")
-    if hidden := hidden_count(view):
-        say(f"{hidden:,} nodes are collapsed into groups. Raise --boxes to draw more of them.")
+    if len(drawn[0].crumbs) > 1:
+        say(f"It shows {drawn[0].title}.")
+    if collapsed := sum(view.collapsed for view in drawn):
+        say(f"{collapsed:,} nodes are collapsed into groups. Raise --boxes to draw more of them.")
+    if left_out := len(views) - len(drawn):
+        say(f"It leaves out {counted(left_out, 'subgraph')}. Raise --boxes to draw more.")

@@ -1,4 +1,4 @@
-"""`passlens report`"""
+"""`passlens report`: an optimization as one HTML file."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ import typer
 from passlens.app.cli import options as shared
 from passlens.app.cli.console import progress, say
 from passlens.runtime.graph.errors import PasslensError
+from passlens.runtime.graph.wording import show_bytes
 
 
 def report(
@@ -39,7 +40,6 @@ def report(
     from passlens.runtime.execution.timing.benchmarking import benchmark
     from passlens.runtime.graph.files.atomic import write_file
     from passlens.runtime.graph.files.reading import load
-    from passlens.runtime.graph.limits import MB
     from passlens.runtime.passes.blame import verify_trace
     from passlens.viz.report import trace_report
 
@@ -77,7 +77,7 @@ def report(
         name = PurePath(source.removeprefix("sample:")).name  # A shared file names no folder.
         write_file(output, trace_report(trace, name, verification, timings, shared.rules_of(rules)))
 
-    say(f"Wrote {output} ({output.stat().st_size / MB:.1f} MB).")
+    say(f"Wrote {output} ({show_bytes(output.stat().st_size)}).")
     if verification is not None:
         say(str(verification), {"equal": "green", "different": "red"}.get(verification.status, ""))
         raise typer.Exit(int(verification.status == "different"))

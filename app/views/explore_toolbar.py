@@ -11,6 +11,7 @@ from passlens.app.state import workbench
 from passlens.app.widgets import model_picker, plain
 from passlens.app.workbench import Workbench
 from passlens.runtime.graph.files.writing import download_bytes, download_name
+from passlens.runtime.graph.wording import counted
 from passlens.runtime.passes.catalog import LEVELS
 from passlens.runtime.passes.manager import pipeline
 from passlens.viz.labels import clip
@@ -32,7 +33,7 @@ def toolbar(*, has_result: bool) -> None:
         )
         _passes_menu(bench)
         if edits := len(bench.editor.steps):
-            st.badge(f"{edits} edit{'s' * (edits > 1)}", icon=":material/edit:", color="orange")
+            st.badge(counted(edits, "edit"), icon=":material/edit:", color="orange")
         st.space("stretch")
         st.download_button(
             "Download optimized model",

@@ -2,7 +2,7 @@ import pytest
 
 import passlens
 from passlens.app.cli import main
-from tests.viz.drawn_models import layers
+from tests.viz.drawn_models import layers, nested_branches
 
 
 def run(*args):
@@ -23,6 +23,21 @@ def test_a_model_a_step_and_a_diff(tmp_path):
     passlens.optimize("sample:digits_cnn").model.save(other)
     assert run("sample:digits_cnn", other, "-o", picture, "--overlay") == 0
     assert "− Dropout" in picture.read_text(encoding="utf-8")
+
+
+def test_each_changed_branch_is_drawn_below_the_main_graph(tmp_path, capsys):
+    nested_branches().save(model := tmp_path / "branches.onnx")
+    picture = tmp_path / "graph.svg"
+    assert run(model, "-o", picture, "--passes", "remove_no_ops") == 0
+    svg = picture.read_text(encoding="utf-8")
+    assert svg.count("− Identity") == 2
+    assert "Main graph › If else_branch › If then_branch<" in svg
+    assert ">Abs<" not in svg  # Its branch did not change.
+
+    assert run(model, "-o", picture) == 0
+    assert ">Abs<" in picture.read_text(encoding="utf-8")
+    assert run(model, "-o", picture, "--boxes", 10) == 0
+    assert "leaves out 2 subgraphs" in capsys.readouterr().out
 
 
 def test_collapsed_nodes_are_announced(tmp_path, capsys):

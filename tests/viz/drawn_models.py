@@ -7,6 +7,7 @@ import numpy as np
 from passlens.runtime.graph.model import Function, Graph, Model, Node, Value
 from passlens.runtime.graph.tensor import Tensor
 from passlens.runtime.graph.value_types import TensorType
+from tests.models import text_model
 
 VECTOR = TensorType(1, ("batch", 4))
 AWKWARD = '<img src=x onerror="window.broken=1">\\N]]>&amp; "::0\x07\n</script>![x](//x.invalid) 名'
@@ -48,12 +49,27 @@ def layers(count=8, size=80):
 
 def calling_a_function():
     body = Graph(
-        nodes=(Node("Softplus", ("a",), ("b",)), Node("Tanh", ("b",), ("c",), name="inner")),
+        nodes=(Node("Softplus", ("a",), ("x",)), Node("Tanh", ("x",), ("c",), name="inner")),
         inputs=(Value("a"),),
         outputs=(Value("c"),),
     )
     call = Node("Smooth", ("x",), ("y",), domain="local")
     return model_of([call], functions=(Function("local", "Smooth", body, {"": 18}),))
+
+
+def nested_branches():
+    """Two of the three innermost branches have an Identity, and all of them read `x`."""
+    return text_model("""g (float[4] x, bool c) => (float[4] y) {
+        ["/outer/If"] y = If(c) <
+            then_branch = a () => (float[4] p) { t = Identity(x)  p = Relu(t) },
+            else_branch = b () => (float[4] q) {
+                ["inner"] q = If(c) <
+                    then_branch = c () => (float[4] r) { t = Identity(x)  r = Neg(t) },
+                    else_branch = d () => (float[4] s) { s = Abs(x) }
+                >
+            }
+        >
+    }""")
 
 
 def awkward():

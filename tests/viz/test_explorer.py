@@ -17,7 +17,7 @@ from passlens.viz.inferred import types_of
 from passlens.viz.links import link_to, start_at
 from passlens.viz.weights import weight_statistics
 from tests.models import text_model
-from tests.viz.drawn_models import calling_a_function, chain, layers, model_of
+from tests.viz.drawn_models import calling_a_function, chain, layers, model_of, nested_branches
 
 TRAPS = sorted((Path(__file__).parents[1] / "traps").glob("*.onnxtxt"))
 
@@ -95,11 +95,55 @@ def test_a_link_means_the_same_in_another_trace_of_the_model(cnn):
     assert start_at(other, nonsense) == {"from": 1, "to": 2, "place": {}}
 
 
+def open_innermost(explorer):
+    """The scope and the scene of the branch that has the Neg."""
+    (entry,) = ask(explorer, "search", text="Neg")["entries"]
+    return entry["scope"], ask(explorer, "scene", scope=entry["scope"])
+
+
+@pytest.mark.parametrize("selected", [None, "Identity", "output"])
+def test_a_link_restores_an_open_body_and_what_is_selected_in_it(selected):
+    one, other = explore(nested_branches()), explore(nested_branches())
+    scope, scene = open_innermost(one)
+
+    def key_in(scene):
+        return next((b["key"] for b in scene["boxes"] if selected in (b["op"], b["kind"])), None)
+
+    selection = selected and {"key": key_in(scene), "scope": scope}
+    link = link_to(one, {"from": 0, "to": 0, "place": {"scope": scope}, "selection": selection})
+    assert link["body"] == "/outer/If:else_branch/inner:then_branch"
+    start = start_at(other, link)
+    scope, scene = open_innermost(other)
+    assert ask(other, "scene", **start["place"])["scope"] == scope
+    assert start.get("selection", {}).get("key") == key_in(scene)
+    assert start_at(other, {"body": "/outer/If:nothing"})["place"] == {}
+
+
+def test_a_port_leads_to_the_graph_that_defines_its_value():
+    _, scene = open_innermost(explore(nested_branches()))
+    (port,) = (box for box in scene["boxes"] if box["kind"] == "port")
+    assert port["leads_to"] == {"key": "i:x", "scope": []}
+
+
+def test_no_box_stands_in_for_a_node_that_a_step_lacks():
+    explorer = explore(layers(), passes=["remove_no_ops"])
+    assert ask(explorer, "scene", (1, 1), reveal=key_of(explorer, "Identity"))["host"] is None
+
+
+def test_totals_are_spelled_as_elsewhere():
+    model = model_of([Node("Add", ("x", "w"), ("y",))], weights={"w": np.zeros((249_999, 4))})
+    parameters, weights, _ = ask(explore(model), "counts")["totals"]
+    assert (parameters["texts"], parameters["note"]) == (["1 M", "1 M"], "999,996")
+    assert weights["texts"] == ["3.8 MB", "3.8 MB"]
+
+
 def test_a_function_body_opens():
     explorer = explore(calling_a_function())
     (entry,) = ask(explorer, "search", text="inner")["entries"]
     scene = ask(explorer, "scene", reveal=entry["key"])
     assert ops(scene, "kept") == ["Softplus", "Tanh"]
+    # Its `x` is not the main graph's, and must not borrow that one's type.
+    assert {box["faces"][0]["footer"] for box in scene["boxes"]} == {""}
     assert [crumb["label"] for crumb in scene["crumbs"]] == ["Main graph", "Smooth function"]
     assert not ask(explorer, "details", key=entry["key"], at=[0, 0])["editable"]
 

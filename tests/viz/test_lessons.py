@@ -126,10 +126,5 @@ def test_verification_catches_the_wrong_rule_at_the_negative_factor():
 
 
 def test_a_link_to_a_rewrite_that_is_gone_opens_the_start():
-    assert [tour("reading").position(name) for name in (None, "7", "x", "1", "all")] == [
-        0,
-        0,
-        0,
-        1,
-        1,
-    ]
+    positions = {None: 0, "7": 0, "x": 0, "1": 1, "all": 1}
+    assert {name: tour("reading").position(name) for name in positions} == positions

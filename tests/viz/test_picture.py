@@ -6,10 +6,18 @@ import pytest
 from PIL import Image
 
 import passlens
-from passlens.viz.picture import render
+from passlens.runtime.passes.trace import Step, Trace
+from passlens.viz.picture import Panel, draw, scene_of
+from passlens.viz.snapshots import Snapshots
+from passlens.viz.view import step_view
 from tests.viz.drawn_models import awkward, chain
 
 SVG = "{http://www.w3.org/2000/svg}"
+
+
+def render(before, after=None, form="svg", mode="side-by-side"):
+    snapshots = Snapshots(Trace(before, (Step("change", before, after or before),)))
+    return draw([Panel(scene_of(step_view(snapshots, 0, 1)))], form, mode)
 
 
 def texts(svg):
