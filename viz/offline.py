@@ -44,7 +44,6 @@ def explorer_element(
     name: str = "",
     height: str = "600px",
     timeline: bool = True,
-    inspector: bool = True,
     page_keys: bool = False,
     rules: Sequence[Rule] = (),
     budget: int = BOX_BUDGET,
@@ -65,14 +64,13 @@ def explorer_element(
         ]
     record = _Record(explorer, list(dict.fromkeys(spans)), budget)
     if timeline:
-        record.add_tables()
-    if inspector:
-        record.add_details()
+        record.add_timeline()
+    record.add_details()
     data = {
         "options": {
             "height": height,
             "timeline": timeline,
-            "inspector": inspector,
+            "inspector": True,
             "pageKeys": page_keys,
         },
         "name": name,
@@ -82,6 +80,7 @@ def explorer_element(
         "index": [
             asdict(e) for e in explorer.index if e.key in record.drawn or e.key in record.details
         ],
+        "spans": record.spans,
         "questions": record.questions,
         "details": record.details,
         "answers": list(record.answers),
@@ -112,8 +111,19 @@ class _Record:
         self._add_scenes(budget)
         self._add_rewrites(budget * _REPLAYED_NODES_PER_BOX)
 
-    def add_tables(self) -> None:
+    def add_timeline(self) -> None:
+        """The tables, and the steps that changed nothing: their near misses and first scene."""
         self._ask({"kind": "pipeline"})
+        models = self.explorer.snapshots.models
+        alone = {models[first] for first, last in self.spans if first == last}
+        for at, step in enumerate(self.explorer.trace.steps):
+            if step.changed:
+                continue
+            self._ask({"kind": "changes", "from": at, "to": at + 1})
+            if step.after not in alone:
+                alone.add(step.after)
+                self.spans.append((at, at))
+                self._ask({"kind": "scene", "from": at, "to": at})
         for first, last in self.spans:
             self._ask({"kind": "counts", "from": first, "to": last})
 

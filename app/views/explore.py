@@ -63,14 +63,13 @@ def _follow_link() -> None:
 def _explorer() -> None:
     bench, kept = workbench(), canvas_memory(KEY)
     view = page_state(KEY, kept["explorer"]).get("view") if "explorer" in kept else None
-    # Until the passes are done only the original is on show, which is not the visitor's choice.
-    if view and (kept["traced"] or view.get("touched")):
+    # Until the passes are done only the original is on show, and the link may name a later step.
+    if view and (kept["traced"] or kept.get("failed")):
         kept["link"] = link_to(kept["explorer"], view)
     trace, news = _progress(bench, kept)
-    shown: Explorer | None = kept.get("explorer")
-    if shown is None or not _shows(shown, trace or Trace(bench.model)):
-        shown = Explorer(trace or Trace(bench.model), rules=bench.rules)
-    kept.update(explorer=shown, traced=trace is not None)
+    shown = _explorer_of(trace or Trace(bench.model), bench, kept)
+    kept["traced"] = trace is not None
+    news["follows"] = kept["follows"]
     link = kept.get("link", {})
     edited = mount(shown, KEY, OPTIONS, lambda: start_at(shown, link), **news)
     address = pipeline_link(bench) | link
@@ -83,6 +82,17 @@ def _explorer() -> None:
     if failed != kept.get("failed", False):
         kept["failed"] = failed
         st.rerun()  # The download button is outside this fragment.
+
+
+def _explorer_of(trace: Trace, bench: Workbench, kept: dict[str, Any]) -> Explorer:
+    """A new one `follows` one that showed its original while the passes ran."""
+    earlier: Explorer | None = kept.get("explorer")
+    if earlier and _shows(earlier, trace):
+        return earlier
+    stood_in = earlier and not kept["traced"] and earlier.trace.original is trace.original
+    explorer = Explorer(trace, rules=bench.rules)
+    kept.update(explorer=explorer, follows=earlier.serial if earlier and stood_in else None)
+    return explorer
 
 
 def _shows(explorer: Explorer, trace: Trace) -> bool:

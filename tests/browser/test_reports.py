@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from playwright.sync_api import expect
 
@@ -19,14 +21,10 @@ def test_a_report_works_offline(new_page, tmp_path):
     expect(removed.first).to_have_attribute("data-change", "removed")
     expect(page.locator('[data-pane="after"] [data-op="BatchNormalization"]')).to_have_count(0)
 
-    page.wait_for_timeout(600)  # The step's animation.
-    before = removed.first.bounding_box()
-    page.mouse.move(before["x"], before["y"])
+    world = page.locator('[data-pane="before"] .world')
+    expect(world).to_have_attribute("transform", re.compile(r"scale\(1\)"))
     page.keyboard.press("+")
-    page.wait_for_function(
-        "([box, width]) => box.getBoundingClientRect().width > width",
-        arg=[removed.first.element_handle(), before["width"] * 1.05],
-    )
+    expect(world).to_have_attribute("transform", re.compile(r"scale\(1\.3\)"))
     expect(page.get_by_text("The outputs agree").last).to_be_visible()
     expect(page.locator("#latency .barlayer .trace")).to_have_count(2)
     assert requests == [path.as_uri()]

@@ -3,6 +3,9 @@
 // It holds no model. A host answers its questions (`ask(query)` gives a promise), hears of each
 // move (`moved(view)`), and may open a node for editing (`edit(key)`).
 
+/** The snapshots before and after the step that leads to snapshot `at`. */
+const spanOfStep = (at) => [Math.max(at - 1, 0), at];
+
 class Explorer {
   /** `options` switches on `timeline`, `inspector`, `editable` and `pageKeys`, and has a `height`. */
   constructor(host, options) {
@@ -24,33 +27,43 @@ class Explorer {
         html("aside.right", {}, options.timeline && this.rewrites.element, this.inspector.element),
       this.counts.dialog,
     );
-    for (const type of ["pointerdown", "wheel", "keydown"]) {
-      this.root.addEventListener(type, () => this.touch(), { capture: true, passive: true });
-    }
     listenToKeys(this);
   }
 
   /**
    * Takes the host's news. A new `outline` is another trace, which opens at `start`:
-   * `{from, to, place, selection}`. `known` holds [query, answer] pairs.
+   * `{from, to, place, selection}`. `known` holds [query, answer] pairs. `follows` is the serial
+   * of the outline that stood in for this one while the passes ran.
    */
-  update({ outline, name, start, known = [], status = null, verdicts = null }) {
-    const hasNewVerdicts = !same(verdicts, this.verdicts);
+  update({ outline, follows, name, start, known = [], status = null, verdicts = null }) {
     Object.assign(this, { name, status, verdicts });
-    if (outline.serial !== this.outline?.serial) {
-      this.outline = outline;
-      this.questions.forget();
-      for (const [query, answer] of known) this.questions.remember(query, answer);
-      this.selection = start.selection ?? null;
-      this.span = null;
-      const camera = this.touched ? "change" : "target";
-      if (this.options.timeline) this.touched = false;
-      this.show(start.from, start.to, start.place, camera);
-      if (this.search.waiting || this.search.entries.length) this.search.typed();
-    } else if (this.options.timeline) {
-      if (hasNewVerdicts) this.timeline.render();
-      else this.timeline.renderStatus();
+    if (outline.serial === this.outline?.serial) {
+      if (this.options.timeline) this.timeline.renderNews();
+      return;
     }
+    // The server cannot know this: the visitor's last click may still be on its way there.
+    const stays = this.outline && follows === this.outline.serial && this.isInUse;
+    this.outline = outline;
+    this.span = null;
+    this.questions.forget();
+    for (const [query, answer] of known) this.questions.remember(query, answer);
+    if (stays) {
+      this.show(0, 0, this.place, this.isLayingOut ? "target" : "stay");
+    } else {
+      this.opening = [start.place, start.selection?.key];
+      this.selection = start.selection ?? null;
+      this.show(start.from, start.to, start.place, "change");
+    }
+    if (this.search.isOpen) this.search.ask();
+  }
+
+  /** Whether the visitor is searching, or has selected or opened something since it opened. */
+  get isInUse() {
+    return this.search.isOpen || !same([this.place, this.selection?.key], this.opening);
+  }
+
+  get isLayingOut() {
+    return this.root.getAttribute("aria-busy") === "true";
   }
 
   get isStep() {
@@ -58,7 +71,7 @@ class Explorer {
   }
 
   showStep(at) {
-    this.show(Math.max(at - 1, 0), at, {}, "change");
+    this.show(...spanOfStep(at), {}, "change");
   }
 
   compare(one, other) {
@@ -74,16 +87,11 @@ class Explorer {
     this.show(this.from, this.to, place, "target");
   }
 
-  /** Brings a node into view and selects it, in a `step` or a [from, to] pair if one is given. */
-  reveal({ key, scope }, step = null) {
-    const [from, to] =
-      step === null
-        ? [this.from, this.to]
-        : Array.isArray(step)
-          ? step
-          : [Math.max(step - 1, 0), step];
-    const inScope = key[0] === "n" || same(scope, this.stage.scene.scope);
-    const box = from === this.from && to === this.to && inScope && this.stage.box(key);
+  /** Brings a node into view and selects it, in the steps on show or else from `from` to `to`. */
+  reveal({ key, scope }, [from, to] = [this.from, this.to]) {
+    const isHere = from === this.from && to === this.to && !this.isLayingOut;
+    const inScope = key[0] === "n" || same(scope, this.stage.scene?.scope);
+    const box = isHere && inScope && this.stage.box(key);
     if (box) {
       this.stage.lookAt(box);
       if (box.kind !== "group" && box.kind !== "port")
@@ -129,21 +137,21 @@ class Explorer {
   }
 
   show(from, to, place, camera) {
-    const wasAside = this.place.rewrite;
+    // One rewrite has a layout of its own, so a view that was steered there means nothing here.
+    if (this.place.rewrite && camera === "change") camera = "target";
     Object.assign(this, { from, to, place });
     this.root.setAttribute("aria-busy", "true");
     this.stage.say("Laying out", "busy");
     this.questions.follow("scene", this.sceneQuery(), (scene, isRepeat) => {
       this.root.setAttribute("aria-busy", "false");
       this.stage.say(scene.error ?? "", "error");
+      this.stage.element.classList.toggle("failed", Boolean(scene.error));
       if (scene.error) return;
-      if (place.reveal && this.selection?.key === place.reveal) this.selection.host = scene.target;
-      this.stage.show(
-        scene,
-        isRepeat ? "stay" : wasAside && camera === "change" ? "target" : camera,
-      );
+      if (place.reveal && this.selection?.key === place.reveal) this.selection.host = scene.host;
+      this.stage.show(scene, isRepeat ? "stay" : camera);
       this.root.dataset.showing = `${this.outline.steps[from].label}..${this.outline.steps[to].label}`;
-      this.toolbar.render();
+      this.root.dataset.provisional = scene.provisional;
+      if (!isRepeat) this.toolbar.render();
       this.select(this.selection);
     });
     if (!same(this.span, [from, to])) {
@@ -160,28 +168,27 @@ class Explorer {
     this.report();
   }
 
-  /** Tells the host that the visitor has begun to look around, and should not be moved. */
-  touch() {
-    if (this.touched) return;
-    this.touched = true;
-    if (this.status?.busy) this.report();
-  }
-
   report() {
-    const { from, to, place, selection } = this;
-    this.host.moved({ from, to, place, selection, touched: this.touched });
+    const { from, to, selection } = this;
+    let { place } = this;
+    // With the node that led here deselected, only the scene can tell where that is.
+    if (place.reveal && !selection && this.stage.scene) {
+      const { scope, group } = this.stage.scene.crumbs.at(-1);
+      place = { scope, group };
+    }
+    this.host.moved({ from, to, place, selection });
   }
 
+  /** What follows "Before" and "After" above the panes. */
   paneLabels() {
-    const { steps } = this.outline;
     if (this.place.rewrite) return ["this rewrite", "this rewrite"];
-    if (!this.options.timeline)
-      return [this.from, this.to].map((at) => counted(steps[at].nodes, "node"));
+    const { steps } = this.outline;
     return [this.from, this.to].map((at) => {
-      const label = this.isStep
-        ? steps[this.to].label
-        : steps.findLast((step, n) => step.changed && n <= at).label;
-      return `${this.isStep ? "" : "· "}${label} · ${counted(steps[at].nodes, "node")}`;
+      const nodes = counted(steps[at].nodes, "node");
+      if (!this.options.timeline) return nodes;
+      if (this.isStep) return `${steps[this.to].label} · ${nodes}`;
+      const label = at === steps.length - 1 ? "result" : steps[lastChange(steps, at)].label;
+      return `· ${label} · ${nodes}`;
     });
   }
 

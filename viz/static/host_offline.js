@@ -12,13 +12,30 @@ class OfflineHost {
   moved() {}
 
   async ask(query) {
-    const recorded = this.recorded(query);
+    const recorded = this.recorded(query) ?? this.recorded(this.inRecordedSpan(query));
+    // The inspector's answers are recorded for whole steps only.
+    if (recorded && query.rewrite)
+      return {
+        ...recorded,
+        moments: [
+          [query.rewrite[0], 0],
+          [query.rewrite[0] + 1, 0],
+        ],
+      };
     if (recorded) return recorded;
     if (query.kind === "search") return this.search(query.text);
     if (query.kind === "details") return this.details(query) ?? NOT_RECORDED;
     if (query.rewrite) return this.rewrite(query.rewrite) ?? NOT_RECORDED;
-    if (query.reveal) return this.reveal(query) ?? NOT_RECORDED;
+    if (query.reveal) return this.reveal(this.inRecordedSpan(query)) ?? NOT_RECORDED;
     return NOT_RECORDED;
+  }
+
+  /** Steps that changed nothing are no part of a span, so another may show the same two models. */
+  inRecordedSpan(query) {
+    const models = (span) => span.map((at) => lastChange(this.data.outline.steps, at));
+    const wanted = models([query.from, query.to]);
+    const [from, to] = this.data.spans.find((span) => same(models(span), wanted)) ?? [];
+    return to === undefined ? query : { ...query, from, to };
   }
 
   recorded(query) {
@@ -55,7 +72,8 @@ class OfflineHost {
         const scene =
           target[0] === "n" && !text.includes(`"key":"${target}"`) ? {} : JSON.parse(text);
         const isThere = scene.boxes?.some((box) => box.key === target);
-        if (isThere && (target[0] === "n" || same(scene.scope, scope))) return { ...scene, target };
+        if (isThere && (target[0] === "n" || same(scene.scope, scope)))
+          return { ...scene, target, host: target };
       }
     }
     return null;

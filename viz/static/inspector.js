@@ -1,5 +1,19 @@
 // Everything about the selected box: attributes, values, weights, history and documentation.
 
+function operatorText({ text, since, parts }) {
+  if (!parts) return html("p.hint", {}, "The ONNX standard has no such operator at this opset.");
+  // The standard's text is wrapped by hand. Only its code and its lists keep their lines.
+  const flowed = (paragraph) =>
+    /```|\n\s*[-*] |\n {2}/.test(paragraph)
+      ? paragraph.replaceAll("```", "").trim()
+      : paragraph.replace(/\s+/g, " ");
+  return [
+    html("p.hint", {}, `As defined since opset ${since}.`),
+    text.split(/\n\s*\n/).map((paragraph) => html("p.prose", {}, flowed(paragraph))),
+    parts.map(([name, description]) => html("p.prose", {}, html("b", {}, name), " ", description)),
+  ];
+}
+
 class Inspector {
   constructor(explorer) {
     this.explorer = explorer;
@@ -140,11 +154,9 @@ class Inspector {
     const otherText =
       other?.attributes && (other.attributes.find((one) => one.name === name)?.text ?? "not set");
     const differs = otherText && otherText !== text;
-    const note = differs
-      ? `${side ? "was" : "becomes"} ${otherText}`
-      : !set || standard === text
-        ? "default"
-        : standard && `default ${standard}`;
+    let note = standard && `default ${standard}`;
+    if (!set || standard === text) note = "default";
+    if (differs) note = `${side ? "was" : "becomes"} ${otherText}`;
     return html(
       set ? "div" : "div.unset",
       {},
@@ -184,10 +196,10 @@ class Inspector {
     );
   }
 
-  link({ key, scope, op, name }, step = null) {
+  link({ key, scope, op, name }, span) {
     return html(
       "button.link",
-      { title: name, onclick: () => this.explorer.reveal({ key, scope }, step) },
+      { title: name, onclick: () => this.explorer.reveal({ key, scope }, span) },
       op,
     );
   }
@@ -235,7 +247,7 @@ class Inspector {
         "div.history",
         {},
         events[0]?.change !== "added" &&
-          entry("kept", "In the original", () => explorer.reveal({ key }, 0)),
+          entry("kept", "In the original", () => explorer.reveal({ key }, [0, 0])),
         events.map((event) =>
           entry(
             event.change,
@@ -247,7 +259,7 @@ class Inspector {
                 "div.links",
                 {},
                 html("span", {}, event.change === "removed" ? "became" : "replaces"),
-                event.related.map((link) => this.link(link, event.rewrite[0] + 1)),
+                event.related.map((link) => this.link(link, spanOfStep(event.rewrite[0] + 1))),
               ),
           ),
         ),
@@ -270,32 +282,8 @@ class Inspector {
     const ontoggle = async (event) => {
       this.documentationOpen = event.target.open;
       if (!event.target.open) return;
-      const { text, since, parts } = await this.explorer.questions.ask({
-        kind: "operator",
-        operator,
-      });
-      fill(
-        content,
-        !parts
-          ? html("p.hint", {}, "The ONNX standard has no such operator at this opset.")
-          : [
-              html("p.hint", {}, `As defined since opset ${since}.`),
-              text
-                .split(/\n\s*\n/)
-                .map((paragraph) =>
-                  html(
-                    "p.prose",
-                    {},
-                    /```|\n\s*[-*] |\n {2}/.test(paragraph)
-                      ? paragraph.replaceAll("```", "").trim()
-                      : paragraph.replace(/\s+/g, " "),
-                  ),
-                ),
-              parts.map(([name, description]) =>
-                html("p.prose", {}, html("b", {}, name), " ", description),
-              ),
-            ],
-      );
+      const answer = await this.explorer.questions.ask({ kind: "operator", operator });
+      fill(content, operatorText(answer));
     };
     return html(
       "details.more",

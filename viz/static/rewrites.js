@@ -30,6 +30,7 @@ class Rewrites {
   load() {
     const { from, to, questions } = this.explorer;
     questions.follow("changes", { kind: "changes", from, to, limit: this.limit }, (answer) => {
+      if (answer.error && this.answer) return this.explorer.stage.say(answer.error, "error");
       this.answer = answer.error ? null : answer;
       this.render();
     });
@@ -68,30 +69,24 @@ class Rewrites {
         html("small", {}, item.subject),
       );
     const missCount = misses.reduce((sum, group) => sum + group.count, 0);
+    const rewriteGroups = rewrites.map((group, at) => {
+      const openAtFirst = (at === 0 && rewrites.length < 3) || this.count <= 6;
+      const open = group.items.includes(current) || (this.opened.get(group.title) ?? openAtFirst);
+      return this.group(group, group.title, open, rewrite);
+    });
+    const missGroups = misses.map((group) => {
+      const name = `near misses of ${group.title}`;
+      return this.group(group, name, this.opened.get(name) ?? missCount <= 3, miss);
+    });
+    const tally = (count) => count > 0 && html("span.count", {}, number(count));
+    const whyEmpty = !rewrites.length && html("p.hint", {}, this.whyEmpty());
     const scrolled = this.element.scrollTop;
     fill(
       this.element,
-      section(
-        "Rewrites",
-        this.count > 0 && html("span.count", {}, number(this.count)),
-        rewrites.map((group, at) =>
-          this.group(
-            group,
-            rewrite,
-            group.items.includes(current),
-            (at === 0 && rewrites.length < 3) || this.count <= 6,
-          ),
-        ),
-        !rewrites.length && html("p.hint", {}, this.whyEmpty()),
-      ),
-      missCount > 0 &&
-        section(
-          "Near misses",
-          html("span.count", {}, number(missCount)),
-          misses.map((group) => this.group(group, miss, false, missCount <= 3)),
-        ),
+      section("Rewrites", tally(this.count), rewriteGroups, whyEmpty),
+      missCount > 0 && section("Near misses", tally(missCount), missGroups),
     );
-    this.element.scrollTop = scrolled;
+    if (scrolled) this.element.scrollTop = scrolled;
     this.element
       .querySelector("[aria-current=true]")
       ?.scrollIntoView({ block: "nearest", container: "nearest" });
@@ -114,11 +109,10 @@ class Rewrites {
       : "The passes found nothing to change.";
   }
 
-  group(group, drawItem, holdsCurrent, openAtFirst) {
+  /** Whether the visitor opened or closed it is remembered under `name`. */
+  group(group, name, open, drawItem) {
     const hidden = group.count - group.items.length;
-    const open = holdsCurrent || (this.opened.get(group.title + drawItem.name) ?? openAtFirst);
-    const onclick = (event) =>
-      this.opened.set(group.title + drawItem.name, !event.currentTarget.parentNode.open);
+    const onclick = (event) => this.opened.set(name, !event.currentTarget.parentNode.open);
     return html(
       "details.rule",
       { open, "data-rule": group.rule },

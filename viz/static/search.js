@@ -1,9 +1,11 @@
 // The search field and its results.
 
+const TYPING_PAUSE = 80;
+
 class Search {
   constructor(explorer) {
     this.explorer = explorer;
-    this.entries = [];
+    Object.assign(this, { entries: [], isOpen: false, isWaiting: false, chooseOnArrival: false });
     this.input = html("input", {
       type: "search",
       placeholder: "Search nodes",
@@ -14,7 +16,7 @@ class Search {
       onblur: () => this.close(),
       onkeydown: (event) => this.pressed(event),
     });
-    // Pressing a result must not take the focus, which would close the list before the click.
+    // Pressing a result must not take the focus, which would close the list.
     this.results = html("div.popup.results", {
       role: "listbox",
       hidden: true,
@@ -24,39 +26,34 @@ class Search {
   }
 
   typed() {
-    const text = this.input.value.trim();
-    const { chooseOnArrival } = this;
-    const { from, to } = this.explorer;
     this.close();
-    if (!text) return;
-    Object.assign(this, { waiting: true, chooseOnArrival });
-    this.timer = setTimeout(
-      () =>
-        this.explorer.questions.follow("search", { kind: "search", text, from, to }, (answer) => {
-          Object.assign(this, {
-            entries: answer.entries ?? [],
-            count: answer.count,
-            current: 0,
-            waiting: false,
-          });
-          if (this.chooseOnArrival && this.entries.length) this.choose(this.entries[0]);
-          else this.render();
-        }),
-      80,
-    );
+    if (!this.input.value.trim()) return;
+    this.isOpen = this.isWaiting = true;
+    this.timer = setTimeout(() => this.ask(), TYPING_PAUSE);
+  }
+
+  /** Results that are on show stay there until the answer comes. */
+  ask() {
+    const { from, to, questions } = this.explorer;
+    const query = { kind: "search", text: this.input.value.trim(), from, to };
+    questions.follow("search", query, ({ entries = [], count }) => {
+      Object.assign(this, { entries, count, current: 0, isWaiting: false });
+      if (this.chooseOnArrival && entries.length) this.choose(entries[0]);
+      else this.render();
+    });
   }
 
   close() {
     clearTimeout(this.timer);
     this.explorer.questions.drop("search");
-    Object.assign(this, { entries: [], waiting: false, chooseOnArrival: false });
+    Object.assign(this, { entries: [], isOpen: false, isWaiting: false, chooseOnArrival: false });
     this.results.hidden = true;
   }
 
   pressed(event) {
     const by = { ArrowDown: 1, ArrowUp: -1 }[event.key];
     if (event.key === "Escape") this.input.blur();
-    else if (event.key === "Enter" && this.waiting) this.chooseOnArrival = true;
+    else if (event.key === "Enter" && this.isWaiting) this.chooseOnArrival = true;
     else if (event.key === "Enter" && this.entries.length) this.choose(this.entries[this.current]);
     else if (by && this.entries.length) {
       event.preventDefault();
@@ -76,7 +73,7 @@ class Search {
           {
             role: "option",
             "aria-selected": String(at === this.current),
-            onclick: () => this.choose(entry),
+            onmousedown: () => this.choose(entry), // A new list may replace it before the click.
           },
           html("b", {}, entry.op),
           html("span.tail", {}, html("bdi", {}, entry.name)),
@@ -101,9 +98,9 @@ class Search {
   choose({ key, scope, first, last }) {
     const { from, to } = this.explorer;
     const isShown = [from, to].some((at) => first <= at && at <= last);
-    const step = isShown ? null : first > to ? first : last + 1;
-    this.input.blur();
+    const span = isShown ? [from, to] : spanOfStep(first > to ? first : last + 1);
+    this.close();
     this.explorer.root.focus({ preventScroll: true });
-    this.explorer.reveal({ key, scope }, step);
+    this.explorer.reveal({ key, scope }, span);
   }
 }

@@ -6,17 +6,31 @@ const VERDICTS = {
   "not checked": ["unchecked", "Not checked"],
 };
 
-function verdictMark([status, reason]) {
+function verdictMark(verdict) {
+  if (!verdict) return html("i.verdict");
+  const [status, reason] = verdict;
   const [kind, label] = VERDICTS[status];
   const sign = { equal: icon("check"), different: icon("close"), unchecked: "?" }[kind];
   return html(`i.verdict.${kind}`, { title: `${label}. ${reason}`, "data-verdict": status }, sign);
 }
+
+function stepButton(attributes, label, figure) {
+  const parts = [html("i.dot"), html("span.label", {}, label), figure, verdictMark(null)];
+  return html("button.step", attributes, parts);
+}
+
+const plainFigure = (text) => html("span.delta.none", {}, text);
+const nearMisses = (count) => counted(count, "near miss", "near misses");
+
+/** The snapshot up to `at` that last differed from the one before it. */
+const lastChange = (steps, at) => steps.findLastIndex((step, n) => step.changed && n <= at);
 
 class Timeline {
   constructor(explorer) {
     this.explorer = explorer;
     this.unfolded = false;
     this.head = html("div.timeline-head");
+    this.statusLine = html("div.status", { role: "status" });
     this.list = html("div.steps");
     this.foot = html("div.timeline-foot");
     this.element = html("div.timeline", {}, this.head, this.list, this.foot);
@@ -28,6 +42,12 @@ class Timeline {
     return [...outline.steps.keys()].filter(
       (at) => this.unfolded || outline.steps[at].changed || (isStep && at === to),
     );
+  }
+
+  /** The snapshots that differ from the one before, and the original. */
+  get changed() {
+    const { steps } = this.explorer.outline;
+    return [...steps.keys()].filter((at) => steps[at].changed);
   }
 
   move(by) {
@@ -42,15 +62,42 @@ class Timeline {
   }
 
   render() {
-    const { explorer, listed } = this;
-    const { steps, converged } = explorer.outline;
-    const [first, last] = [steps[0].nodes, steps.at(-1).nodes];
-    const idle = steps.filter((step) => !step.changed).length;
-    const lastRound = steps.filter((step) => step.round === steps.at(-1).round);
-    const misses = lastRound.reduce((sum, step) => sum + (step.misses ?? 0), 0);
-    const hasWork = steps.length - idle > 1;
+    const hasWork = this.changed.length > 1;
+    fill(this.head, this.headline(hasWork));
     fill(
-      this.head,
+      this.list,
+      this.listed.map((at) => this.entry(at)),
+      hasWork && this.resultEntry(),
+      this.foldButton(),
+    );
+    fill(
+      this.foot,
+      hasWork && [
+        this.allEntry(),
+        html("div.compare", {}, "Compare", this.chooser("from"), "with", this.chooser("to")),
+      ],
+    );
+    this.renderNews();
+    this.list
+      .querySelector("[aria-current=true]")
+      ?.scrollIntoView({ block: "nearest", container: "nearest" });
+  }
+
+  /** In place, so that news from the server undoes no scroll, click or open menu. */
+  renderNews() {
+    const { verdicts } = this.explorer;
+    for (const entry of this.element.querySelectorAll("[data-verdict-of]")) {
+      const at = entry.dataset.verdictOf;
+      const mark = verdictMark(at === "all" ? verdicts?.overall : verdicts?.steps[at]);
+      if (!mark.isEqualNode(entry.lastChild)) entry.lastChild.replaceWith(mark);
+    }
+    this.renderStatus();
+  }
+
+  headline(hasWork) {
+    const { steps, converged } = this.explorer.outline;
+    const [first, last] = [steps[0].nodes, steps.at(-1).nodes];
+    return [
       html(
         "div.headline",
         {},
@@ -59,57 +106,9 @@ class Timeline {
         last < first && html("span.delta.fewer", {}, `−${Math.round(100 - (100 * last) / first)}%`),
       ),
       hasWork && this.chart(),
-      (this.statusLine = html("div.status", { role: "status" })),
+      this.statusLine,
       !converged && html("p.hint", {}, "The passes still had work to do when the rounds ran out."),
-    );
-    this.renderStatus();
-    const end = steps.length - 1;
-    fill(
-      this.list,
-      listed.map((at) => this.entry(at)),
-      hasWork &&
-        html(
-          "button.step",
-          {
-            "data-step": "result",
-            "aria-current": String(explorer.from === end),
-            onclick: () => explorer.compare(end, end),
-          },
-          html("i.dot"),
-          html("span.label", {}, "Result"),
-          html("span.delta.none", {}, number(last)),
-          html("i.verdict"),
-        ),
-      idle > 0 &&
-        html(
-          "button.fold",
-          { onclick: () => this.toggleFold() },
-          this.unfolded
-            ? "Hide those that changed nothing"
-            : `${counted(idle, "run")} changed nothing${misses ? `; ${counted(misses, "near miss", "near misses")}` : ""}`,
-        ),
-    );
-    fill(
-      this.foot,
-      hasWork && [
-        html(
-          "button.step.all",
-          {
-            "data-step": "all",
-            "aria-current": String(explorer.from === 0 && explorer.to === end && !explorer.isStep),
-            onclick: () => explorer.compare(0, end),
-          },
-          html("i.dot"),
-          html("span.label", {}, "All passes"),
-          delta(last - first),
-          explorer.verdicts ? verdictMark(explorer.verdicts.overall) : html("i.verdict"),
-        ),
-        html("div.compare", {}, "Compare", this.chooser("from"), "with", this.chooser("to")),
-      ],
-    );
-    this.list
-      .querySelector("[aria-current=true]")
-      ?.scrollIntoView({ block: "nearest", container: "nearest" });
+    ];
   }
 
   renderStatus() {
@@ -139,75 +138,95 @@ class Timeline {
     );
   }
 
-  toggleFold() {
-    this.unfolded = !this.unfolded;
-    this.render();
+  foldButton() {
+    const { steps } = this.explorer.outline;
+    const idle = steps.length - this.changed.length;
+    const lastRound = steps.filter((step) => step.round === steps.at(-1).round);
+    const misses = lastRound.reduce((sum, step) => sum + (step.misses ?? 0), 0);
+    const folded = `${counted(idle, "run")} changed nothing${misses ? `; ${nearMisses(misses)}` : ""}`;
+    const label = this.unfolded ? "Hide those that changed nothing" : folded;
+    const onclick = () => {
+      this.unfolded = !this.unfolded;
+      this.render();
+    };
+    return idle > 0 && html("button.fold", { onclick }, label);
   }
 
   entry(at) {
     const { explorer } = this;
     const step = explorer.outline.steps[at];
-    const verdict = explorer.verdicts?.steps[at];
-    const onclick = (event) =>
-      event.shiftKey ? explorer.compare(explorer.to, at) : explorer.showStep(at);
-    const classes = [
-      !step.changed && "idle",
-      !explorer.isStep && explorer.from < at && at <= explorer.to && "within",
-    ];
-    return html(
-      ["button.step", ...classes.filter(Boolean)].join("."),
-      {
-        "data-step": step.label,
-        "aria-current": String(explorer.isStep && at === explorer.to),
-        title: step.summary,
-        onclick,
-      },
-      html("i.dot"),
-      html(
-        "span.label",
-        {},
-        at ? step.name : "Original",
-        step.round > 1 && html("small", {}, `round ${step.round}`),
-      ),
-      at > 0 && step.changed
-        ? delta(step.delta)
-        : html(
-            "span.delta.none",
-            {},
-            at
-              ? step.misses > 0 && counted(step.misses, "near miss", "near misses")
-              : number(step.nodes),
-          ),
-      verdict ? verdictMark(verdict) : html("i.verdict"),
+    const attributes = {
+      "data-step": step.label,
+      "data-verdict-of": at,
+      "aria-current": String(explorer.isStep && at === explorer.to),
+      title: step.summary,
+      onclick: (event) =>
+        event.shiftKey ? explorer.compare(explorer.to, at) : explorer.showStep(at),
+    };
+    if (at === 0) return stepButton(attributes, "Original", plainFigure(number(step.nodes)));
+    const label = [step.name, step.round > 1 && html("small", {}, `round ${step.round}`)];
+    const misses = step.misses > 0 && nearMisses(step.misses);
+    const button = stepButton(
+      attributes,
+      label,
+      step.changed ? delta(step.delta) : plainFigure(misses),
     );
+    button.classList.toggle("idle", !step.changed);
+    button.classList.toggle("within", !explorer.isStep && explorer.from < at && at <= explorer.to);
+    return button;
+  }
+
+  resultEntry() {
+    const { explorer } = this;
+    const { steps } = explorer.outline;
+    const end = steps.length - 1;
+    const attributes = {
+      "data-step": "result",
+      "aria-current": String(explorer.from === end),
+      onclick: () => explorer.compare(end, end),
+    };
+    return stepButton(attributes, "Result", plainFigure(number(steps[end].nodes)));
+  }
+
+  allEntry() {
+    const { explorer } = this;
+    const { steps } = explorer.outline;
+    const end = steps.length - 1;
+    const attributes = {
+      "data-step": "all",
+      "data-verdict-of": "all",
+      "aria-current": String(explorer.from === 0 && explorer.to === end && !explorer.isStep),
+      onclick: () => explorer.compare(0, end),
+    };
+    return stepButton(attributes, "All passes", delta(steps[end].nodes - steps[0].nodes));
   }
 
   chooser(end) {
     const { explorer } = this;
     const { steps } = explorer.outline;
-    const changed = [...steps.keys()].filter((at) => steps[at].changed);
-    const chosen = changed.findLast((at) => at <= explorer[end]);
+    const chosen = lastChange(steps, explorer[end]);
     const onchange = (event) =>
       explorer.compare(Number(event.target.value), explorer[end === "to" ? "from" : "to"]);
     return html(
       "select",
       { "aria-label": end === "to" ? "Compare with" : "Compare from", onchange },
-      changed.map((at) => html("option", { value: at, selected: at === chosen }, steps[at].label)),
+      this.changed.map((at) =>
+        html("option", { value: at, selected: at === chosen }, steps[at].label),
+      ),
     );
   }
 
   chart() {
     const { explorer } = this;
     const { steps } = explorer.outline;
-    const changed = [...steps.keys()].filter((at) => steps[at].changed);
     const most = Math.max(1, ...steps.map((step) => step.nodes));
     return html(
       "div.chart",
       { role: "img", "aria-label": "Nodes after each step" },
-      changed.map((at) => {
+      this.changed.map((at) => {
         const isShown =
           explorer.from === explorer.to
-            ? at === changed.findLast((n) => n <= explorer.to)
+            ? at === lastChange(steps, explorer.to)
             : explorer.from < at && at <= explorer.to;
         return html(
           isShown ? "div.shown" : "div",
