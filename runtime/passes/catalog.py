@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from passlens.runtime.passes import upgrade
 from passlens.runtime.passes.basic import (
+    broadcasts,
     chains,
     cse,
     dead_code,
@@ -118,7 +119,7 @@ PASSES = (
     ),
     _basic(
         "merge_chains",
-        "Merges runs of Transpose, Reshape, Squeeze, Cast, Slice and Concat.",
+        "Merges runs of Transpose, Reshape, Squeeze, Cast, Slice, Concat and broadcasts.",
         chains.merge_transposes,
         reshapes.merge_reshapes,
         reshapes.merge_reshapes_across,
@@ -128,6 +129,8 @@ PASSES = (
         chains.slices_to_split,
         chains.merge_concats,
         chains.cancel_split_concat,
+        broadcasts.leave_to_broadcasting,
+        broadcasts.fill_by_broadcasting,
     ),
     _basic(
         "cancel_transposes",
