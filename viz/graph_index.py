@@ -58,10 +58,12 @@ class GraphIndex:
 
     def __init__(self, model: Model, scope: Scope = (), outer: GraphIndex | None = None) -> None:
         self.model, self.scope, self.outer = model, scope, outer
+        self.owner = outer.nodes.get(f"n{scope[-1][0]}") if outer else None
+        """The node that has this graph as a body."""
         self.graph = model.graph
         if outer:
-            owner = outer.nodes.get(f"n{scope[-1][0]}")
-            self.graph = (bodies(model, owner) if owner else {}).get(scope[-1][1]) or Graph()
+            found = bodies(model, self.owner) if self.owner else {}
+            self.graph = found.get(scope[-1][1]) or Graph()
         self.inputs = {value.name: value for value in self.graph.inputs}
         self.outputs = {value.name: value for value in self.graph.outputs}
         self.sources = {name: f"i:{name}" for name in self.inputs}

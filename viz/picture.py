@@ -5,7 +5,6 @@ from __future__ import annotations
 import colorsys
 import html
 from collections.abc import Sequence
-from itertools import chain
 from typing import NamedTuple
 
 import graphviz
@@ -54,9 +53,7 @@ def draw(panels: Sequence[Panel], form: str, mode: str = "side-by-side") -> byte
         node_attr={"shape": "box", "fixedsize": "true", "fontname": _FONTS, "margin": "0"},
         edge_attr={"arrowsize": "0.5"},
     )
-    is_diff = any(
-        part.change != "kept" for scene, _ in panels for part in chain(scene.boxes, scene.edges)
-    )
+    is_diff = any(scene.has_changes for scene, _ in panels)
     sides = [0, -1] if is_diff and mode == "side-by-side" else [None]
     pane_width = max(scene.width for scene, _ in panels)
     width = len(sides) * (pane_width + _PANE_GAP) - _PANE_GAP

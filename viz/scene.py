@@ -71,6 +71,11 @@ class Scene:
     width: float
     height: float
 
+    @property
+    def has_changes(self) -> bool:
+        changes = {box.change for box in self.boxes} | {edge.change for edge in self.edges}
+        return bool(changes - {"kept"})
+
 
 def build_scene(
     comparison: Comparison,

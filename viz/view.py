@@ -37,7 +37,10 @@ class View:
 
     @property
     def title(self) -> str:
-        return " › ".join(crumb["label"] for crumb in self.crumbs)
+        """The crumbs, and the name of the node that has this body, as there may be many Ifs."""
+        trail = " › ".join(crumb["label"] for crumb in self.crumbs)
+        owner = self.comparison.after.owner or self.comparison.before.owner
+        return f'{trail} (in "{clip(owner.label, 40)}")' if owner else trail
 
     @property
     def collapsed(self) -> int:
@@ -147,8 +150,7 @@ def _crumbs(comparison: Comparison, trail: list[Group]) -> list[dict[str, Any]]:
     crumbs: list[dict[str, Any]] = []
     before, after = comparison.before, comparison.after
     while before.outer and after.outer:
-        node_id, name = before.scope[-1]
-        owner = after.outer.nodes.get(f"n{node_id}") or before.outer.nodes.get(f"n{node_id}")
+        owner, name = after.owner or before.owner, before.scope[-1][1]
         label = f"{owner.op_type if owner else ''} {body_label(name)}"
         crumbs.insert(0, {"label": clip(label, 40), "scope": before.scope, "group": ""})
         before, after = before.outer, after.outer

@@ -31,7 +31,7 @@ def test_each_changed_branch_is_drawn_below_the_main_graph(tmp_path, capsys):
     assert run(model, "-o", picture, "--passes", "remove_no_ops") == 0
     svg = picture.read_text(encoding="utf-8")
     assert svg.count("− Identity") == 2
-    assert "Main graph › If else_branch › If then_branch<" in svg
+    assert "Main graph › If else_branch › If then_branch (in &quot;inner&quot;)<" in svg
     assert ">Abs<" not in svg  # Its branch did not change.
 
     assert run(model, "-o", picture) == 0

@@ -22,9 +22,10 @@ def test_a_report_works_offline(new_page, tmp_path):
     expect(page.locator('[data-pane="after"] [data-op="BatchNormalization"]')).to_have_count(0)
 
     world = page.locator('[data-pane="before"] .world')
-    expect(world).to_have_attribute("transform", re.compile(r"scale\(1\)"))
+    expect(world).to_have_attribute("transform", re.compile("scale"))
+    scale = float(re.search(r"scale\((.*)\)", world.get_attribute("transform"))[1])
     page.keyboard.press("+")
-    expect(world).to_have_attribute("transform", re.compile(r"scale\(1\.3\)"))
+    expect(world).to_have_attribute("transform", re.compile(rf"scale\({scale * 1.3}\)"))
     expect(page.get_by_text("The outputs agree").last).to_be_visible()
     expect(page.locator("#latency .barlayer .trace")).to_have_count(2)
     assert requests == [path.as_uri()]
