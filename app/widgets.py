@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import streamlit as st
 from streamlit.runtime.scriptrunner import get_script_run_ctx
@@ -19,6 +19,9 @@ from passlens.runtime.graph.files.reading import load, load_files
 from passlens.runtime.graph.model import Model
 from passlens.runtime.graph.statistics import stored_tensors
 from passlens.sample_models import SAMPLES
+
+if TYPE_CHECKING:
+    from plotly.graph_objects import Figure
 
 T = TypeVar("T")
 
@@ -60,6 +63,15 @@ def await_job(job: Job[T], label: str, stoppable: bool = False) -> T:
             bar.progress(min(max(job.fraction or 0.0, 0.0), 1.0), plain(text))
         place.empty()
     return job.result()
+
+
+def chart(figure: Figure, key: str) -> None:
+    st.plotly_chart(figure, config={"displayModeBar": False}, key=key)
+
+
+def columns_of(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> dict[str, list[Any]]:
+    """Rows in the form that `st.dataframe` takes."""
+    return {name: [row[at] for row in rows] for at, name in enumerate(header)}
 
 
 def model_picker(key: str) -> tuple[Model, str] | None:

@@ -8,13 +8,12 @@ from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from typing import Any
 
+from passlens.app.input_values import InputValues
 from passlens.app.jobs import Job
 from passlens.runtime.editing.editor import Editor
-from passlens.runtime.execution.inputs.generation import generate_inputs, symbolic_dims
 from passlens.runtime.execution.providers import first_provider
 from passlens.runtime.graph.files.reading import SAMPLE_PREFIX, load
-from passlens.runtime.graph.model import Model, Value
-from passlens.runtime.graph.value_types import TensorType
+from passlens.runtime.graph.model import Model
 from passlens.runtime.passes.blame import TraceVerification, verify_trace
 from passlens.runtime.passes.manager import optimize
 from passlens.runtime.passes.rule import Rule
@@ -30,7 +29,7 @@ class Document:
     name: str
     editor: Editor
     sample: str | None = None
-    feeds: dict[str, Any] = field(default_factory=dict)
+    values: InputValues = field(default_factory=InputValues)
 
     @property
     def has_edits(self) -> bool:
@@ -60,7 +59,8 @@ class Workbench:
         self.level = level
         self.passes: tuple[str, ...] | None = None
         self.rules = tuple(rules)
-        self.dims: dict[str, int] = {}
+        self.other: tuple[Model, str] | None = None
+        """The model, and its name, that the Compare page sets against the open one."""
         self.jobs: dict[str, Job[Any]] = {}
         """Pages keep their long work here, so that it stops when the visitor leaves."""
         self._optimizations: dict[Hashable, Optimization] = {}
@@ -83,12 +83,8 @@ class Workbench:
         return self.editor.model
 
     @property
-    def feeds(self) -> dict[str, Any]:
-        return self.document.feeds
-
-    @feeds.setter
-    def feeds(self, feeds: dict[str, Any]) -> None:
-        self.document.feeds = feeds
+    def values(self) -> InputValues:
+        return self.document.values
 
     @property
     def has_edits(self) -> bool:
@@ -105,7 +101,7 @@ class Workbench:
         if self.document.has_edits:
             self.shelf.append(self.document)
         self.close()
-        self.document, self.dims = document, {}
+        self.document, self.other = document, None
 
     def close(self) -> None:
         """Stop all work, and let go of its results."""
@@ -124,16 +120,14 @@ class Workbench:
 
     def inputs(self) -> dict[str, Any]:
         """The user's input values, completed by generated ones."""
-        free = symbolic_dims(self.model)
-        dims = {name: size for name, size in self.dims.items() if name in free}
-        return generate_inputs(self.model, dims, given=self._fitting_feeds())
+        return self.values.completed(self.model)
 
     def tracing(self) -> Job[Trace]:
         return self._optimization().tracing
 
     def verifying(self) -> Job[TraceVerification]:
         with self._lock:
-            optimization, feeds = self._optimization(), self._fitting_feeds()
+            optimization, feeds = self._optimization(), self.values.fitting(self.model)
             known, job = optimization.verified_with, optimization.verifying
             same = known.keys() == feeds.keys() and all(known[n] is feeds[n] for n in feeds)
             if job and same and not job.cancel.is_set():
@@ -180,14 +174,6 @@ class Workbench:
 
         return Job(work)
 
-    def _fitting_feeds(self) -> dict[str, Any]:
-        """An edit may have changed an input since its values were given."""
-        inputs = self.model.graph.inputs
-        feeds = self.feeds
-        return {
-            v.name: feeds[v.name] for v in inputs if v.name in feeds and _fits(feeds[v.name], v)
-        }
-
 
 def new_document(model: Model, name: str) -> Document:
     """A sample's name is `sample:NAME`."""
@@ -197,7 +183,8 @@ def new_document(model: Model, name: str) -> Document:
 
 
 def sample_document(name: str) -> Document:
-    return Document(name, Editor(_sample_model(name)), name, dict(sample_inputs(name) or {}))
+    model = _sample_model(name)
+    return Document(name, Editor(model), name, InputValues(sample_inputs(name), "from the sample"))
 
 
 # A class looks at the same samples, so their traces, and with them their layouts, are shared.
@@ -211,17 +198,3 @@ def _sample_trace(
     model: Model, level: str, passes: tuple[str, ...] | None, rules: tuple[Rule, ...]
 ) -> Trace:
     return optimize(model, level, passes=passes, rules=rules)
-
-
-def _fits(array: Any, value: Value) -> bool:
-    if not isinstance(value.type, TensorType):
-        return True
-    declared = array.shape if value.type.shape is None else value.type.shape
-    return (
-        array.dtype == value.type.dtype
-        and len(declared) == array.ndim
-        and all(
-            not isinstance(d, int) or d == size
-            for d, size in zip(declared, array.shape, strict=True)
-        )
-    )

@@ -16,8 +16,9 @@ if TYPE_CHECKING:
     from passlens.runtime.graph.patch import Patch, Refusal
     from passlens.runtime.inference import InferenceSession
     from passlens.runtime.passes.manager import optimize
-    from passlens.runtime.passes.pattern import Match, op
+    from passlens.runtime.passes.pattern import op
     from passlens.runtime.passes.rule import rule
+    from passlens.runtime.passes.user_match import Match
 
 __all__ = [
     "Editor",
@@ -42,7 +43,7 @@ _MODULES = {
     "Editor": "editing.editor",
     "GraphBuilder": "graph.builder",
     "InferenceSession": "inference",
-    "Match": "passes.pattern",
+    "Match": "passes.user_match",
     "Model": "graph.model",
     "Node": "graph.model",
     "PasslensError": "graph.errors",

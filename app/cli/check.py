@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from passlens.app.cli.console import print_json, progress, say
-from passlens.app.cli.options import Json, Passes, Rules, check_output, parse_passes, rules_of
+from passlens.app.cli.options import Json, Passes, Rules, check_output, parse_list, rules_of
 
 if TYPE_CHECKING:
     from passlens.runtime.regression.baseline import Pipeline
@@ -45,7 +45,7 @@ def check(
     ] = None,
     junit: Annotated[Path | None, typer.Option(metavar="F.xml", help="Write JUnit XML.")] = None,
     markdown: Annotated[Path | None, typer.Option(metavar="F.md", help="Write a summary.")] = None,
-    json: Json = False,
+    as_json: Json = False,
 ) -> None:
     """Fail if models are optimized differently from their baselines."""
     from passlens.runtime.graph.files.atomic import write_file
@@ -74,7 +74,7 @@ def check(
         def on_outcome(outcome: Outcome) -> None:
             count = next(finished)
             advance(count / total, f"Checked {count} of {total}")
-            if not json:
+            if not as_json:
                 _show(outcome, f"[{count:{len(str(total))}}/{total}]")
 
         results = run_suite(
@@ -89,7 +89,7 @@ def check(
         from passlens.viz.check_report import check_report
 
         write_file(report, check_report(results))
-    if json:
+    if as_json:
         print_json(to_json(results))
     else:
         for path in results.stale:
@@ -106,7 +106,7 @@ def _pipeline(
 
     if (level, passes, onnxruntime, has_commands) == (None, None, None, False):
         return None
-    levels, names = tuple(parse_passes(onnxruntime) or ()), parse_passes(passes)
+    levels, names = tuple(parse_list(onnxruntime) or ()), parse_list(passes)
     if names is not None:
         return Pipeline(passes=tuple(names), onnxruntime=levels)
     return Pipeline("none" if level is None else level, onnxruntime=levels)

@@ -16,6 +16,8 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeEl
 from rich.table import Table
 from rich.text import Text
 
+VERDICT_STYLES = {"equal": "green", "different": "red", "not checked": "yellow"}
+
 _NUMBER = re.compile(r"([-+−±]? ?\d\S*( \S+)?)?")
 
 

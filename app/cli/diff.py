@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from passlens.app.cli import options as shared
-from passlens.app.cli.console import print_json, print_table, progress, say
+from passlens.app.cli.console import VERDICT_STYLES, print_json, print_table, progress, say
 from passlens.runtime.graph.errors import PasslensError
 
 if TYPE_CHECKING:
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 
 _CHANGE_LINES = 12
 _TABLE_ROWS = 6
-_STYLES = {"equal": "bold green", "different": "bold red", "not checked": "bold yellow"}
 
 
 def diff(
@@ -67,7 +66,7 @@ def _print(comparison: ModelComparison) -> None:
     style = "bold green" if structure.same_structure else "bold yellow"
     say(f"Structure: {structure.verdict}", style)
     _print_changes(structure)
-    say(f"Results: {comparison.results_verdict}", _STYLES[results.status])
+    say(f"Results: {comparison.results_verdict}", f"bold {VERDICT_STYLES[results.status]}")
     say(f"  {results.reason}")
     if divergence := comparison.divergence:
         say(f"First divergence: {divergence.node}", "bold")

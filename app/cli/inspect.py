@@ -10,11 +10,12 @@ def inspect(model: ModelArgument, as_json: Json = False) -> None:
     """Show a model's inputs, outputs, op counts, parameters and problems."""
     from passlens.runtime.graph.files.reading import load
     from passlens.runtime.graph.summary import summarize
-    from passlens.runtime.passes.wording import show_bytes
+    from passlens.runtime.graph.wording import show_bytes
 
     facts = summarize(load(model))
     if as_json:
-        return print_json(facts)
+        print_json(facts)
+        return
 
     opsets = ", ".join(f"{domain} {version}" for domain, version in facts["opsets"].items())
     say(facts["name"] or model, "bold")
@@ -33,4 +34,3 @@ def inspect(model: ModelArgument, as_json: Json = False) -> None:
     say("Problems" if facts["problems"] else "No problems found.", "bold")
     for problem in facts["problems"]:
         say(f"- {problem}", "yellow")
-    return None

@@ -9,13 +9,18 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from passlens.app.cli import options as shared
-from passlens.app.cli.console import complain, print_json, print_table, progress, say
+from passlens.app.cli.console import (
+    VERDICT_STYLES,
+    complain,
+    print_json,
+    print_table,
+    progress,
+    say,
+)
 
 if TYPE_CHECKING:
     from passlens.runtime.passes.blame import TraceVerification
     from passlens.runtime.passes.trace import Trace
-
-VERDICT_STYLES = {"equal": "green", "different": "bold red", "not checked": "yellow"}
 
 
 def optimize(

@@ -78,8 +78,8 @@ def parse_dims(dims: Sequence[str] | None) -> dict[str, int]:
     return {name: int(size) for name, size in pairs.items()}
 
 
-def parse_passes(passes: str | None) -> list[str] | None:
-    return None if passes is None else [name.strip() for name in passes.split(",") if name.strip()]
+def parse_list(text: str | None) -> list[str] | None:
+    return None if text is None else [name.strip() for name in text.split(",") if name.strip()]
 
 
 def rules_of(files: Sequence[Path] | None) -> list[Rule]:
@@ -97,7 +97,7 @@ def trace_of(
         return optimize(
             model,
             level,
-            passes=parse_passes(passes),
+            passes=parse_list(passes),
             rules=rules_of(rules),
             on_step=lambda step: report(None, f"Optimizing: {step.name}"),
         )

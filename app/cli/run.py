@@ -48,7 +48,8 @@ def run(
     generated = describe_arrays(named_arrays({n: v for n, v in feeds.items() if n not in given}))
     outputs = describe_arrays(arrays)
     if as_json:
-        return print_json({"generated_inputs": [*generated], "outputs": outputs, "output": output})
+        print_json({"generated_inputs": [*generated], "outputs": outputs, "output": output})
+        return
     for name, facts in generated.items():
         say(f'Generated the input "{name}": {facts["type"]}')
     rows = [
@@ -56,7 +57,8 @@ def run(
         for name, facts in outputs.items()
     ]
     print_table(["Output", "Type", "Min", "Max", "Values"], rows)
-    return say(f"Wrote {output}") if output else None
+    if output:
+        say(f"Wrote {output}")
 
 
 def _preview(facts: dict[str, Any]) -> str:

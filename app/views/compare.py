@@ -6,12 +6,12 @@ from contextlib import suppress
 
 import streamlit as st
 
+from passlens.app import answers
 from passlens.app.canvas import graph_canvas
 from passlens.app.jobs import Job
 from passlens.app.state import workbench
-from passlens.app.views import run_jobs
-from passlens.app.views.run_setup import digests, parse_options, provider_form
-from passlens.app.widgets import await_job, model_picker, plain
+from passlens.app.views.provider_form import parse_options, provider_form
+from passlens.app.widgets import await_job, columns_of, model_picker, plain
 from passlens.app.workbench import Workbench
 from passlens.runtime.execution.checking.comparison import ModelComparison, compare_results
 from passlens.runtime.graph.diff.structure import ModelDiff, diff_models
@@ -20,13 +20,11 @@ from passlens.runtime.graph.model import Model
 from passlens.viz.tables import op_count_table
 
 HEIGHT = 560
-OTHER = "the other model"
-"""It is kept as a job's result: that outlives a reload, and goes when the open model does."""
 
 
 def show() -> None:
     bench = workbench()
-    if OTHER not in bench.jobs:
+    if bench.other is None:
         with st.columns([1, 1.4])[0]:
             st.subheader(f"Compare {plain(bench.name)} with another model", anchor=False)
             st.caption(
@@ -35,16 +33,16 @@ def show() -> None:
             )
             _choose(bench)
         return
-    b, name = bench.jobs[OTHER].result()
+    b, name = bench.other
     with st.container(horizontal=True, vertical_alignment="center"):
         st.subheader(plain(f"{bench.name} against {name}"), anchor=False)
         with st.popover("Provider", icon=":material/memory:"), st.container(width=420):
             typed = provider_form("compare", [bench.model, b], several=False)
-        st.button("Choose another", on_click=run_jobs.forget, args=(OTHER,))
+        st.button("Choose another", on_click=_choose_another, args=(bench,))
     [(provider, options)] = parse_options(typed).items()
-    a, feeds = bench.model, bench.inputs() if bench.feeds or bench.dims else {}
+    a, feeds = bench.model, bench.inputs() if bench.values.any_chosen else {}
 
-    diff = run_jobs.answer("diff", (a, b), lambda job: _aligned_diff(a, b), "Matching nodes")
+    diff = answers.answer("diff", (a, b), lambda job: _aligned_diff(a, b), "Matching nodes")
     if diff is None:
         return
 
@@ -58,8 +56,8 @@ def show() -> None:
             on_progress=job.report,
         )
 
-    question = diff, provider, options, digests(feeds)
-    job = run_jobs.current("compare", question) or run_jobs.start("compare", question, work)
+    question = diff, provider, options, answers.digests(feeds)
+    job = answers.current("compare", question) or answers.start("compare", question, work)
     structure, results = st.columns([1, 2])
     with structure, st.container(border=True, height="stretch", gap="xsmall"):
         _structure(diff)
@@ -70,7 +68,7 @@ def show() -> None:
             focus = divergence.node.id
     _changes(diff, focus)
     with results, st.container(border=True, height="stretch", gap="xsmall"):
-        if comparison := run_jobs.answer("compare", question, work, "Comparing"):
+        if comparison := answers.answer("compare", question, work, "Comparing"):
             _results(comparison)
             if pending and comparison.divergence:
                 st.rerun()
@@ -85,8 +83,14 @@ def _choose(bench: Workbench) -> None:
         if bench.editor.steps and st.button("With itself before the edits"):
             picked = bench.editor.steps[0].before, "itself before the edits"
     if picked:
-        bench.jobs[OTHER] = Job(lambda job: picked)
+        bench.other = picked
         st.rerun()
+
+
+def _choose_another(bench: Workbench) -> None:
+    bench.other = None
+    answers.forget("diff")
+    answers.forget("compare")
 
 
 def _aligned_diff(a: Model, b: Model) -> ModelDiff:
@@ -141,7 +145,7 @@ def _changes(diff: ModelDiff, focus: int | None) -> None:
     ).selection.rows
     table = op_count_table(diff.a, diff.b)
     counts.dataframe(
-        {header: [row[at] for row in table.rows] for at, header in enumerate(table.header)},
+        columns_of(*table),
         hide_index=True,
         height="content" if len(table.rows) < 14 else HEIGHT - 50,
     )

@@ -15,6 +15,7 @@ from passlens.app.widgets import plain, reporting_errors
 from passlens.runtime.editing.checking import faults, missing_data
 from passlens.runtime.editing.editor import Editor
 from passlens.runtime.graph.files.writing import download_bytes, download_name
+from passlens.runtime.graph.wording import counted
 from passlens.runtime.passes.trace import Step
 
 CSS = """
@@ -63,10 +64,9 @@ def _toolbar() -> None:
     bench = workbench()
     editor, staged, stem = bench.editor, bench.editor.staged, PurePath(bench.name).stem
     row, messages = st.container(horizontal=True, vertical_alignment="center"), st.container()
-    count = len(editor.steps)
-    edits = f"{count} edit{'s' * (count != 1)}" + (
-        "" if staged is None else f", {len(staged)} staged"
-    )
+    edits = counted(len(editor.steps), "edit")
+    if staged is not None:
+        edits += f", {len(staged)} staged"
     row.markdown(f"**{plain(bench.name)}** &nbsp; :gray[{edits}]", width="stretch")
     can_undo = editor.steps if staged is None else staged
     row.button("Undo", icon=":material/undo:", on_click=_move, args=(-1,), disabled=not can_undo)

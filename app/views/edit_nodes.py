@@ -223,9 +223,8 @@ def _connections(
     values = visible_values(model, scope)
     names = list(dict.fromkeys([*values, *filter(None, connected)]))
     chosen = []
-    for at, (slot, required) in list(enumerate(input_slots(op, model.opsets, len(connected))))[
-        first:
-    ]:
+    slots = input_slots(op, model.opsets, len(connected))
+    for at, (slot, required) in enumerate(slots[first:], first):
         current = connected[at] if at < len(connected) else ""
         detail = str(values.get(current) or ("required" if required else "optional"))
         title = at if slot == "input" else slot.removeprefix("input ")

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import pandas as pd
 import streamlit as st
 
 from passlens.app.views.edit_actions import editing, form_key, shown_model, subsection
 from passlens.app.views.edit_interface import element_type_box
 from passlens.app.views.edit_nodes import selected_node
+from passlens.app.views.value_grid import TEXT_EXAMPLE, TEXT_LABEL, fits_grid, value_grid
 from passlens.runtime.editing.references import Ref, value_ref
-from passlens.runtime.editing.weights import weights_of
 from passlens.runtime.execution.inputs.files import parse_tensor, read_tensor
-from passlens.runtime.execution.inputs.grid import MAX_CELLS, from_grid, to_grid, to_text
+from passlens.runtime.execution.inputs.grid import from_grid, to_text
+from passlens.runtime.graph.constants import weights_of
 from passlens.runtime.graph.model import Value
 from passlens.runtime.graph.tensor import Tensor
 from passlens.runtime.graph.type_text import to_type
@@ -46,29 +46,27 @@ def panel() -> None:
     scope, name, tensor = weights[at]
     st.session_state["edit_weight"] = node_id, name
     ref, key = value_ref(model, scope, name), form_key("weight", at)
-    fits_grid = 0 < tensor.size <= MAX_CELLS and tensor.type.dtype.kind != "c"
-    small = ["Grid", "Text"] if fits_grid and not tensor.unavailable else []
-    forms = {"Grid": _grid, "Text": _text, "File": _file, "Make it an input": _to_input}
-    forms[subsection(f"weight_form_{len(small)}", [*small, "File", "Make it an input"])](
-        ref, Value(name, tensor.type), tensor, key
-    )
+    forms = {"File": _file, "Make it an input": _to_input}
+    is_small = fits_grid(tensor)
+    if is_small:
+        forms = {"Grid": _grid, "Text": _text, **forms}
+    form = forms[subsection("small_weight" if is_small else "large_weight", list(forms))]
+    form(ref, Value(name, tensor.type), tensor, key)
 
 
 def _grid(ref: Ref, declared: Value, tensor: Tensor, key: str) -> None:
-    grid = pd.DataFrame(to_grid(tensor.array)).rename(columns=str)
     with st.form(f"{key} grid form", border=False):
-        edited = st.data_editor(grid, key=f"{key} grid", height=min(38 + 35 * len(grid), 420))
+        cells = value_grid(tensor.array, f"{key} grid", most_rows=11)
         submitted = st.form_submit_button("Apply", type="primary")
     if submitted:
         with editing() as editor:
-            if not edited.equals(grid):
-                cells = edited.astype(object).mask(edited.isna() & grid.notna(), None).to_numpy()
+            if cells is not None:
                 editor.set_weight(ref, from_grid(cells, tensor.shape, declared))
 
 
 def _text(ref: Ref, declared: Value, tensor: Tensor, key: str) -> None:
     with st.form(f"{key} text", border=False):
-        text = st.text_area("Rows of values, or nested lists", to_text(tensor.array))
+        text = st.text_area(TEXT_LABEL, to_text(tensor.array))
         submitted = st.form_submit_button("Apply", type="primary")
     if submitted:
         with editing() as editor:
@@ -99,7 +97,7 @@ def _add() -> None:
         with columns[1]:
             element_type = element_type_box("float32")
         shape = columns[2].text_input("Shape", placeholder="As the values are")
-        text = st.text_area("Rows of values, or nested lists", placeholder="1, 2, 3\n4, 5, 6")
+        text = st.text_area(TEXT_LABEL, placeholder=TEXT_EXAMPLE)
         file = st.file_uploader(f"Or a file: {FILE_LABEL}")
         submitted = st.form_submit_button("Add weight", type="primary")
     if submitted:

@@ -6,10 +6,10 @@ import time
 
 import streamlit as st
 
+from passlens.app import answers
 from passlens.app.canvas import graph_canvas
-from passlens.app.views import run_jobs
 from passlens.app.views.learn_link import PLAYING, change_link, link_toggle
-from passlens.app.widgets import plain
+from passlens.app.widgets import chart, plain
 from passlens.viz.lesson_tour import Stop, Tour
 from passlens.viz.lessons import Lesson
 
@@ -150,15 +150,15 @@ def _source(tour: Tour, at: int) -> None:
 def _latency(tour: Tour) -> None:
     from passlens.viz.latency import latency_histogram  # Plotly is slow to import.
 
-    side, chart = st.columns([1, 4])
+    side, picture = st.columns([1, 4])
     if side.button("Measure", icon=":material/timer:", type="primary"):
-        run_jobs.start("lesson", tour, lambda job: tour.measure(job.cancel, job.report))
-    with chart:
-        job = run_jobs.current("lesson", tour)
-        if job is None or (result := run_jobs.outcome(job, "Measuring")) is None:
+        answers.start("lesson", tour, lambda job: tour.measure(job.cancel, job.report))
+    with picture:
+        job = answers.current("lesson", tour)
+        if job is None or (result := answers.outcome(job, "Measuring")) is None:
             return
         figure = latency_histogram(result.timings).update_layout(height=PANEL_HEIGHT)
-        st.plotly_chart(figure, config={"displayModeBar": False}, height=PANEL_HEIGHT)
+        chart(figure, "lesson_chart")
     (gain,) = result.speedups
     side.subheader(gain.verdict, anchor=False)
     side.caption(f"Interval: {gain.interval}")

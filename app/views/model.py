@@ -8,11 +8,11 @@ import streamlit as st
 
 from passlens.app.jobs import Job
 from passlens.app.state import go_to, workbench
-from passlens.app.widgets import await_job, model_picker, plain
+from passlens.app.widgets import await_job, columns_of, model_picker, plain
 from passlens.app.workbench import Workbench
 from passlens.runtime.graph.model import Model
 from passlens.runtime.graph.summary import summarize
-from passlens.runtime.passes.wording import show_bytes
+from passlens.runtime.graph.wording import counted, show_bytes
 
 LISTED_PROBLEMS = 5
 
@@ -34,8 +34,7 @@ def _open(bench: Workbench) -> None:
     if bench.shelf:
         st.subheader("Edited earlier", anchor=False)
     for at, document in enumerate(bench.shelf):
-        edits = len(document.editor.steps)
-        label = f"{plain(document.name)} ({edits} edit{'s' * (edits != 1)})"
+        label = f"{plain(document.name)} ({counted(len(document.editor.steps), 'edit')})"
         st.button(label, key=f"shelf_{at}", on_click=bench.switch_to, args=(document,))
 
 
@@ -103,6 +102,4 @@ def _properties(facts: dict[str, Any]) -> list[tuple[str, str]]:
 
 
 def _table(header: tuple[str, str], rows: list[tuple[str, str]]) -> None:
-    st.dataframe(
-        {name: [row[at] for row in rows] for at, name in enumerate(header)}, hide_index=True
-    )
+    st.dataframe(columns_of(header, rows), hide_index=True)

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import streamlit as st
 
+from passlens.app import answers
 from passlens.app.canvas import graph_canvas
 from passlens.app.jobs import Job
 from passlens.app.settings import settings
 from passlens.app.state import workbench
-from passlens.app.views import run_jobs
 from passlens.app.widgets import await_job, plain, reporting_errors
 from passlens.runtime.graph.errors import PasslensError
 from passlens.runtime.regression.check import Checker, Outcome, accept
@@ -54,7 +53,7 @@ def _folders() -> bool:
         horizontal=True, vertical_alignment="bottom"
     )
     if not preset.shared:
-        last = _checked_folders() or given
+        last = answers.question_of(JOB) or given  # The folders outlive a reload with the results.
         labels = ("Folder of models", "Folder of baselines")
         typed = (row.text_input(label, text) for label, text in zip(labels, last, strict=True))
         given = [text.strip().strip('"') for text in typed]
@@ -63,12 +62,6 @@ def _folders() -> bool:
         with reporting_errors():
             _start(*given)
     return True
-
-
-def _checked_folders() -> Any:
-    """They are kept with the results, so that both outlive a reload."""
-    job = workbench().jobs.get(JOB)
-    return job.question if isinstance(job, run_jobs.Answer) else None
 
 
 def _start(models: str, baselines: str) -> None:
@@ -87,7 +80,7 @@ def _start(models: str, baselines: str) -> None:
 
         return run_suite(suite, checker, on_outcome=on_outcome)
 
-    run_jobs.start(JOB, (models, baselines), work)
+    answers.start(JOB, (models, baselines), work)
 
 
 def _choose(results: Results) -> Outcome:
@@ -125,7 +118,8 @@ def _outcome(results: Results, outcome: Outcome) -> None:
         )
         if accepted:
             outcomes = [accept(other) if other is outcome else other for other in results.outcomes]
-            run_jobs.start(JOB, _checked_folders(), lambda job: replace(results, outcomes=outcomes))
+            folders = answers.question_of(JOB)
+            answers.start(JOB, folders, lambda job: replace(results, outcomes=outcomes))
             st.rerun()
     if outcome.verification[0] == "equal":
         st.caption(plain(f"The model against its optimized form: {outcome.verification[1]}"))

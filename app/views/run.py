@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import streamlit as st
 
+from passlens.app.answers import answer, digests
 from passlens.app.jobs import Job
 from passlens.app.state import workbench
-from passlens.app.views.input_values import input_form
-from passlens.app.views.run_jobs import answer
+from passlens.app.views.input_form import input_form
+from passlens.app.views.provider_form import parse_options, provider_form
 from passlens.app.views.run_latency import show_latency
 from passlens.app.views.run_profile import show_profile
-from passlens.app.views.run_setup import Setup, digests, parse_options, provider_form
+from passlens.app.views.run_setup import Setup
 from passlens.app.views.run_tensors import show_tensors
 from passlens.app.widgets import await_job, plain
 from passlens.runtime.execution.checking.output_pairs import OutputPair, output_pairs

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import streamlit as st
 
+from passlens.app import answers
 from passlens.app.jobs import Job
 from passlens.app.state import workbench
-from passlens.app.views import run_jobs
 from passlens.app.views.run_setup import Setup, time_limit
-from passlens.app.widgets import plain
+from passlens.app.widgets import chart, columns_of, plain
 from passlens.runtime.execution.runs import Run
 from passlens.runtime.execution.timing.benchmarking import Benchmark, time_runs
 from passlens.runtime.execution.timing.statistics import CONFIDENCE, Timing, speedup
@@ -27,8 +27,6 @@ from passlens.viz.latency_steps import (
     named_models,
     on_providers,
 )
-
-NO_TOOLBAR = {"displayModeBar": False}
 
 
 @dataclass(frozen=True)
@@ -58,10 +56,10 @@ def show_latency(setup: Setup) -> None:
         if st.button("Time every pass", icon=":material/stairs:"):
             _start(setup, models_after_each_pass(setup.trace), seconds, stepwise=True)
 
-    job = run_jobs.current("latency", setup)
+    job = answers.current("latency", setup)
     if job is None:
         st.caption("The steps take turns, so that whatever else the machine does hits all alike.")
-    elif measured := run_jobs.outcome(job, "Measuring"):
+    elif measured := answers.outcome(job, "Measuring"):
         _show(measured, stopped=job.cancel.is_set())
 
 
@@ -76,32 +74,28 @@ def _start(setup: Setup, models: dict[str, Model], seconds: float, *, stepwise: 
         return Measured(result, runs, stepwise)
 
     workbench().pause_verifying()
-    run_jobs.start("latency", setup, work)
+    answers.start("latency", setup, work)
 
 
 def _show(measured: Measured, *, stopped: bool) -> None:
     timings = measured.benchmark.timings
-    chart, side = st.columns([3.4, 1], gap="medium")
+    picture, side = st.columns([3.4, 1], gap="medium")
     with side:
         named = {timing.name: timing for timing in timings}
         pairs = list(baselines(measured.runs).items())
         for name, baseline in pairs[-1:] if measured.stepwise else pairs:
             _speedup_card(named[baseline], named[name])
-    with chart:
+    with picture:
         if measured.stepwise:
-            st.plotly_chart(step_chart(timings), config=NO_TOOLBAR, key="step_chart")
+            chart(step_chart(timings), "step_chart")
         else:
             log = side.toggle("Log axis", key="latency_log")
             marks = side.toggle("Percentiles", len(timings) <= 2)
             figure = latency_histogram(timings, log=log, marks=marks)
-            st.plotly_chart(figure, config=NO_TOOLBAR, key="latency_chart")
+            chart(figure, "latency_chart")
 
     headers, *rows = timing_table(timings)
-    st.dataframe(
-        dict(zip(headers, zip(*rows, strict=True), strict=True)),
-        hide_index=True,
-        height="content",
-    )
+    st.dataframe(columns_of(headers, rows), hide_index=True, height="content")
     record = benchmark_record(measured.benchmark, measured.runs)
     with st.container(horizontal=True, vertical_alignment="center"):
         st.caption("Stopped early. " * stopped + legend(timings))

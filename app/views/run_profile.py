@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import streamlit as st
 
+from passlens.app import answers
 from passlens.app.canvas import graph_canvas
 from passlens.app.jobs import Job
 from passlens.app.state import workbench
-from passlens.app.views import run_jobs
-from passlens.app.views.run_latency import NO_TOOLBAR
 from passlens.app.views.run_setup import Setup
+from passlens.app.widgets import chart, columns_of
 from passlens.runtime.execution.providers import BUILTIN, first_provider
 from passlens.runtime.execution.timing.profile import Profile, profile_runs
 from passlens.runtime.execution.timing.statistics import format_seconds
+from passlens.runtime.graph.wording import show_bytes
+from passlens.viz.labels import show_count
 from passlens.viz.latency_steps import OPTIMIZED, ORIGINAL
-from passlens.viz.profile import chrome_trace, format_count, node_table, op_type_chart, run_chart
+from passlens.viz.profile import chrome_trace, node_table, op_type_chart, run_chart
 
 HEIGHT = 560
 
@@ -36,26 +38,28 @@ def show_profile(setup: Setup) -> None:
         return dict(zip(models, profile_runs(runs), strict=True))
 
     workbench().pause_verifying()
-    profiles = run_jobs.answer("profile", setup, work, "Profiling")
+    profiles = answers.answer("profile", setup, work, "Profiling")
     if profiles is None:
         return
     _totals(profiles)
     by_op, along = st.columns(2, gap="large")
-    by_op.plotly_chart(op_type_chart(profiles), config=NO_TOOLBAR, key="op_chart")
-    along.plotly_chart(run_chart(profiles), config=NO_TOOLBAR, key="run_chart")
+    with by_op:
+        chart(op_type_chart(profiles), "op_chart")
+    with along:
+        chart(run_chart(profiles), "run_chart")
     _by_node(profiles)
 
 
 def _totals(profiles: dict[str, Profile]) -> None:
     figures = {
         "Time in nodes": [format_seconds(p.seconds) for p in profiles.values()],
-        "Multiply-accumulates": [format_count(p.macs) for p in profiles.values()],
-        "Peak of live tensors": [format_count(p.peak_bytes, "B") for p in profiles.values()],
+        "Multiply-accumulates": [show_count(p.macs) for p in profiles.values()],
+        "Peak of live tensors": [show_bytes(p.peak_bytes) for p in profiles.values()],
     }
     with st.container(horizontal=True, vertical_alignment="center"):
         for label, values in figures.items():
             st.metric(label, " → ".join(values))
-        st.button("Profile again", on_click=run_jobs.forget, args=("profile",))
+        st.button("Profile again", on_click=answers.forget, args=("profile",))
         st.download_button(
             "Chrome trace",
             lambda: chrome_trace(profiles),
@@ -78,7 +82,7 @@ def _by_node(profiles: dict[str, Profile]) -> None:
     graph, listing = st.columns([1, 1], gap="medium")
     table = node_table(profile)
     picked = listing.dataframe(
-        {header: [row[at] for row in table.rows] for at, header in enumerate(table.header)},
+        columns_of(*table),
         column_config={
             table.header[2]: st.column_config.NumberColumn(format="%.3f"),
             "Node": st.column_config.TextColumn(width=290),

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import streamlit as st
 
-from passlens.app.views.run_latency import NO_TOOLBAR
+from passlens.app.widgets import chart
 from passlens.runtime.execution.tensor_summary import describe, is_numeric
 from passlens.runtime.graph.tensor import Array
 from passlens.viz import tensor_views as views
@@ -73,7 +73,7 @@ def _values(array: Array) -> None:
 
 
 def _histogram(array: Array) -> None:
-    st.plotly_chart(views.value_histogram(array), config=NO_TOOLBAR, key="value_histogram")
+    chart(views.value_histogram(array), "value_histogram")
 
 
 def _images(array: Array) -> None:
@@ -95,5 +95,5 @@ def _images(array: Array) -> None:
 def _classes(array: Array) -> None:
     with st.container(horizontal=True):
         scores = array[_index(array.shape[:-1])]
-    st.plotly_chart(views.top_class_chart(scores), config=NO_TOOLBAR, key="top_classes")
+    chart(views.top_class_chart(scores), "top_classes")
     st.caption("The last axis, read as logits, or as probabilities if it sums to 1.")

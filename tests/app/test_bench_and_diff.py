@@ -1,10 +1,10 @@
 import csv
 import json
+from pathlib import Path
 
 import pytest
 
 import passlens
-from passlens.app.cli import main
 from tests.disguise import disguised
 
 TEXT = """<ir_version: 8, opset_import: ["" : 17, "other" : 1]>
@@ -12,19 +12,11 @@ g (float[2,3] x) => (float[2,3] z) {{ a = Relu(x) b = {}(a) z = Neg(b) }}"""
 QUICK = ("--seconds", 0.05)
 
 
-@pytest.fixture
-def cli(capsys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+@pytest.fixture(autouse=True)
+def models(tmp_path):
     ops = {"a": "Softmax<axis = 1>", "b": "Softmax<axis = 0>", "unknown": "other.Mystery"}
     for name, op in ops.items():
         (tmp_path / f"{name}.onnxtxt").write_text(TEXT.format(op))
-
-    def call(*args):
-        with pytest.raises(SystemExit) as stopped:
-            main([str(arg) for arg in args])
-        return stopped.value.code, *capsys.readouterr()
-
-    return call
 
 
 def test_bench_prints_a_table_a_histogram_and_a_verdict(cli, tmp_path):
@@ -85,6 +77,21 @@ def test_diff_names_the_attribute_and_the_first_divergence(cli):
     ]
     found = record["first_divergence"]
     assert (found["tensor"], found["cause"]) == ({"a": "b", "b": "b"}, "fault")
+
+
+def keeps(now, kept):
+    """Keys may be added, and sentences and the errors' last digits may change."""
+    if isinstance(kept, dict):
+        return all(key in now and keeps(now[key], value) for key, value in kept.items())
+    if isinstance(kept, list):
+        return len(now) == len(kept) and all(map(keeps, now, kept))
+    is_free = isinstance(kept, float) or " " in str(kept)
+    return type(now) is type(kept) and (is_free or now == kept)
+
+
+def test_the_json_of_diff_keeps_to_version_1(cli):
+    kept = json.loads((Path(__file__).parent / "formats" / "diff_version_1.json").read_text())
+    assert keeps(json.loads(cli("diff", "a.onnxtxt", "b.onnxtxt", "--json")[1]), kept)
 
 
 def test_diff_of_a_renamed_model_finds_nothing(cli):

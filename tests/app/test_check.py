@@ -11,36 +11,23 @@ import onnx
 import pytest
 from markdown_it import MarkdownIt
 
-from passlens.app.cli import main
 from passlens.runtime.passes import manager
 from passlens.sample_models import FOLDER, SAMPLES
+from tests.app.wrong_rule import WRONG_RULE
 
 BASELINES = Path(__file__).parents[1] / "baselines"
 
-WRONG_RULE = """
-import passlens
-
-@passlens.rule(passlens.op("Relu", "x", as_="relu"))
-def drop_relu(match):
-    "Wrongly takes Relu for a no-op."
-    relu = match["relu"]
-    return passlens.Patch("No need.", remove=[relu], rewire={relu.outputs[0]: relu.inputs[0]})
-"""
-
 
 @pytest.fixture
-def check(tmp_path, monkeypatch, capsys):
+def check(cli):
     """Runs the command on a folder of two models. Gives the exit code and the printed text."""
-    monkeypatch.chdir(tmp_path)
     Path("models/vision").mkdir(parents=True)
     shutil.copy(SAMPLES["cse_basic"].path, "models")
     shutil.copy(SAMPLES["digits_cnn"].path, "models/vision")
 
     def run(*args, paths=("models",)):
-        with pytest.raises(SystemExit) as stop:
-            main(["check", *paths, "--baselines", "baselines", *args])
-        printed = capsys.readouterr()
-        return stop.value.code, printed.out + printed.err
+        code, out, err = cli("check", *paths, "--baselines", "baselines", *args)
+        return code, out + err
 
     return run
 

@@ -7,31 +7,9 @@ import onnx
 import pytest
 
 import passlens
-from passlens.app.cli import main
+from tests.app.wrong_rule import WRONG_RULE
 from tests.models import awkward_model, text_model
 from tests.oracle import assert_equivalent, assert_same_outputs, run_onnxruntime
-
-WRONG_RULE = '''
-import passlens
-
-@passlens.rule(passlens.op("Relu", "x"))
-def drop_relu(match):
-    """Hopes that nothing is negative."""
-    rewire = {match.root.outputs[0]: match.value("x")}
-    return passlens.Patch("Dropped.", [match.root], rewire=rewire)
-'''
-
-
-@pytest.fixture
-def cli(capsys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def call(*args):
-        with pytest.raises(SystemExit) as stopped:
-            main([str(arg) for arg in args])
-        return stopped.value.code, *capsys.readouterr()
-
-    return call
 
 
 def test_inspect(cli):

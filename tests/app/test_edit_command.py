@@ -4,15 +4,8 @@ import onnx
 import pytest
 
 import passlens
-from passlens.app.cli import main
 from tests.editing.models import CHAIN, OLD, editor, result
 from tests.models import weighted_model
-
-
-def edit(*args):
-    with pytest.raises(SystemExit) as stopped:
-        main(["edit", *map(str, args)])
-    return stopped.value.code
 
 
 @pytest.fixture
@@ -21,29 +14,32 @@ def source(tmp_path):
     return tmp_path / "source.onnx"
 
 
-def test_the_batch_is_freed_and_the_source_is_kept(source, tmp_path, capsys):
+def test_the_batch_is_freed_and_the_source_is_kept(cli, source, tmp_path):
     content, out = source.read_bytes(), tmp_path / "out.onnx"
-    assert edit(source, "-o", out, "--dim", "0=batch", "--input-type", "x=uint8", "--json") == 0
-    report = json.loads(capsys.readouterr().out)
+    code, printed, _ = cli(
+        "edit", source, "-o", out, "--dim", "0=batch", "--input-type", "x=uint8", "--json"
+    )
+    assert code == 0
+    report = json.loads(printed)
     assert report["inputs"] == {"x": "uint8[batch,2,2]"}
     assert report["outputs"] == {"y": "float32[batch,2]"}
     assert result(passlens.Editor(out), x=[[[1, 2], [3, 4]]] * 2) == [[4, 6]] * 2
     assert source.read_bytes() == content
 
-    assert edit(out, "-o", out, "--dim", "batch=3") == 0
+    assert cli("edit", out, "-o", out, "--dim", "batch=3")[0] == 0
     assert passlens.load(out).graph.inputs[0].type.shape == (3, 2, 2)
-    assert edit(out, "-o", out, "--shape", "x=?,2,2") == 0
+    assert cli("edit", out, "-o", out, "--shape", "x=?,2,2")[0] == 0
     assert passlens.load(out).graph.inputs[0].type.shape == (None, 2, 2)
 
 
-def test_a_recipe(tmp_path, capsys):
+def test_a_recipe(cli, tmp_path):
     editing = editor(CHAIN)
     editing.model.save(tmp_path / "source.onnx")
     editing.delete_node("y")
     (tmp_path / "r.json").write_text(editing.recipe())
     out = tmp_path / "out.onnx"
-    assert edit(tmp_path / "source.onnx", "-o", out, "--recipe", tmp_path / "r.json") == 0
-    assert 'Deleted Neg "y"' in capsys.readouterr().out
+    code, printed, _ = cli("edit", "source.onnx", "-o", out, "--recipe", "r.json")
+    assert (code, 'Deleted Neg "y"' in printed) == (0, True)
     assert passlens.load(out).to_proto() == editing.model.to_proto()
 
 
@@ -59,18 +55,19 @@ def test_a_recipe(tmp_path, capsys):
         (["--recipe", "nowhere.json"], "no file"),
     ],
 )
-def test_a_refusal_writes_nothing(source, tmp_path, capsys, args, message):
-    assert edit(source, "-o", tmp_path / "out.onnx", *args) == 2
-    assert message in capsys.readouterr().err
+def test_a_refusal_writes_nothing(cli, source, tmp_path, args, message):
+    code, _, err = cli("edit", source, "-o", "out.onnx", *args)
+    assert code == 2
+    assert message in err
     assert not (tmp_path / "out.onnx").exists()
 
 
-def test_saving_without_the_weights_gives_a_warning(tmp_path, capsys):
+def test_saving_without_the_weights_gives_a_warning(cli, tmp_path):
     source = tmp_path / "source.onnx"
     onnx.save(weighted_model(), source, save_as_external_data=True, location="w.data")
-    arguments = source, "-o", tmp_path / "out.onnx", "--input-type", "x=float16"
-    assert edit(*arguments) == 0
-    assert "Warning" not in capsys.readouterr().err
+    arguments = "edit", source, "-o", "out.onnx", "--input-type", "x=float16"
+    code, _, err = cli(*arguments)
+    assert (code, err) == (0, "")
     (tmp_path / "w.data").unlink()
-    assert edit(*arguments) == 0
-    assert '"w.data" is missing' in capsys.readouterr().err
+    code, _, err = cli(*arguments)
+    assert (code, '"w.data" is missing' in err) == (0, True)

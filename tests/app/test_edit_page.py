@@ -58,16 +58,16 @@ def test_a_node_in_a_subgraph():
 
 def test_a_weight_is_typed_read_from_a_file_and_made_an_input_and_back():
     editing = editor(CHAIN)
-    app = start(editing, "Weights", weight_form_2="Text")
+    app = start(editing, "Weights", small_weight="Text")
     app.text_area[0].set_value("1, 2")
     press(app, "Apply")
     assert result(editing, x=X) == [[0, -6]]
 
     np.save(file := io.BytesIO(), [3.0, 4.0])
-    app = start(editing, "Weights", weight_form_2="File")
+    app = start(editing, "Weights", small_weight="File")
     labelled(app.file_uploader, "NumPy").upload("w.npy", file.getvalue()).run()
     press(app, "Replace")
-    press(start(editing, "Weights", weight_form_2="Make it an input"), "Turn into an input")
+    press(start(editing, "Weights", small_weight="Make it an input"), "Turn into an input")
     assert result(editing, x=X, w=[0, 0]) == [[1, -4]]
     press(start(editing, "Inputs", Input_at=1), "Turn into a weight")
     assert result(editing, x=X) == [[-2, -8]]

@@ -1,8 +1,8 @@
 import pytest
 
 import passlens
-from passlens.app.settings import Settings
-from passlens.app.views import run_setup
+from passlens.app import settings
+from passlens.app.views import provider_form, run_setup
 from passlens.runtime.execution import providers
 from passlens.runtime.execution.providers import BUILTIN, CPU
 from tests.models import text_model
@@ -10,12 +10,12 @@ from tests.models import text_model
 
 @pytest.mark.parametrize("options", ["trt_engine_cache_path=engines", "threads=4096"])
 def test_only_a_shared_server_refuses_files_and_greed(options, monkeypatch):
-    assert str(run_setup.parse_options({"cpu": options})["cpu"]) == options
+    assert str(provider_form.parse_options({"cpu": options})["cpu"]) == options
     assert run_setup.time_limit() is None
-    monkeypatch.setattr(run_setup, "settings", lambda: Settings(shared=True))
+    monkeypatch.setattr(settings, "_settings", settings.Settings(shared=True))
     with pytest.raises(passlens.PasslensError, match="shared server"):
-        run_setup.parse_options({"cpu": options})
-    assert run_setup.parse_options({"cpu": "threads=1"}) == {"cpu": {"threads": "1"}}
+        provider_form.parse_options({"cpu": options})
+    assert provider_form.parse_options({"cpu": "threads=1"}) == {"cpu": {"threads": "1"}}
     monkeypatch.setenv("PASSLENS_MAX_RUN_SECONDS", "7")
     assert run_setup.time_limit() == 7
 

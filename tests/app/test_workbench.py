@@ -36,10 +36,13 @@ def test_opening_another_model_keeps_the_edited_one():
 
 def test_input_values_that_no_longer_fit_give_way_to_generated_ones():
     bench = edited_workbench()
-    bench.feeds = {"image": np.ones((2, 1, 8, 8), np.float32)}
-    assert bench.inputs()["image"] is bench.feeds["image"]
-    bench.feeds = {"image": np.ones((2, 1, 8, 8), np.int64)}
-    assert bench.inputs()["image"].dtype == np.float32
+    image = np.ones((2, 1, 8, 8), np.float32)
+    bench.values.give(bench.model, {"image": image}, "typed")
+    assert bench.inputs()["image"] is image
+    assert bench.values.settled_sizes(bench.model) == {"batch": 2}
+    bench.editor.set_element_type("image", "int64")
+    assert bench.inputs()["image"].dtype == np.int64
+    assert bench.values.settled_sizes(bench.model) == {}
 
 
 @pytest.mark.parametrize(("shared", "freed"), [(True, True), (False, False)])

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
-from weakref import WeakKeyDictionary
 
-import pandas as pd
 import streamlit as st
 
+from passlens.app.input_values import Source
 from passlens.app.state import workbench
+from passlens.app.views.value_grid import TEXT_EXAMPLE, TEXT_LABEL, fits_grid, value_grid
 from passlens.app.widgets import plain, reporting_errors
 from passlens.app.workbench import Workbench
 from passlens.runtime.execution.inputs import files, images
@@ -20,8 +19,7 @@ from passlens.runtime.execution.inputs.distributions import (
     generate,
 )
 from passlens.runtime.execution.inputs.fitting import integer_limits, tensor_type
-from passlens.runtime.execution.inputs.generation import dims_of, symbolic_dims
-from passlens.runtime.execution.inputs.grid import MAX_CELLS, from_grid, to_grid, to_text
+from passlens.runtime.execution.inputs.grid import MAX_CELLS, from_grid, to_text
 from passlens.runtime.execution.inputs.images import NORMALIZATIONS, ImageOptions
 from passlens.runtime.graph.errors import PasslensError
 from passlens.runtime.graph.model import Value
@@ -31,17 +29,7 @@ from passlens.runtime.graph.value_types import format_shape
 APPLY = "Use these values"
 
 
-@dataclass(frozen=True)
-class Origin:
-    values: Array
-    source: str | Generator
-
-
-_origins: WeakKeyDictionary[Workbench, dict[str, Origin]] = WeakKeyDictionary()
-
-
 def input_form() -> None:
-    """Sets `workbench().feeds` and `workbench().dims`."""
     bench = workbench()
     inputs = {value.name: value for value in bench.model.graph.inputs}
     if not inputs:
@@ -66,46 +54,13 @@ def input_form() -> None:
             forms[way](bench, value, key)
 
 
-def _source(bench: Workbench, name: str) -> str | Generator:
-    origin = _origins.get(bench, {}).get(name)
-    if origin and origin.values is bench.feeds.get(name):
-        return origin.source
-    return "from the sample" if bench.sample else "given"
-
-
-def _give(bench: Workbench, feeds: dict[str, Array], source: str | Generator) -> None:
-    bench.feeds = {**bench.feeds, **feeds}
-    _origins.setdefault(bench, {}).update({n: Origin(a, source) for n, a in feeds.items()})
-
-
-def _settled_sizes(bench: Workbench) -> dict[str, int]:
-    """Generated values follow the sizes. All others set them."""
-    fixed = {n: a for n, a in bench.feeds.items() if not isinstance(_source(bench, n), Generator)}
-    return dims_of(bench.model, fixed)
-
-
-def _current_sizes(bench: Workbench) -> dict[str, int]:
-    sizes = symbolic_dims(bench.model)
-    return {name: bench.dims.get(name, size) for name, size in sizes.items()} | _settled_sizes(
-        bench
-    )
-
-
-def _regenerate(bench: Workbench) -> None:
-    sizes = _current_sizes(bench)
-    for value in bench.model.graph.inputs:
-        if isinstance(source := _source(bench, value.name), Generator):
-            _give(bench, {value.name: generate(source, value, sizes)}, source)
-
-
-def _apply(bench: Workbench, feeds: dict[str, Array], source: str | Generator) -> None:
-    _give(bench, feeds, source)
-    _regenerate(bench)
+def _apply(bench: Workbench, feeds: dict[str, Array], source: Source) -> None:
+    bench.values.give(bench.model, feeds, source)
     st.rerun()
 
 
 def _sizes(bench: Workbench) -> None:
-    sizes, settled = _current_sizes(bench), _settled_sizes(bench)
+    sizes, settled = bench.values.sizes(bench.model), bench.values.settled_sizes(bench.model)
     if not sizes:
         return
     row, changed = st.container(horizontal=True), {}
@@ -122,28 +77,27 @@ def _sizes(bench: Workbench) -> None:
         if chosen != size:
             changed[name] = chosen
     if changed:
-        bench.dims = {**bench.dims, **changed}
-        _regenerate(bench)
+        bench.values.resize(bench.model, changed)
         st.rerun()
 
 
 def _status(bench: Workbench, value: Value, key: str) -> None:
-    given = bench.feeds.get(value.name)
-    if given is None:
-        required = any(value is other for other in bench.model.graph.required_inputs)
-        state = "made up to suit the model" if required else "the model's default"
-    elif bench.inputs().get(value.name) is given:
-        state = f"{format_shape(bench.feeds[value.name].shape)}, {_source(bench, value.name)}"
-    else:
+    values, name = bench.values, value.name
+    if name in values.fitting(bench.model):
+        state = f"{format_shape(values.feeds[name].shape)}, {values.sources[name]}"
+    elif name in values.feeds:
         state = "made up, as the values given no longer fit"
+    elif value in bench.model.graph.required_inputs:
+        state = "made up to suit the model"
+    else:
+        state = "the model's default"
     row = st.container(horizontal=True, vertical_alignment="center")
     row.markdown(
-        f"**{plain(value.name)}** :gray[{plain(value.type or '')}]  \n{plain('Values: ' + state)}",
+        f"**{plain(name)}** :gray[{plain(value.type or '')}]  \n{plain('Values: ' + state)}",
         width="stretch",
     )
-    if given is not None and row.button("Reset", icon=":material/undo:", key=f"{key} reset"):
-        bench.feeds = {name: array for name, array in bench.feeds.items() if name != value.name}
-        _regenerate(bench)
+    if name in values.feeds and row.button("Reset", icon=":material/undo:", key=f"{key} reset"):
+        values.reset(bench.model, name)
         st.rerun()
 
 
@@ -176,47 +130,37 @@ def _generate(bench: Workbench, value: Value, key: str) -> None:
         seed = number("Seed", 0, min_value=0)
     if st.button(APPLY, type="primary", key=f"{key} generate"):
         generator = Generator(kind, low, high, seed)
-        _apply(bench, {value.name: generate(generator, value, _current_sizes(bench))}, generator)
+        values = generate(generator, value, bench.values.sizes(bench.model))
+        _apply(bench, {value.name: values}, generator)
 
 
-def _current(bench: Workbench, value: Value) -> Array:
-    values: Array | None = bench.inputs().get(value.name)
-    if values is None:
-        graph = bench.model.graph
-        default = graph.initializers.get(value.name) or graph.sparse_initializers[value.name].dense
-        return default.array
-    return values
+def _current(bench: Workbench, value: Value) -> Tensor:
+    if (values := bench.inputs().get(value.name)) is not None:
+        return Tensor.of(values)
+    graph = bench.model.graph
+    return graph.initializers.get(value.name) or graph.sparse_initializers[value.name].dense
 
 
 def _grid(bench: Workbench, value: Value, key: str) -> None:
-    values = _current(bench, value)
-    if not 0 < values.size <= MAX_CELLS or values.dtype.kind == "c":
+    tensor = _current(bench, value)
+    if not fits_grid(tensor):
         st.caption(
             f"The grid takes 1 to {MAX_CELLS:,} real values, and this input has "
-            f"{values.size:,}. Use a file or a generator."
+            f"{tensor.size:,}. Use a file or a generator."
         )
         return
-    grid = pd.DataFrame(to_grid(values)).rename(columns=str)
-    edited = st.data_editor(
-        grid,
-        key=f"{key} grid {Tensor.of(values).digest}",  # Edits must not outlive their values.
-        height=250 if len(grid) > 7 else "content",
-    )
+    # The digest is in the key because edits must not outlive the values that they were made to.
+    cells = value_grid(tensor.array, f"{key} grid {tensor.digest}", most_rows=6)
     if st.button(APPLY, type="primary", key=f"{key} use grid"):
-        cells = edited.astype(object).mask(edited.isna() & grid.notna(), None).to_numpy()
-        _apply(bench, {value.name: from_grid(cells, values.shape, value)}, "typed")
+        values = tensor.array if cells is None else from_grid(cells, tensor.shape, value)
+        _apply(bench, {value.name: values}, "typed")
 
 
 def _text(bench: Workbench, value: Value, key: str) -> None:
-    values = _current(bench, value)
-    shown = 0 < values.size <= MAX_CELLS and values.dtype.kind != "c"
+    tensor = _current(bench, value)
+    shown = to_text(tensor.array) if fits_grid(tensor) else ""
     with st.form(f"{key} text form", border=False):
-        text = st.text_area(
-            "Rows of values, or nested lists",
-            to_text(values) if shown else "",
-            placeholder="1, 2, 3\n4, 5, 6",
-            height=130,
-        )
+        text = st.text_area(TEXT_LABEL, shown, placeholder=TEXT_EXAMPLE, height=130)
         if st.form_submit_button(APPLY, type="primary"):
             _apply(bench, {value.name: files.parse_tensor(text, value)}, "typed")
 
@@ -231,10 +175,11 @@ def _file(bench: Workbench, value: Value, key: str) -> None:
     content, options = file.getvalue(), None
     if files.is_picture(content, file.name):
         options = _image_options(content, value, key)
-    request = (file.file_id, options, tuple(bench.dims.items()) if options else ())
+    dims = bench.values.dims
+    request = (file.file_id, options, tuple(dims.items()) if options else ())
     if st.session_state.get(f"{key} read") != request:
         feeds = files.read_feeds(
-            content, bench.model, name=file.name, dims=bench.dims, image=options, target=value
+            content, bench.model, name=file.name, dims=dims, image=options, target=value
         )
         st.session_state[f"{key} read"] = request
         _apply(bench, feeds, f"from {file.name}")

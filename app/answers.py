@@ -1,8 +1,8 @@
-"""The long work of the Run, Compare and Review pages, kept for as long as its question stands."""
+"""A page's long work, kept for as long as the question that it answers stands."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import streamlit as st
@@ -10,7 +10,9 @@ import streamlit as st
 from passlens.app.jobs import Job
 from passlens.app.state import workbench
 from passlens.app.widgets import await_job, plain
+from passlens.runtime.execution.tensor_summary import arrays_in
 from passlens.runtime.graph.errors import PasslensError
+from passlens.runtime.graph.tensor import Tensor
 
 T = TypeVar("T")
 
@@ -28,6 +30,12 @@ def current(name: str, question: object) -> Job[Any] | None:
         return job
     forget(name)
     return None
+
+
+def question_of(name: str) -> Any:
+    """What the job of that name was started for, or None if there is none."""
+    job = workbench().jobs.get(name)
+    return job.question if isinstance(job, Answer) else None
 
 
 def forget(name: str) -> None:
@@ -60,3 +68,11 @@ def answer(name: str, question: object, work: Callable[[Job[T]], T], label: str)
     if result is None and job.cancel.is_set():
         st.button("Start again", key=f"again {name}", on_click=forget, args=(name,))
     return result
+
+
+def digests(feeds: Mapping[str, Any]) -> tuple[object, ...]:
+    """Generated inputs are new arrays each time, so they are recognized by their values."""
+    return tuple(
+        (name, *(Tensor.of(array).digest for array in arrays_in(value)))
+        for name, value in feeds.items()
+    )

@@ -9,7 +9,7 @@ from passlens.app.workbench import Workbench, sample_document
 
 
 def script():
-    from passlens.app.views.input_values import input_form
+    from passlens.app.views.input_form import input_form
 
     input_form()
 
@@ -39,10 +39,10 @@ def test_generated_values_follow_the_sizes(form):
     labelled(app.selectbox, "Kind").select("range").run()
     press(app)
     labelled(app.number_input, "batch").set_value(3).run()
-    assert bench.feeds["B"].tolist() == [[0], [1], [2]]
+    assert bench.values.feeds["B"].tolist() == [[0], [1], [2]]
     assert bench.inputs()["A"].shape == (3, 1)
     press(app, "Reset")
-    assert bench.feeds == {}
+    assert bench.values.feeds == {}
 
 
 def test_typed_values_set_the_sizes_and_a_mistake_changes_nothing(form):
@@ -54,15 +54,15 @@ def test_typed_values_set_the_sizes_and_a_mistake_changes_nothing(form):
     app.text_area[0].set_value("5 6.5")
     press(app)
     assert "whole numbers" in app.error[0].value
-    assert bench.feeds["input_ids"].tolist() == [[5, 6, 7]]
+    assert bench.values.feeds["input_ids"].tolist() == [[5, 6, 7]]
 
 
 def test_the_grid_starts_from_the_current_values(form):
     app, bench = form("gemm_clip", "Grid")
-    before = bench.feeds["X"]
+    before = bench.values.feeds["X"]
     press(app)
-    assert bench.feeds["X"] is not before
-    np.testing.assert_array_equal(bench.feeds["X"], before, strict=True)
+    assert bench.values.feeds["X"] is not before
+    np.testing.assert_array_equal(bench.values.feeds["X"], before, strict=True)
 
 
 def test_a_picture_is_read_again_when_its_options_change(form):
@@ -70,7 +70,7 @@ def test_a_picture_is_read_again_when_its_options_change(form):
     Image.new("L", (20, 30), 51).save(file := io.BytesIO(), "PNG")
     app.file_uploader[0].set_value(("digit.png", file.getvalue(), "image/png")).run()
     np.testing.assert_array_equal(
-        bench.feeds["image"], np.full((1, 1, 8, 8), 0.2, "f"), strict=True
+        bench.values.feeds["image"], np.full((1, 1, 8, 8), 0.2, "f"), strict=True
     )
     labelled(app.checkbox, "Invert").check().run()
-    assert bench.feeds["image"].max() == np.float32(0.8)
+    assert bench.values.feeds["image"].max() == np.float32(0.8)
