@@ -5,9 +5,10 @@ from urllib.parse import urlsplit
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from tests.browser.driving import PATIENCE_SECONDS, follow_reruns
 from tests.serving import WINDOW, find_chromium, launch_chromium, running_app
 
-PATIENCE_MS = 60_000
+PATIENCE_MS = 1000 * PATIENCE_SECONDS
 expect.set_options(timeout=PATIENCE_MS)
 
 
@@ -48,7 +49,7 @@ def new_page(browser):
         contexts.append(context := browser.new_context(viewport=WINDOW, **options))
         context.set_default_timeout(PATIENCE_MS)
         context.route(is_foreign, guard)
-        page = context.new_page()
+        follow_reruns(page := context.new_page())
         page.on("pageerror", lambda error: faults.append(f"raised {error}"))
         return page
 

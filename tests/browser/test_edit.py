@@ -5,56 +5,10 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-import passlens
+from tests.browser.driving import rerunning, upload
+from tests.browser.edit_page import EditPage
 from tests.editing.test_editor import MNIST_RESULT
 from tests.oracle import run_onnxruntime
-
-
-class EditPage:
-    def __init__(self, page, url):
-        self.page = page
-        self.panel = page.locator(".st-key-edit_panel")
-        page.goto(f"{url.rstrip('/')}/edit")
-        self.has("0 edits")
-
-    def has(self, text):
-        expect(self.page.get_by_text(text).first).to_be_visible()
-        self.settle()
-
-    def settle(self):
-        app = self.page.get_by_test_id("stApp")
-        expect(app).to_have_attribute("data-test-script-state", "notRunning")
-        expect(self.page.locator("[data-stale=true]")).to_have_count(0)
-
-    def section(self, name):
-        self.page.locator(".st-key-edit_section").get_by_text(name, exact=True).click()
-
-    def action(self, name):
-        self.panel.get_by_test_id("stButtonGroup").get_by_text(name, exact=True).click()
-
-    def press(self, name):
-        self.page.get_by_role("button", name=name).first.click()
-
-    def fill(self, label, text):
-        self.panel.get_by_role("textbox", name=label).first.fill(text)
-
-    def choose(self, label, option):
-        box = self.panel.get_by_test_id("stSelectbox").filter(has_text=label).first
-        box.get_by_role("combobox").click()
-        box.get_by_role("combobox").fill(option)
-        self.page.get_by_role("option").filter(has_text=re.compile(rf"\b{option}\b")).first.click()
-
-    def node(self, op, change=None):
-        marked = f"[data-change={change}]" if change else ""
-        return self.page.locator(f"[data-op={op}]{marked}").first
-
-    def download(self, name):
-        with self.page.expect_download() as download:
-            self.press(name)
-        return download.value.path().read_bytes()
-
-    def model(self):
-        return passlens.load(self.download("Download model"))
 
 
 @pytest.fixture
@@ -63,17 +17,17 @@ def edit(page, app_url):
 
 
 def test_a_node_is_changed_and_deleted_and_the_edits_outlive_a_reload(edit, page):
-    edit.node("Conv").click()
-    edit.fill("pads", "1, 1")
+    edit.select("Conv")
+    edit.field("pads").fill("1, 1")
     edit.press("Apply")
     expect(page.get_by_role("alert")).to_contain_text('Conv "conv1"')
-    edit.fill("pads", "2, 2, 0, 0")
+    edit.field("pads").fill("2, 2, 0, 0")
     edit.press("Apply")
     edit.has("1 edit")
     expect(edit.node("Conv", "changed")).to_be_visible()
 
-    edit.node("Relu").click()
-    expect(edit.panel.get_by_role("textbox", name="Node name")).to_have_value("relu1")
+    edit.select("Relu")
+    expect(edit.field("Node name")).to_have_value("relu1")
     edit.action("Delete")
     edit.press("Delete and reconnect")
     expect(edit.node("Relu", "removed")).to_be_visible()
@@ -89,16 +43,15 @@ def test_a_node_is_changed_and_deleted_and_the_edits_outlive_a_reload(edit, page
     edit.press("Redo")
     edit.has("2 edits")
 
-    edit.press("Recipe")
+    edit.button("Recipe").click()
     recipe = edit.download("Download recipe")
     assert [s["edit"] for s in json.loads(recipe)["steps"]] == ["set_attributes", "delete_node"]
     page.keyboard.press("Escape")
     edit.section("History")
     edit.press("Go here")
     edit.has("0 edits")
-    edit.press("Recipe")
-    file = {"name": "recipe.json", "mimeType": "application/json", "buffer": recipe}
-    page.locator("input[type=file]").set_input_files(file)
+    edit.button("Recipe").click()
+    upload(page, "recipe.json", recipe)
     edit.has("2 edits")
 
 
@@ -106,7 +59,7 @@ def test_mnist_takes_int64_by_clicking(page, serve, shared):
     edit = EditPage(page, serve(shared / "onnxruntime-tests" / "mnist.onnx"))
     edit.section("Inputs")
     edit.choose("Element type", "int64")
-    edit.fill("Name", "Int64Input")
+    edit.field("Name").fill("Int64Input")
     edit.press("Apply")
     edit.has("1 edit")
     expect(edit.node("Cast", "added")).to_be_visible()
@@ -116,7 +69,7 @@ def test_mnist_takes_int64_by_clicking(page, serve, shared):
     np.testing.assert_allclose(scores, [MNIST_RESULT], rtol=1e-5)
 
     edit.action("Sizes")
-    edit.fill("New size", "batch")
+    edit.field("New size").fill("batch")
     edit.press("Apply")
     edit.has("gives each sample the results")
     (scores,) = run_onnxruntime(edit.model(), {"Int64Input": np.repeat(pixels, 2, 0)})
@@ -126,14 +79,15 @@ def test_mnist_takes_int64_by_clicking(page, serve, shared):
 def test_a_model_from_nothing_with_staging_and_text(edit, page):
     edit.press("New model")
     edit.has("new_model.onnx")
-    edit.fill("Name", "x")
+    edit.field("Name").fill("x")
     edit.press("Add input")
     edit.has("1 edit")
 
     edit.press("Stage edits")
     edit.has("0 staged")
     edit.section("Add")
-    edit.choose("Operator", "Mul")
+    with rerunning(page):
+        edit.choose("Operator", "Mul")
     edit.choose("Input A", "x")
     edit.choose("Input B", "scale")
     edit.press("Add node")
@@ -141,15 +95,15 @@ def test_a_model_from_nothing_with_staging_and_text(edit, page):
     edit.press("Commit")
     expect(page.get_by_role("alert")).to_contain_text('"scale"')
     edit.section("Weights")
-    edit.fill("Name", "scale")
-    edit.fill("Rows of values", "[1, 2, 3, 4]")
+    edit.field("Name").fill("scale")
+    edit.field("Rows of values").fill("[1, 2, 3, 4]")
     edit.press("Add weight")
     edit.has('Added the weight "scale"')
     edit.press("Commit")
     edit.has("2 edits")
 
     edit.section("Text")
-    source = edit.panel.get_by_role("textbox", name="ONNX text")
+    source = edit.field("ONNX text")
     expect(source).to_have_value(re.compile("Mul"))
     text = source.input_value()
     source.fill(text.replace("Mul", "And"))

@@ -4,19 +4,22 @@ import pytest
 from playwright.sync_api import expect
 
 from passlens.viz.lessons import lessons
+from tests.browser.driving import settle
 
 
 @pytest.fixture
 def learn(page, app_url):
     def open_link(query):
-        page.goto(f"{app_url.rstrip('/')}/learn?{query}")
+        page.goto(f"{app_url}/learn?{query}")
         expect(page.locator("[data-op]").first).to_be_visible()
+        settle(page)
         return page
 
     return open_link
 
 
 def press(page, name):
+    settle(page)
     page.get_by_role("button", name=name).click()
 
 
@@ -32,6 +35,7 @@ def test_step_read_the_rule_and_make_it_stop(learn):
     expect(page.get_by_text("Same outputs")).to_be_visible()
     page.get_by_text("Rule source").click()
     expect(page.get_by_test_id("stCode")).to_contain_text("def fold_batch_norm")
+    settle(page)
     page.get_by_text("Feed the mean as an input").click()
     expect(page.get_by_text('"mean" is not a constant.')).to_be_visible()
     expect(page.get_by_text("0, instead of 1")).to_be_visible()
@@ -69,6 +73,7 @@ def test_presenting_hides_the_controls_and_enlarges_the_text(learn):
     press(page, "Present")
     expect(page.get_by_test_id("stHeader")).to_be_hidden()
     expect(page.get_by_text("Try it")).to_have_count(0)
+    settle(page)
     assert text.evaluate(size) > 1.25 * usual
     page.keyboard.press("ArrowRight")
     expect(page.get_by_text("Rewrite 1 of 2")).to_be_visible()

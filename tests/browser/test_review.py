@@ -3,6 +3,7 @@ from playwright.sync_api import expect
 from passlens.runtime.regression.check import Checker
 from passlens.runtime.regression.suite import find_suite, run_suite
 from passlens.sample_models import SAMPLES
+from tests.browser.driving import settle
 
 
 def two_changed_models(folder):
@@ -20,6 +21,7 @@ def two_changed_models(folder):
 def test_failures_are_accepted_one_by_one(page, app_url, tmp_path):
     suite = two_changed_models(tmp_path)
     page.goto(f"{app_url}/review")
+    settle(page)
     page.get_by_label("Folder of models").fill(str(tmp_path / "models"))
     page.get_by_label("Folder of baselines").fill(str(tmp_path / "baselines"))
     page.get_by_role("button", name="Check").click()
@@ -27,6 +29,7 @@ def test_failures_are_accepted_one_by_one(page, app_url, tmp_path):
     gemm = page.locator('[data-pane="after"] [data-op="Gemm"]')
     expect(gemm).to_have_attribute("data-change", "changed")
 
+    settle(page)
     page.get_by_role("button", name="Accept").click()
     expect(page.get_by_text("1 recorded")).to_be_visible()
     assert [o.status for o in run_suite(suite, Checker()).outcomes] == ["same", "changed"]

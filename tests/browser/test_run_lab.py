@@ -6,6 +6,14 @@ from playwright.sync_api import expect
 
 import passlens
 from passlens.sample_models import SAMPLES
+from tests.browser.driving import (
+    expect_open,
+    go,
+    measure_latency,
+    open_upload,
+    rerunning,
+    upload,
+)
 from tests.disguise import disguised
 
 HEADER = '<ir_version: 8, opset_import: ["" : 17]>'
@@ -21,45 +29,29 @@ def button(page, name):
     return page.get_by_test_id("stMain").get_by_role("button", name=name)
 
 
-def visit(page, url, path):
-    page.goto(f"{url.rstrip('/')}/{path}")
-
-
 def open_sample(page, url, name):
-    visit(page, url, "model")
-    page.get_by_text("Sample", exact=True).click()
-    page.get_by_role("combobox").fill(name)
-    page.keyboard.press("Enter")
+    page.goto(f"{url}/model")
+    expect_open(page, "digits_cnn")
+    with rerunning(page):
+        page.get_by_text("Sample", exact=True).click()
+    with rerunning(page):
+        page.get_by_role("combobox").fill(name)
+        page.get_by_role("option", name=name).click()
     expect(page.get_by_text(SAMPLES[name].description)).to_be_visible()
     page.locator(".st-key-open_open_sample button").click()
-    expect(page.get_by_role("heading", name=name)).to_be_visible()
+    expect_open(page, name)
 
 
-def upload(page, name, content):
-    page.locator("input[type=file]").set_input_files(
-        {"name": name, "mimeType": "application/octet-stream", "buffer": content}
-    )
-
-
-def open_loop(page, url, trips):
-    visit(page, url, "model")
-    upload(page, "loop.onnxtxt", (HEADER + LOOP.format(trips)).encode())
-    expect(page.get_by_role("heading", name="loop.onnxtxt")).to_be_visible()
-    page.get_by_role("link", name="Run").click()
-
-
-def measure(page, seconds, how="Measure latency"):
-    page.get_by_label("Time budget (s)").fill(str(seconds))
-    page.keyboard.press("Enter")
-    button(page, how).click()
+def run_loop(page, url, trips):
+    open_upload(page, url, "loop.onnxtxt", (HEADER + LOOP.format(trips)).encode())
+    go(page, "Run")
 
 
 def test_outputs_latency_profile_and_tensors(page, app_url):
-    open_sample(page, app_url, "digits_cnn")
-    page.get_by_role("link", name="Run").click()
+    page.goto(f"{app_url}/run")
     expect(page.get_by_text("The outputs agree")).to_be_visible()
 
-    measure(page, 0.3)
+    measure_latency(page, 0.3)
     expect(page.locator(".st-key-latency_chart .barlayer .trace")).to_have_count(2)
     expect(page.get_by_text("99% interval:")).to_be_visible()
     with page.expect_download() as download:
@@ -87,7 +79,7 @@ def test_outputs_latency_profile_and_tensors(page, app_url):
 
 
 def test_the_first_infinity_inside_a_loop(page, app_url):
-    open_loop(page, app_url, 5)
+    run_loop(page, app_url, 5)
     page.get_by_role("tab", name="Tensors").click()
     button(page, "Find the first NaN or infinity").click()
     expect(page.get_by_text("first node to produce infinity, in iteration 2")).to_be_visible()
@@ -96,17 +88,17 @@ def test_the_first_infinity_inside_a_loop(page, app_url):
 
 def test_stopping_an_endless_loop_and_a_benchmark_beside_it(new_page, app_url):
     stuck, other = new_page(), new_page()
-    open_sample(other, app_url, "digits_cnn")
-    other.get_by_role("link", name="Run").click()
+    other.goto(f"{app_url}/run")
     expect(other.get_by_text("The outputs agree")).to_be_visible()
-    open_loop(stuck, app_url, 2**60)
+    run_loop(stuck, app_url, 2**60)
     expect(button(stuck, "Stop")).to_be_visible()
 
-    measure(other, 600)
+    measure_latency(other, 100)
     expect(other.get_by_text("Measuring: timing")).to_be_visible()
     button(stuck, "Stop").click()
     expect(stuck.get_by_text("Stopped.")).to_be_visible()
-    other.wait_for_timeout(1500)  # The first second warms up, and gives no samples.
+    # The first second, which is 1% of the budget, warms up and gives no samples.
+    expect(other.get_by_role("progressbar")).to_have_attribute("aria-valuenow", re.compile("[3-9]"))
     button(other, "Stop").click()
     expect(other.get_by_text("Stopped early.")).to_be_visible()
     expect(other.locator(".st-key-latency_chart .barlayer .trace")).to_have_count(2)
@@ -119,7 +111,7 @@ def test_comparing_with_a_renamed_and_faulty_export(page, app_url):
     faulty = disguised(replace(model, graph=replace(model.graph, nodes=tuple(nodes))))
 
     open_sample(page, app_url, "tiny_transformer")
-    page.get_by_role("link", name="Compare").click()
+    go(page, "Compare")
     expect(page.get_by_text("with another model")).to_be_visible()
     upload(page, "faulty.onnx", faulty.to_proto().SerializeToString())
     expect(page.get_by_text("Different structure")).to_be_visible()

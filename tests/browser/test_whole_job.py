@@ -7,27 +7,19 @@ from playwright.sync_api import expect
 
 import passlens
 from passlens.sample_models import SAMPLES
-from tests.browser.test_edit import EditPage
+from tests.browser.driving import (
+    expect_open,
+    go,
+    measure_latency,
+    open_upload,
+    rerunning,
+    settle,
+    upload,
+)
+from tests.browser.edit_page import EditPage
 from tests.graph.test_reading import split_model
 from tests.models import awkward_model, weighted_model
 from tests.oracle import assert_equivalent
-
-
-def go(page, name):
-    page.get_by_role("link", name=name).click()
-
-
-def upload(page, name, content):
-    file = {"name": name, "mimeType": "application/octet-stream", "buffer": content}
-    page.locator("input[type=file]").set_input_files(file)
-
-
-def expect_open(page, name):
-    expect(page.get_by_role("heading", name=name)).to_be_visible()
-
-
-def settle(page):
-    expect(page.get_by_test_id("stApp")).to_have_attribute("data-test-script-state", "notRunning")
 
 
 def test_load_step_edit_and_run(page, app_url):
@@ -35,7 +27,9 @@ def test_load_step_edit_and_run(page, app_url):
     expect(page.locator("[data-pane=before] [data-change=removed]").first).to_be_attached()
 
     go(page, "Model")
-    page.get_by_text("Path", exact=True).click()
+    expect_open(page, "digits_cnn")
+    with rerunning(page):
+        page.get_by_text("Path", exact=True).click()
     page.get_by_role("textbox").fill(str(SAMPLES["digits_cnn"].path))
     page.keyboard.press("Enter")
     expect_open(page, "digits_cnn.onnx")
@@ -57,8 +51,8 @@ def test_load_step_edit_and_run(page, app_url):
     expect(page.locator("[data-step=fuse_batch_norm]")).to_be_visible()
 
     edit = EditPage(page, app_url)
-    edit.node("BatchNormalization").click()
-    edit.fill("epsilon", "0.01")
+    edit.select("BatchNormalization")
+    edit.field("epsilon").fill("0.01")
     edit.press("Apply")
     edit.has("1 edit")
     edit.action("Delete")
@@ -76,9 +70,7 @@ def test_load_step_edit_and_run(page, app_url):
 
     go(page, "Run")
     expect(page.get_by_text("The outputs agree")).to_be_visible()
-    page.get_by_label("Time budget (s)").fill("0.3")
-    page.keyboard.press("Enter")
-    page.get_by_role("button", name="Measure latency").click()
+    measure_latency(page, 0.3)
     expect(page.locator(".st-key-latency_chart .barlayer .trace")).to_have_count(2)
 
 
@@ -100,14 +92,12 @@ def test_a_model_and_its_data_file_may_arrive_in_either_order_or_not_at_all(page
     expect_open(page, "first.onnx")
     expect(page.get_by_text("is missing")).to_have_count(0)
 
-    settle(page)
     upload(page, "w.data", data)
-    expect(page.get_by_role("alert")).to_contain_text("w.data")
+    expect(page.get_by_role("alert").first).to_contain_text("w.data")
     upload(page, "second.onnx", model)
     expect_open(page, "second.onnx")
     expect(page.get_by_role("alert")).to_have_count(0)
 
-    settle(page)
     upload(page, "third.onnx", model)
     page.get_by_role("button", name="Open without its weights").click()
     expect_open(page, "third.onnx")
@@ -126,12 +116,13 @@ def test_a_models_strings_stay_text_on_every_page(page, app_url):
             expect(page.get_by_text("Same results")).to_be_visible()
         if name == "Edit":  # Until then, the nodes on show are still the explorer's.
             expect(page.locator(".st-key-edit_canvas [data-op=Add]")).to_be_visible()
+            settle(page)
         if name in ("Explore", "Edit"):
             page.locator("[data-op=Add]").first.dispatch_event("click")
         if name == "Run":
             expect(page.get_by_text("The outputs agree")).to_be_visible()
         if name == "Edit":
-            field = page.get_by_role("textbox", name="Node name")
+            field = page.get_by_role("textbox", name="Node name").first
             expect(field).to_have_value(re.compile("onerror"))
         elif name != "Compare":
             expect(page.get_by_text("onerror").filter(visible=True).first).to_be_visible()
@@ -150,8 +141,7 @@ def test_a_faulty_model_draws_with_its_problems_listed(page, app_url, fault):
         proto.opset_import.add(domain="com.microsoft", version=1)
     else:
         proto.graph.node[0].input[1] = "ghost"
-    page.goto(f"{app_url}/model")
-    upload(page, "odd.onnx", proto.SerializeToString())
+    open_upload(page, app_url, "odd.onnx", proto.SerializeToString())
     expect(page.get_by_role("alert")).to_contain_text(re.compile("not a standard|nothing defines"))
     go(page, "Explore")
     expect(page.locator("[data-op=Add]").first).to_be_visible()
@@ -159,9 +149,7 @@ def test_a_faulty_model_draws_with_its_problems_listed(page, app_url, fault):
 
 def test_visitors_of_a_shared_server_see_neither_its_paths_nor_each_other(new_page, serve):
     url, first, second = serve("--shared"), new_page(), new_page()
-    first.goto(f"{url}/model")
-    upload(first, "secret.onnx", weighted_model().SerializeToString())
-    expect_open(first, "secret.onnx")
+    open_upload(first, url, "secret.onnx", weighted_model().SerializeToString())
     expect(first.get_by_text("Sample", exact=True)).to_be_visible()
     expect(first.get_by_text("Path", exact=True)).to_have_count(0)
 
