@@ -14,22 +14,23 @@ new step's graph. Each node and step is visited for the first time.
 """
 
 import argparse
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from contextlib import contextmanager
 from pathlib import Path
+from statistics import median
 
 from onnx import TensorProto, helper, save
 from playwright.sync_api import sync_playwright
 
 from benchmarks.models import fetch
-from tests.serving import QUIET_FLAGS, WINDOW, find_chromium, free_port, running_app
+from benchmarks.tables import print_table
+from tests.serving import WINDOW, free_port, launch_chromium, running_app
 
 PATIENCE_MS = 180_000
-FLAGS = [*QUIET_FLAGS, "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+NO_OTHER_HOSTS = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
 
 FIND = """(selector) => {
     const hosts = [...document.querySelectorAll('[data-testid^=stBidiComponent]')];
@@ -130,30 +131,46 @@ def write_chain(path, length):
     return path
 
 
+def load_row(name, ours, netron):
+    return {
+        "Model": name,
+        "passlens": f"{ours:.2f} s",
+        "Netron": f"{netron:.2f} s",
+        "Ratio": f"{ours / netron:.2f}",
+    }
+
+
+def interaction_row(name, times):
+    return {
+        "Action": name,
+        "Median": f"{median(times):.0f} ms",
+        "Slowest": f"{max(times):.0f} ms",
+        "Count": len(times),
+    }
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--models", type=Path, metavar="DIR")
     parser.add_argument("--repeats", type=int, default=3)
     args = parser.parse_args()
-    median = statistics.median
 
     with sync_playwright() as playwright, tempfile.TemporaryDirectory() as folder:
-        browser = playwright.chromium.launch(executable_path=find_chromium(), args=FLAGS)
-        print("| First node drawn | passlens | Netron | Ratio |\n|---|---|---|---|")
+        browser, rows = launch_chromium(playwright, NO_OTHER_HOSTS), []
         for name in ("minilm", "piper"):
             model = fetch(name, args.models)
             servers = (passlens_server, netron_server)
             runs = [[load_seconds(browser, s, model) for s in servers] for _ in range(args.repeats)]
             ours, netron = map(median, zip(*runs, strict=True))
-            print(f"| {name} | {ours:.2f} s | {netron:.2f} s | {ours / netron:.2f} |", flush=True)
+            rows.append(load_row(name, ours, netron))
         chain = write_chain(Path(folder) / "chain.onnx", 50_000)
         ours = median(load_seconds(browser, passlens_server, chain) for _ in range(args.repeats))
-        print(f"| 50,000 nodes | {ours:.2f} s | {netron:.2f} s (piper) | {ours / netron:.2f} |")
+        rows.append(load_row("50,000 nodes, against Netron on piper", ours, netron))
+        print_table("First node drawn", rows)
 
-        print("\n| On minilm | Median | Slowest | Count |\n|---|---|---|---|")
-        timed = interaction_times(browser, fetch("minilm", args.models))
-        for label, times in zip(("Click to inspector", "Change of step"), timed, strict=True):
-            print(f"| {label} | {median(times):.0f} ms | {max(times):.0f} ms | {len(times)} |")
+        clicks, steps = interaction_times(browser, fetch("minilm", args.models))
+        actions = {"Click to inspector": clicks, "Change of step": steps}
+        print_table("On minilm", [interaction_row(*action) for action in actions.items()])
 
 
 if __name__ == "__main__":

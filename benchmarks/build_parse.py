@@ -9,14 +9,12 @@ second uses GraphBuilder on the same model with shapes that agree, and so includ
 shape inference.
 
 An item is one build, one serialization to bytes and one parse back into the library's own objects,
-as a bare graph or as a whole model. The contenders take turns in batches of 100; a figure comes
+as a bare graph or as a whole model. The contenders take turns in batches; a figure comes
 from the median batch.
 """
 
 from __future__ import annotations
 
-import statistics
-import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -24,6 +22,8 @@ import onnx
 from onnx import TensorProto, helper
 
 import passlens
+from benchmarks.measuring import alternate
+from benchmarks.tables import print_table
 from passlens.runtime.graph.files.decoding import Decoder
 from passlens.runtime.graph.files.encoding import Encoder
 from passlens.runtime.graph.model import Graph, Model, Node, Value
@@ -40,7 +40,7 @@ ATTRIBUTES: dict[str, Any] = {
     "kernel_shape": (3, 3),
     "strides": (1, 1),
 }
-BATCH, TURNS = 100, 30
+CONTENDERS = ("onnx.helper", "passlens, unchecked", "passlens.GraphBuilder")
 
 
 def helper_graph() -> onnx.GraphProto:
@@ -92,22 +92,12 @@ ROWS: dict[str, Sequence[Callable[[], object]]] = {
 }
 
 
-def items_a_second(contenders: Sequence[Callable[[], object]]) -> list[float]:
-    batches: list[list[float]] = [[] for _ in contenders]
-    for _ in range(TURNS):
-        for contender, times in zip(contenders, batches, strict=True):
-            start = time.perf_counter()
-            for _ in range(BATCH):
-                contender()
-            times.append(time.perf_counter() - start)
-    return [BATCH / statistics.median(times) for times in batches]
-
-
 def main() -> None:
-    print("| Items a second | onnx.helper | passlens, unchecked | passlens.GraphBuilder |")
-    print("|---|---|---|---|")
-    for name, contenders in ROWS.items():
-        print(f"| {name} |", " | ".join(f"{rate:,.0f}" for rate in items_a_second(contenders)), "|")
+    rows = []
+    for name, calls in ROWS.items():
+        rates = (f"{1 / seconds:,.0f}" for seconds in alternate(calls, turns=60))
+        rows.append({"Item": name, **dict(zip(CONTENDERS, rates, strict=True))})
+    print_table("Items a second", rows)
 
 
 if __name__ == "__main__":

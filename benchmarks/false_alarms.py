@@ -15,6 +15,7 @@ from pathlib import Path
 
 import passlens
 from benchmarks.models import example_inputs, fetch
+from benchmarks.tables import print_table
 
 SAMPLES = ("three_input_sum", "digits_cnn", "tiny_transformer")
 Z_99 = 2.576
@@ -36,9 +37,15 @@ def row(name, model, inputs, provider, trials, seconds):
     gains = [result.speedups[0] for result in results]
     alarms = sum(gain.measurable for gain in gains)
     smallest = statistics.median(gain.ratio / gain.low for gain in gains)
-    usual = sum(map(usual_claim, results))
-    cells = [name, provider, f"{seconds:g} s", trials, alarms, usual, f"{smallest:.3f}×"]
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
+    return {
+        "Model": name,
+        "Provider": provider,
+        "Budget": f"{seconds:g} s",
+        "Trials": trials,
+        "False alarms": alarms,
+        "With the usual method": sum(map(usual_claim, results)),
+        "Smallest speed-up shown": f"{smallest:.3f}×",
+    }
 
 
 def main():
@@ -46,17 +53,15 @@ def main():
     parser.add_argument("--models", type=Path, help="Also run minilm, kept in this folder.")
     parser.add_argument("--trials", type=int, default=60)
     arguments = parser.parse_args()
-    print(
-        "| Model | Provider | Budget | Trials | False alarms | With the usual method "
-        "| Smallest speed-up shown |\n|---|---|--:|--:|--:|--:|--:|"
-    )
-    for sample in SAMPLES:
-        model = passlens.load(f"sample:{sample}")
-        for provider in "builtin", "cpu":
-            row(sample, model, None, provider, arguments.trials, 0.3)
+    rows = [
+        row(sample, passlens.load(f"sample:{sample}"), None, provider, arguments.trials, 0.3)
+        for sample in SAMPLES
+        for provider in ("builtin", "cpu")
+    ]
     if arguments.models:
-        model = passlens.load(fetch("minilm", arguments.models))
-        row("minilm", model, example_inputs("minilm"), "builtin", arguments.trials // 3, 2)
+        model, inputs = passlens.load(fetch("minilm", arguments.models)), example_inputs("minilm")
+        rows.append(row("minilm", model, inputs, "builtin", arguments.trials // 3, 2))
+    print_table("False alarms", rows)
 
 
 if __name__ == "__main__":

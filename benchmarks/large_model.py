@@ -20,6 +20,8 @@ import onnx
 import psutil
 from onnx import helper, numpy_helper
 
+from benchmarks.tables import print_table
+
 WIDTH, LAYERS = 4096, (5, 40)
 PASSLENS = [sys.executable, "-m", "passlens"]
 ONNXRUNTIME = """
@@ -75,18 +77,17 @@ def measure(command: list[str], folder: Path) -> str:
 
 
 def main() -> None:
-    columns = []
+    rows = {stage: {"Stage": stage} for stage in STAGES}
     for layers in LAYERS:
         with tempfile.TemporaryDirectory() as name:
             write_model(folder := Path(name), layers)
-            columns.append([measure(command, folder) for command in STAGES.values()])
+            column = f"{4 * layers * WIDTH**2 / 2**20:,.0f} MB of weights"
+            for stage, command in STAGES.items():
+                rows[stage][column] = measure(command, folder)
             onnx.checker.check_model(folder / "small.onnx", full_check=True)
             actual = np.load(folder / "out.npz")[f"x{layers}"]
             np.testing.assert_allclose(actual, np.load(folder / "expected.npy"), atol=1e-4)
-    print("| Stage |", *(f"{4 * n * WIDTH**2 / 2**20:,.0f} MB of weights |" for n in LAYERS))
-    print("|---|---:|---:|")
-    for stage, *cells in zip(STAGES, *columns, strict=True):
-        print(f"| {stage} | {' | '.join(cells)} |")
+    print_table("A model of over 2 GB", list(rows.values()))
 
 
 if __name__ == "__main__":

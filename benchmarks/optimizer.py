@@ -18,26 +18,24 @@ from __future__ import annotations
 
 import argparse
 import gc
-import multiprocessing
+import importlib
 import os
-import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-
 import numpy as np
 import onnx
 
 import passlens
+from benchmarks.measuring import alternate, in_new_process, onnxruntime_session, resident_bytes
 from benchmarks.models import NAMES, example_inputs, fetch
+from benchmarks.tables import print_table
 
 MB = 2**20
 TOOLS = ("original", "passlens extended", "passlens all", "onnxsim", "onnxslim", "onnxruntime")
@@ -69,24 +67,8 @@ def tool(name: str) -> Callable[[str, str], Any]:
         import onnxslim
 
         return onnxslim.slim
-    import onnxruntime
-
-    level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
-    return lambda source, target: session(source, level, target)
-
-
-def session(path: str, level: Any, target: str = "") -> Any:
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level, options.optimized_model_filepath = level, target
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
-    return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-
-
-def in_new_process(function: Callable[..., float], *arguments: object) -> float:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
+    importlib.import_module("onnxruntime")
+    return lambda source, target: onnxruntime_session(source, "ENABLE_BASIC", save_to=target)
 
 
 def time_tool(name: str, source: str, target: str) -> float:
@@ -98,21 +80,14 @@ def time_tool(name: str, source: str, target: str) -> float:
 
 
 def trace_memory(source: str, level: str) -> float:
-    def resident(field: str) -> int:
-        lines = Path("/proc/self/status").read_text().splitlines()
-        return next(int(line.split()[1]) * 1024 for line in lines if line.startswith(field))
-
     optimize = passlens.optimize
-    before = resident("VmRSS")
+    before = resident_bytes()
     optimize(source, level)
-    return resident("VmHWM") - before
+    return resident_bytes(peak=True) - before
 
 
 def measure(name: str, source: Path, runs: int, plain: bool) -> dict[str, Result]:
-    import onnxruntime
-
-    levels = onnxruntime.GraphOptimizationLevel
-    results, sessions, feeds = {}, {}, example_inputs(name)
+    results, calls, feeds = {}, {}, example_inputs(name)
     with tempfile.TemporaryDirectory() as folder:
         for label in TOOLS:
             path = source if label == "original" else Path(folder) / f"{label}.onnx"
@@ -123,20 +98,13 @@ def measure(name: str, source: Path, runs: int, plain: bool) -> dict[str, Result
                     result.seconds = in_new_process(time_tool, label, str(source), str(path))
                 counts = passlens.load(path).op_counts()
                 result.nodes, result.size = counts.total() - counts["Constant"], path.stat().st_size
-                level = levels.ORT_DISABLE_ALL if plain else levels.ORT_ENABLE_ALL
-                sessions[label] = session(str(path), level)
-                sessions[label].run(None, feeds)
+                session = onnxruntime_session(path, "DISABLE_ALL" if plain else "ENABLE_ALL")
+                session.run(None, feeds)
+                calls[label] = partial(session.run, None, feeds)
             except Exception as error:  # A peer's failure is a result too.
                 result.error = type(error).__name__
-                sessions.pop(label, None)
-    times: dict[str, list[float]] = {label: [] for label in sessions}
-    for _ in range(runs):
-        for label, loaded in sessions.items():
-            started = time.perf_counter()
-            loaded.run(None, feeds)
-            times[label].append(time.perf_counter() - started)
-    for label, samples in times.items():
-        results[label].latency = statistics.median(samples)
+    for label, latency in zip(calls, alternate(list(calls.values()), turns=runs), strict=True):
+        results[label].latency = latency
     return results
 
 
@@ -179,12 +147,6 @@ def time_stack(nodes: int, repeats: int) -> float:
     return min(times)
 
 
-def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    print(f"\n### {title}\n")
-    for row in (header, ["---", *["---:"] * (len(header) - 1)], *rows):
-        print("| " + " | ".join(row) + " |", flush=True)
-
-
 def print_comparison(results: dict[str, dict[str, Result]]) -> None:
     columns: dict[str, Callable[[Result], str]] = {
         "Nodes": lambda result: f"{result.nodes:,}",
@@ -194,18 +156,23 @@ def print_comparison(results: dict[str, dict[str, Result]]) -> None:
     }
     for title, show in columns.items():
         tools = TOOLS[1:] if title.startswith("Load") else TOOLS
-        rows = [[name, *(r[t].error or show(r[t]) for t in tools)] for name, r in results.items()]
-        print_table(title, ["Model", *tools], rows)
-
-
-def check_targets(results: dict[str, dict[str, Result]], folder: Path | None) -> list[list[str]]:
-    def row(what: str, value: float, most: float) -> list[str]:
-        return [
-            what,
-            f"{round(value, 2):g}",
-            f"{round(most, 2):g}",
-            "met" if 0 < value <= most else "MISSED",
+        rows = [
+            {"Model": name, **{tool: row[tool].error or show(row[tool]) for tool in tools}}
+            for name, row in results.items()
         ]
+        print_table(title, rows)
+
+
+def check_targets(
+    results: dict[str, dict[str, Result]], folder: Path | None
+) -> list[dict[str, str]]:
+    def row(what: str, value: float, most: float) -> dict[str, str]:
+        return {
+            "Target": what,
+            "Measured": f"{round(value, 2):g}",
+            "At most": f"{round(most, 2):g}",
+            "Met": "yes" if 0 < value <= most else "NO",
+        }
 
     rows = [
         row(f"Nodes of {name}, {label}", results[name][label].nodes, most)
@@ -232,12 +199,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--models", type=Path, help="the folder that holds or gets the models")
     parser.add_argument("--only", nargs="+", choices=NAMES, default=NAMES)
-    parser.add_argument("--runs", type=int, default=5, help="timed runs of each result")
+    parser.add_argument("--runs", type=int, default=9, help="timed runs of each result")
     parser.add_argument("--plain", action="store_true", help="no onnxruntime optimizations")
     given = parser.parse_args()
     results = {n: measure(n, fetch(n, given.models), given.runs, given.plain) for n in given.only}
     print_comparison(results)
-    print_table("Targets", ["", "Measured", "At most", ""], check_targets(results, given.models))
+    print_table("Targets", check_targets(results, given.models))
 
 
 if __name__ == "__main__":

@@ -21,12 +21,7 @@ is read from Linux's /proc.
 from __future__ import annotations
 
 import argparse
-import multiprocessing
-import os
-import statistics
-import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -35,20 +30,20 @@ from typing import Any
 import numpy as np
 
 import passlens
-
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+from benchmarks.measuring import (
+    Call,
+    alternate,
+    in_new_process,
+    onnxruntime_session,
+    resident_bytes,
+    timed,
+)
+from benchmarks.models import NAMES, example_inputs, fetch
+from benchmarks.tables import print_table
 
 SUM = "sum"
 TARGETS = {SUM: 0.5, "minilm": 1.4, "resnet50": 1.6, "mobilenetv2": 3.0}
 LEVELS = ("none", "basic", "extended", "all")
-SUM_MODEL = """
-<ir_version: 8, opset_import: ["" : 18]>
-three_input_sum (float[?, 1] A, float[?, 1] B, float[?, 1] C) => (float[?, 1] X) {
-    partial = Add(A, B)
-    X = Add(C, partial)
-}"""
-
-Call = Callable[[], Any]
 
 
 @dataclass
@@ -78,47 +73,16 @@ class Case:
         return partial(session.run, None, self.feeds)
 
     def onnxruntime(self, threads: int = 1) -> Call:
-        import onnxruntime
-
-        options = onnxruntime.SessionOptions()
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
-        options.intra_op_num_threads, options.log_severity_level = threads, 4
-        session = onnxruntime.InferenceSession(self.source, options, ["CPUExecutionProvider"])
-        return partial(session.run, None, self.feeds)
+        return partial(onnxruntime_session(self.source, threads=threads).run, None, self.feeds)
 
 
 def make_case(name: str, folder: Path | None) -> Case:
     if name == SUM:
-        from onnx.parser import parse_model
-
         rng = np.random.default_rng(0)
         feeds = {key: rng.random((50, 1), np.float32) for key in "ABC"}
-        return Case(name, parse_model(SUM_MODEL).SerializeToString(), feeds)
-    from benchmarks.models import example_inputs, fetch
-
+        model = passlens.load("sample:three_input_sum")
+        return Case(name, model.to_proto().SerializeToString(), feeds)
     return Case(name, fetch(name, folder), example_inputs(name))
-
-
-def alternate(calls: Sequence[Call], seconds: float, pause: float = 0) -> list[float]:
-    """The median time of each call."""
-    shortest = min(timed(call, 1) for call in (*calls, *calls))
-    batch = 50 if shortest < 1e-3 else 1
-    turns: list[list[float]] = [[] for _ in calls]
-    end = time.perf_counter() + seconds
-    while len(turns[0]) < 7 or time.perf_counter() < end:
-        for call, times in zip(calls, turns, strict=True):
-            if pause:
-                time.sleep(pause)
-                call()
-            times.append(timed(call, batch))
-    return [statistics.median(times) for times in turns]
-
-
-def timed(call: Call, batch: int) -> float:
-    start = time.perf_counter()
-    for _ in range(batch):
-        call()
-    return (time.perf_counter() - start) / batch
 
 
 def duration(seconds: float) -> str:
@@ -158,11 +122,11 @@ def reference(case: Case, seconds: float) -> dict[str, str]:
     from onnx.reference import ReferenceEvaluator
     from threadpoolctl import threadpool_limits
 
-    (ours,) = alternate([case.ours("none")], 0)
+    (ours,) = alternate([case.ours("none")])
     try:
         call = partial(ReferenceEvaluator(case.model.to_proto()).run, None, case.feeds)
         with threadpool_limits(1):
-            theirs = alternate([call], 0)[0] if ours < 1e-3 else timed(call, 1)
+            theirs = alternate([call])[0] if ours < 1e-3 else timed(call, 1)
     except Exception as failure:  # It cannot run every valid model.
         return {"passlens": duration(ours), "onnx.reference": f"raises {type(failure).__name__}"}
     return {
@@ -173,11 +137,9 @@ def reference(case: Case, seconds: float) -> dict[str, str]:
 
 
 def memory(case: Case, seconds: float) -> dict[str, str]:
-    peaks = {}
-    for engine in ("onnxruntime", "none", "all"):
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            task = process.submit(peak_megabytes, Case(case.name, case.source, case.feeds), engine)
-            peaks[engine] = task.result()
+    unloaded = Case(case.name, case.source, case.feeds)
+    engines = ("onnxruntime", "none", "all")
+    peaks = {engine: in_new_process(peak_megabytes, unloaded, engine) for engine in engines}
     theirs = peaks.pop("onnxruntime")
     ours = {f"passlens, {k}": f"{peak:,.0f} MB ({peak / theirs:.2f})" for k, peak in peaks.items()}
     return {"onnxruntime": f"{theirs:,.0f} MB", **ours}
@@ -190,9 +152,7 @@ def peak_megabytes(case: Case, engine: str) -> float:
         session = passlens.InferenceSession(case.source, engine, options="threads=1")
         call = partial(session.run, None, case.feeds)
     timed(call, 3)
-    # Linux only. getrusage would count the peak of the parent too.
-    status = Path("/proc/self/status").read_text()
-    return int(status.partition("VmHWM:")[2].split()[0]) / 1024
+    return resident_bytes(peak=True) / 2**20
 
 
 SECTIONS: dict[str, tuple[str, Callable[[Case, float], dict[str, str]]]] = {
@@ -204,17 +164,7 @@ SECTIONS: dict[str, tuple[str, Callable[[Case, float], dict[str, str]]]] = {
 }
 
 
-def table(rows: Sequence[Mapping[str, str]]) -> Iterator[str]:
-    columns = list(dict.fromkeys(column for row in rows for column in row))
-    yield "| " + " | ".join(columns) + " |"
-    yield "|---" * len(columns) + "|"
-    for row in rows:
-        yield "| " + " | ".join(row.get(column, "") for column in columns) + " |"
-
-
 def main() -> None:
-    from benchmarks.models import NAMES
-
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
@@ -233,7 +183,7 @@ def main() -> None:
             measured = SECTIONS[section][1](case, arguments.seconds)
             rows[section].append({"Model": case.label, **measured})
     for section in sections:
-        print(f"\n### {SECTIONS[section][0]}\n", *table(rows[section]), sep="\n")
+        print_table(SECTIONS[section][0], rows[section])
 
 
 if __name__ == "__main__":

@@ -25,8 +25,8 @@ def find_chromium():
     return next(filter(None, map(shutil.which, names)), None)
 
 
-def launch_chromium(playwright):
-    return playwright.chromium.launch(executable_path=find_chromium(), args=QUIET_FLAGS)
+def launch_chromium(playwright, *flags):
+    return playwright.chromium.launch(executable_path=find_chromium(), args=[*QUIET_FLAGS, *flags])
 
 
 def free_port():
