@@ -20,7 +20,8 @@ from passlens.runtime.regression.baseline import SUFFIX
 from passlens.runtime.regression.check import Case, Checker, Outcome
 from passlens.sample_models import SAMPLES
 
-MODEL_SUFFIXES = (".onnx", ".onnxtxt", ".onnxtext", ".onnxjson", ".textproto")
+MODEL_SUFFIXES = (".onnx", ".onnxtxt", ".onnxtext", ".onnxjson", ".textproto", ".txtpb")
+"""Not .json, .pbtxt or .prototxt, which in a folder of models are mostly settings."""
 
 
 @dataclass(frozen=True)

@@ -90,7 +90,7 @@ def test_names_stay_text(section):
     name = "![x](http://example.invalid/x)"
     editing = editor(
         f'g (float["{name}"] "{name}") => (float[2] y) {{ y = my.Op <k = 1> ("{name}", nowhere) }}',
-        domains=', "my" : 1',
+        domains=["my"],
     )
     editing.rename_node("y", name)
     editing.set_attributes("y", **{name: name})

@@ -8,6 +8,7 @@ import passlens
 from passlens.app import settings
 from passlens.app.visitors import Visitors
 from passlens.app.workbench import Workbench, sample_document
+from tests.models import text_model
 
 
 def edited_workbench():
@@ -65,7 +66,6 @@ def test_a_visitors_edits_are_freed_when_they_leave_a_shared_server(monkeypatch,
 
 def test_operators_that_only_onnxruntime_has_are_verified_there():
     bench = edited_workbench()
-    text = b"""<ir_version: 8, opset_import: ["" : 17, "com.microsoft" : 1]>
-        g (float[2] x) => (float[2] y) { a = Identity(x)  y = com.microsoft.Gelu(a) }"""
-    bench.open(passlens.load(text), "contrib.onnx")
+    text = "g (float[2] x) => (float[2] y) { a = Identity(x)  y = com.microsoft.Gelu(a) }"
+    bench.open(text_model(text, domains=["com.microsoft"]), "contrib.onnx")
     assert bench.verifying().result().status == "equal"

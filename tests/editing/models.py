@@ -4,12 +4,12 @@ import numpy as np
 import onnx
 
 import passlens
-from passlens.runtime.graph.files.text import parse_model
+from tests.models import text_model
 from tests.oracle import run_onnxruntime
 
 
-def model(text, opset=18, ir_version=8, domains=""):
-    return parse_model(f'<ir_version: {ir_version}, opset_import: ["" : {opset}{domains}]> {text}')
+def model(text, opset=18, ir_version=8, domains=()):
+    return text_model(text, opset, ir_version=ir_version, domains=domains)
 
 
 def editor(text, **header):

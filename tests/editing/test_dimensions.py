@@ -174,7 +174,7 @@ def test_what_cannot_be_mended_is_refused(body, message):
     constants = "<float[2,2] table = {1, 2, 3, 4}, int64[2] shape = {2, 2}, "
     constants += "int64[2] zeros = {0, 0}>"
     text = f"g (float[2,2] x) => (float[2,2] y) {constants} {{ {body} }}"
-    editing = editor(text, domains=', "my" : 1')
+    editing = editor(text, domains=["my"])
     with pytest.raises(PasslensError, match=message):
         editing.set_dim(0, "batch")
     assert editing.steps == ()

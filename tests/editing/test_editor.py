@@ -267,7 +267,7 @@ def test_edits_inside_a_loop():
 def test_types_are_checked_around_an_unknown_operator():
     editing = editor(
         "g (float[2] x) => (float[2] y) <float[2] a> { a = my.Op <k = 1> (x) y = Relu (a) }",
-        domains=', "my" : 1',
+        domains=["my"],
     )
     editing.set_attributes("a", k=2, mode="fast")
     editing.add_output("a")

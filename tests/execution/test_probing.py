@@ -6,12 +6,12 @@ import pytest
 import passlens
 from passlens.runtime.execution.probing import capture, first_non_finite
 from passlens.runtime.execution.runs import Run
-from passlens.runtime.graph.files.text import parse_model
+from tests.models import text_model
 
 
 def run_of(body, x, provider="builtin"):
-    header = '<ir_version: 8, opset_import: ["" : 17]> g (float[N] x) => (float[N] z)'
-    return Run(parse_model(header + body), {"x": np.float32(x)}, provider)
+    model = text_model(f"g (float[N] x) => (float[N] z) {body}", 17)
+    return Run(model, {"x": np.float32(x)}, provider)
 
 
 def producer(run, name):

@@ -7,17 +7,13 @@ import passlens
 from passlens.runtime.execution.checking import evidence
 from passlens.runtime.execution.checking.comparison import compare_results
 from passlens.runtime.graph.diff.structure import diff_models
-from passlens.runtime.graph.files.text import parse_model
 from passlens.runtime.graph.tensor import Tensor
 from tests.disguise import disguised
+from tests.models import text_model
 
 
 def compare_models(a, b, **options):
     return compare_results(diff_models(a, b), **options)
-
-
-def parse(text):
-    return parse_model(f'<ir_version: 8, opset_import: ["" : 17]> {text}')
 
 
 @pytest.fixture(scope="module")
@@ -103,13 +99,13 @@ ROUNDED = "t = Add(x, k) y = Add(t, x)", "t = Sum(x, x) y = Sum(t, k)"
 
 
 def test_magnified_rounding_is_called_noise():
-    found = compare_models(*(parse(MAGNIFIER.format(way, 1.0)) for way in ROUNDED))
+    found = compare_models(*(text_model(MAGNIFIER.format(way, 1.0)) for way in ROUNDED))
     assert (found.divergence.value, found.divergence.noise) == ("wave", True)
     assert found.results_verdict == "different, by rounding noise"
 
 
 def test_a_fault_within_the_tolerance_is_found_where_it_enters():
-    a, b = (parse(MAGNIFIER.format(f"y = Elu<alpha = {n}>(x)", 1.0)) for n in (1.0, 1.00005))
+    a, b = (text_model(MAGNIFIER.format(f"y = Elu<alpha = {n}>(x)", 1.0)) for n in (1.0, 1.00005))
     found = compare_models(a, b).divergence
     assert (found.value, found.noise) == ("y", False)
     assert "grows past it later" in found.explanation
@@ -118,22 +114,22 @@ def test_a_fault_within_the_tolerance_is_found_where_it_enters():
 def test_a_fault_is_followed_through_tensors_that_are_within_the_tolerance():
     text = """g (float[50] x) => (float[50] z) <float k = {{{}}}, float big = {{1e3}}> {{
         small = Mul(x, k) hidden = Add(small, big) z = Sub(hidden, big) }}"""
-    found = compare_models(parse(text.format(1)), parse(text.format(1.01))).divergence
+    found = compare_models(text_model(text.format(1)), text_model(text.format(1.01))).divergence
     assert (found.value, found.noise) == ("small", False)
 
 
 def test_half_precision_is_noise_and_hides_no_fault():
-    full = parse("g (float[99] x) => (float[99] z) { a = Exp(x) b = Sin(a) z = Elu(b) }")
+    full = text_model("g (float[99] x) => (float[99] z) { a = Exp(x) b = Sin(a) z = Elu(b) }")
     half = """g (float[99] x) => (float[99] z) {{
         h = Cast<to = 10>(x) a = Exp(h) b = Sin(a) c = Elu<alpha = {}>(b) z = Cast<to = 1>(c) }}"""
-    assert compare_models(full, parse(half.format(1.0))).divergence.noise
-    found = compare_models(full, parse(half.format(3.0))).divergence
+    assert compare_models(full, text_model(half.format(1.0))).divergence.noise
+    found = compare_models(full, text_model(half.format(3.0))).divergence
     assert (found.node.op, found.noise) == ("Elu", False)
 
 
 def test_a_new_node_shows_at_the_node_after_it():
     text = "g (float[4] x) => (float[4] z) {{ a = Tanh(x) {} }}"
-    a, b = parse(text.format("z = Exp(a)")), parse(text.format("n = Neg(a) z = Exp(n)"))
+    a, b = text_model(text.format("z = Exp(a)")), text_model(text.format("n = Neg(a) z = Exp(n)"))
     found = compare_models(a, b).divergence
     assert (found.value, found.noise) == ("z", False)
 
@@ -148,7 +144,7 @@ def test_a_divergence_inside_a_loop_names_the_iteration():
             next = Add(before, step)
         }}>
     }}"""
-    found = compare_models(parse(text.format(2.5)), parse(text.format(3.5))).divergence
+    found = compare_models(text_model(text.format(2.5)), text_model(text.format(3.5))).divergence
     assert (found.value, found.evidence.turn, found.noise) == ("step", 3, False)
 
 
@@ -158,14 +154,14 @@ def test_random_nodes_draw_alike_under_other_names():
 
 
 def test_the_name_of_an_output_may_be_in_use_inside_the_other_model():
-    a = parse("g (float[2] x) => (float[2] z) { t = Neg(x) z = Exp(t) }")
-    b = parse("g (float[2] in) => (float[2] out) { z = Neg(in) out = Exp(z) }")
+    a = text_model("g (float[2] x) => (float[2] z) { t = Neg(x) z = Exp(t) }")
+    b = text_model("g (float[2] in) => (float[2] out) { z = Neg(in) out = Exp(z) }")
     assert compare_models(a, b).results.status == "equal"
 
 
 def test_own_inputs_find_what_generated_ones_miss():
     text = "g (float[1] x) => (float[1] z) <float top = {{{}}}> {{ z = Min(x, top) }}"
-    a, b = parse(text.format(100)), parse(text.format(200))
+    a, b = text_model(text.format(100)), text_model(text.format(200))
     assert compare_models(a, b).results.status == "equal"
     assert compare_models(a, b, inputs={"x": np.float32([150])}).divergence.value == "z"
 
@@ -176,9 +172,10 @@ def test_a_wrong_provider_is_an_error_and_no_verdict(transformer):
 
 
 def test_an_output_that_is_an_input_in_only_one_model_is_compared_by_value():
-    through = parse("g (float[2] x) => (float[2] x) {}")
+    through = text_model("g (float[2] x) => (float[2] x) {}")
     copy, negated = (
-        parse(f"g (float[2] x) => (float[2] y) {{ y = {op}(x) }}") for op in ("Identity", "Neg")
+        text_model(f"g (float[2] x) => (float[2] y) {{ y = {op}(x) }}")
+        for op in ("Identity", "Neg")
     )
     assert compare_models(through, copy).results.status == "equal"
     assert compare_models(copy, through).results.status == "equal"
@@ -186,6 +183,6 @@ def test_an_output_that_is_an_input_in_only_one_model_is_compared_by_value():
 
 
 def test_inputs_that_do_not_pair_up_are_given_by_their_own_names():
-    two = parse("g (float[2] s, float[2] t) => (float[2] y) { y = Add(s, t) }")
-    one = parse("g (float[2] x) => (float[2] y) { y = Add(x, x) }")
+    two = text_model("g (float[2] s, float[2] t) => (float[2] y) { y = Add(s, t) }")
+    one = text_model("g (float[2] x) => (float[2] y) { y = Add(x, x) }")
     assert compare_models(two, one).results.reason == 'The inputs are "x", not "s", "t".'

@@ -4,12 +4,12 @@ import passlens
 from passlens.runtime.execution.checking.output_pairs import output_pairs
 from passlens.runtime.execution.runs import Run
 from passlens.runtime.execution.timing.workload import shared_inputs
-from passlens.runtime.graph.files.text import parse_model
+from tests.models import text_model
 
 
 def run_of(body):
-    header = '<ir_version: 8, opset_import: ["" : 17, "ai.onnx.ml" : 1]> g (float[1,1] x) => (z)'
-    return Run(parse_model(f"{header} {{ {body} }}"), {"x": np.float32([[1]])})
+    model = text_model(f"g (float[1,1] x) => (z) {{ {body} }}", domains=["ai.onnx.ml"])
+    return Run(model, {"x": np.float32([[1]])})
 
 
 def test_random_nodes_draw_alike_in_both():
