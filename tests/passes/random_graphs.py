@@ -39,11 +39,11 @@ class RandomGraph:
                 self.attempt(step)
 
     def attempt(self, step):
-        count = len(self.nodes)
+        count, floats = len(self.nodes), self.floats.copy()
         try:
             self.floats.append(step(self.pick()))
         except (MisfitError, PasslensError):
-            del self.nodes[count:]
+            self.nodes, self.floats = self.nodes[:count], floats
 
     def model(self):
         names = {self.floats[-1], *self.random.choices(self.floats, k=2)}

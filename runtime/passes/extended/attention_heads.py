@@ -8,6 +8,8 @@ import numpy as np
 
 from passlens.runtime.graph.model import Node
 from passlens.runtime.graph.patch import Patch, Refusal
+from passlens.runtime.graph.shapes.facts import Entry
+from passlens.runtime.graph.shapes.sizes import Size
 from passlens.runtime.graph.workspace import Workspace
 from passlens.runtime.passes.forms import permutation, read_list, read_slice
 from passlens.runtime.passes.operands import in_place_of, made_by, only_reader, same_dims
@@ -81,15 +83,15 @@ def absorb_repeated_heads(match: Match) -> Patch | None:
     return Patch(reason, add=[fused])
 
 
-@rule(op("Reshape", op("Transpose", op("Reshape", "x", ...), as_="transpose"), ...))
+@rule(op("Reshape", op("Transpose", op("Reshape", "x", ..., as_="flat"), as_="transpose"), ...))
 def transpose_without_flattening(match: Match) -> Patch | None:
     """To transpose each matrix of a batch, Transpose does not need the batch flattened."""
     graph, transpose, x = match.graph, match["transpose"], match.value("x")
-    before, flat = graph.shape(x), graph.shape(transpose.inputs[0])
+    before, flat = graph.facts(x).shape, _asked_shape(graph, match["flat"])
     if not before or not flat or len(before) < 3 or permutation(graph, transpose) != [0, 2, 1]:
         return None
-    after = graph.shape(match.root.outputs[0]) or ()
-    if not same_dims(flat[1:], before[-2:]) or not same_dims(after, (*before[:-2], *flat[:0:-1])):
+    # If a computed size is 0 and so copies a different one, one of the two Reshapes fails.
+    if flat[1:] != before[-2:] or _asked_shape(graph, match.root) != (*before[:-2], *flat[:0:-1]):
         return None
     perm = [*range(len(before) - 2), len(before) - 1, len(before) - 2]
     direct = replace(transpose, inputs=(x,), outputs=match.root.outputs, attributes={"perm": perm})
@@ -135,6 +137,15 @@ def split_packed_heads(match: Match) -> Patch | None:
         add=nodes,
         initializers={target: np.array([0, 0, heads, size], np.int64)},
     )
+
+
+def _asked_shape(graph: Workspace, reshape: Node) -> tuple[Entry, ...]:
+    """The shape that a Reshape gives as long as no computed size in its target is 0."""
+    shape, target = graph.facts(reshape.outputs[0]).shape, graph.facts(reshape.input(1)).elements
+    if not shape or not target:
+        return shape or ()
+    pairs = zip(target, shape, strict=True)
+    return tuple(asked if isinstance(asked, Size) else size for asked, size in pairs)
 
 
 def _picked(graph: Workspace, value: str) -> tuple[str, int, list[Node]] | None:
