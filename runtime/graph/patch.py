@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 
 from passlens.runtime.graph.errors import ModelError
 from passlens.runtime.graph.model import Model, Node, Scope
@@ -24,6 +24,7 @@ class Patch:
     """
 
     reason: str
+    _: KW_ONLY
     remove: Sequence[Node] = ()
     add: Sequence[Node] = ()
     """New nodes. One made from an existing node by `dataclasses.replace` takes its place."""
@@ -42,7 +43,8 @@ class Refusal:
     """A near miss: the reason why a rule that matched changes nothing."""
 
     reason: str
-    needs_opset: int | None = field(default=None, kw_only=True)
+    _: KW_ONLY
+    needs_opset: int | None = None
     """Set when the model's opset is the only obstacle."""
 
 

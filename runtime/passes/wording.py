@@ -41,12 +41,6 @@ def show_names(names: Iterable[str]) -> str:
     return " and ".join(filter(None, [", ".join(quoted[:-1]), *quoted[-1:]]))
 
 
-def show_bytes(count: int) -> str:
-    if count < 2**10:
-        return f"{count} bytes"
-    return f"{count / 2**10:.1f} KB" if count < 2**20 else f"{count / 2**20:,.1f} MB"
-
-
 def show_shape(shape: Shape | None) -> str:
     return "of unknown rank" if shape is None else show_sizes(shape)
 

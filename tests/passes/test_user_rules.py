@@ -79,6 +79,7 @@ def test_an_edited_file_is_read_again(tmp_path):
         ("1 / 0", 'rule "abs_of_neg" failed on Abs "a" at line 7 of mine.py: ZeroDivisionError'),
         ("node", "it returned Node, not a Patch"),
         ("Patch([node])", "is a sentence"),
+        ('Patch("No.", [node])', "takes 2 positional arguments"),
         ('Patch("No.", remove=node)', "Patch.remove takes a list of nodes"),
         ('Patch("No.", add=[Node("Abs", x, node.outputs)])', "tuples of value names"),
         ('Patch("No.", rewire={node: x})', "maps value names"),
