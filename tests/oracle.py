@@ -11,6 +11,7 @@ import onnxruntime
 import passlens
 from passlens.runtime.execution.inputs.generation import generate_inputs, symbolic_dims
 
+RunFailure = onnxruntime.capi.onnxruntime_pybind11_state.Fail
 TOLERANCE_BY_ITEMSIZE = {2: 2e-2, 4: 1e-4, 8: 1e-9}
 
 
