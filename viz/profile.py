@@ -80,7 +80,7 @@ def run_chart(profiles: Mapping[str, Profile]) -> go.Figure:
         begin = min((step.start for step in steps), default=0.0)
         ends = np.array([step.start + step.seconds - begin for step in steps]) / length
         live = np.array([step.live_bytes for step in steps])
-        done = np.cumsum([sum(costs[n].macs / costs[n].calls for n in s.node_ids) for s in steps])
+        done = np.cumsum([costs[s.node_id].macs / costs[s.node_id].calls for s in steps])
         # A long loop has more steps than a chart has pixels. The peak of each part is kept.
         parts = np.array_split(np.arange(len(steps)), min(len(steps), _MOST_POINTS) or 1)
         kept = [part[live[part].argmax()] for part in parts if part.size]
@@ -89,7 +89,7 @@ def run_chart(profiles: Mapping[str, Profile]) -> go.Figure:
             figure.add_scatter(
                 x=ends[kept],
                 y=values[kept],
-                text=[literal(str(costs[steps[at].node_ids[0]].node)) for at in kept],
+                text=[literal(str(costs[steps[at].node_id].node)) for at in kept],
                 mode="lines",
                 line={"color": colour, "shape": "hv" if row == 1 else "linear", "width": 1.5},
                 name=literal(name),
@@ -122,12 +122,9 @@ def chrome_trace(profiles: Mapping[str, Profile]) -> str:
         place = {"pid": pid, "tid": 1}
         events.append({"name": "process_name", "ph": "M", "args": {"name": name}, **place})
         for step in sorted(profile.steps, key=lambda step: (step.start, len(step.scope))):
-            nodes = [profile.costs[node_id].node for node_id in step.node_ids]
+            node = profile.costs[step.node_id].node
             start, length = step.start * 1e6, step.seconds * 1e6
-            names = {
-                "name": " + ".join(node.label for node in nodes),
-                "cat": " + ".join(node.op_type for node in nodes),
-            }
+            names = {"name": node.label, "cat": node.op_type}
             events.append({**names, "ph": "X", "ts": start, "dur": length, **place})
             live = {"name": "Live tensors", "args": {"bytes": step.live_bytes}}
             events.append({**live, "ph": "C", "ts": start + length, **place})

@@ -21,7 +21,7 @@ Observer: TypeAlias = Callable[[Scope, Node, list[Any], float], object]
 class NodeTime:
     """One step of a run. The time of an If or Loop includes that of the steps inside it."""
 
-    node_ids: tuple[int, ...]
+    node_id: int
     scope: Scope
     start: float
     """In seconds from the start of the run."""
@@ -89,7 +89,7 @@ class Profiler:
             if id(buffer) not in given and id(buffer) not in self._live:
                 self._track(buffer)
         self.times.append(
-            NodeTime((step.node.id,), step.scope, step.start, step.seconds, self._live_bytes)
+            NodeTime(step.node.id, step.scope, step.start, step.seconds, self._live_bytes)
         )
 
     def _track(self, buffer: Array) -> None:

@@ -99,7 +99,7 @@ def summarize_steps(
     own = [_own_seconds(steps) for steps in records]
     totals = [sum(seconds.values()) for seconds in own]
     typical = records[totals.index(sorted(totals)[(len(totals) - 1) // 2])]
-    calls = Counter(node_id for step in typical for node_id in step.node_ids)
+    calls = Counter(step.node_id for step in typical)
     costs = [
         NodeCost(nodes[key], median(seconds.get(key, 0.0) for seconds in own), count, macs[key])
         for key, count in calls.items()
@@ -109,11 +109,10 @@ def summarize_steps(
 
 
 def _own_seconds(steps: Sequence[NodeTime]) -> dict[int, float]:
-    """Nodes that run as one step share its time equally."""
+    """By node id, without the time of the steps inside the node."""
     own: dict[int, float] = defaultdict(float)
     for step in steps:
-        for node_id in step.node_ids:
-            own[node_id] += step.seconds / len(step.node_ids)
+        own[step.node_id] += step.seconds
         if step.scope:
             own[step.scope[-1][0]] -= step.seconds
     return {node_id: max(seconds, 0.0) for node_id, seconds in own.items()}

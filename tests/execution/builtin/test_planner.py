@@ -35,7 +35,7 @@ def test_the_plan_skips_no_work():
         "{dead = Neg(x) a = Neg(w) b = Neg(w) i = Identity(a) y = Add(i, b)}"
     )
     steps = wasteful.profile({"x": ONES[0]})
-    assert [step.node_ids for step in steps] == [(n.id,) for n in wasteful.model.graph.nodes]
+    assert [step.node_id for step in steps] == [n.id for n in wasteful.model.graph.nodes]
 
 
 def test_functions_take_attributes_and_nest():

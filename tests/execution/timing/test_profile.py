@@ -40,8 +40,8 @@ def test_a_loop_is_not_charged_for_its_body_nor_a_node_for_one_slow_run():
     inner, scope = loop.subgraphs["body"].nodes[1], ((loop.id, "body"),)
 
     def steps(seconds):
-        body = [NodeTime((inner.id,), scope, 0, 2, 0)] * 3
-        return [NodeTime((first.id,), (), 0, seconds, 0), *body, NodeTime((loop.id,), (), 0, 7, 0)]
+        body = [NodeTime(inner.id, scope, 0, 2, 0)] * 3
+        return [NodeTime(first.id, (), 0, seconds, 0), *body, NodeTime(loop.id, (), 0, 7, 0)]
 
     profile = summarize_steps(LOOP, [steps(4), steps(90), steps(3)], Counter())
     own = [(cost.node, cost.seconds) for cost in profile.costs.values()]
