@@ -13,10 +13,10 @@ import streamlit as st
 from passlens.app.state import workbench
 from passlens.runtime.graph.model import Model, Node, Scope
 from passlens.runtime.passes.trace import Rewrite, Step, Trace
-from passlens.viz.assets import script, styles
-from passlens.viz.explorer import Explorer, Json
-from passlens.viz.graph_index import FUNCTION_BODY
-from passlens.viz.graphviz_pool import warm_up
+from passlens.viz.drawing.graph_index import FUNCTION_BODY
+from passlens.viz.drawing.graphviz_pool import warm_up
+from passlens.viz.explorer.assets import script, styles
+from passlens.viz.explorer.questions import Explorer, Json
 
 warm_up()
 _component = st.components.v2.component("passlens_explorer", js=script("streamlit"), css=styles())

@@ -42,7 +42,7 @@ def check_optimization(request: pytest.FixtureRequest) -> Callable[..., None]:
         from passlens.runtime.passes.manager import pipeline
         from passlens.runtime.regression.baseline import Pipeline
         from passlens.runtime.regression.check import Case, Checker
-        from passlens.viz.check_summary import listed_differences, remark
+        from passlens.viz.reports.check_summary import listed_differences, remark
 
         pipeline(level, passes, rules)  # Refuses unknown names.
         chosen = Pipeline(level) if passes is None else Pipeline(passes=tuple(passes))

@@ -50,8 +50,13 @@ def bench(
     from passlens.runtime.execution.timing.workload import shared_inputs
     from passlens.runtime.graph.files.atomic import write_file
     from passlens.runtime.graph.files.reading import load
-    from passlens.viz.latency_export import benchmark_csv, benchmark_record
-    from passlens.viz.latency_steps import OPTIMIZED, ORIGINAL, models_after_each_pass, on_providers
+    from passlens.viz.charts.latency_export import benchmark_csv, benchmark_record
+    from passlens.viz.charts.latency_steps import (
+        OPTIMIZED,
+        ORIGINAL,
+        models_after_each_pass,
+        on_providers,
+    )
 
     optimizing = level is not None or passes is not None or rules or each_pass
     if other is not None and optimizing:
@@ -87,7 +92,7 @@ def bench(
 
 def _print(result: Benchmark, *, stepwise: bool) -> None:
     from passlens.runtime.execution.timing.table import legend, timing_table, verdicts
-    from passlens.viz.latency_bins import text_histogram
+    from passlens.viz.charts.latency_bins import text_histogram
 
     headers, *rows = timing_table(result.timings)
     print_table(headers, rows)

@@ -53,7 +53,7 @@ def check(
     from passlens.runtime.regression import external
     from passlens.runtime.regression.check import Checker
     from passlens.runtime.regression.suite import find_suite, run_suite
-    from passlens.viz.check_summary import to_json, to_junit, to_markdown
+    from passlens.viz.reports.check_summary import to_json, to_junit, to_markdown
 
     # A mistake in the arguments is reported once, before any work.
     for output in filter(None, (report, junit, markdown)):
@@ -86,7 +86,7 @@ def check(
     if markdown:
         write_file(markdown, to_markdown(results))
     if report:
-        from passlens.viz.check_report import check_report
+        from passlens.viz.reports.check import check_report
 
         write_file(report, check_report(results))
     if as_json:
@@ -113,7 +113,7 @@ def _pipeline(
 
 
 def _show(outcome: Outcome, counter: str) -> None:
-    from passlens.viz.check_summary import listed_differences, remark
+    from passlens.viz.reports.check_summary import listed_differences, remark
 
     line = f"{counter} {outcome.status:8} {outcome.name}: {remark(outcome)}"
     say(line, _STYLES.get(outcome.status, "red"))

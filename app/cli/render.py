@@ -45,10 +45,10 @@ def render(
     from passlens.runtime.graph.files.atomic import write_file
     from passlens.runtime.graph.files.reading import load
     from passlens.runtime.passes.trace import Step, Trace
-    from passlens.viz.picture import FORMATS, Panel, draw, scene_of
-    from passlens.viz.snapshots import Snapshots
-    from passlens.viz.timeline import find_span
-    from passlens.viz.view import views_with_bodies
+    from passlens.viz.drawing.picture import FORMATS, Panel, draw, scene_of
+    from passlens.viz.drawing.snapshots import Snapshots
+    from passlens.viz.drawing.view import views_with_bodies
+    from passlens.viz.explorer.timeline import find_span
 
     form = output.suffix.lower().removeprefix(".")
     if form not in FORMATS:

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from passlens.app.cli import options as shared
-from passlens.app.cli.console import progress, say
+from passlens.app.cli.console import VERDICT_STYLES, progress, say
 from passlens.runtime.graph.errors import PasslensError
 from passlens.runtime.graph.wording import show_bytes
 
@@ -41,7 +41,7 @@ def report(
     from passlens.runtime.graph.files.atomic import write_file
     from passlens.runtime.graph.files.reading import load
     from passlens.runtime.passes.blame import verify_trace
-    from passlens.viz.report import trace_report
+    from passlens.viz.reports.optimization import trace_report
 
     shared.check_output(output)
     if output.suffix.lower() not in (".html", ".htm"):
@@ -79,5 +79,5 @@ def report(
 
     say(f"Wrote {output} ({show_bytes(output.stat().st_size)}).")
     if verification is not None:
-        say(str(verification), {"equal": "green", "different": "red"}.get(verification.status, ""))
+        say(str(verification), VERDICT_STYLES[verification.status])
         raise typer.Exit(int(verification.status == "different"))

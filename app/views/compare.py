@@ -10,8 +10,9 @@ from passlens.app import answers
 from passlens.app.canvas import graph_canvas
 from passlens.app.jobs import Job
 from passlens.app.state import workbench
+from passlens.app.views.model_picker import model_picker
 from passlens.app.views.provider_form import parse_options, provider_form
-from passlens.app.widgets import await_job, columns_of, model_picker, plain
+from passlens.app.widgets import await_job, columns_of, plain
 from passlens.app.workbench import Workbench
 from passlens.runtime.execution.checking.comparison import ModelComparison, compare_results
 from passlens.runtime.graph.diff.structure import ModelDiff, diff_models

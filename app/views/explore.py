@@ -15,10 +15,10 @@ from passlens.app.workbench import Workbench
 from passlens.runtime.graph.errors import PasslensError, one_line
 from passlens.runtime.graph.model import Model
 from passlens.runtime.passes.trace import Trace
-from passlens.viz.explorer import Explorer, Json
-from passlens.viz.inferred import QUICK_NODES, types_of
-from passlens.viz.links import LINK_FIELDS, link_to, start_at
-from passlens.viz.timeline import verdicts
+from passlens.viz.drawing.inferred import QUICK_NODES, types_of
+from passlens.viz.explorer.links import LINK_FIELDS, link_to, start_at
+from passlens.viz.explorer.questions import Explorer, Json
+from passlens.viz.explorer.timeline import verdicts
 
 KEY = "explorer"
 OPTIONS = {

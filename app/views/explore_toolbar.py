@@ -8,7 +8,8 @@ from pathlib import PurePath
 import streamlit as st
 
 from passlens.app.state import workbench
-from passlens.app.widgets import model_picker, plain
+from passlens.app.views.model_picker import model_picker
+from passlens.app.widgets import plain
 from passlens.app.workbench import Workbench
 from passlens.runtime.graph.files.writing import download_bytes, download_name
 from passlens.runtime.graph.wording import counted

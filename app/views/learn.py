@@ -9,8 +9,8 @@ from passlens.app.views.learn_link import change_link, link_toggle
 from passlens.app.views.learn_stage import stage
 from passlens.app.widgets import plain
 from passlens.runtime.graph.errors import unknown_name
-from passlens.viz.lesson_tour import Tour, tour_of
-from passlens.viz.lessons import Experiment, Lesson, lessons
+from passlens.viz.lessons.catalog import Experiment, Lesson, lessons
+from passlens.viz.lessons.tour import Tour, tour_of
 
 READING_CSS = """
 .st-key-lesson_text { max-height: calc(100vh - 128px); overflow-y: auto; padding-right: .75rem; }

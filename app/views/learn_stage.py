@@ -10,8 +10,8 @@ from passlens.app import answers
 from passlens.app.canvas import graph_canvas
 from passlens.app.views.learn_link import PLAYING, change_link, link_toggle
 from passlens.app.widgets import chart, plain
-from passlens.viz.lesson_tour import Stop, Tour
-from passlens.viz.lessons import Lesson
+from passlens.viz.lessons.catalog import Lesson
+from passlens.viz.lessons.tour import Stop, Tour
 
 PAUSE_SECONDS = 3.0
 PANEL_HEIGHT = 280
@@ -148,7 +148,7 @@ def _source(tour: Tour, at: int) -> None:
 
 
 def _latency(tour: Tour) -> None:
-    from passlens.viz.latency import latency_histogram  # Plotly is slow to import.
+    from passlens.viz.charts.latency import latency_histogram  # Plotly is slow to import.
 
     side, picture = st.columns([1, 4])
     if side.button("Measure", icon=":material/timer:", type="primary"):

@@ -8,7 +8,8 @@ import streamlit as st
 
 from passlens.app.jobs import Job
 from passlens.app.state import go_to, workbench
-from passlens.app.widgets import await_job, columns_of, model_picker, plain
+from passlens.app.views.model_picker import model_picker
+from passlens.app.widgets import await_job, columns_of, plain
 from passlens.app.workbench import Workbench
 from passlens.runtime.graph.model import Model
 from passlens.runtime.graph.summary import summarize

@@ -12,7 +12,7 @@ from passlens.runtime.execution.options import ProviderOptions
 from passlens.runtime.execution.providers import BUILTIN, available_providers, first_provider
 from passlens.runtime.graph.errors import PasslensError
 from passlens.runtime.graph.model import Model
-from passlens.viz.latency_steps import short_provider
+from passlens.viz.charts.latency_steps import short_provider
 
 
 def provider_form(key: str, models: Sequence[Model], *, several: bool) -> dict[str, str]:

@@ -16,8 +16,8 @@ from passlens.app.widgets import await_job, plain, reporting_errors
 from passlens.runtime.graph.errors import PasslensError
 from passlens.runtime.regression.check import Checker, Outcome, accept
 from passlens.runtime.regression.suite import Results, find_suite, run_suite
-from passlens.viz.check_report import check_report
-from passlens.viz.check_summary import listed_differences, remark
+from passlens.viz.reports.check import check_report
+from passlens.viz.reports.check_summary import listed_differences, remark
 
 JOB = "review"
 COLOURS = {"same": "green", "recorded": "green", "missing": "orange"}

@@ -16,7 +16,7 @@ from passlens.app.views.run_tensors import show_tensors
 from passlens.app.widgets import await_job, plain
 from passlens.runtime.execution.checking.output_pairs import OutputPair, output_pairs
 from passlens.runtime.execution.tensor_summary import describe, preview
-from passlens.viz.latency_steps import OPTIMIZED, ORIGINAL, short_provider
+from passlens.viz.charts.latency_steps import OPTIMIZED, ORIGINAL, short_provider
 
 
 def show() -> None:

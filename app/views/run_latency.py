@@ -17,9 +17,9 @@ from passlens.runtime.execution.timing.benchmarking import Benchmark, time_runs
 from passlens.runtime.execution.timing.statistics import CONFIDENCE, Timing, speedup
 from passlens.runtime.execution.timing.table import legend, timing_table
 from passlens.runtime.graph.model import Model
-from passlens.viz.latency import latency_histogram, step_chart
-from passlens.viz.latency_export import benchmark_csv, benchmark_record
-from passlens.viz.latency_steps import (
+from passlens.viz.charts.latency import latency_histogram, step_chart
+from passlens.viz.charts.latency_export import benchmark_csv, benchmark_record
+from passlens.viz.charts.latency_steps import (
     OPTIMIZED,
     ORIGINAL,
     baselines,

@@ -14,9 +14,9 @@ from passlens.runtime.execution.providers import BUILTIN, first_provider
 from passlens.runtime.execution.timing.profile import Profile, profile_runs
 from passlens.runtime.execution.timing.statistics import format_seconds
 from passlens.runtime.graph.wording import show_bytes
+from passlens.viz.charts.latency_steps import OPTIMIZED, ORIGINAL
+from passlens.viz.charts.profile import chrome_trace, node_table, op_type_chart, run_chart
 from passlens.viz.labels import show_count
-from passlens.viz.latency_steps import OPTIMIZED, ORIGINAL
-from passlens.viz.profile import chrome_trace, node_table, op_type_chart, run_chart
 
 HEIGHT = 560
 

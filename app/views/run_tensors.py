@@ -11,7 +11,7 @@ from passlens.app.views.run_value import show_value
 from passlens.app.widgets import plain, reporting_errors
 from passlens.runtime.execution.probing import NonFinite, capture, first_non_finite
 from passlens.runtime.graph.model import Model, Node
-from passlens.viz.latency_steps import named_models
+from passlens.viz.charts.latency_steps import named_models
 
 HEIGHT = "max(420px, 100vh - 230px)"
 

@@ -10,7 +10,7 @@ import streamlit as st
 from passlens.app.widgets import chart
 from passlens.runtime.execution.tensor_summary import describe, is_numeric
 from passlens.runtime.graph.tensor import Array
-from passlens.viz import tensor_views as views
+from passlens.viz.charts import tensor_views as views
 
 FEW = 9
 """This many values are best simply read."""

@@ -10,4 +10,4 @@ class Displayable:
 
     def _repr_html_(self) -> str:
         # Looked up by name when a notebook asks: the engine must work without the drawing code.
-        return str(importlib.import_module("passlens.viz.notebook").to_html(self))
+        return str(importlib.import_module("passlens.viz.reports.notebook").to_html(self))

@@ -1,7 +1,7 @@
 from playwright.sync_api import expect
 
 import passlens
-from passlens.viz.offline import explorer_element, explorer_script
+from passlens.viz.explorer.offline import explorer_element, explorer_script
 from tests.viz.drawn_models import layers
 
 

@@ -3,7 +3,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from passlens.viz.lessons import lessons
+from passlens.viz.lessons.catalog import lessons
 from tests.browser.driving import settle
 
 

@@ -6,8 +6,8 @@ import pytest
 import passlens
 from passlens.runtime.graph.model import Node
 from passlens.runtime.graph.tensor import Tensor
-from passlens.viz.comparison import Comparison
-from passlens.viz.graph_index import GraphIndex, node_key
+from passlens.viz.drawing.comparison import Comparison
+from passlens.viz.drawing.graph_index import GraphIndex, node_key
 from tests.viz.drawn_models import model_of, with_nodes
 
 

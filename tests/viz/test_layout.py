@@ -7,9 +7,9 @@ import sys
 import pytest
 
 from passlens.runtime.graph.errors import PasslensError
-from passlens.viz import graphviz_pool
-from passlens.viz.graphviz_pool import run_graphviz
-from passlens.viz.layout import lay_out
+from passlens.viz.drawing import graphviz_pool
+from passlens.viz.drawing.graphviz_pool import run_graphviz
+from passlens.viz.drawing.layout import lay_out
 
 
 def overlaps(layout, sizes):
@@ -56,7 +56,7 @@ def test_the_worker_ends_when_its_parent_is_killed():
     # The worker inherits the pipe, so reading it to its end waits for the worker's end.
     code = (
         "import functools, os, subprocess\n"
-        "from passlens.viz.graphviz_pool import run_graphviz\n"
+        "from passlens.viz.drawing.graphviz_pool import run_graphviz\n"
         "subprocess.Popen = functools.partial(subprocess.Popen, pass_fds=[os.dup(1)])\n"
         "run_graphviz('digraph {a}', 'plain')\n"
         "os.kill(os.getpid(), 9)"

@@ -7,8 +7,8 @@ import pytest
 import passlens
 from passlens.runtime.passes.blame import verify_trace
 from passlens.sample_models import SAMPLES
-from passlens.viz.lesson_tour import tour_of
-from passlens.viz.lessons import lessons
+from passlens.viz.lessons.catalog import lessons
+from passlens.viz.lessons.tour import tour_of
 from tests.oracle import assert_equivalent
 
 BLOCK = "LayerNormalization MatMul Split"

@@ -8,7 +8,7 @@ import numpy as np
 import passlens
 from passlens.runtime.graph.model import Node
 from passlens.runtime.passes.trace import Trace
-from passlens.viz.offline import explorer_element, explorer_script
+from passlens.viz.explorer.offline import explorer_element, explorer_script
 from tests.viz.drawn_models import awkward, layers, model_of
 
 

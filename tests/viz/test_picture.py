@@ -7,9 +7,9 @@ from PIL import Image
 
 import passlens
 from passlens.runtime.passes.trace import Step, Trace
-from passlens.viz.picture import Panel, draw, scene_of
-from passlens.viz.snapshots import Snapshots
-from passlens.viz.view import step_view
+from passlens.viz.drawing.picture import Panel, draw, scene_of
+from passlens.viz.drawing.snapshots import Snapshots
+from passlens.viz.drawing.view import step_view
 from tests.viz.drawn_models import awkward, chain
 
 SVG = "{http://www.w3.org/2000/svg}"

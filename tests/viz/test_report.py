@@ -7,7 +7,7 @@ import pytest
 
 import passlens
 from passlens.app.cli import main
-from passlens.viz.report import trace_report
+from passlens.viz.reports.optimization import trace_report
 
 
 def contents(html):

@@ -13,11 +13,11 @@ from passlens.runtime.execution.runs import Run
 from passlens.runtime.execution.tensor_summary import preview
 from passlens.runtime.execution.timing.benchmarking import Benchmark
 from passlens.runtime.execution.timing.statistics import Timing
-from passlens.viz import tensor_views
-from passlens.viz.latency import COLOURS, latency_histogram, step_chart
-from passlens.viz.latency_bins import text_histogram
-from passlens.viz.latency_export import benchmark_csv, benchmark_record
-from passlens.viz.latency_steps import baselines, on_providers
+from passlens.viz.charts import tensor_views
+from passlens.viz.charts.latency import COLOURS, latency_histogram, step_chart
+from passlens.viz.charts.latency_bins import text_histogram
+from passlens.viz.charts.latency_export import benchmark_csv, benchmark_record
+from passlens.viz.charts.latency_steps import baselines, on_providers
 
 SPREAD = np.linspace(1e-3, 1.2e-3, 200)
 

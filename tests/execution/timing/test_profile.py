@@ -11,7 +11,7 @@ from passlens.runtime.execution.timing.profile import profile_runs, summarize_st
 from passlens.runtime.execution.timing.workload import shared_inputs
 from passlens.runtime.graph.files.text import parse_model
 from passlens.sample_models import SAMPLES
-from passlens.viz.profile import chrome_trace, node_table, op_type_chart, run_chart
+from passlens.viz.charts.profile import chrome_trace, node_table, op_type_chart, run_chart
 
 LOOP = parse_model("""<ir_version: 8, opset_import: ["" : 17]>
 g (float[N,8] x, float[8,8] w) => (float[N,8] z) <int64 n = {3}, bool yes = {1}> {

@@ -7,9 +7,9 @@ from html import escape
 from passlens.runtime.graph.errors import PasslensError
 from passlens.runtime.graph.model import Model
 from passlens.runtime.passes.trace import Step, Trace
-from passlens.viz.offline import explorer_element, explorer_script
-from passlens.viz.report import headline
-from passlens.viz.report_page import POLICY, text
+from passlens.viz.explorer.offline import explorer_element, explorer_script
+from passlens.viz.reports.optimization import headline
+from passlens.viz.reports.page import POLICY, text
 from passlens.viz.tables import step_label
 
 _BOXES = 3000

@@ -14,7 +14,7 @@ from passlens.runtime.execution.timing.statistics import (
     format_seconds,
     speedup,
 )
-from passlens.viz.latency_bins import chart_notes, shared_bins
+from passlens.viz.charts.latency_bins import chart_notes, shared_bins
 
 COLOURS = (
     "#e8833a", "#3b82d6", "#2fa37c", "#a56bd6", "#d6557f", "#8a9a2b", "#21a5b8", "#8d7b6b",

@@ -10,9 +10,9 @@ from passlens.runtime.graph.model import Graph, Node
 from passlens.runtime.graph.schema import attribute_defaults, schema_of
 from passlens.runtime.graph.value_types import ValueType
 from passlens.runtime.graph.wording import counted
-from passlens.viz.comparison import same_value
-from passlens.viz.families import family_of
-from passlens.viz.graph_index import GraphIndex
+from passlens.viz.drawing.comparison import same_value
+from passlens.viz.drawing.families import family_of
+from passlens.viz.drawing.graph_index import GraphIndex
 from passlens.viz.labels import attribute_text, clip, tensor_text, text_width, type_text
 
 TITLE_SIZE, ROW_SIZE = 13, 10.5

@@ -13,11 +13,11 @@ from passlens.runtime.graph.schema import attribute_defaults, find_schema, schem
 from passlens.runtime.graph.value_types import ValueType
 from passlens.runtime.passes.history import node_history
 from passlens.runtime.passes.trace import Trace
-from passlens.viz.faces import input_name, node_family
-from passlens.viz.graph_index import GraphIndex, bodies, node_key
+from passlens.viz.drawing.faces import input_name, node_family
+from passlens.viz.drawing.graph_index import GraphIndex, bodies, node_key
+from passlens.viz.explorer.weights import weight_statistics
 from passlens.viz.labels import LONGEST_REASON, attribute_text, clip, tensor_text, type_text
 from passlens.viz.tables import step_label
-from passlens.viz.weights import weight_statistics
 
 Json = dict[str, Any]
 

@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 from passlens.runtime.graph.model import Model, Scope
 from passlens.runtime.graph.shapes.model_types import Types, infer_types
 from passlens.runtime.graph.value_types import ValueType
-from passlens.viz.graph_index import FUNCTION_BODY
+from passlens.viz.drawing.graph_index import FUNCTION_BODY
 
 QUICK_NODES = 1500
 """Up to this size inference is worth a short wait, which saves drawing the view twice."""

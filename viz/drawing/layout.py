@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import TypeAlias
 
 from passlens.runtime.graph.errors import LimitError
-from passlens.viz.graphviz_pool import run_graphviz
+from passlens.viz.drawing.graphviz_pool import run_graphviz
 
 Point: TypeAlias = tuple[float, float]
 Size: TypeAlias = tuple[int, int]

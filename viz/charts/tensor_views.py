@@ -20,7 +20,7 @@ from passlens.runtime.execution.tensor_summary import (
     top_classes,
 )
 from passlens.runtime.graph.tensor import Array
-from passlens.viz.latency import COLOURS
+from passlens.viz.charts.latency import COLOURS
 
 GRID_ROWS, GRID_COLUMNS = 200, 64
 MOST_MAPS = 64

@@ -11,13 +11,13 @@ from passlens.runtime.graph.errors import PasslensError
 from passlens.runtime.passes.trace import Trace
 from passlens.runtime.regression.check import Outcome
 from passlens.runtime.regression.suite import Results
-from passlens.viz.check_summary import listed_differences, remark
-from passlens.viz.comparison import Comparison
-from passlens.viz.grouping import Part
-from passlens.viz.picture import Panel, draw, scene_of
-from passlens.viz.report_page import badge, page, table, text
-from passlens.viz.snapshots import Snapshots
-from passlens.viz.view import View, views_with_bodies
+from passlens.viz.drawing.comparison import Comparison
+from passlens.viz.drawing.grouping import Part
+from passlens.viz.drawing.picture import Panel, draw, scene_of
+from passlens.viz.drawing.snapshots import Snapshots
+from passlens.viz.drawing.view import View, views_with_bodies
+from passlens.viz.reports.check_summary import listed_differences, remark
+from passlens.viz.reports.page import badge, page, table, text
 
 _BOXES = 16
 """Of a larger graph, the pictures show the first changes and what is nearest to them."""

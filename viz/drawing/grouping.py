@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import TypeAlias
 
 from passlens.runtime.graph.model import Node
-from passlens.viz.comparison import Comparison
+from passlens.viz.drawing.comparison import Comparison
 
 MAX_BOXES = 300
 """Layout time grows much faster than the number of boxes, so a view holds about this many."""

@@ -13,7 +13,7 @@ from plotly.subplots import make_subplots
 from passlens.runtime.execution.timing.profile import Profile
 from passlens.runtime.execution.timing.statistics import fitting_unit
 from passlens.runtime.graph.wording import show_bytes
-from passlens.viz.latency import COLOURS, literal
+from passlens.viz.charts.latency import COLOURS, literal
 from passlens.viz.tables import Table
 
 _MOST_OPS = 12
@@ -23,14 +23,6 @@ _LAYOUT = {
     "margin": {"l": 0, "r": 0, "t": 30, "b": 0},
     "height": 400,
 }
-
-
-def format_count(count: float, unit: str = "") -> str:
-    """With three digits and a metric prefix: 4.09 G, or 1.2 MB for the unit "B"."""
-    for prefix, size in ("T", 1e12), ("G", 1e9), ("M", 1e6), ("k", 1e3):
-        if count >= 0.9995 * size:
-            return f"{count / size:.3g} {prefix}{unit}"
-    return f"{count:.0f} {unit}".rstrip()
 
 
 def node_table(profile: Profile) -> Table:

@@ -11,7 +11,7 @@ from passlens.runtime.graph.constants import constant_tensor
 from passlens.runtime.graph.errors import PasslensError
 from passlens.runtime.graph.model import Graph, Node
 from passlens.runtime.graph.tensor import SparseTensor, Tensor
-from passlens.viz.graph_index import GraphIndex, bodies
+from passlens.viz.drawing.graph_index import GraphIndex, bodies
 
 _SMALL_GRAPH = 30
 

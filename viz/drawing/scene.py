@@ -10,12 +10,12 @@ from typing import TypedDict
 from passlens.runtime.graph.model import Scope
 from passlens.runtime.graph.value_types import ValueType
 from passlens.runtime.graph.wording import counted
-from passlens.viz.comparison import Comparison
-from passlens.viz.faces import PADDING, ROW_SIZE, Face, group_face, node_face, value_face
-from passlens.viz.graph_index import GraphIndex, body_label
-from passlens.viz.grouping import Group, Part, members_of
+from passlens.viz.drawing.comparison import Comparison
+from passlens.viz.drawing.faces import PADDING, ROW_SIZE, Face, group_face, node_face, value_face
+from passlens.viz.drawing.graph_index import GraphIndex, body_label
+from passlens.viz.drawing.grouping import Group, Part, members_of
+from passlens.viz.drawing.layout import Point, lay_out
 from passlens.viz.labels import clip, text_width, type_text
-from passlens.viz.layout import Point, lay_out
 
 BODY_HEIGHT = 21
 MARKS = {"removed": "−", "added": "+", "changed": "~"}

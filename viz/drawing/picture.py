@@ -10,14 +10,14 @@ from typing import NamedTuple
 import graphviz
 
 from passlens.runtime.graph.errors import unknown_name
-from passlens.viz.faces import ROW_HEIGHT, ROW_SIZE, TITLE_SIZE
-from passlens.viz.families import FAMILIES, Family
-from passlens.viz.graphviz_pool import run_graphviz
-from passlens.viz.inferred import types_of, visible_types
+from passlens.viz.drawing.faces import ROW_HEIGHT, ROW_SIZE, TITLE_SIZE
+from passlens.viz.drawing.families import FAMILIES, Family
+from passlens.viz.drawing.graphviz_pool import run_graphviz
+from passlens.viz.drawing.inferred import types_of, visible_types
+from passlens.viz.drawing.layout import Point
+from passlens.viz.drawing.scene import MARKS, Box, Edge, Scene, build_scene, inside_text
+from passlens.viz.drawing.view import View
 from passlens.viz.labels import clip
-from passlens.viz.layout import Point
-from passlens.viz.scene import MARKS, Box, Edge, Scene, build_scene, inside_text
-from passlens.viz.view import View
 
 FORMATS = ("svg", "png", "pdf", "dot")
 MODES = ("side-by-side", "overlay")

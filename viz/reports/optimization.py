@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from passlens.runtime.graph.statistics import parameter_count
 from passlens.runtime.passes.rule import Rule
 from passlens.runtime.passes.trace import Trace
-from passlens.viz.offline import explorer_element, explorer_script
-from passlens.viz.report_page import badge, page, table, text
+from passlens.viz.explorer.offline import explorer_element, explorer_script
+from passlens.viz.reports.page import badge, page, table, text
 from passlens.viz.tables import op_count_table, step_label
 
 if TYPE_CHECKING:
@@ -89,7 +89,7 @@ def _op_counts(trace: Trace) -> str:
 
 def _latency(result: Benchmark) -> str:
     from passlens.runtime.execution.timing.table import legend, timing_table, verdicts
-    from passlens.viz.latency import latency_histogram
+    from passlens.viz.charts.latency import latency_histogram
 
     header, *rows = timing_table(result.timings)
     figure = latency_histogram(result.timings).update_layout(

@@ -9,9 +9,9 @@ from typing import Generic, TypeAlias, TypeVar
 
 from passlens.runtime.graph.model import Model, Scope
 from passlens.runtime.passes.trace import Trace
-from passlens.viz.comparison import Comparison
-from passlens.viz.graph_index import GraphIndex, all_graphs, node_key
-from passlens.viz.grouping import MAX_BOXES, Hierarchy
+from passlens.viz.drawing.comparison import Comparison
+from passlens.viz.drawing.graph_index import GraphIndex, all_graphs, node_key
+from passlens.viz.drawing.grouping import MAX_BOXES, Hierarchy
 
 Moment: TypeAlias = tuple[int, int]
 """So many steps into the trace, and so many rewrites into the step after them."""

@@ -14,23 +14,23 @@ from passlens.runtime.graph.model import Model, Node, Scope
 from passlens.runtime.graph.shapes.model_types import Types
 from passlens.runtime.passes.rule import Rule
 from passlens.runtime.passes.trace import Trace
-from passlens.viz import details, timeline
-from passlens.viz.families import FAMILIES
-from passlens.viz.graph_index import FUNCTION_BODY, node_key
-from passlens.viz.inferred import (
+from passlens.viz.drawing.families import FAMILIES
+from passlens.viz.drawing.graph_index import FUNCTION_BODY, node_key
+from passlens.viz.drawing.inferred import (
     QUICK_NODES,
     BackgroundInference,
     types_if_known,
     types_of,
     visible_types,
 )
+from passlens.viz.drawing.scene import Scene, build_scene
+from passlens.viz.drawing.snapshots import Moment, Snapshots
+from passlens.viz.drawing.view import View, scope_from_json, view_for
+from passlens.viz.explorer import details, timeline
+from passlens.viz.explorer.search import Entry, search, search_index
+from passlens.viz.explorer.totals import totals
 from passlens.viz.labels import LONGEST_REASON
-from passlens.viz.scene import Scene, build_scene
-from passlens.viz.search import Entry, search, search_index
-from passlens.viz.snapshots import Moment, Snapshots
 from passlens.viz.tables import op_count_table, pipeline_table, to_csv
-from passlens.viz.totals import totals
-from passlens.viz.view import View, scope_from_json, view_for
 
 Json = dict[str, Any]
 
@@ -182,7 +182,10 @@ class Explorer:
         return {"count": len(found), "entries": list(map(asdict, found[:_MAX_RESULTS]))}
 
     def picture(self, query: Mapping[str, Any]) -> Json:
-        from passlens.viz.picture import Panel, draw  # Here, so that no first picture waits for it.
+        from passlens.viz.drawing.picture import (  # Here, so that no first picture waits for it.
+            Panel,
+            draw,
+        )
 
         scene, _ = self._build(self._view(query), query)
         picture = draw([Panel(scene)], query["format"], query["mode"])

@@ -18,8 +18,8 @@ from passlens.runtime.passes.manager import optimize
 from passlens.runtime.passes.rule import Rule
 from passlens.runtime.passes.trace import NearMiss, Rewrite, Step
 from passlens.runtime.passes.user_rules import load_rules
-from passlens.viz.lessons import Experiment, Lesson
-from passlens.viz.timeline import standing_misses
+from passlens.viz.explorer.timeline import standing_misses
+from passlens.viz.lessons.catalog import Experiment, Lesson
 
 MEASURING_SECONDS = 1.5
 

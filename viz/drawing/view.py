@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from passlens.runtime.graph.model import Scope
-from passlens.viz.comparison import Comparison
-from passlens.viz.graph_index import body_label, node_key
-from passlens.viz.grouping import Group, Part
+from passlens.viz.drawing.comparison import Comparison
+from passlens.viz.drawing.graph_index import body_label, node_key
+from passlens.viz.drawing.grouping import Group, Part
+from passlens.viz.drawing.snapshots import Moment, Snapshots
 from passlens.viz.labels import clip
-from passlens.viz.snapshots import Moment, Snapshots
 
 _MAX_NEIGHBOURS, _NEIGHBOURS_EACH = 40, 5
 

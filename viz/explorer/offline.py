@@ -15,11 +15,11 @@ from typing import TYPE_CHECKING, Any
 
 from passlens.runtime.passes.rule import Rule
 from passlens.runtime.passes.trace import Trace
-from passlens.viz.assets import script, styles
-from passlens.viz.explorer import Explorer, Json
-from passlens.viz.graph_index import all_graphs, node_key
-from passlens.viz.links import start_at
-from passlens.viz.timeline import verdicts
+from passlens.viz.drawing.graph_index import all_graphs, node_key
+from passlens.viz.explorer.assets import script, styles
+from passlens.viz.explorer.links import start_at
+from passlens.viz.explorer.questions import Explorer, Json
+from passlens.viz.explorer.timeline import verdicts
 
 if TYPE_CHECKING:
     from passlens.runtime.passes.blame import TraceVerification

@@ -1,0 +1,91 @@
+"""Choosing a model: by upload, from the samples or by path."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+import streamlit as st
+from streamlit.runtime.scriptrunner import get_script_run_ctx
+from streamlit.runtime.uploaded_file_manager import UploadedFile
+
+from passlens.app.jobs import Job
+from passlens.app.settings import settings
+from passlens.app.widgets import await_job, plain, reporting_errors
+from passlens.runtime.graph.errors import PasslensError
+from passlens.runtime.graph.files.archive import is_model_name
+from passlens.runtime.graph.files.reading import load, load_files
+from passlens.runtime.graph.model import Model
+from passlens.runtime.graph.statistics import stored_tensors
+from passlens.sample_models import SAMPLES
+
+
+def model_picker(key: str) -> tuple[Model, str] | None:
+    """The model and its name, in the one run in which it is chosen. A sample's is `sample:NAME`."""
+    ways = ["Upload", "Sample"] + ([] if settings().shared else ["Path"])
+    way = st.segmented_control(
+        "Source",
+        ways,
+        default="Upload",
+        required=True,
+        key=f"{key}_way",
+        label_visibility="collapsed",
+    )
+    with reporting_errors():
+        if way == "Upload":
+            return _upload(key)
+        return _sample(key) if way == "Sample" else _path(key)
+    return None
+
+
+def _upload(key: str) -> tuple[Model, str] | None:
+    """Files that are chosen together arrive one by one, so all stay until a model is open."""
+    count, refusals = st.session_state.setdefault(f"{key}_uploads", (0, {}))
+    files = st.file_uploader(
+        "A model, with its data files if it has any, or a zip of them",
+        accept_multiple_files=True,
+        key=f"{key}_upload_{count}",
+    )
+    if not files:
+        return None
+    usable = [file for file in files if file.file_id not in refusals]
+    if not usable:
+        raise PasslensError(refusals[files[-1].file_id])
+    try:
+        with st.spinner("Opening"):
+            model, name = load_files({file.name: file.getvalue() for file in usable})
+    except PasslensError as error:  # A refused model must not stand in the way of the next.
+        refusals.update({file.file_id: str(error) for file in usable if is_model_name(file.name)})
+        raise
+    if missing := next((t.unavailable for t in stored_tensors(model) if t.unavailable), ""):
+        st.info(plain(f"{missing} If it is still uploading, the model opens when it is here."))
+        if not st.button("Open without its weights", key=f"{key}_without_weights"):
+            return None
+    st.session_state[f"{key}_uploads"] = (count + 1, {})  # An empty uploader takes over.
+    _release(files)
+    return model, name
+
+
+def _release(files: Sequence[UploadedFile]) -> None:
+    """Streamlit would hold a second copy of the weights until the session ends."""
+    if context := get_script_run_ctx():
+        for file in files:
+            context.uploaded_file_mgr.remove_file(context.session_id, file.file_id)  # type: ignore[attr-defined]
+
+
+def _sample(key: str) -> tuple[Model, str] | None:
+    name = st.selectbox("Sample", list(SAMPLES), key=f"{key}_sample")
+    st.caption(plain(SAMPLES[name].description))
+    if st.button("Open", key=f"{key}_open_sample", type="primary"):
+        return load(SAMPLES[name].path), f"sample:{name}"
+    return None
+
+
+def _path(key: str) -> tuple[Model, str] | None:
+    with st.form(f"{key}_path_form", border=False):
+        path = st.text_input("A path, or hf://owner/repo/file.onnx", key=f"{key}_path")
+        if not st.form_submit_button("Open", type="primary") or settings().shared:
+            return None
+    source = path.strip().strip('"')  # File managers copy paths in quotes.
+    model = await_job(Job(lambda job: load(source, on_progress=job.report)), "Opening")
+    return model, re.split(r"[/\\]", source)[-1]

@@ -1,0 +1,1 @@
+"""From a graph, or two, to boxes and edges with their places."""

@@ -1,0 +1,1 @@
+"""The interactive explorer: its script, and the answers to what the script asks."""
