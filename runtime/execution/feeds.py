@@ -10,7 +10,7 @@ from numpy import ndarray
 
 from passlens.runtime.execution.tensor_summary import describe
 from passlens.runtime.graph.errors import PasslensError, one_line, unknown_name
-from passlens.runtime.graph.model import Graph
+from passlens.runtime.graph.model import Graph, Value
 from passlens.runtime.graph.shapes.facts import is_placeholder
 from passlens.runtime.graph.tensor import Array
 from passlens.runtime.graph.value_types import (
@@ -78,6 +78,15 @@ class FeedChecker:
         if name in self._graph.sparse_initializers:
             return self._graph.sparse_initializers[name].dense.array
         return self._graph.initializers[name].array if name in self._graph.initializers else None
+
+
+def accepts(declared: Value, given: Any) -> bool:
+    """Whether an input takes `given` as it is."""
+    try:
+        _check(declared.name, given, declared.type, {})
+    except PasslensError:
+        return False
+    return True
 
 
 def _check(name: str, value: Any, declared: ValueType | None, sizes: Sizes) -> Any:

@@ -7,9 +7,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from passlens.runtime.execution.checking.common_inputs import common_inputs
 from passlens.runtime.execution.checking.divergence import Divergence, first_divergence
 from passlens.runtime.execution.checking.seeding import own_seeds, with_seeds
 from passlens.runtime.execution.checking.verification import Verification, Verifier
+from passlens.runtime.execution.feeds import accepts
 from passlens.runtime.execution.options import Options
 from passlens.runtime.execution.providers import BUILTIN
 from passlens.runtime.execution.runs import Run
@@ -18,6 +20,8 @@ from passlens.runtime.graph.errors import PasslensError
 from passlens.runtime.graph.model import Graph, Model
 from passlens.runtime.graph.naming import Names, rename_values
 from passlens.runtime.kernels.interruption import Cancelled
+
+_COMMON = "The models declare their inputs differently, so these are values that both take."
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,22 +57,35 @@ def compare_results(
     first, second = _with_equal_draws(diff)
     if paired := _interfaces_pair_up(diff):
         second = _with_interface_of_a(diff, second)
-    verifier = Verifier(first, inputs or (), provider, options, cancel=cancel)
+    try:
+        narrowed, retyping = common_inputs(first, second)
+    except PasslensError as error:
+        return ModelComparison(diff, Verification("not checked", str(error)))
+    notes = [_COMMON] if narrowed is not first or retyping.types else []
+    if inputs and narrowed is not first and not _sizes_fit(narrowed, inputs):
+        inputs = None
+        notes.append("Yours were left out, as their sizes suit only the first.")
+    verifier = Verifier(narrowed, inputs or (), provider, options, cancel=cancel, retyping=retyping)
     results = verifier.check(second, by_position=paired)
+    results = replace(results, reason=" ".join([results.reason, *notes]))
     if cancel and cancel.is_set():
         raise Cancelled("The comparison was stopped.")
     if results.inputs is None:
         return ModelComparison(diff, results)
     on_progress(0.6, "looking for the first tensor that diverges")
     run = Run(first, results.inputs, provider, options, cancel)
+    other = replace(run, model=second, feeds=retyping.for_second(run.feeds))
     try:
-        return ModelComparison(
-            diff, results, first_divergence(diff, run, replace(run, model=second))
-        )
+        return ModelComparison(diff, results, first_divergence(diff, run, other))
     except Cancelled:
         raise
     except PasslensError as error:
-        return ModelComparison(diff, results, untraced=str(error))
+        is_news = str(error) not in results.reason
+        return ModelComparison(diff, results, untraced=str(error) if is_news else "")
+
+
+def _sizes_fit(model: Model, feeds: Mapping[str, Any]) -> bool:
+    return all(accepts(v, feeds[v.name]) for v in model.graph.inputs if v.name in feeds)
 
 
 def _with_equal_draws(diff: ModelDiff) -> tuple[Model, Model]:

@@ -19,6 +19,10 @@ class OutputPair:
     difference: Difference
 
     @property
+    def is_empty(self) -> bool:
+        return not any(array.size for array in arrays_in(self.before))
+
+    @property
     def has_nan(self) -> bool:
         """NaN counts as equal to NaN, which says little about the models."""
         return any(count_non_finite(array)[0] for array in arrays_in(self.before))

@@ -11,6 +11,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from passlens.runtime.execution.checking.closeness import DEEP, compare_computed, is_float
+from passlens.runtime.execution.checking.common_inputs import Retyping
 from passlens.runtime.execution.checking.seeding import own_seeds, unseeded, with_seeds
 from passlens.runtime.execution.checking.sensitivity import is_rounding, nudged
 from passlens.runtime.execution.checking.trials import WANTED, candidate_inputs, overriding_defaults
@@ -88,6 +89,7 @@ class Verifier:
     options: Options = None
     seed: int = 0
     cancel: threading.Event | None = None
+    retyping: Retyping = field(default_factory=Retyping)
     _references: dict[bool, list[_Trial] | str] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
@@ -120,7 +122,9 @@ class Verifier:
         for count, trial in enumerate(trials, 1):
             where = _describe(self.original, [trial])
             try:
-                outputs = session.run(None, trial.feeds, cancel=self.cancel)
+                outputs = session.run(
+                    None, self.retyping.for_second(trial.feeds), cancel=self.cancel
+                )
             except PasslensError as error:
                 if self._gave_up(error):
                     return Verification("not checked", str(error), count - 1)
@@ -187,14 +191,18 @@ class Verifier:
             return f"The original cannot be run. {error}"
         own = [self.inputs] if isinstance(self.inputs, Mapping) else self.inputs
         completed = [generate_inputs(model, seed=self.seed, given=feeds) for feeds in own]
-        given = [_Trial(feeds, session.run(None, feeds, cancel=self.cancel)) for feeds in completed]
 
+        def run(feeds: Feeds) -> _Trial:
+            feeds = self.retyping.held_by_both(feeds)
+            return _Trial(feeds, session.run(None, feeds, cancel=self.cancel))
+
+        given = list(map(run, completed))
         trials: list[_Trial] = []
         failures: list[PasslensError] = []
 
         def attempt(feeds: Feeds) -> None:
             try:
-                trials.append(_Trial(feeds, session.run(None, feeds, cancel=self.cancel)))
+                trials.append(run(feeds))
             except PasslensError as error:
                 if self._gave_up(error):
                     raise

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from passlens.runtime.execution.feeds import FeedChecker
+from passlens.runtime.execution.feeds import accepts
 from passlens.runtime.execution.inputs.generation import generate_inputs, symbolic_dims
 from passlens.runtime.graph.diff.matching import pair_values
 from passlens.runtime.graph.errors import PasslensError, unknown_name
-from passlens.runtime.graph.model import Graph, Model, Value
+from passlens.runtime.graph.model import Model
 
 
 def shared_inputs(
@@ -32,16 +32,8 @@ def shared_inputs(
         passed = {
             theirs: feeds[0][ours]
             for ours, theirs in pair_values(first.inputs, model.graph.inputs).items()
-            if ours in feeds[0] and _fits(feeds[0][ours], declared[theirs])
+            if ours in feeds[0] and accepts(declared[theirs], feeds[0][ours])
         }
         sizes = {name: size for name, size in (dims or {}).items() if name in symbolic_dims(model)}
         feeds.append(generate_inputs(model, sizes, given=passed | own(model)))
     return feeds
-
-
-def _fits(given: Any, value: Value) -> bool:
-    try:
-        FeedChecker(Graph(inputs=(value,))).ordered({value.name: given})
-    except PasslensError:
-        return False
-    return True

@@ -186,3 +186,41 @@ def test_inputs_that_do_not_pair_up_are_given_by_their_own_names():
     two = text_model("g (float[2] s, float[2] t) => (float[2] y) { y = Add(s, t) }")
     one = text_model("g (float[2] x) => (float[2] y) { y = Add(x, x) }")
     assert compare_models(two, one).results.reason == 'The inputs are "x", not "s", "t".'
+
+
+def scaled(declared, factor=2):
+    return text_model(f"""g ({declared} x, float[n] b) => (y) <float k = {{{factor}}}> {{
+        f = Cast <to = 1> (x)  m = Mul(f, k)  y = Add(m, b) }}""")
+
+
+@pytest.mark.parametrize("other", ["float[8]", "float16[n]", "uint8[n]", "int64[8]", "bool[n]"])
+@pytest.mark.parametrize("order", [1, -1])
+def test_inputs_declared_differently_get_values_that_both_take(other, order):
+    same = compare_models(*[scaled("float[n]"), scaled(other)][::order]).results
+    assert (same.status, same.max_error) == ("equal", 0)
+    assert "both take" in same.reason
+    wrong = compare_models(*[scaled("float[n]"), scaled(other, 3)][::order])
+    assert (wrong.results.status, wrong.divergence.value) == ("different", "m")
+
+
+@pytest.mark.parametrize("other", ["float[4]", "float[8,1]", "string[8]"])
+def test_models_that_no_input_suits_are_not_checked(other):
+    results = compare_models(scaled("float[8]"), scaled(other)).results
+    assert (results.status, "No values suit both" in results.reason) == ("not checked", True)
+
+
+def test_own_inputs_are_used_if_both_models_take_their_sizes():
+    def compare(size):
+        feeds = {"x": np.ones(size, np.float32), "b": np.ones(size, np.float32)}
+        return compare_models(scaled("float[n]"), scaled("float[8]"), inputs=feeds).results
+
+    assert compare(8).trials == compare(3).trials + 1
+    assert ("left out" in compare(3).reason, "left out" in compare(8).reason) == (True, False)
+
+
+def test_a_size_that_is_declared_free_but_hard_coded_is_a_difference():
+    free = text_model("g (float[n] x) => (y) { y = Neg(x) }")
+    rigid = text_model("g (float[n] x) => (y) <int64[1] s = {1}> { r = Reshape(x, s) y = Neg(r) }")
+    comparison = compare_models(free, rigid)
+    assert comparison.results.reason.startswith("Only the original runs")
+    assert comparison.untraced == ""
