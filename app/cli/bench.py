@@ -62,9 +62,7 @@ def bench(
     if other is not None and optimizing:
         raise PasslensError("Give either a second model or passes to optimize the first with.")
     if output:
-        shared.check_output(output)
-        if output.suffix.lower() not in (".csv", ".json"):
-            raise PasslensError(f'Cannot write "{output}": its name must end in .csv or .json.')
+        shared.check_output(output, ".csv", ".json")
 
     sources = [source] if other is None else [source, other]
     models = dict(zip(model_names(sources), map(load, sources), strict=True))

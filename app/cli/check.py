@@ -56,8 +56,12 @@ def check(
     from passlens.viz.reports.check_summary import to_json, to_junit, to_markdown
 
     # A mistake in the arguments is reported once, before any work.
-    for output in filter(None, (report, junit, markdown)):
-        check_output(output)
+    if report:
+        check_output(report, ".html", ".htm")
+    if junit:
+        check_output(junit, ".xml")
+    if markdown:  # Any name will do, since a CI system gives its summary file none.
+        check_output(markdown)
     own_rules, chosen = rules_of(rules), _pipeline(level, passes, onnxruntime, bool(command))
     if chosen:
         manager.pipeline(chosen.level, chosen.passes, own_rules)

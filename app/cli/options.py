@@ -114,6 +114,7 @@ def given_feeds(
     if not archive and not files:
         return {}
     from passlens.runtime.execution.inputs.files import read_feeds, read_tensor
+    from passlens.runtime.execution.inputs.generation import dims_of
     from passlens.runtime.execution.inputs.images import ImageOptions
 
     sizes = parse_dims(dims)
@@ -124,6 +125,11 @@ def given_feeds(
         if name not in declared:
             raise unknown_name("input", name, declared)
         feeds[name] = read_tensor(Path(file), declared[name], dims=sizes, image=image)
+    for name, size in dims_of(model, feeds).items():
+        if sizes.get(name, size) != size:
+            raise PasslensError(
+                f'The values given make "{name}" {size}, but --dim makes it {sizes[name]}.'
+            )
     return feeds
 
 
@@ -141,8 +147,10 @@ def feeds_of(
     return generate_inputs(model, parse_dims(dims), given=given)
 
 
-def check_output(path: Path) -> None:
-    """Refuse a hopeless output path before the work, not after it."""
+def check_output(path: Path, *suffixes: str) -> None:
+    """Refuse a hopeless output path before the work. `suffixes` keep a typo off a model."""
+    if suffixes and path.suffix.lower() not in suffixes:
+        raise PasslensError(f'Cannot write "{path}": its name must end in {" or ".join(suffixes)}.')
     if os.path.isdir(path):  # noqa: PTH112  Path.is_dir raises for a name that is too long.
         raise PasslensError(f'Cannot write "{path}": it is a folder.')
     if not os.path.isdir(path.parent):  # noqa: PTH112

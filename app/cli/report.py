@@ -9,7 +9,6 @@ import typer
 
 from passlens.app.cli import options as shared
 from passlens.app.cli.console import VERDICT_STYLES, progress, say
-from passlens.runtime.graph.errors import PasslensError
 from passlens.runtime.graph.wording import show_bytes
 
 
@@ -43,9 +42,7 @@ def report(
     from passlens.runtime.passes.blame import verify_trace
     from passlens.viz.reports.optimization import trace_report
 
-    shared.check_output(output)
-    if output.suffix.lower() not in (".html", ".htm"):
-        raise PasslensError(f'Cannot write "{output}": its name must end in .html.')
+    shared.check_output(output, ".html", ".htm")
     model = load(source)
     feeds = shared.given_feeds(model, archive, files, dims, normalization)
     if dims:

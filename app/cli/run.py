@@ -34,7 +34,7 @@ def run(
     from passlens.runtime.graph.files.reading import load
 
     if output:
-        shared.check_output(output)
+        shared.check_output(output, ".npz")
     loaded = shared.trace_of(load(model), level).model
     session = Session(loaded, provider, options)
     given = shared.given_feeds(loaded, archive, files, dims, normalization)

@@ -44,8 +44,8 @@ def set_shapes(model: Model, shapes: dict[str, list[str | int | None]]) -> Outco
         shape = tuple(dim if dim in (current[name] or ()) else to_dim(dim) for dim in given)
         if shape != current[name]:
             wanted[name] = shape
-    if not wanted:
-        raise ModelError("The inputs have those shapes already.")
+    if not wanted:  # No refusal: a script or a recipe may meet a model that needs no change.
+        return Outcome(replace(model), "The inputs have those shapes already.")
 
     # A size that was not fixed is hard-coded nowhere, so it only needs declaring.
     fixed: defaultdict[tuple[int, Dim], list[tuple[str, int]]] = defaultdict(list)

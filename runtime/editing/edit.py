@@ -66,7 +66,8 @@ class Edit:
             arguments[name] = value = given.get(name, empty)
             if not _fits(value, hint):
                 problem = f"cannot be {repr(value)[:60]}" if name in given else "is missing"
-                raise ModelError(f'The "{name}" of {kind} {problem}.')
+                advice = " It takes a list." if container is list else ""
+                raise ModelError(f'The "{name}" of {kind} {problem}.{advice}')
             _check_storable(value)
         return cls(kind, arguments, expects)
 

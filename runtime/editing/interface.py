@@ -71,7 +71,7 @@ def set_element_type(model: Model, name: str, type: str) -> Outcome:
         raise ModelError(f'"{name}" is a {old}. Only a tensor can be cast.')
     new = replace(old, elem_type=to_elem_type(type))
     if new == old:
-        raise ModelError(f'"{name}" is {elem_name(old.elem_type)} already.')
+        return Outcome(replace(model), f'"{name}" is {elem_name(old.elem_type)} already.')
     inner = Names(graph).fresh(f"{name}_{elem_name(old.elem_type)}")
     if any(value.name == name for value in graph.inputs):
         nodes = (rename_uses(n, {name: inner}) if name in n.uses else n for n in graph.nodes)

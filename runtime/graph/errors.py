@@ -21,7 +21,7 @@ class LimitError(PasslensError):
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> PasslensError:
     """The error for a name that is not among `known`, suggesting the nearest one that is."""
     names = list(known)
-    if nearest := difflib.get_close_matches(name, names, n=1, cutoff=0.5):
+    if nearest := difflib.get_close_matches(str(name), names, n=1, cutoff=0.5):
         return PasslensError(f'There is no {kind} "{name}". Did you mean "{nearest[0]}"?')
     listed = ", ".join(names[:12]) + (", ..." if len(names) > 12 else "")
     return PasslensError(f'There is no {kind} "{name}".' + (f" Known: {listed}." if names else ""))

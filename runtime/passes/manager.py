@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import os
 from collections.abc import Callable, Iterable, Sequence
 
 from passlens.runtime.graph.errors import ModelError, PasslensError, unknown_name
@@ -29,6 +30,10 @@ def pipeline(
     known = {definition.name: definition for definition in PASSES}
     if isinstance(rules, Rule):
         raise PasslensError(f"rules takes a list, as in rules=[{rules.name}].")
+    if isinstance(rules, str | os.PathLike) or not isinstance(rules, Iterable):
+        raise PasslensError(
+            f"rules takes a list of rules, not {rules!r}. Import them from their file."
+        )
     for rule in rules:
         if not isinstance(rule, Rule):
             raise PasslensError(f"{rule!r} is not a rule. Put @passlens.rule(...) on a function.")
@@ -37,10 +42,10 @@ def pipeline(
         known[rule.name] = Pass(rule.name, "none", rule.doc.split("\n\n")[0], (guarded(rule),))
     if passes is None:
         return [p for p in known.values() if LEVELS.index(p.level) <= LEVELS.index(level)]
-    if isinstance(passes, str):
+    if isinstance(passes, str) or not isinstance(passes, Iterable):
         raise PasslensError(f'passes takes a list of names, as in passes=["{passes}"].')
     for name in passes:
-        if name in known:
+        if isinstance(name, str) and name in known:
             continue
         if owner := next((p for p in PASSES if any(r.name == name for r in p.rules)), None):
             raise PasslensError(f'"{name}" is a rule, not a pass. Did you mean "{owner.name}"?')

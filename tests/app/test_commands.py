@@ -88,10 +88,14 @@ def test_run_takes_files_and_saves_outputs(cli):
         ("run sample:digits_cnn --dim batch=two", "whole number"),
         ("run sample:digits_cnn --dim batch=9999999999", "over the limit"),
         ("run sample:digits_cnn --input image", "NAME=FILE"),
+        ("run sample:digits_cnn -o notes.onnx", "must end in .npz"),
+        ("run sample:digits_cnn --input image=x.npy --dim batch=5", '"batch" 3, but --dim'),
+        ("inspect https://example.invalid/m.onnx", "Download the file first"),
     ],
 )
 def test_bad_input_is_one_line_and_exit_2(cli, tmp_path, args, message):
     (tmp_path / "notes.onnx").write_text("Dear reader,")
+    np.save("x.npy", np.zeros((3, 1, 8, 8), np.float32))
     code, _, err = cli(*args.split())
     assert (code, err.count("\n")) == (2, 1)
     assert message in err

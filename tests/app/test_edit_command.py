@@ -26,6 +26,12 @@ def test_the_batch_is_freed_and_the_source_is_kept(cli, source, tmp_path):
     assert result(passlens.Editor(out), x=[[[1, 2], [3, 4]]] * 2) == [[4, 6]] * 2
     assert source.read_bytes() == content
 
+    code, printed, _ = cli(
+        "edit", out, "-o", "again.onnx", "--dim", "0=batch", "--input-type", "x=uint8"
+    )
+    assert (code, printed.count("already")) == (0, 2)
+    assert passlens.load("again.onnx").to_proto() == passlens.load(out).to_proto()
+
     assert cli("edit", out, "-o", out, "--dim", "batch=3")[0] == 0
     assert passlens.load(out).graph.inputs[0].type.shape == (3, 2, 2)
     assert cli("edit", out, "-o", out, "--shape", "x=?,2,2")[0] == 0

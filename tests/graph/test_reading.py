@@ -106,6 +106,11 @@ def test_what_is_no_file_is_explained(tmp_path):
             passlens.load(source)
 
 
+def test_an_upload_of_weights_alone_asks_for_their_model():
+    with pytest.raises(passlens.PasslensError, match="add their model too"):
+        load_files({"w.data": split_model()[1]})
+
+
 def test_data_files_come_from_a_folder_an_upload_or_a_zip(tmp_path):
     model, data = split_model()
     (tmp_path / "m.onnx").write_bytes(model)
@@ -119,7 +124,10 @@ def test_data_files_come_from_a_folder_an_upload_or_a_zip(tmp_path):
     assert_has_weights(passlens.load(zipped(files)))
 
 
-@pytest.mark.parametrize(("data", "message"), [(None, "is missing"), (bytes(8), "cut short")])
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [(None, "is missing"), (bytes(8), "cut short"), (b"version https://git-lfs.", "git lfs pull")],
+)
 def test_without_its_weights_the_structure_still_opens(data, message):
     serialized, _ = split_model()
     model, _ = load_files({"m.onnx": serialized} | ({"w.data": data} if data else {}))

@@ -14,6 +14,7 @@ from pathlib import Path, PureWindowsPath
 from onnx import TensorProto
 
 from passlens.runtime.graph.errors import ModelError
+from passlens.runtime.graph.files.sniffing import LFS_POINTER
 
 
 def leads_out(location: str) -> ModelError:
@@ -60,7 +61,10 @@ class DataFiles:
         if isinstance(content, str):
             return content
         if len(content) < end:
-            return f'The weights file "{location}" is cut short, at {len(content):,} bytes.'
+            return (
+                f'The weights file "{location}" is cut short, at {len(content):,} bytes. '
+                "Download or copy it again."
+            )
         return content[int(offset) : end]
 
     def _open(self, location: str) -> memoryview | str:
@@ -70,11 +74,14 @@ class DataFiles:
                 return (
                     f'The weights file "{location}" is missing. Open the model with it alongside.'
                 )
-            return _map(path)
+            content = _map(path)
         except OSError as error:
             if error.errno == errno.EMFILE and _allow_more_open_files():
                 return self._open(location)
             return f'The weights file "{location}" cannot be read: {error.strerror}.'
+        if content[: len(LFS_POINTER)] == LFS_POINTER:
+            return f'The weights file "{location}" is a Git LFS pointer. Run `git lfs pull`.'
+        return content
 
 
 def _map(path: Path) -> memoryview:

@@ -19,7 +19,7 @@ from passlens.runtime.graph.errors import (
     one_line,
     unknown_name,
 )
-from passlens.runtime.graph.files.archive import is_zip, pick_model, unzip
+from passlens.runtime.graph.files.archive import is_model_name, is_zip, pick_model, unzip
 from passlens.runtime.graph.files.decoding import decode_model
 from passlens.runtime.graph.files.external import DataFiles
 from passlens.runtime.graph.files.hub import HUB_PREFIX, HubFile, OnProgress
@@ -32,6 +32,10 @@ from passlens.sample_models import SAMPLES
 Source: TypeAlias = Model | onnx.ModelProto | bytes | str | os.PathLike[str]
 
 SAMPLE_PREFIX = "sample:"
+
+
+class _Unrecognized(ModelError):
+    """Bytes that are no model, and no other known kind of file."""
 
 
 def load(source: Source, *, on_progress: OnProgress | None = None) -> Model:
@@ -57,6 +61,11 @@ def load(source: Source, *, on_progress: OnProgress | None = None) -> Model:
         if (name := source.removeprefix(SAMPLE_PREFIX)) not in SAMPLES:
             raise unknown_name("sample", name, SAMPLES)
         return _load_file(SAMPLES[name].path)
+    if isinstance(source, str) and re.match(r"https?://", source):
+        raise ModelError(
+            "A web address cannot be opened. Download the file first, or, if it is on Hugging "
+            "Face, give it as hf://OWNER/REPO/PATH."
+        )
     if not isinstance(source, str | os.PathLike):
         raise ModelError(f"A model is a path, bytes or a ModelProto, not {type(source).__name__}.")
     return _load_file(Path(os.path.expanduser(source)))  # noqa: PTH111  It never raises.
@@ -71,7 +80,14 @@ def load_files(files: Mapping[str, bytes]) -> tuple[Model, str]:
             except (OSError, ValueError) as error:
                 raise ModelError(f'Cannot take the file "{name}": {one_line(error)}') from error
         path = pick_model(Path(folder), "The upload")
-        return _load_file(path), path.name
+        try:
+            return _load_file(path), path.name
+        except _Unrecognized as error:
+            if is_model_name(path.name):
+                raise
+            raise ModelError(
+                f'"{path.name}" is not an ONNX model. If it holds weights, add their model too.'
+            ) from error
 
 
 def _load_file(path: Path, files: DataFiles | None = None, *, in_zip: bool = False) -> Model:
@@ -112,7 +128,7 @@ def _parse(data: bytes, subject: str) -> onnx.ModelProto:
                 f"{subject} starts like an ONNX model, but is cut short or damaged "
                 f"({len(data):,} bytes). Download or export it again."
             )
-        raise ModelError(f"{subject} is not an ONNX model. Export the model as .onnx first.")
+        raise _Unrecognized(f"{subject} is not an ONNX model. Export the model as .onnx first.")
 
     try:
         proto = _parse_text(decode_text(data), form)

@@ -15,11 +15,12 @@ _TEXT_FORMS = {
     "ONNX text": re.compile(rf"{_COMMENTS}(?:<{_COMMENTS}(?:\w+\s*:|>)|(?:\w+|\"[^\"]*\")\s*\()"),
 }
 
+LFS_POINTER = b"version https://git-lfs"
 PYTORCH = "is a PyTorch file. Export the model with torch.onnx.export, and open the .onnx file."
 KERAS = "is a Keras or HDF5 file. Convert it with tf2onnx, and open the .onnx file."
 _SIGNATURES = {
     rb"\s*\Z": "is empty. Download or export it again.",
-    rb"version https://git-lfs": "is a Git LFS pointer, not the model. Run `git lfs pull`.",
+    LFS_POINTER: "is a Git LFS pointer, not the model. Run `git lfs pull`.",
     rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype html|!--|html|head|body)": (
         "is an HTML page, not a model. Download the file itself, by its raw or download link."
     ),

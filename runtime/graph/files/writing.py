@@ -45,6 +45,11 @@ def needs_data_file(model: Model) -> bool:
 
 
 def save(model: Model, path: str | os.PathLike[str]) -> None:
+    if not isinstance(path, str | os.PathLike):
+        raise PasslensError(
+            f"save takes a path, not a {type(path).__name__}. "
+            "For the bytes, use to_proto().SerializeToString()."
+        )
     target = Path(os.path.expanduser(path))  # noqa: PTH111  As `load` does. It never raises.
     suffix = target.suffix.lower()
     if suffix in _TEXT_FORMS:
