@@ -40,11 +40,13 @@ def graph_canvas(
     focus: int | None = None,
     height: int | str = 560,
     inspector: bool = False,
+    overlay: bool = False,
 ) -> Selection | None:
     """Draw a model, or two whose nodes are matched by id, and return the selected node.
 
     `heat` holds seconds by node id. A new `focus`, a node id, is brought into view and selected.
-    `height` is in pixels, or a CSS length. Only a change of selection reruns the caller.
+    `height` is in pixels, or a CSS length. With `overlay`, it opens on both models in one picture.
+    Only a change of selection reruns the caller.
     """
     kept = canvas_memory(key)
     subject = (before, after, tuple(rewrites), heat and dict(heat))
@@ -67,7 +69,8 @@ def graph_canvas(
     @st.fragment
     def canvas() -> None:
         options = {"height": f"{height}px" if isinstance(height, int) else height}
-        mount(explorer, key, options | {"inspector": inspector}, start, focus=focused)
+        switches = {"inspector": inspector, "overlay": overlay}
+        mount(explorer, key, options | switches, start, focus=focused)
         if _hear_selection(key, kept):
             st.rerun()
 

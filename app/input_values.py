@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
+from passlens.runtime.execution.feeds import accepts
 from passlens.runtime.execution.inputs.distributions import Generator, generate
+from passlens.runtime.execution.inputs.fitting import fit
 from passlens.runtime.execution.inputs.generation import dims_of, generate_inputs, symbolic_dims
+from passlens.runtime.graph.errors import PasslensError
 from passlens.runtime.graph.model import Model, Value
 from passlens.runtime.graph.tensor import Array
-from passlens.runtime.graph.value_types import TensorType
 
 Source: TypeAlias = str | Generator
 """Where values came from, in words, or the generator that can make them again at other sizes."""
@@ -18,22 +20,24 @@ Source: TypeAlias = str | Generator
 class InputValues:
     """They outlive edits of the model, so each method is told the model as it now is."""
 
-    def __init__(self, feeds: Mapping[str, Array] | None = None, source: str = "given") -> None:
-        self.feeds = dict(feeds or {})
-        self.sources: dict[str, Source] = dict.fromkeys(self.feeds, source)
+    def __init__(self) -> None:
+        self.feeds: dict[str, Array] = {}
+        self.sources: dict[str, Source] = {}
         self.dims: dict[str, int] = {}
+        self._names: list[str] = []
+        """Of the model's inputs when it was last seen."""
+        self._fitted: dict[str, tuple[Array, Value, Array | None]] = {}
+        """Kept so that the same arrays come back, by which a verification knows its inputs."""
 
     @property
     def any_chosen(self) -> bool:
         return bool(self.feeds or self.dims)
 
     def fitting(self, model: Model) -> dict[str, Array]:
-        """The values given, less those for an input that has since been changed or removed."""
-        return {
-            value.name: self.feeds[value.name]
-            for value in model.graph.inputs
-            if value.name in self.feeds and _fits(self.feeds[value.name], value)
-        }
+        """The values given, as the inputs now take them, less those that no longer can be."""
+        self._follow_renaming(model)
+        fitted = ((v.name, self._fit(v)) for v in model.graph.inputs if v.name in self.feeds)
+        return {name: values for name, values in fitted if values is not None}
 
     def completed(self, model: Model) -> dict[str, Any]:
         """A value for each input that needs one. What was not given is made up."""
@@ -51,6 +55,7 @@ class InputValues:
         return chosen | self.settled_sizes(model)
 
     def give(self, model: Model, feeds: Mapping[str, Array], source: Source) -> None:
+        self._follow_renaming(model)
         self.sources |= dict.fromkeys(feeds, source)
         self.feeds |= feeds
         self._regenerate(model)
@@ -71,16 +76,24 @@ class InputValues:
             ):
                 self.feeds[value.name] = generate(source, value, sizes)
 
+    def _follow_renaming(self, model: Model) -> None:
+        """A new name in the place of one that has gone is the same input."""
+        before, self._names = self._names, [value.name for value in model.graph.inputs]
+        if len(before) != len(self._names):
+            return
+        for old, new in zip(before, self._names, strict=True):
+            if old in self.feeds and old not in self._names and new not in before:
+                self.feeds[new], self.sources[new] = self.feeds.pop(old), self.sources.pop(old)
 
-def _fits(array: Array, value: Value) -> bool:
-    if not isinstance(value.type, TensorType):
-        return True
-    declared = array.shape if value.type.shape is None else value.type.shape
-    return (
-        array.dtype == value.type.dtype
-        and len(declared) == array.ndim
-        and all(
-            not isinstance(dim, int) or dim == size
-            for dim, size in zip(declared, array.shape, strict=True)
-        )
-    )
+    def _fit(self, value: Value) -> Array | None:
+        given = self.feeds[value.name]
+        if accepts(value, given):
+            return given
+        known = self._fitted.get(value.name)
+        if known is None or known[0] is not given or known[1] != value:
+            try:
+                known = given, value, fit(given, value)
+            except PasslensError:
+                known = given, value, None
+            self._fitted[value.name] = known
+        return known[2]

@@ -22,6 +22,10 @@ THEME = {
     "theme.dark.borderColor": "#303746",
 }
 
+BACKGROUND = "light-dark({}, {})".format(
+    THEME["theme.light.backgroundColor"], THEME["theme.dark.backgroundColor"]
+)
+
 PAGE_CSS = """
 [data-testid="stMainBlockContainer"] { padding-left: 1.25rem; padding-right: 1.25rem; }
 /* Streamlit's own export would let a name such as "=cmd()" into a spreadsheet as a formula. */

@@ -7,6 +7,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from passlens.app.input_values import InputValues
 from passlens.app.jobs import Job
@@ -30,10 +31,21 @@ class Document:
     editor: Editor
     sample: str | None = None
     values: InputValues = field(default_factory=InputValues)
+    drafts: WeakKeyDictionary[Model, str] = field(default_factory=WeakKeyDictionary)
+    """Text that was typed over a model's, and not yet applied."""
 
     @property
     def has_edits(self) -> bool:
         return bool(self.editor.steps or self.editor.staged)
+
+
+@dataclass(frozen=True)
+class Other:
+    """The model that the Compare page sets against the open one."""
+
+    model: Model
+    name: str
+    is_earlier: bool = False
 
 
 @dataclass
@@ -59,8 +71,7 @@ class Workbench:
         self.level = level
         self.passes: tuple[str, ...] | None = None
         self.rules = tuple(rules)
-        self.other: tuple[Model, str] | None = None
-        """The model, and its name, that the Compare page sets against the open one."""
+        self.other: Other | None = None
         self.jobs: dict[str, Job[Any]] = {}
         """Pages keep their long work here, so that it stops when the visitor leaves."""
         self._optimizations: dict[Hashable, Optimization] = {}
@@ -183,8 +194,10 @@ def new_document(model: Model, name: str) -> Document:
 
 
 def sample_document(name: str) -> Document:
-    model = _sample_model(name)
-    return Document(name, Editor(model), name, InputValues(sample_inputs(name), "from the sample"))
+    document = Document(name, Editor(model := _sample_model(name)), name)
+    if feeds := sample_inputs(name):
+        document.values.give(model, feeds, "from the sample")
+    return document
 
 
 # A class looks at the same samples, so their traces, and with them their layouts, are shared.

@@ -13,7 +13,7 @@ from passlens.app.state import workbench
 from passlens.app.views.model_picker import model_picker
 from passlens.app.views.provider_form import parse_options, provider_form
 from passlens.app.widgets import await_job, columns_of, plain
-from passlens.app.workbench import Workbench
+from passlens.app.workbench import Other, Workbench
 from passlens.runtime.execution.checking.comparison import ModelComparison, compare_results
 from passlens.runtime.graph.diff.structure import ModelDiff, diff_models
 from passlens.runtime.graph.errors import PasslensError
@@ -34,14 +34,17 @@ def show() -> None:
             )
             _choose(bench)
         return
-    b, name = bench.other
+    sides = [(bench.model, bench.name), (bench.other.model, bench.other.name)]
+    if bench.other.is_earlier:
+        sides.reverse()
+    (a, first_name), (b, second_name) = sides
     with st.container(horizontal=True, vertical_alignment="center"):
-        st.subheader(plain(f"{bench.name} against {name}"), anchor=False)
+        st.subheader(plain(f"{first_name} against {second_name}"), anchor=False)
         with st.popover("Provider", icon=":material/memory:"), st.container(width=420):
-            typed = provider_form("compare", [bench.model, b], several=False)
+            typed = provider_form("compare", [a, b], several=False)
         st.button("Choose another", on_click=_choose_another, args=(bench,))
     [(provider, options)] = parse_options(typed).items()
-    a, feeds = bench.model, bench.inputs() if bench.values.any_chosen else {}
+    feeds = bench.values.completed(a) if bench.values.any_chosen else {}
 
     diff = answers.answer("diff", (a, b), lambda job: _aligned_diff(a, b), "Matching nodes")
     if diff is None:
@@ -76,15 +79,16 @@ def show() -> None:
 
 
 def _choose(bench: Workbench) -> None:
-    picked = model_picker("compare")
+    if picked := model_picker("compare"):
+        bench.other = Other(*picked)
     st.divider()
     with st.container(horizontal=True):
         if st.button("With its optimized form"):
-            picked = await_job(bench.tracing(), "Optimizing").model, "its optimized form"
+            optimized = await_job(bench.tracing(), "Optimizing").model
+            bench.other = Other(optimized, "its optimized form")
         if bench.editor.steps and st.button("With itself before the edits"):
-            picked = bench.editor.steps[0].before, "itself before the edits"
-    if picked:
-        bench.other = picked
+            bench.other = Other(bench.editor.steps[0].before, "The unedited model", is_earlier=True)
+    if bench.other:
         st.rerun()
 
 
@@ -135,11 +139,12 @@ def _changes(diff: ModelDiff, focus: int | None) -> None:
     picked = changes.dataframe(
         {
             "Kind": [change.kind for change in diff.changes],
-            "Change": [change.description for change in diff.changes],
-            "Node": [str(change.node or "") for change in diff.changes],
+            "Change": list(map(str, diff.changes)),
         },
+        column_config={"Change": st.column_config.TextColumn(width=290)},
         hide_index=True,
-        height="content" if len(diff.changes) < 14 else HEIGHT - 50,
+        row_height=58,  # From this height on, the text wraps.
+        height="content" if len(diff.changes) < 8 else HEIGHT - 50,
         on_select="rerun",
         selection_mode="single-row",
         key=f"changes {id(diff)}",

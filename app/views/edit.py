@@ -9,6 +9,7 @@ import streamlit as st
 
 from passlens.app.canvas import graph_canvas
 from passlens.app.state import workbench
+from passlens.app.theme import BACKGROUND
 from passlens.app.views import edit_interface, edit_nodes, edit_text, edit_weights
 from passlens.app.views.edit_actions import shown_model
 from passlens.app.widgets import plain, reporting_errors
@@ -18,14 +19,18 @@ from passlens.runtime.graph.files.writing import download_bytes, download_name
 from passlens.runtime.graph.wording import counted
 from passlens.runtime.passes.trace import Step
 
-CSS = """
-.st-key-edit_panel { max-height: calc(100vh - 195px); overflow-y: auto; padding-right: 6px; }
-.st-key-edit_panel > * { flex-shrink: 0; }
-.st-key-edit_panel [data-testid="stForm"] { overflow: visible; }
-.st-key-edit_panel [data-testid="stElementContainer"]:has([data-testid="stFormSubmitButton"]) {
-  position: sticky; bottom: 0; align-self: flex-end;
-}
-.st-key-edit_source textarea { font: 12px/1.5 var(--st-code-font, monospace); white-space: pre; }
+CSS = f"""
+.st-key-edit_side {{ max-height: calc(100vh - 195px); }}
+.st-key-edit_side > * {{ flex-shrink: 0; }}
+.st-key-edit_side > :has(.st-key-edit_panel) {{ flex-shrink: 1; min-height: 0; }}
+.st-key-edit_panel {{ min-height: 0; overflow-y: auto; padding-right: 6px; }}
+.st-key-edit_panel > * {{ flex-shrink: 0; }}
+.st-key-edit_panel [data-testid="stForm"] {{ overflow: visible; }}
+.st-key-edit_panel [data-testid="stElementContainer"]:has([data-testid="stFormSubmitButton"]) {{
+  position: sticky; bottom: 0; width: 100%; padding-top: 6px;
+  background: {BACKGROUND};
+}}
+.st-key-edit_source textarea {{ font: 12px/1.5 monospace; white-space: pre; }}
 """
 
 
@@ -55,8 +60,9 @@ def show() -> None:
             label_visibility="collapsed",
             width="stretch",
         )
-        st.session_state["edit_messages"] = st.container()  # Outside the part that scrolls.
-        with st.container(key="edit_panel"), reporting_errors():
+        side = st.container(key="edit_side")
+        st.session_state["edit_messages"] = side.container()  # Outside the part that scrolls.
+        with side.container(key="edit_panel"), reporting_errors():
             panels[section or "Node"]()
 
 

@@ -83,8 +83,8 @@ def _sizes(bench: Workbench) -> None:
 
 def _status(bench: Workbench, value: Value, key: str) -> None:
     values, name = bench.values, value.name
-    if name in values.fitting(bench.model):
-        state = f"{format_shape(values.feeds[name].shape)}, {values.sources[name]}"
+    if name in (fitting := values.fitting(bench.model)):
+        state = f"{format_shape(fitting[name].shape)}, {values.sources[name]}"
     elif name in values.feeds:
         state = "made up, as the values given no longer fit"
     elif value in bench.model.graph.required_inputs:
@@ -98,6 +98,7 @@ def _status(bench: Workbench, value: Value, key: str) -> None:
     )
     if name in values.feeds and row.button("Reset", icon=":material/undo:", key=f"{key} reset"):
         values.reset(bench.model, name)
+        st.session_state[f"{key} resets"] = st.session_state.get(f"{key} resets", 0) + 1
         st.rerun()
 
 
@@ -110,8 +111,15 @@ def _generate(bench: Workbench, value: Value, key: str) -> None:
     def number(label: str, default: float | None, **more: Any) -> Any:
         step = 1 if whole or label == "Seed" else 0.1
         typed = None if default is None else type(step)(default)
+        form = None if isinstance(step, int) else "%g"
         return row.number_input(
-            label, value=typed, step=step, key=f"{key} {kind} {label}", width=130, **more
+            label,
+            value=typed,
+            step=step,
+            format=form,
+            key=f"{key} {kind} {label}",
+            width=130,
+            **more,
         )
 
     low, high, seed = start.low, start.high, 0
@@ -168,7 +176,7 @@ def _text(bench: Workbench, value: Value, key: str) -> None:
 def _file(bench: Workbench, value: Value, key: str) -> None:
     file = st.file_uploader(
         "NumPy, ONNX .pb, JSON, CSV, TSV or a picture. An .npz or JSON can set several inputs.",
-        key=f"{key} file",
+        key=f"{key} file {st.session_state.get(f'{key} resets', 0)}",  # Reset empties it.
     )
     if file is None:
         return

@@ -50,7 +50,7 @@ def stage(lesson: Lesson, tour: Tour, presenting: bool) -> None:
 
     source = "source" in st.query_params
     taken = (204 if presenting else 222) + (PANEL_HEIGHT + 16) * (source or lesson.latency)
-    _canvas(stop, f"max(calc(100vh - {taken}px), 300px)")
+    _canvas(stop, f"max(calc(100vh - {taken}px), 300px)", presenting)
     if source:
         _source(tour, at)
     elif lesson.latency:
@@ -119,7 +119,7 @@ def _explain(tour: Tour, at: int) -> None:
             st.markdown(f":orange-badge[Refused] `{miss.rule}`: {plain(miss.reason)}")
 
 
-def _canvas(stop: Stop, height: str) -> None:
+def _canvas(stop: Stop, height: str, presenting: bool) -> None:
     """A node in the address is selected when the page opens. After that the visitor selects."""
     linked = st.query_params.get("node")
     shown, focus, written = st.session_state.get("lesson_focus", (None, None, None))
@@ -129,10 +129,11 @@ def _canvas(stop: Stop, height: str) -> None:
     selection = graph_canvas(
         stop.before,
         stop.after,
-        key=f"lesson_canvas_{inspector}",
+        key=f"lesson_canvas_{inspector}_{presenting}",
         focus=focus,
         height=height,
         inspector=inspector,
+        overlay=presenting,  # One picture can be twice as wide as two.
     )
     label = selection.node.label if selection and (shown is stop or focus is not None) else None
     st.session_state["lesson_focus"] = (stop, focus, label)

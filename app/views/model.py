@@ -14,6 +14,7 @@ from passlens.app.workbench import Workbench
 from passlens.runtime.graph.model import Model
 from passlens.runtime.graph.summary import summarize
 from passlens.runtime.graph.wording import counted, show_bytes
+from passlens.viz.labels import clip
 
 LISTED_PROBLEMS = 5
 
@@ -36,7 +37,10 @@ def _open(bench: Workbench) -> None:
         st.subheader("Edited earlier", anchor=False)
     for at, document in enumerate(bench.shelf):
         label = f"{plain(document.name)} ({counted(len(document.editor.steps), 'edit')})"
-        st.button(label, key=f"shelf_{at}", on_click=bench.switch_to, args=(document,))
+        with st.container(gap="xsmall"):
+            st.button(label, key=f"shelf_{at}", on_click=bench.switch_to, args=(document,))
+            if steps := document.editor.steps:  # Two may have one name.
+                st.caption(plain(f"Last: {clip(steps[-1].rewrites[-1].reason, 120)}"))
 
 
 def _describe(bench: Workbench) -> None:

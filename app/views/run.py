@@ -75,6 +75,8 @@ def _verdict(pairs: list[OutputPair]) -> None:
     elif nan := next((pair for pair in pairs if pair.has_nan), None):
         text = f'The outputs agree, but "{nan.name}" holds NaN. Tensors finds where that begins.'
         st.warning(plain(text), icon=":material/warning:")
+    elif all(pair.is_empty for pair in pairs):
+        st.warning("There are no output values to compare.", icon=":material/warning:")
     else:
         how = f"but for rounding (largest error {worst:.1e})" if worst else "exactly"
         st.success(f"The outputs agree {how}.", icon=":material/check_circle:")

@@ -85,6 +85,27 @@ def test_outputs_are_exposed_and_a_part_is_extracted():
     assert result(editing, a=X) == [[8, 24]]
 
 
+def test_a_draft_of_the_text_outlives_a_refusal_and_a_look_elsewhere():
+    editing = editor(CHAIN)
+    app = start(editing, "Text")
+    original = app.text_area[0].value
+    app.text_area[0].set_value(draft := original.replace("Neg", "Nag"))
+    press(app, "Apply")
+    assert "Nag" in app.error[0].value
+    for section in ("History", "Text"):
+        app.session_state["edit_section"] = section
+        app.run()
+    assert app.text_area[0].value == draft
+    press(app, "Revert")
+    assert app.text_area[0].value == original
+
+    app.text_area[0].set_value(original.replace("Neg", "Abs"))
+    press(app, "Apply")
+    assert editing.model.op_counts()["Abs"] == 1
+    press(app, "Undo")
+    assert app.text_area[0].value == original
+
+
 @pytest.mark.parametrize("section", ["Node", "Weights", "Inputs", "Outputs", "Text", "History"])
 def test_names_stay_text(section):
     name = "![x](http://example.invalid/x)"

@@ -35,15 +35,24 @@ def test_opening_another_model_keeps_the_edited_one():
     assert (bench.model, bench.shelf) == (edited, [])
 
 
-def test_input_values_that_no_longer_fit_give_way_to_generated_ones():
+def test_input_values_follow_edits_until_they_no_longer_fit():
     bench = edited_workbench()
-    image = np.ones((2, 1, 8, 8), np.float32)
+    image = np.full((2, 1, 8, 8), 0.5, np.float32)
     bench.values.give(bench.model, {"image": image}, "typed")
     assert bench.inputs()["image"] is image
     assert bench.values.settled_sizes(bench.model) == {"batch": 2}
-    bench.editor.set_element_type("image", "int64")
-    assert bench.inputs()["image"].dtype == np.int64
+    bench.editor.rename_value("image", "pixels")
+    assert bench.inputs()["pixels"] is image
+    bench.editor.set_element_type("pixels", "float16")
+    np.testing.assert_array_equal(bench.inputs()["pixels"], np.float16(image), strict=True)
+    assert bench.verifying() is bench.verifying()
+
+    bench.editor.set_element_type("pixels", "int64")
+    assert bench.inputs()["pixels"].dtype == np.int64
     assert bench.values.settled_sizes(bench.model) == {}
+    for _ in range(3):
+        bench.editor.undo()
+    assert bench.inputs()["image"] is image
 
 
 @pytest.mark.parametrize(("shared", "freed"), [(True, True), (False, False)])

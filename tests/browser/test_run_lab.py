@@ -14,6 +14,7 @@ from tests.browser.driving import (
     rerunning,
     upload,
 )
+from tests.browser.edit_page import EditPage
 from tests.disguise import disguised
 
 HEADER = '<ir_version: 8, opset_import: ["" : 17]>'
@@ -102,6 +103,18 @@ def test_stopping_an_endless_loop_and_a_benchmark_beside_it(new_page, app_url):
     button(other, "Stop").click()
     expect(other.get_by_text("Stopped early.")).to_be_visible()
     expect(other.locator(".st-key-latency_chart .barlayer .trace")).to_have_count(2)
+
+
+def test_the_unedited_model_is_the_one_before(page, app_url):
+    edit = EditPage(page, app_url)
+    edit.select("Relu")
+    edit.action("Delete")
+    edit.press("Delete and reconnect")
+    go(page, "Compare")
+    button(page, "With itself before the edits").click()
+    expect(page.get_by_text("Different results")).to_be_visible()
+    gone = page.locator(".st-key-compare [data-pane=before] [data-op=Relu][data-change=removed]")
+    expect(gone).to_have_count(1)
 
 
 def test_comparing_with_a_renamed_and_faulty_export(page, app_url):

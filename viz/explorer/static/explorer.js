@@ -7,7 +7,7 @@
 const spanOfStep = (at) => [Math.max(at - 1, 0), at];
 
 class Explorer {
-  /** `options` switches on `timeline`, `inspector`, `editable` and `pageKeys`, and has a `height`. */
+  /** `options` has a `height`, and switches: `timeline inspector editable pageKeys overlay`. */
   constructor(host, options) {
     Object.assign(this, { host, options, from: 0, to: 0, place: {}, selection: null });
     this.questions = new Questions(host);

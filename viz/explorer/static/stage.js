@@ -6,7 +6,7 @@ const ANIMATION_PAUSE = 1500;
 class Stage {
   constructor(explorer) {
     this.explorer = explorer;
-    this.mode = "side-by-side";
+    this.mode = explorer.options.overlay ? "overlay" : "side-by-side";
     this.viewport = new Viewport(() => this.applyViewport());
     this.minimap = new Minimap(this.viewport);
     this.panes = html("div.panes");
