@@ -10,8 +10,9 @@ Constant. Memory is the growth of the process's peak resident size (Linux only).
 Latency is the median of interleaved runs under onnxruntime on one thread. Its own optimizations
 are on, as in a deployment; `--plain` turns them off, to show the graphs as they are.
 
-Scaling is the best CPU time of `optimize` at level extended on a synthetic stack of blocks, each of
-which has work for folding, shape folding, CSE, no-ops, chains and fusions.
+Scaling is the CPU time of `optimize` at level extended on a synthetic stack of blocks, each of
+which has work for folding, shape folding, CSE, no-ops, chains and fusions. Ten runs on 5,000 nodes
+and one on 50,000 take five turns each, so that both meet the same drift in the machine's speed.
 """
 
 from __future__ import annotations
@@ -20,6 +21,7 @@ import argparse
 import gc
 import importlib
 import os
+import statistics
 import sys
 import tempfile
 import time
@@ -136,15 +138,22 @@ def stack(nodes: int) -> passlens.Model:
     return passlens.load(onnx.helper.make_model(graph, opset_imports=opsets))
 
 
-def time_stack(nodes: int, repeats: int) -> float:
+def time_stacks(small: int, large: int) -> tuple[float, float]:
+    """The median CPU time of one `optimize` at each size."""
+
+    def mean_time(model: passlens.Model, repeats: int) -> float:
+        total = 0.0
+        for _ in range(repeats):
+            gc.collect()
+            started = time.process_time()
+            passlens.optimize(model)
+            total += time.process_time() - started
+        return total / repeats
+
     passlens.optimize(stack(100))
-    model, times = stack(nodes), []
-    for _ in range(repeats):
-        gc.collect()
-        started = time.process_time()
-        passlens.optimize(model)
-        times.append(time.process_time() - started)
-    return min(times)
+    few, many = stack(small), stack(large)
+    turns = [(mean_time(few, large // small), mean_time(many, 1)) for _ in range(5)]
+    return statistics.median(t for t, _ in turns), statistics.median(t for _, t in turns)
 
 
 def print_comparison(results: dict[str, dict[str, Result]]) -> None:
@@ -185,7 +194,7 @@ def check_targets(
         rows.append(
             row(f"Total seconds, {label}, against onnxsim", totals[label], totals["onnxsim"])
         )
-    small, large = in_new_process(time_stack, 5_000, 4), in_new_process(time_stack, 50_000, 2)
+    small, large = in_new_process(time_stacks, 5_000, 50_000)
     rows.append(row(f"50,000 nodes ({large:.2f} s) over 5,000 ({small:.2f} s)", large / small, 13))
     if "vit" in results and Path("/proc/self/status").exists():
         path = fetch("vit", folder)
