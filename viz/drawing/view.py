@@ -101,7 +101,8 @@ def rewrite_view(snapshots: Snapshots, step: int, number: int) -> View:
     context = frozenset([k for keys in near for k in keys[:_NEIGHBOURS_EACH]][:_MAX_NEIGHBOURS])
     omitted = len({k for keys in near for k in keys} - context)
     parts: list[Part] = [key for key in comparison.keys if key in touched or key in context]
-    return View(start, end, comparison, parts, core[0], _crumbs(comparison, []), context, omitted)
+    # If not all fits in view, the end is the place to look: there the old and the new nodes meet.
+    return View(start, end, comparison, parts, core[-1], _crumbs(comparison, []), context, omitted)
 
 
 def view_for(snapshots: Snapshots, query: Mapping[str, Any]) -> View:
