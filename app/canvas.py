@@ -15,8 +15,8 @@ from passlens.runtime.graph.model import Model, Node, Scope
 from passlens.runtime.passes.trace import Rewrite, Step, Trace
 from passlens.viz.drawing.graph_index import FUNCTION_BODY
 from passlens.viz.drawing.graphviz_pool import warm_up
+from passlens.viz.explorer.api import Explorer, Json
 from passlens.viz.explorer.assets import script, styles
-from passlens.viz.explorer.questions import Explorer, Json
 
 warm_up()
 _component = st.components.v2.component("passlens_explorer", js=script("streamlit"), css=styles())

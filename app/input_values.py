@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
+from passlens.runtime.errors import PasslensError
 from passlens.runtime.execution.feeds import accepts
-from passlens.runtime.execution.inputs.distributions import Generator, generate
-from passlens.runtime.execution.inputs.fitting import fit
-from passlens.runtime.execution.inputs.generation import dims_of, generate_inputs, symbolic_dims
-from passlens.runtime.graph.errors import PasslensError
 from passlens.runtime.graph.model import Model, Value
 from passlens.runtime.graph.tensor import Array
+from passlens.runtime.inputs.distributions import Generator, generate
+from passlens.runtime.inputs.fitting import fit
+from passlens.runtime.inputs.generation import dims_of, generate_inputs, symbolic_dims
 
 Source: TypeAlias = str | Generator
 """Where values came from, in words, or the generator that can make them again at other sizes."""

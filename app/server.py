@@ -20,13 +20,13 @@ from starlette.middleware import Middleware
 from threadpoolctl import threadpool_limits
 
 from passlens.app.cli.console import say
-from passlens.app.gate import Gate
 from passlens.app.main import main
+from passlens.app.middleware import Gate
 from passlens.app.settings import Settings, configure
 from passlens.app.state import first_document
 from passlens.app.theme import THEME
-from passlens.runtime.graph.errors import PasslensError
-from passlens.runtime.graph.limits import FILE_MB, MB, RUN_SECONDS
+from passlens.runtime.errors import PasslensError
+from passlens.runtime.limits import FILE_MB, MB, RUN_SECONDS
 
 PORTS_TO_TRY = 100
 SHARED_RUN_SECONDS = 20

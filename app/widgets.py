@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import streamlit as st
 
 from passlens.app.jobs import Job
-from passlens.runtime.graph.errors import PasslensError
+from passlens.runtime.errors import PasslensError
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure

@@ -13,7 +13,7 @@ from passlens.app.input_values import InputValues
 from passlens.app.jobs import Job
 from passlens.runtime.editing.editor import Editor
 from passlens.runtime.execution.providers import first_provider
-from passlens.runtime.graph.files.reading import SAMPLE_PREFIX, load
+from passlens.runtime.formats.reading import SAMPLE_PREFIX, load
 from passlens.runtime.graph.model import Model
 from passlens.runtime.passes.blame import TraceVerification, verify_trace
 from passlens.runtime.passes.manager import optimize

@@ -24,8 +24,8 @@ from onnx import TensorProto, helper
 import passlens
 from benchmarks.measuring import alternate
 from benchmarks.tables import print_table
-from passlens.runtime.graph.files.decoding import Decoder
-from passlens.runtime.graph.files.encoding import Encoder
+from passlens.runtime.graph.decoding import Decoder
+from passlens.runtime.graph.encoding import Encoder
 from passlens.runtime.graph.model import Graph, Model, Node, Value
 from passlens.runtime.graph.value_types import TensorType
 

@@ -30,7 +30,7 @@ def fetch(name: str, folder: Path | str | None = None) -> Path:
         path.parent.mkdir(parents=True, exist_ok=True)
         draft = path.with_suffix(".draft")
         if name in PUBLISHED:
-            from passlens.runtime.graph.files.hub import HubFile
+            from passlens.runtime.formats.hub import HubFile
 
             shutil.copyfile(HubFile.parse(f"hf://{PUBLISHED[name]}").download(), draft)
         else:

@@ -11,10 +11,10 @@ from pathlib import Path
 import onnx
 from onnx.backend.test.loader import load_model_tests
 
-from passlens.runtime.execution.builtin.expansion import has_standard_body
+from passlens.runtime.execution.builtin.function_calls import has_standard_body
 from passlens.runtime.graph.model import Node
-from passlens.runtime.graph.schema import NEWEST_OPSET, find_schema
 from passlens.runtime.kernels.registry import find_kernel
+from passlens.runtime.operators.schema import NEWEST_OPSET, find_schema
 from tests.kernels.known_failures import KNOWN_FAILURES, REASONS
 
 PAGE = Path(__file__).with_name("operators.md")

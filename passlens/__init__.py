@@ -6,19 +6,19 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from passlens.runtime.checking.verification import verify
+    from passlens.runtime.editing.builder import GraphBuilder
     from passlens.runtime.editing.editor import Editor
-    from passlens.runtime.execution.checking.verification import verify
-    from passlens.runtime.execution.timing.benchmarking import benchmark
-    from passlens.runtime.graph.builder import GraphBuilder
-    from passlens.runtime.graph.errors import PasslensError
-    from passlens.runtime.graph.files.reading import load
+    from passlens.runtime.errors import PasslensError
+    from passlens.runtime.formats.reading import load
     from passlens.runtime.graph.model import Model, Node
-    from passlens.runtime.graph.patch import Patch, Refusal
     from passlens.runtime.inference import InferenceSession
     from passlens.runtime.passes.manager import optimize
     from passlens.runtime.passes.pattern import op
     from passlens.runtime.passes.rule import rule
     from passlens.runtime.passes.user_match import Match
+    from passlens.runtime.rewriting.patch import Patch, Refusal
+    from passlens.runtime.timing.benchmarking import benchmark
 
 __all__ = [
     "Editor",
@@ -41,20 +41,20 @@ __all__ = [
 # Each is imported on first use, so that `passlens --help` need not wait for onnx and NumPy.
 _MODULES = {
     "Editor": "editing.editor",
-    "GraphBuilder": "graph.builder",
+    "GraphBuilder": "editing.builder",
     "InferenceSession": "inference",
     "Match": "passes.user_match",
     "Model": "graph.model",
     "Node": "graph.model",
-    "PasslensError": "graph.errors",
-    "Patch": "graph.patch",
-    "Refusal": "graph.patch",
-    "benchmark": "execution.timing.benchmarking",
-    "load": "graph.files.reading",
+    "PasslensError": "errors",
+    "Patch": "rewriting.patch",
+    "Refusal": "rewriting.patch",
+    "benchmark": "timing.benchmarking",
+    "load": "formats.reading",
     "op": "passes.pattern",
     "optimize": "passes.manager",
     "rule": "passes.rule",
-    "verify": "execution.checking.verification",
+    "verify": "checking.verification",
 }
 
 if not TYPE_CHECKING:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from passlens.runtime.execution.options import Options
 from passlens.runtime.execution.session import Runner
-from passlens.runtime.graph.files.reading import Source, load
+from passlens.runtime.formats.reading import Source, load
 from passlens.runtime.graph.model import Value
 from passlens.runtime.graph.value_types import (
     ONNX_NAMES,

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from passlens.runtime.graph.files.text import parse_model
+from passlens.runtime.formats.text import parse_model
 from passlens.runtime.graph.model import Graph, Model, Node, Value
 
 AWKWARD = (

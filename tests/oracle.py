@@ -9,7 +9,7 @@ import onnx
 import onnxruntime
 
 import passlens
-from passlens.runtime.execution.inputs.generation import generate_inputs, symbolic_dims
+from passlens.runtime.inputs.generation import generate_inputs, symbolic_dims
 
 RunFailure = onnxruntime.capi.onnxruntime_pybind11_state.Fail
 TOLERANCE_BY_ITEMSIZE = {2: 2e-2, 4: 1e-4, 8: 1e-9}

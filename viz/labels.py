@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from passlens.runtime.graph.errors import PasslensError
+from passlens.runtime.errors import PasslensError
 from passlens.runtime.graph.model import Graph, Node, Reference
 from passlens.runtime.graph.tensor import SparseTensor, Tensor
 from passlens.runtime.graph.value_types import TensorType, ValueType, elem_name
-from passlens.runtime.graph.wording import counted
+from passlens.runtime.wording import counted
 
 INLINE_ELEMENTS = 6
 """A constant of at most this many elements is shown by its values."""

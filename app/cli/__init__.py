@@ -13,7 +13,7 @@ from pathlib import Path
 import typer
 
 from passlens.app.cli.console import complain
-from passlens.runtime.graph.errors import PasslensError
+from passlens.runtime.errors import PasslensError
 
 COMMANDS = (
     *("app", "inspect", "optimize", "passes", "run", "bench"),

@@ -35,7 +35,7 @@ def app(
     """Open the app in the browser."""
     from passlens.app.server import is_loopback, serve
     from passlens.app.settings import Settings
-    from passlens.runtime.graph.files.reading import load
+    from passlens.runtime.formats.reading import load
     from passlens.runtime.passes.manager import pipeline
 
     own_rules = tuple(rules_of(rules))

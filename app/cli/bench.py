@@ -10,10 +10,10 @@ import typer
 
 from passlens.app.cli import options as shared
 from passlens.app.cli.console import print_json, print_table, progress, say
-from passlens.runtime.graph.errors import PasslensError
+from passlens.runtime.errors import PasslensError
 
 if TYPE_CHECKING:
-    from passlens.runtime.execution.timing.benchmarking import Benchmark
+    from passlens.runtime.timing.benchmarking import Benchmark
 
 
 def bench(
@@ -46,10 +46,10 @@ def bench(
     as_json: shared.Json = False,
 ) -> None:
     """Measure latency; with two models or --level, before and after."""
-    from passlens.runtime.execution.timing.benchmarking import model_names, time_runs
-    from passlens.runtime.execution.timing.workload import shared_inputs
-    from passlens.runtime.graph.files.atomic import write_file
-    from passlens.runtime.graph.files.reading import load
+    from passlens.runtime.formats.atomic import write_file
+    from passlens.runtime.formats.reading import load
+    from passlens.runtime.timing.benchmarking import model_names, time_runs
+    from passlens.runtime.timing.workload import shared_inputs
     from passlens.viz.charts.latency_export import benchmark_csv, benchmark_record
     from passlens.viz.charts.latency_steps import (
         OPTIMIZED,
@@ -89,7 +89,7 @@ def bench(
 
 
 def _print(result: Benchmark, *, stepwise: bool) -> None:
-    from passlens.runtime.execution.timing.table import legend, timing_table, verdicts
+    from passlens.runtime.timing.table import legend, timing_table, verdicts
     from passlens.viz.charts.latency_bins import text_histogram
 
     headers, *rows = timing_table(result.timings)

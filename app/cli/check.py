@@ -13,7 +13,7 @@ from passlens.app.cli.options import Json, Passes, Rules, check_output, parse_li
 
 if TYPE_CHECKING:
     from passlens.runtime.regression.baseline import Pipeline
-    from passlens.runtime.regression.check import Outcome
+    from passlens.runtime.regression.check import CheckResult
 
 _STYLES = {"same": "green", "recorded": "green", "missing": "yellow"}
 _DIFFERENCES_SHOWN = 8
@@ -48,7 +48,7 @@ def check(
     as_json: Json = False,
 ) -> None:
     """Fail if models are optimized differently from their baselines."""
-    from passlens.runtime.graph.files.atomic import write_file
+    from passlens.runtime.formats.atomic import write_file
     from passlens.runtime.passes import manager
     from passlens.runtime.regression import external
     from passlens.runtime.regression.check import Checker
@@ -75,7 +75,7 @@ def check(
     total, finished = len(suite.cases), itertools.count(1)
     with progress(f"Checked 0 of {total}") as advance:
 
-        def on_outcome(outcome: Outcome) -> None:
+        def on_outcome(outcome: CheckResult) -> None:
             count = next(finished)
             advance(count / total, f"Checked {count} of {total}")
             if not as_json:
@@ -116,7 +116,7 @@ def _pipeline(
     return Pipeline("none" if level is None else level, onnxruntime=levels)
 
 
-def _show(outcome: Outcome, counter: str) -> None:
+def _show(outcome: CheckResult, counter: str) -> None:
     from passlens.viz.reports.check_summary import listed_differences, remark
 
     line = f"{counter} {outcome.status:8} {outcome.name}: {remark(outcome)}"

@@ -9,12 +9,12 @@ import typer
 
 from passlens.app.cli import options as shared
 from passlens.app.cli.console import VERDICT_STYLES, print_json, print_table, progress, say
-from passlens.runtime.graph.errors import PasslensError
+from passlens.runtime.errors import PasslensError
 
 if TYPE_CHECKING:
-    from passlens.runtime.execution.checking.comparison import ModelComparison
-    from passlens.runtime.execution.checking.divergence import Divergence
-    from passlens.runtime.graph.diff.structure import ModelDiff
+    from passlens.runtime.checking.comparison import ModelComparison
+    from passlens.runtime.checking.divergence import Divergence
+    from passlens.runtime.diff.structure import ModelDiff
 
 _CHANGE_LINES = 12
 _TABLE_ROWS = 6
@@ -35,9 +35,9 @@ def diff(
     as_json: shared.Json = False,
 ) -> None:
     """Compare two models: structure, weights and the first diverging tensor."""
-    from passlens.runtime.execution.checking.comparison import compare_results
-    from passlens.runtime.graph.diff.structure import diff_models
-    from passlens.runtime.graph.files.reading import load
+    from passlens.runtime.checking.comparison import compare_results
+    from passlens.runtime.diff.structure import diff_models
+    from passlens.runtime.formats.reading import load
 
     first, second = load(a), load(b)
     given = archive or files or dims

@@ -9,7 +9,7 @@ import typer
 
 from passlens.app.cli import options as shared
 from passlens.app.cli.console import complain, print_json, progress, say
-from passlens.runtime.graph.errors import PasslensError, unknown_name
+from passlens.runtime.errors import PasslensError, unknown_name
 
 
 def edit(

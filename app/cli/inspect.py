@@ -8,9 +8,9 @@ from passlens.app.cli.options import Json, ModelArgument
 
 def inspect(model: ModelArgument, as_json: Json = False) -> None:
     """Show a model's inputs, outputs, op counts, parameters and problems."""
-    from passlens.runtime.graph.files.reading import load
-    from passlens.runtime.graph.summary import summarize
-    from passlens.runtime.graph.wording import show_bytes
+    from passlens.runtime.formats.reading import load
+    from passlens.runtime.wording import show_bytes
+    from passlens.viz.model_summary import summarize
 
     facts = summarize(load(model))
     if as_json:

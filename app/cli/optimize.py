@@ -44,7 +44,7 @@ def optimize(
     as_json: shared.Json = False,
 ) -> None:
     """Optimize a model, check that its results are the same, and save it."""
-    from passlens.runtime.graph.files.reading import load
+    from passlens.runtime.formats.reading import load
     from passlens.runtime.passes.blame import TraceVerification, verify_trace
 
     if output:

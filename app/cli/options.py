@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from passlens.app.cli.console import progress
-from passlens.runtime.graph.errors import PasslensError, unknown_name
+from passlens.runtime.errors import PasslensError, unknown_name
 
 if TYPE_CHECKING:
     from passlens.runtime.graph.model import Model
@@ -113,9 +113,9 @@ def given_feeds(
     """The inputs that the user gave with --inputs and --input."""
     if not archive and not files:
         return {}
-    from passlens.runtime.execution.inputs.files import read_feeds, read_tensor
-    from passlens.runtime.execution.inputs.generation import dims_of
-    from passlens.runtime.execution.inputs.images import ImageOptions
+    from passlens.runtime.inputs.files import read_feeds, read_tensor
+    from passlens.runtime.inputs.generation import dims_of
+    from passlens.runtime.inputs.images import ImageOptions
 
     sizes = parse_dims(dims)
     image = ImageOptions(normalization=normalization) if normalization else None
@@ -141,7 +141,7 @@ def feeds_of(
     normalization: str | None = None,
 ) -> dict[str, Any]:
     """The user's inputs, completed by generated ones."""
-    from passlens.runtime.execution.inputs.generation import generate_inputs
+    from passlens.runtime.inputs.generation import generate_inputs
 
     given = given_feeds(model, archive, files, dims, normalization)
     return generate_inputs(model, parse_dims(dims), given=given)

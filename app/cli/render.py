@@ -10,8 +10,8 @@ import typer
 
 from passlens.app.cli import options
 from passlens.app.cli.console import say
-from passlens.runtime.graph.errors import PasslensError
-from passlens.runtime.graph.wording import counted
+from passlens.runtime.errors import PasslensError
+from passlens.runtime.wording import counted
 
 
 def render(
@@ -41,9 +41,9 @@ def render(
     ] = 1000,
 ) -> None:
     """Draw a model, what passes do to it, or how another differs from it."""
-    from passlens.runtime.graph.diff.structure import diff_models
-    from passlens.runtime.graph.files.atomic import write_file
-    from passlens.runtime.graph.files.reading import load
+    from passlens.runtime.diff.structure import diff_models
+    from passlens.runtime.formats.atomic import write_file
+    from passlens.runtime.formats.reading import load
     from passlens.runtime.passes.trace import Step, Trace
     from passlens.viz.drawing.picture import FORMATS, Panel, draw, scene_of
     from passlens.viz.drawing.snapshots import Snapshots

@@ -9,7 +9,7 @@ import typer
 
 from passlens.app.cli import options as shared
 from passlens.app.cli.console import VERDICT_STYLES, progress, say
-from passlens.runtime.graph.wording import show_bytes
+from passlens.runtime.wording import show_bytes
 
 
 def report(
@@ -35,11 +35,11 @@ def report(
     normalization: shared.Normalization = None,
 ) -> None:
     """Write the optimization of a model as one HTML file that works offline."""
-    from passlens.runtime.execution.inputs.generation import generate_inputs
-    from passlens.runtime.execution.timing.benchmarking import benchmark
-    from passlens.runtime.graph.files.atomic import write_file
-    from passlens.runtime.graph.files.reading import load
+    from passlens.runtime.formats.atomic import write_file
+    from passlens.runtime.formats.reading import load
+    from passlens.runtime.inputs.generation import generate_inputs
     from passlens.runtime.passes.blame import verify_trace
+    from passlens.runtime.timing.benchmarking import benchmark
     from passlens.viz.reports.optimization import trace_report
 
     shared.check_output(output, ".html", ".htm")

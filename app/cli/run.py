@@ -28,10 +28,10 @@ def run(
     as_json: shared.Json = False,
 ) -> None:
     """Run a model once. Inputs that you do not give are generated."""
-    from passlens.runtime.execution.inputs.generation import generate_inputs
     from passlens.runtime.execution.results import describe_arrays, named_arrays, save_arrays
     from passlens.runtime.execution.session import Session
-    from passlens.runtime.graph.files.reading import load
+    from passlens.runtime.formats.reading import load
+    from passlens.runtime.inputs.generation import generate_inputs
 
     if output:
         shared.check_output(output, ".npz")

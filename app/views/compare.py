@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import streamlit as st
 
-from passlens.app import answers
+from passlens.app import job_cache
 from passlens.app.canvas import graph_canvas
 from passlens.app.jobs import Job
 from passlens.app.state import workbench
@@ -14,9 +14,9 @@ from passlens.app.views.model_picker import model_picker
 from passlens.app.views.provider_form import parse_options, provider_form
 from passlens.app.widgets import await_job, columns_of, plain
 from passlens.app.workbench import Other, Workbench
-from passlens.runtime.execution.checking.comparison import ModelComparison, compare_results
-from passlens.runtime.graph.diff.structure import ModelDiff, diff_models
-from passlens.runtime.graph.errors import PasslensError
+from passlens.runtime.checking.comparison import ModelComparison, compare_results
+from passlens.runtime.diff.structure import ModelDiff, diff_models
+from passlens.runtime.errors import PasslensError
 from passlens.runtime.graph.model import Model
 from passlens.viz.tables import op_count_table
 
@@ -46,7 +46,7 @@ def show() -> None:
     [(provider, options)] = parse_options(typed).items()
     feeds = bench.values.completed(a) if bench.values.any_chosen else {}
 
-    diff = answers.answer("diff", (a, b), lambda job: _aligned_diff(a, b), "Matching nodes")
+    diff = job_cache.answer("diff", (a, b), lambda job: _aligned_diff(a, b), "Matching nodes")
     if diff is None:
         return
 
@@ -60,8 +60,8 @@ def show() -> None:
             on_progress=job.report,
         )
 
-    question = diff, provider, options, answers.digests(feeds)
-    job = answers.current("compare", question) or answers.start("compare", question, work)
+    question = diff, provider, options, job_cache.digests(feeds)
+    job = job_cache.current("compare", question) or job_cache.start("compare", question, work)
     structure, results = st.columns([1, 2])
     with structure, st.container(border=True, height="stretch", gap="xsmall"):
         _structure(diff)
@@ -72,7 +72,7 @@ def show() -> None:
             focus = divergence.node.id
     _changes(diff, focus)
     with results, st.container(border=True, height="stretch", gap="xsmall"):
-        if comparison := answers.answer("compare", question, work, "Comparing"):
+        if comparison := job_cache.answer("compare", question, work, "Comparing"):
             _results(comparison)
             if pending and comparison.divergence:
                 st.rerun()
@@ -94,8 +94,8 @@ def _choose(bench: Workbench) -> None:
 
 def _choose_another(bench: Workbench) -> None:
     bench.other = None
-    answers.forget("diff")
-    answers.forget("compare")
+    job_cache.forget("diff")
+    job_cache.forget("compare")
 
 
 def _aligned_diff(a: Model, b: Model) -> ModelDiff:

@@ -15,9 +15,9 @@ from passlens.app.views.edit_actions import shown_model
 from passlens.app.widgets import plain, reporting_errors
 from passlens.runtime.editing.checking import faults, missing_data
 from passlens.runtime.editing.editor import Editor
-from passlens.runtime.graph.files.writing import download_bytes, download_name
-from passlens.runtime.graph.wording import counted
+from passlens.runtime.formats.writing import download_bytes, download_name
 from passlens.runtime.passes.trace import Step
+from passlens.runtime.wording import counted
 
 CSS = f"""
 .st-key-edit_side {{ max-height: calc(100vh - 195px); }}

@@ -10,7 +10,7 @@ import streamlit as st
 from passlens.app.state import workbench
 from passlens.app.widgets import plain
 from passlens.runtime.editing.editor import Editor
-from passlens.runtime.graph.errors import PasslensError
+from passlens.runtime.errors import PasslensError
 from passlens.runtime.graph.model import Model
 
 

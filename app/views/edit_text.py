@@ -8,8 +8,8 @@ from passlens.app.state import workbench
 from passlens.app.views.edit_actions import editing, form_key, shown_model
 from passlens.app.widgets import plain
 from passlens.runtime.editing.text import editable_text, excerpt
-from passlens.runtime.graph.errors import ModelError, PasslensError
-from passlens.runtime.graph.files.text import TextError
+from passlens.runtime.errors import ModelError, PasslensError
+from passlens.runtime.formats.text import TextError
 
 
 def panel() -> None:

@@ -9,13 +9,13 @@ from passlens.app.views.edit_interface import element_type_box
 from passlens.app.views.edit_nodes import selected_node
 from passlens.app.views.value_grid import TEXT_EXAMPLE, TEXT_LABEL, fits_grid, value_grid
 from passlens.runtime.editing.references import Ref, value_ref
-from passlens.runtime.execution.inputs.files import parse_tensor, read_tensor
-from passlens.runtime.execution.inputs.grid import from_grid, to_text
 from passlens.runtime.graph.constants import weights_of
 from passlens.runtime.graph.model import Value
 from passlens.runtime.graph.tensor import Tensor
 from passlens.runtime.graph.type_text import to_type
 from passlens.runtime.graph.value_types import TensorType
+from passlens.runtime.inputs.files import parse_tensor, read_tensor
+from passlens.runtime.inputs.grid import from_grid, to_text
 
 FILE_LABEL = "NumPy, ONNX .pb, JSON, CSV or TSV"
 

@@ -12,12 +12,12 @@ from passlens.app.state import go_to, workbench
 from passlens.app.views.explore_toolbar import pipeline_link, restore_pipeline, toolbar
 from passlens.app.widgets import reporting_errors
 from passlens.app.workbench import Workbench
-from passlens.runtime.graph.errors import PasslensError, one_line
+from passlens.runtime.errors import PasslensError, one_line
 from passlens.runtime.graph.model import Model
 from passlens.runtime.passes.trace import Trace
 from passlens.viz.drawing.inferred import QUICK_NODES, types_of
+from passlens.viz.explorer.api import Explorer, Json
 from passlens.viz.explorer.links import LINK_FIELDS, link_to, start_at
-from passlens.viz.explorer.questions import Explorer, Json
 from passlens.viz.explorer.timeline import verdicts
 
 KEY = "explorer"

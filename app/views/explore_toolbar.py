@@ -11,10 +11,10 @@ from passlens.app.state import workbench
 from passlens.app.views.model_picker import model_picker
 from passlens.app.widgets import plain
 from passlens.app.workbench import Workbench
-from passlens.runtime.graph.files.writing import download_bytes, download_name
-from passlens.runtime.graph.wording import counted
+from passlens.runtime.formats.writing import download_bytes, download_name
 from passlens.runtime.passes.catalog import LEVELS
 from passlens.runtime.passes.manager import pipeline
+from passlens.runtime.wording import counted
 from passlens.viz.labels import clip
 
 LEVEL_HELP = (

@@ -11,20 +11,20 @@ from passlens.app.state import workbench
 from passlens.app.views.value_grid import TEXT_EXAMPLE, TEXT_LABEL, fits_grid, value_grid
 from passlens.app.widgets import plain, reporting_errors
 from passlens.app.workbench import Workbench
-from passlens.runtime.execution.inputs import files, images
-from passlens.runtime.execution.inputs.distributions import (
+from passlens.runtime.errors import PasslensError
+from passlens.runtime.graph.model import Value
+from passlens.runtime.graph.tensor import Array, Tensor
+from passlens.runtime.graph.value_types import format_shape
+from passlens.runtime.inputs import files, images
+from passlens.runtime.inputs.distributions import (
     KINDS,
     Generator,
     default_generator,
     generate,
 )
-from passlens.runtime.execution.inputs.fitting import integer_limits, tensor_type
-from passlens.runtime.execution.inputs.grid import MAX_CELLS, from_grid, to_text
-from passlens.runtime.execution.inputs.images import NORMALIZATIONS, ImageOptions
-from passlens.runtime.graph.errors import PasslensError
-from passlens.runtime.graph.model import Value
-from passlens.runtime.graph.tensor import Array, Tensor
-from passlens.runtime.graph.value_types import format_shape
+from passlens.runtime.inputs.fitting import integer_limits, tensor_type
+from passlens.runtime.inputs.grid import MAX_CELLS, from_grid, to_text
+from passlens.runtime.inputs.images import NORMALIZATIONS, ImageOptions
 
 APPLY = "Use these values"
 

@@ -8,7 +8,7 @@ from passlens.app.state import go_to, workbench
 from passlens.app.views.learn_link import change_link, link_toggle
 from passlens.app.views.learn_stage import stage
 from passlens.app.widgets import plain
-from passlens.runtime.graph.errors import unknown_name
+from passlens.runtime.errors import unknown_name
 from passlens.viz.lessons.catalog import Experiment, Lesson, lessons
 from passlens.viz.lessons.tour import Tour, tour_of
 

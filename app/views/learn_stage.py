@@ -6,7 +6,7 @@ import time
 
 import streamlit as st
 
-from passlens.app import answers
+from passlens.app import job_cache
 from passlens.app.canvas import graph_canvas
 from passlens.app.views.learn_link import PLAYING, change_link, link_toggle
 from passlens.app.widgets import chart, plain
@@ -153,10 +153,10 @@ def _latency(tour: Tour) -> None:
 
     side, picture = st.columns([1, 4])
     if side.button("Measure", icon=":material/timer:", type="primary"):
-        answers.start("lesson", tour, lambda job: tour.measure(job.cancel, job.report))
+        job_cache.start("lesson", tour, lambda job: tour.measure(job.cancel, job.report))
     with picture:
-        job = answers.current("lesson", tour)
-        if job is None or (result := answers.outcome(job, "Measuring")) is None:
+        job = job_cache.current("lesson", tour)
+        if job is None or (result := job_cache.outcome(job, "Measuring")) is None:
             return
         figure = latency_histogram(result.timings).update_layout(height=PANEL_HEIGHT)
         chart(figure, "lesson_chart")

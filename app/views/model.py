@@ -12,9 +12,9 @@ from passlens.app.views.model_picker import model_picker
 from passlens.app.widgets import await_job, columns_of, plain
 from passlens.app.workbench import Workbench
 from passlens.runtime.graph.model import Model
-from passlens.runtime.graph.summary import summarize
-from passlens.runtime.graph.wording import counted, show_bytes
+from passlens.runtime.wording import counted, show_bytes
 from passlens.viz.labels import clip
+from passlens.viz.model_summary import summarize
 
 LISTED_PROBLEMS = 5
 

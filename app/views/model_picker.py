@@ -12,9 +12,9 @@ from streamlit.runtime.uploaded_file_manager import UploadedFile
 from passlens.app.jobs import Job
 from passlens.app.settings import settings
 from passlens.app.widgets import await_job, plain, reporting_errors
-from passlens.runtime.graph.errors import PasslensError
-from passlens.runtime.graph.files.archive import is_model_name
-from passlens.runtime.graph.files.reading import load, load_files
+from passlens.runtime.errors import PasslensError
+from passlens.runtime.formats.archive import is_model_name
+from passlens.runtime.formats.reading import load, load_files
 from passlens.runtime.graph.model import Model
 from passlens.runtime.graph.statistics import stored_tensors
 from passlens.sample_models import SAMPLES

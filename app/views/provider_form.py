@@ -8,9 +8,9 @@ from collections.abc import Mapping, Sequence
 import streamlit as st
 
 from passlens.app.settings import settings
+from passlens.runtime.errors import PasslensError
 from passlens.runtime.execution.options import ProviderOptions
 from passlens.runtime.execution.providers import BUILTIN, available_providers, first_provider
-from passlens.runtime.graph.errors import PasslensError
 from passlens.runtime.graph.model import Model
 from passlens.viz.charts.latency_steps import short_provider
 

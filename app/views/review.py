@@ -7,14 +7,14 @@ from pathlib import Path
 
 import streamlit as st
 
-from passlens.app import answers
+from passlens.app import job_cache
 from passlens.app.canvas import graph_canvas
 from passlens.app.jobs import Job
 from passlens.app.settings import settings
 from passlens.app.state import workbench
 from passlens.app.widgets import await_job, plain, reporting_errors
-from passlens.runtime.graph.errors import PasslensError
-from passlens.runtime.regression.check import Checker, Outcome, accept
+from passlens.runtime.errors import PasslensError
+from passlens.runtime.regression.check import Checker, CheckResult, accept
 from passlens.runtime.regression.suite import Results, find_suite, run_suite
 from passlens.viz.reports.check import check_report
 from passlens.viz.reports.check_summary import listed_differences, remark
@@ -53,7 +53,7 @@ def _folders() -> bool:
         horizontal=True, vertical_alignment="bottom"
     )
     if not preset.shared:
-        last = answers.question_of(JOB) or given  # The folders outlive a reload with the results.
+        last = job_cache.question_of(JOB) or given  # The folders outlive a reload with the results.
         labels = ("Folder of models", "Folder of baselines")
         typed = (row.text_input(label, text) for label, text in zip(labels, last, strict=True))
         given = [text.strip().strip('"') for text in typed]
@@ -73,17 +73,17 @@ def _start(models: str, baselines: str) -> None:
     def work(job: Job[Results]) -> Results:
         names = []
 
-        def on_outcome(outcome: Outcome) -> None:
+        def on_outcome(outcome: CheckResult) -> None:
             job.stop_if_cancelled()
             names.append(outcome.name)
             job.report(len(names) / len(suite.cases), f"{len(names)} of {len(suite.cases)}")
 
         return run_suite(suite, checker, on_outcome=on_outcome)
 
-    answers.start(JOB, (models, baselines), work)
+    job_cache.start(JOB, (models, baselines), work)
 
 
-def _choose(results: Results) -> Outcome:
+def _choose(results: Results) -> CheckResult:
     st.markdown(f"**{plain(results.headline)}**")
     # Failures come first, so accepting one moves on to the next.
     outcomes = sorted(results.outcomes, key=lambda outcome: outcome.passed)
@@ -106,7 +106,7 @@ def _choose(results: Results) -> Outcome:
     return outcomes[labels.index(label)]
 
 
-def _outcome(results: Results, outcome: Outcome) -> None:
+def _outcome(results: Results, outcome: CheckResult) -> None:
     row = st.container(horizontal=True, vertical_alignment="center")
     row.markdown(f"**{plain(outcome.name)}**  \n{plain(remark(outcome))}", width="stretch")
     if outcome.proposal and not settings().shared:
@@ -118,8 +118,8 @@ def _outcome(results: Results, outcome: Outcome) -> None:
         )
         if accepted:
             outcomes = [accept(other) if other is outcome else other for other in results.outcomes]
-            folders = answers.question_of(JOB)
-            answers.start(JOB, folders, lambda job: replace(results, outcomes=outcomes))
+            folders = job_cache.question_of(JOB)
+            job_cache.start(JOB, folders, lambda job: replace(results, outcomes=outcomes))
             st.rerun()
     if outcome.verification[0] == "equal":
         st.caption(plain(f"The model against its optimized form: {outcome.verification[1]}"))

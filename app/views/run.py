@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import streamlit as st
 
-from passlens.app.answers import answer, digests
+from passlens.app.job_cache import answer, digests
 from passlens.app.jobs import Job
 from passlens.app.state import workbench
 from passlens.app.views.input_form import input_form
@@ -14,7 +14,7 @@ from passlens.app.views.run_profile import show_profile
 from passlens.app.views.run_setup import Setup
 from passlens.app.views.run_tensors import show_tensors
 from passlens.app.widgets import await_job, plain
-from passlens.runtime.execution.checking.output_pairs import OutputPair, output_pairs
+from passlens.runtime.checking.output_pairs import OutputPair, output_pairs
 from passlens.runtime.execution.tensor_summary import describe, preview
 from passlens.viz.charts.latency_steps import OPTIMIZED, ORIGINAL, short_provider
 

@@ -7,16 +7,16 @@ from dataclasses import dataclass
 
 import streamlit as st
 
-from passlens.app import answers
+from passlens.app import job_cache
 from passlens.app.jobs import Job
 from passlens.app.state import workbench
 from passlens.app.views.run_setup import Setup, time_limit
 from passlens.app.widgets import chart, columns_of, plain
 from passlens.runtime.execution.runs import Run
-from passlens.runtime.execution.timing.benchmarking import Benchmark, time_runs
-from passlens.runtime.execution.timing.statistics import CONFIDENCE, Timing, speedup
-from passlens.runtime.execution.timing.table import legend, timing_table
 from passlens.runtime.graph.model import Model
+from passlens.runtime.timing.benchmarking import Benchmark, time_runs
+from passlens.runtime.timing.statistics import CONFIDENCE, Timing, speedup
+from passlens.runtime.timing.table import legend, timing_table
 from passlens.viz.charts.latency import latency_histogram, step_chart
 from passlens.viz.charts.latency_export import benchmark_csv, benchmark_record
 from passlens.viz.charts.latency_steps import (
@@ -56,10 +56,10 @@ def show_latency(setup: Setup) -> None:
         if st.button("Time every pass", icon=":material/stairs:"):
             _start(setup, models_after_each_pass(setup.trace), seconds, stepwise=True)
 
-    job = answers.current("latency", setup)
+    job = job_cache.current("latency", setup)
     if job is None:
         st.caption("The steps take turns, so that whatever else the machine does hits all alike.")
-    elif measured := answers.outcome(job, "Measuring"):
+    elif measured := job_cache.outcome(job, "Measuring"):
         _show(measured, stopped=job.cancel.is_set())
 
 
@@ -74,7 +74,7 @@ def _start(setup: Setup, models: dict[str, Model], seconds: float, *, stepwise: 
         return Measured(result, runs, stepwise)
 
     workbench().pause_verifying()
-    answers.start("latency", setup, work)
+    job_cache.start("latency", setup, work)
 
 
 def _show(measured: Measured, *, stopped: bool) -> None:

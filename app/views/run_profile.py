@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import streamlit as st
 
-from passlens.app import answers
+from passlens.app import job_cache
 from passlens.app.canvas import graph_canvas
 from passlens.app.jobs import Job
 from passlens.app.state import workbench
 from passlens.app.views.run_setup import Setup
 from passlens.app.widgets import chart, columns_of
 from passlens.runtime.execution.providers import BUILTIN, first_provider
-from passlens.runtime.execution.timing.profile import Profile, profile_runs
-from passlens.runtime.execution.timing.statistics import format_seconds
-from passlens.runtime.graph.wording import show_bytes
+from passlens.runtime.timing.profile import Profile, profile_runs
+from passlens.runtime.timing.statistics import format_seconds
+from passlens.runtime.wording import show_bytes
 from passlens.viz.charts.latency_steps import OPTIMIZED, ORIGINAL
 from passlens.viz.charts.profile import chrome_trace, node_table, op_type_chart, run_chart
 from passlens.viz.labels import show_count
@@ -38,7 +38,7 @@ def show_profile(setup: Setup) -> None:
         return dict(zip(models, profile_runs(runs), strict=True))
 
     workbench().pause_verifying()
-    profiles = answers.answer("profile", setup, work, "Profiling")
+    profiles = job_cache.answer("profile", setup, work, "Profiling")
     if profiles is None:
         return
     _totals(profiles)
@@ -59,7 +59,7 @@ def _totals(profiles: dict[str, Profile]) -> None:
     with st.container(horizontal=True, vertical_alignment="center"):
         for label, values in figures.items():
             st.metric(label, " → ".join(values))
-        st.button("Profile again", on_click=answers.forget, args=("profile",))
+        st.button("Profile again", on_click=job_cache.forget, args=("profile",))
         st.download_button(
             "Chrome trace",
             lambda: chrome_trace(profiles),

@@ -10,8 +10,8 @@ from passlens.app.jobs import Job
 from passlens.app.settings import settings
 from passlens.runtime.execution.options import ProviderOptions
 from passlens.runtime.execution.runs import Run
-from passlens.runtime.graph.limits import RUN_SECONDS
 from passlens.runtime.graph.model import Model
+from passlens.runtime.limits import RUN_SECONDS
 from passlens.runtime.passes.trace import Trace
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import streamlit as st
 
-from passlens.app import answers
+from passlens.app import job_cache
 from passlens.app.canvas import graph_canvas, selected_value
 from passlens.app.views.run_setup import Setup
 from passlens.app.views.run_value import show_value
@@ -42,9 +42,9 @@ def show_tensors(setup: Setup) -> None:
 def _non_finite(setup: Setup, model: Model, search: bool) -> list[NonFinite]:
     question = setup, model
     if search:
-        answers.start("nan", question, lambda job: first_non_finite(setup.run(model, job)))
-    job = answers.current("nan", question)
-    found: list[NonFinite] | None = answers.outcome(job, "Searching") if job else None
+        job_cache.start("nan", question, lambda job: first_non_finite(setup.run(model, job)))
+    job = job_cache.current("nan", question)
+    found: list[NonFinite] | None = job_cache.outcome(job, "Searching") if job else None
     if found == []:
         st.success("No node produces NaN or infinity.", icon=":material/check_circle:")
     for finding in found or ():
@@ -60,7 +60,7 @@ def _show_node(setup: Setup, model: Model, node: Node, first_turn: int, wanted: 
     st.markdown(f"**{plain(node.op)}** {plain(node.label)}")
     key = f"turn {node.id} {first_turn}"
     turn = st.session_state.get(key, first_turn)
-    captured = answers.answer(
+    captured = job_cache.answer(
         "tensor",
         (setup, model, node.id, turn),
         lambda job: capture(setup.run(model, job), node, turn),

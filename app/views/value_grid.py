@@ -5,8 +5,8 @@ from __future__ import annotations
 import pandas as pd
 import streamlit as st
 
-from passlens.runtime.execution.inputs.grid import MAX_CELLS, to_grid
 from passlens.runtime.graph.tensor import Array, Tensor
+from passlens.runtime.inputs.grid import MAX_CELLS, to_grid
 
 TEXT_LABEL = "Rows of values, or nested lists"
 TEXT_EXAMPLE = "1, 2, 3\n4, 5, 6"

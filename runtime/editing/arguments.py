@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from passlens.runtime.graph.builder import GraphBuilder, as_operand, as_subgraph, as_tensor
-from passlens.runtime.graph.errors import ModelError
+from passlens.runtime.editing.builder import GraphBuilder, as_operand, as_subgraph, as_tensor
+from passlens.runtime.errors import ModelError
 from passlens.runtime.graph.model import Graph
 from passlens.runtime.graph.tensor import Tensor
 from passlens.runtime.graph.type_text import parse_type, to_type

@@ -13,11 +13,11 @@ import numpy as np
 import onnx
 from onnx import AttributeProto
 
-from passlens.runtime.graph.errors import ModelError
-from passlens.runtime.graph.files.encoding import attribute_kind
+from passlens.runtime.errors import ModelError
+from passlens.runtime.graph.encoding import attribute_kind
 from passlens.runtime.graph.model import Model, Node
-from passlens.runtime.graph.schema import attribute_defaults, find_schema, schema_named
 from passlens.runtime.graph.tensor import Tensor
+from passlens.runtime.operators.schema import attribute_defaults, find_schema, schema_named
 
 _SCALARS: dict[str, type] = {"int": int, "float": float, "string": str}
 

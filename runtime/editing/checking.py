@@ -6,12 +6,12 @@ import re
 from collections import Counter
 from weakref import WeakKeyDictionary
 
-from passlens.runtime.graph.declarations import inferred_types
-from passlens.runtime.graph.errors import ModelError
+from passlens.runtime.errors import ModelError
 from passlens.runtime.graph.model import Model, Node
-from passlens.runtime.graph.problems import Problem, find_problems
-from passlens.runtime.graph.schema import NEWEST_OPSET
 from passlens.runtime.graph.statistics import stored_tensors
+from passlens.runtime.operators.declarations import inferred_types
+from passlens.runtime.operators.problems import Problem, find_problems
+from passlens.runtime.operators.schema import NEWEST_OPSET
 
 _known: WeakKeyDictionary[Model, list[Problem]] = WeakKeyDictionary()
 

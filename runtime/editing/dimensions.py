@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from dataclasses import replace
 
-from passlens.runtime.editing.resizing import resize
-from passlens.runtime.editing.surgery import Outcome, with_main
-from passlens.runtime.graph.errors import ModelError, unknown_name
+from passlens.runtime.editing.resize.free_size import resize
+from passlens.runtime.editing.surgery import Edited, with_main
+from passlens.runtime.errors import ModelError, unknown_name
 from passlens.runtime.graph.model import Model
 from passlens.runtime.graph.type_text import to_dim
 from passlens.runtime.graph.value_types import Dim, Shape, TensorType, format_shape
 
 
-def set_dim(model: Model, dim: str | int, size: str | int | None) -> Outcome:
+def set_dim(model: Model, dim: str | int, size: str | int | None) -> Edited:
     shapes = {name: shape for name, shape in input_shapes(model).items() if shape}
     if isinstance(dim, str):
         axes = {(n, at) for n, shape in shapes.items() for at, d in enumerate(shape) if d == dim}
@@ -34,7 +34,7 @@ def set_dim(model: Model, dim: str | int, size: str | int | None) -> Outcome:
     return set_shapes(model, new)
 
 
-def set_shapes(model: Model, shapes: dict[str, list[str | int | None]]) -> Outcome:
+def set_shapes(model: Model, shapes: dict[str, list[str | int | None]]) -> Edited:
     current = input_shapes(model)
     wanted: dict[str, Shape] = {}
     for name, given in shapes.items():
@@ -45,7 +45,7 @@ def set_shapes(model: Model, shapes: dict[str, list[str | int | None]]) -> Outco
         if shape != current[name]:
             wanted[name] = shape
     if not wanted:  # No refusal: a script or a recipe may meet a model that needs no change.
-        return Outcome(replace(model), "The inputs have those shapes already.")
+        return Edited(replace(model), "The inputs have those shapes already.")
 
     # A size that was not fixed is hard-coded nowhere, so it only needs declaring.
     fixed: defaultdict[tuple[int, Dim], list[tuple[str, int]]] = defaultdict(list)
@@ -75,7 +75,7 @@ def set_shapes(model: Model, shapes: dict[str, list[str | int | None]]) -> Outco
             listed = ", ".join(f"{count} {op}" for op, count in counts.items())
             sentences.append(f"Mended what hard-coded the size {old}: {listed}.")
         sentences.append(resized.evidence)
-    return Outcome(model, " ".join(sentences))
+    return Edited(model, " ".join(sentences))
 
 
 def dimension_choices(model: Model) -> dict[str | int, str]:

@@ -11,11 +11,11 @@ from typing import Any
 
 from passlens.runtime.editing import dimensions, interface, nodes, text, weights
 from passlens.runtime.editing.references import find_node
-from passlens.runtime.editing.surgery import Outcome
-from passlens.runtime.graph.errors import ModelError, unknown_name
+from passlens.runtime.editing.surgery import Edited
+from passlens.runtime.errors import ModelError, unknown_name
 from passlens.runtime.graph.model import Model
 
-_FUNCTIONS: list[Callable[..., Outcome]] = [
+_FUNCTIONS: list[Callable[..., Edited]] = [
     nodes.set_attributes,
     nodes.set_op,
     nodes.rename_node,
@@ -71,7 +71,7 @@ class Edit:
             _check_storable(value)
         return cls(kind, arguments, expects)
 
-    def apply(self, model: Model, earlier: Sequence[Model]) -> Outcome:
+    def apply(self, model: Model, earlier: Sequence[Model]) -> Edited:
         """The edit made to `model`, unchecked. `earlier` is the history that led to it."""
         if self.expects and "node" in self.arguments:
             _, node = find_node(model, self.arguments["node"])

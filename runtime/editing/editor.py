@@ -10,13 +10,13 @@ from typing import Any, TypeAlias
 from numpy.typing import ArrayLike
 
 from passlens.runtime.editing.arguments import operands, plain, type_name, type_text, weight
+from passlens.runtime.editing.builder import GraphBuilder
 from passlens.runtime.editing.edit import Edit
 from passlens.runtime.editing.recipe import read_recipe, write_recipe
 from passlens.runtime.editing.references import find_node, node_ref
-from passlens.runtime.editing.steps import Entry, draft, settle
-from passlens.runtime.graph.builder import GraphBuilder
-from passlens.runtime.graph.errors import ModelError, PasslensError
-from passlens.runtime.graph.files.reading import Source, load
+from passlens.runtime.editing.steps import HistoryEntry, draft, settle
+from passlens.runtime.errors import ModelError, PasslensError
+from passlens.runtime.formats.reading import Source, load
 from passlens.runtime.graph.model import Model, Node
 from passlens.runtime.graph.naming import Names
 from passlens.runtime.graph.type_text import to_shape
@@ -40,9 +40,9 @@ class Editor:
 
     def __init__(self, model: Source | None = None) -> None:
         self._original = GraphBuilder().build() if model is None else load(model)
-        self._done: list[Entry] = []
-        self._undone: list[Entry] = []
-        self._staged: list[Entry] | None = None
+        self._done: list[HistoryEntry] = []
+        self._undone: list[HistoryEntry] = []
+        self._staged: list[HistoryEntry] | None = None
 
     # History
 
@@ -295,7 +295,7 @@ class Editor:
         else:
             self._staged.append(entry)
 
-    def _push(self, entry: Entry) -> None:
+    def _push(self, entry: HistoryEntry) -> None:
         self._done.append(entry)
         self._undone.clear()
 

@@ -8,30 +8,30 @@ from onnx import TensorProto
 
 from passlens.runtime.editing.references import Place, Ref, find_value
 from passlens.runtime.editing.retyping import declarable_type
-from passlens.runtime.editing.surgery import Outcome, require_unused, with_graph, with_main, without
+from passlens.runtime.editing.surgery import Edited, require_unused, with_graph, with_main, without
 from passlens.runtime.editing.weights import converted
-from passlens.runtime.graph.errors import ModelError, unknown_name
+from passlens.runtime.errors import ModelError, unknown_name
 from passlens.runtime.graph.model import Model, Node, Value
 from passlens.runtime.graph.naming import Names, rename_node, rename_uses, rename_values
 from passlens.runtime.graph.type_text import parse_type
 from passlens.runtime.graph.value_types import TensorType, ValueType, elem_name, to_elem_type
 
 
-def rename_value(model: Model, value: Ref, name: str) -> Outcome:
+def rename_value(model: Model, value: Ref, name: str) -> Edited:
     place, old = find_value(model, value)
     require_unused(model, place, name)
     graph = rename_values(place.graph, {old: name})
-    return Outcome(with_graph(model, place, graph), f'"{old}" is now called "{name}".')
+    return Edited(with_graph(model, place, graph), f'"{old}" is now called "{name}".')
 
 
-def add_input(model: Model, name: str, type: str) -> Outcome:
+def add_input(model: Model, name: str, type: str) -> Edited:
     require_unused(model, Place((), model.graph), name)
     value = Value(name, _declared(type))
     model = with_main(model, inputs=(*model.graph.inputs, value))
-    return Outcome(model, f'Added the input "{name}", {value.type}.')
+    return Edited(model, f'Added the input "{name}", {value.type}.')
 
 
-def remove_input(model: Model, name: str) -> Outcome:
+def remove_input(model: Model, name: str) -> Edited:
     graph = model.graph
     _named(graph.inputs, name, "input")
     model = with_main(
@@ -40,30 +40,30 @@ def remove_input(model: Model, name: str) -> Outcome:
         initializers=without(graph.initializers, [name]),
         sparse_initializers=without(graph.sparse_initializers, [name]),
     )
-    return Outcome(model, f'Removed the input "{name}".')
+    return Edited(model, f'Removed the input "{name}".')
 
 
-def add_output(model: Model, value: Ref, type: str | None) -> Outcome:
+def add_output(model: Model, value: Ref, type: str | None) -> Edited:
     name = _in_main_graph(model, value)
     declared, outputs = _declared(type) if type else None, model.graph.outputs
     if all(output.name != name for output in outputs):
         # Left untyped until the step is checked, since staged edits may yet change it.
         model = with_main(model, outputs=(*outputs, Value(name, declared)))
-        return Outcome(model, f'Made "{name}" an output.')
+        return Edited(model, f'Made "{name}" an output.')
     declared = declared or declarable_type(model, name)
     if _named(outputs, name, "output").type == declared:
         raise ModelError(f'"{name}" is an output already.')
     model = with_main(model, outputs=_retyped(outputs, name, declared))
-    return Outcome(model, f'The output "{name}" is now declared as {declared}.')
+    return Edited(model, f'The output "{name}" is now declared as {declared}.')
 
 
-def remove_output(model: Model, name: str) -> Outcome:
+def remove_output(model: Model, name: str) -> Edited:
     _named(model.graph.outputs, name, "output")
     outputs = tuple(value for value in model.graph.outputs if value.name != name)
-    return Outcome(with_main(model, outputs=outputs), f'"{name}" is no longer an output.')
+    return Edited(with_main(model, outputs=outputs), f'"{name}" is no longer an output.')
 
 
-def set_element_type(model: Model, name: str, type: str) -> Outcome:
+def set_element_type(model: Model, name: str, type: str) -> Edited:
     graph = model.graph
     old = _named((*graph.inputs, *graph.outputs), name, "input or output").type
     old = old or declarable_type(model, name)
@@ -71,7 +71,7 @@ def set_element_type(model: Model, name: str, type: str) -> Outcome:
         raise ModelError(f'"{name}" is a {old}. Only a tensor can be cast.')
     new = replace(old, elem_type=to_elem_type(type))
     if new == old:
-        return Outcome(replace(model), f'"{name}" is {elem_name(old.elem_type)} already.')
+        return Edited(replace(model), f'"{name}" is {elem_name(old.elem_type)} already.')
     inner = Names(graph).fresh(f"{name}_{elem_name(old.elem_type)}")
     if any(value.name == name for value in graph.inputs):
         nodes = (rename_uses(n, {name: inner}) if name in n.uses else n for n in graph.nodes)
@@ -84,7 +84,7 @@ def set_element_type(model: Model, name: str, type: str) -> Outcome:
             inputs=_retyped(graph.inputs, name, new),
             initializers=defaults,
         )
-        return Outcome(model, f'The input "{name}" is now {new}; a Cast makes it {old} inside.')
+        return Edited(model, f'The input "{name}" is now {new}; a Cast makes it {old} inside.')
     model = with_main(
         model,
         nodes=(
@@ -94,10 +94,10 @@ def set_element_type(model: Model, name: str, type: str) -> Outcome:
         initializers={inner if n == name else n: t for n, t in graph.initializers.items()},
         outputs=_retyped(graph.outputs, name, new),
     )
-    return Outcome(model, f'A Cast makes the output "{name}" {new}.')
+    return Edited(model, f'A Cast makes the output "{name}" {new}.')
 
 
-def extract(model: Model, inputs: list[str], outputs: list[str]) -> Outcome:
+def extract(model: Model, inputs: list[str], outputs: list[str]) -> Edited:
     graph = model.graph
     if not outputs:
         raise ModelError("Choose at least one value as an output of the part.")
@@ -144,7 +144,7 @@ def extract(model: Model, inputs: list[str], outputs: list[str]) -> Outcome:
     reason = f"Kept the {len(nodes)} of {len(graph.nodes)} nodes that make {', '.join(outputs)}."
     if inputs and still:
         reason += f" They also need {', '.join(still)}."
-    return Outcome(model, reason)
+    return Edited(model, reason)
 
 
 def _named(values: tuple[Value, ...], name: str, kind: str) -> Value:

@@ -17,7 +17,7 @@ from passlens.runtime.editing.references import (
     find_value,
 )
 from passlens.runtime.editing.surgery import (
-    Outcome,
+    Edited,
     constant_names,
     drop_unread_constants,
     read_values,
@@ -25,15 +25,15 @@ from passlens.runtime.editing.surgery import (
     with_graph,
     with_node,
 )
+from passlens.runtime.errors import ModelError
 from passlens.runtime.graph import naming
-from passlens.runtime.graph.errors import ModelError
 from passlens.runtime.graph.model import Graph, Model, Node, Value
 from passlens.runtime.graph.naming import Names, rename_uses, would_shadow
-from passlens.runtime.graph.schema import conform, schema_of
 from passlens.runtime.graph.tensor import Tensor
+from passlens.runtime.operators.schema import conform, schema_of
 
 
-def set_attributes(model: Model, node: Ref, attributes: dict[str, Any]) -> Outcome:
+def set_attributes(model: Model, node: Ref, attributes: dict[str, Any]) -> Edited:
     place, old = find_node(model, node)
     changed = _conformed(model, replace(old, attributes={**old.attributes, **attributes}))
     parts = [
@@ -42,10 +42,10 @@ def set_attributes(model: Model, node: Ref, attributes: dict[str, Any]) -> Outco
     ]
     if not any(value is not None or name in old.attributes for name, value in attributes.items()):
         raise ModelError(f"That changes no attribute of {old}.")
-    return Outcome(with_node(model, place, changed), f"{old}: {', '.join(parts)}.")
+    return Edited(with_node(model, place, changed), f"{old}: {', '.join(parts)}.")
 
 
-def set_op(model: Model, node: Ref, op: str, attributes: dict[str, Any]) -> Outcome:
+def set_op(model: Model, node: Ref, op: str, attributes: dict[str, Any]) -> Edited:
     place, old = find_node(model, node)
     domain, _, op_type = op.rpartition(".")
     new = replace(old, op_type=op_type, domain=domain, overload="", rest=b"")
@@ -54,17 +54,17 @@ def set_op(model: Model, node: Ref, op: str, attributes: dict[str, Any]) -> Outc
     new = _conformed(model, replace(new, attributes=kept | attributes))
     dropped = ", ".join(name for name in old.attributes if name not in new.attributes)
     reason = f"{old} is now {op}" + (f", without {dropped}." if dropped else ".")
-    return Outcome(with_node(model, place, new), reason)
+    return Edited(with_node(model, place, new), reason)
 
 
-def rename_node(model: Model, node: Ref, name: str) -> Outcome:
+def rename_node(model: Model, node: Ref, name: str) -> Edited:
     place, old = find_node(model, node)
     if name and any(other.name == name and other is not old for other in place.graph.nodes):
         raise ModelError(f'Another node is called "{name}". Choose another name for {old}.')
-    return Outcome(with_node(model, place, replace(old, name=name)), f'{old} is now "{name}".')
+    return Edited(with_node(model, place, replace(old, name=name)), f'{old} is now "{name}".')
 
 
-def rewire(model: Model, node: Ref, position: int, value: str) -> Outcome:
+def rewire(model: Model, node: Ref, position: int, value: str) -> Edited:
     place, old = find_node(model, node)
     schema = schema_of(old, model.opsets)
     last = max(len(old.inputs), len(schema.inputs) - 1 if schema else 0)
@@ -76,7 +76,7 @@ def rewire(model: Model, node: Ref, position: int, value: str) -> Outcome:
         inputs.pop()
     model = with_node(model, place, replace(old, inputs=tuple(inputs)))
     read = f'reads "{value}" as' if value else "omits"
-    return Outcome(model, f"{old} {read} input {position}.")
+    return Edited(model, f"{old} {read} input {position}.")
 
 
 def add_node(
@@ -87,12 +87,12 @@ def add_node(
     name: str | None,
     inside: list[str],
     attributes: dict[str, Any],
-) -> Outcome:
+) -> Edited:
     place = find_graph(model, inside)
     for output in filter(None, outputs):
         require_unused(model, place, output)
     graph, node = _new_node(model, place, op, inputs, outputs, name, attributes)
-    return Outcome(with_graph(model, place, graph, nodes=(*graph.nodes, node)), f"Added {node}.")
+    return Edited(with_graph(model, place, graph, nodes=(*graph.nodes, node)), f"Added {node}.")
 
 
 def insert_node(
@@ -103,7 +103,7 @@ def insert_node(
     before: Ref | None,
     name: str | None,
     attributes: dict[str, Any],
-) -> Outcome:
+) -> Edited:
     if before is None:
         place, source = find_value(model, value)
         readers = list(place.graph.nodes)
@@ -132,10 +132,10 @@ def insert_node(
         nodes = [rename_uses(n, {source: fresh}) if n.id in ids else n for n in graph.nodes]
     where = f'after "{source}"' if before is None else f'between "{source}" and {readers[0]}'
     model = with_graph(model, place, graph, nodes=(*nodes, node))
-    return Outcome(model, f"Inserted {node} {where}.")
+    return Edited(model, f"Inserted {node} {where}.")
 
 
-def delete_node(model: Model, node: Ref, reconnect: int | None) -> Outcome:
+def delete_node(model: Model, node: Ref, reconnect: int | None) -> Edited:
     """The readers of the node's first output get its input `reconnect`."""
     place, old = find_node(model, node)
     graph = replace(place.graph, nodes=tuple(n for n in place.graph.nodes if n is not old))
@@ -145,10 +145,10 @@ def delete_node(model: Model, node: Ref, reconnect: int | None) -> Outcome:
         graph = _reconnected(graph, old, source)
         reason = f'Deleted {old}. Its readers get "{source}" instead.'
     model = with_graph(model, place, graph)
-    return Outcome(drop_unread_constants(model, place, old.uses), reason)
+    return Edited(drop_unread_constants(model, place, old.uses), reason)
 
 
-def delete_dependents(model: Model, node: Ref) -> Outcome:
+def delete_dependents(model: Model, node: Ref) -> Edited:
     place, first = find_node(model, node)
     graph, lost, gone = place.graph, set(first.outputs), {first.id: first}
     for other in with_graph(model, place).graph.at(place.scope).nodes:  # Sorted, so one sweep does.
@@ -174,10 +174,10 @@ def delete_dependents(model: Model, node: Ref) -> Outcome:
         reason += f" Outputs removed: {', '.join(cut)}."
         reason += f" Outputs added: {', '.join(ends)}." if ends else ""
     read = {name for n in gone.values() for name in n.uses}
-    return Outcome(drop_unread_constants(with_graph(model, place, graph), place, read), reason)
+    return Edited(drop_unread_constants(with_graph(model, place, graph), place, read), reason)
 
 
-def add_domain(model: Model, domain: str, version: int) -> Outcome:
+def add_domain(model: Model, domain: str, version: int) -> Edited:
     domain = "" if domain == "ai.onnx" else domain
     if domain in model.opsets:
         raise ModelError(
@@ -188,7 +188,7 @@ def add_domain(model: Model, domain: str, version: int) -> Outcome:
     if not 1 <= version <= newest:
         raise ModelError(f'"{domain}" has no version {version}. Choose from 1 to {newest}.')
     opsets = {**model.opsets, domain: version}
-    return Outcome(replace(model, opsets=opsets), f'Imported "{domain}" at version {version}.')
+    return Edited(replace(model, opsets=opsets), f'Imported "{domain}" at version {version}.')
 
 
 def _conformed(model: Model, node: Node) -> Node:

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from onnx import TensorProto
 
 from passlens.runtime.editing.references import enclosing
-from passlens.runtime.execution.inputs.files import parse_tensor
-from passlens.runtime.graph.declarations import inferred_types
 from passlens.runtime.graph.model import Model, Scope, Value
-from passlens.runtime.graph.schema import schema_named
 from passlens.runtime.graph.tensor import Array
 from passlens.runtime.graph.value_types import TensorType, ValueType, to_elem_type
+from passlens.runtime.inputs.files import parse_tensor
+from passlens.runtime.operators.declarations import inferred_types
+from passlens.runtime.operators.schema import schema_named
 
 
 def visible_values(model: Model, scope: Scope) -> dict[str, ValueType | None]:

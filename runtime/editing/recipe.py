@@ -15,10 +15,10 @@ from google.protobuf.message import DecodeError
 
 from passlens.runtime.editing.edit import Edit
 from passlens.runtime.editing.weights import converted
-from passlens.runtime.graph.errors import PasslensError, one_line
-from passlens.runtime.graph.files.decoding import Decoder
-from passlens.runtime.graph.files.encoding import Encoder
-from passlens.runtime.graph.files.textfile import decode_text, read_bytes
+from passlens.runtime.errors import PasslensError, one_line
+from passlens.runtime.formats.textfile import decode_text, read_bytes
+from passlens.runtime.graph.decoding import Decoder
+from passlens.runtime.graph.encoding import Encoder
 from passlens.runtime.graph.tensor import Tensor
 from passlens.runtime.graph.type_text import parse_type
 from passlens.runtime.graph.value_types import TensorType

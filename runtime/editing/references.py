@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TypeAlias, TypeVar
 
-from passlens.runtime.graph.errors import ModelError, unknown_name
+from passlens.runtime.errors import ModelError, unknown_name
 from passlens.runtime.graph.model import Graph, Model, Node, Scope
 
 Ref: TypeAlias = str | list[str]

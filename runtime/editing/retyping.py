@@ -12,8 +12,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from passlens.runtime.editing.running import open_session
-from passlens.runtime.execution.inputs.generation import generate_inputs
-from passlens.runtime.graph.declarations import (
+from passlens.runtime.errors import ModelError, PasslensError
+from passlens.runtime.graph.model import Graph, Model, Node, Scope, Value
+from passlens.runtime.graph.value_types import TensorType, ValueType, conflict, to_elem_type
+from passlens.runtime.inputs.generation import generate_inputs
+from passlens.runtime.operators.declarations import (
     inferred_types,
     is_opaque,
     loose_shape,
@@ -21,9 +24,6 @@ from passlens.runtime.graph.declarations import (
     share_types,
     undeclared,
 )
-from passlens.runtime.graph.errors import ModelError, PasslensError
-from passlens.runtime.graph.model import Graph, Model, Node, Scope, Value
-from passlens.runtime.graph.value_types import TensorType, ValueType, conflict, to_elem_type
 
 
 def retype(before: Model, after: Model) -> Model:

@@ -12,8 +12,8 @@ from passlens.runtime.execution.builtin.evaluate import evaluate_node
 from passlens.runtime.execution.providers import first_provider
 from passlens.runtime.execution.session import Session
 from passlens.runtime.graph.model import Graph, Model, Node, Value
-from passlens.runtime.graph.schema import schema_of
 from passlens.runtime.graph.tensor import Tensor
+from passlens.runtime.operators.schema import schema_of
 
 
 def open_session(model: Model) -> Session:

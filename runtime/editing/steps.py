@@ -9,22 +9,22 @@ from passlens.runtime.editing.checking import RefusedError, check
 from passlens.runtime.editing.edit import Edit
 from passlens.runtime.editing.retyping import retype
 from passlens.runtime.editing.text import line_of
-from passlens.runtime.graph.errors import ModelError
-from passlens.runtime.graph.files.text import TextError
+from passlens.runtime.errors import ModelError
+from passlens.runtime.formats.text import TextError
 from passlens.runtime.graph.model import Model, Node
-from passlens.runtime.graph.problems import wiring_problems
+from passlens.runtime.operators.problems import wiring_problems
 from passlens.runtime.passes.trace import Rewrite, Step
 
 
 @dataclass(frozen=True)
-class Entry:
+class HistoryEntry:
     """A step, and the edits that replay it."""
 
     step: Step
     edits: tuple[Edit, ...]
 
 
-def draft(model: Model, edit: Edit, earlier: Sequence[Model]) -> Entry:
+def draft(model: Model, edit: Edit, earlier: Sequence[Model]) -> HistoryEntry:
     """One edit, made but not checked."""
     outcome = edit.apply(model, earlier)
     old = {node.id: node for node in model.graph.walk()}
@@ -36,10 +36,10 @@ def draft(model: Model, edit: Edit, earlier: Sequence[Model]) -> Entry:
         added=tuple(node for key, node in new.items() if key not in old),
         changed=tuple(node for key, node in new.items() if _differs(old.get(key, node), node)),
     )
-    return Entry(Step(edit.kind, model, outcome.model, (rewrite,)), (edit,))
+    return HistoryEntry(Step(edit.kind, model, outcome.model, (rewrite,)), (edit,))
 
 
-def settle(drafts: Sequence[Entry]) -> Entry:
+def settle(drafts: Sequence[HistoryEntry]) -> HistoryEntry:
     """Drafts that follow one another, as one checked step. Raises ModelError if it is refused."""
     before, after = drafts[0].step.before, drafts[-1].step.after
     edits = tuple(edit for entry in drafts for edit in entry.edits)
@@ -62,7 +62,7 @@ def settle(drafts: Sequence[Entry]) -> Entry:
         )
         rewrites[-1] = replace(rewrites[-1], reason=rewrites[-1].reason + notes)
     name = edits[0].kind if len(edits) == 1 else "staged"
-    return Entry(Step(name, before, after, tuple(rewrites)), edits)
+    return HistoryEntry(Step(name, before, after, tuple(rewrites)), edits)
 
 
 def _check_text(before: Model, after: Model, text: str) -> None:

@@ -12,13 +12,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from passlens.runtime.editing.references import Place, enclosing
-from passlens.runtime.graph.errors import ModelError
+from passlens.runtime.errors import ModelError
 from passlens.runtime.graph.model import Graph, Model, Node
 from passlens.runtime.graph.order import sort_nodes
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Edited:
     """What an edit made, and a sentence or two that say what it did."""
 
     model: Model

@@ -7,16 +7,16 @@ from dataclasses import replace
 
 import onnx
 
-from passlens.runtime.editing.surgery import Outcome, with_main, without
-from passlens.runtime.graph.declarations import inferred_types, undeclared
-from passlens.runtime.graph.errors import ModelError, PasslensError
-from passlens.runtime.graph.files.decoding import decode_model
-from passlens.runtime.graph.files.encoding import encode_model, encode_node, mark_external
-from passlens.runtime.graph.files.text import TextError, parse_proto
-from passlens.runtime.graph.files.text_supplement import remove_unprintable
+from passlens.runtime.editing.surgery import Edited, with_main, without
+from passlens.runtime.errors import ModelError, PasslensError
+from passlens.runtime.formats.text import TextError, parse_proto
+from passlens.runtime.formats.text_supplement import remove_unprintable
+from passlens.runtime.graph.decoding import decode_model
+from passlens.runtime.graph.encoding import encode_model, encode_node, mark_external
 from passlens.runtime.graph.model import Graph, Model, Node, Value
 from passlens.runtime.graph.statistics import stored_tensors
 from passlens.runtime.graph.tensor import Tensor
+from passlens.runtime.operators.declarations import inferred_types, undeclared
 
 LARGEST_SHOWN = 64
 """A larger weight is shown as `["kept": "its name"]`, and keeps its values."""
@@ -54,12 +54,12 @@ def editable_text(model: Model) -> str:
     return _AFTER_A_WEIGHT.sub(lambda match: ",\n    " if match[1] else match[0], text)
 
 
-def set_text(model: Model, text: str) -> Outcome:
+def set_text(model: Model, text: str) -> Edited:
     new = _parse(text, model)
     try:
         shown = _parse(editable_text(model), model)
     except PasslensError:
-        return Outcome(with_main(new), "Replaced the model by text.")
+        return Edited(with_main(new), "Replaced the model by text.")
     new = with_main(replace(new, graph=_carried_over(model.graph, shown.graph, new.graph)))
     if _functions(shown) == _functions(new):
         new = replace(new, functions=model.functions)
@@ -70,7 +70,7 @@ def set_text(model: Model, text: str) -> Outcome:
     if all(now.get(name, old) == old for name, old in was.items()):
         hidden = (v for v in model.graph.value_info if v.name in now and v.name not in in_text)
         new = with_main(new, value_info=(*new.graph.value_info, *hidden))
-    return Outcome(new, "Edited the model as text.")
+    return Edited(new, "Edited the model as text.")
 
 
 def _functions(model: Model) -> list[onnx.FunctionProto]:

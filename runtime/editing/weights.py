@@ -7,28 +7,28 @@ from dataclasses import replace
 
 from passlens.runtime.editing.references import Place, Ref, find_value
 from passlens.runtime.editing.surgery import (
-    Outcome,
+    Edited,
     require_unused,
     with_graph,
     with_main,
     with_node,
     without,
 )
-from passlens.runtime.execution.inputs.fitting import TensorError, fit
+from passlens.runtime.errors import ModelError, unknown_name
 from passlens.runtime.graph.constants import weights_of
-from passlens.runtime.graph.errors import ModelError, unknown_name
 from passlens.runtime.graph.model import Model, Value
 from passlens.runtime.graph.tensor import Tensor
 from passlens.runtime.graph.value_types import TensorType, conflict, to_elem_type
+from passlens.runtime.inputs.fitting import TensorError, fit
 
 
-def add_weight(model: Model, name: str, values: Tensor) -> Outcome:
+def add_weight(model: Model, name: str, values: Tensor) -> Edited:
     require_unused(model, Place((), model.graph), name)
     model = with_main(model, initializers={**model.graph.initializers, name: values})
-    return Outcome(model, f'Added the weight "{name}", {values.type}.')
+    return Edited(model, f'Added the weight "{name}", {values.type}.')
 
 
-def set_weight(model: Model, name: Ref, values: Tensor, type: str | None) -> Outcome:
+def set_weight(model: Model, name: Ref, values: Tensor, type: str | None) -> Edited:
     place, name, old = _find_weight(model, name)
     values = converted(values, to_elem_type(type) if type else old.elem_type, name)
     graph = place.graph
@@ -42,10 +42,10 @@ def set_weight(model: Model, name: Ref, values: Tensor, type: str | None) -> Out
             sparse_initializers=without(graph.sparse_initializers, [name]),
         )
     shown = f"{values.array.tolist()}" if values.size <= 6 else f"new values, {values.type}"
-    return Outcome(model, f'The weight "{name}" now holds {shown}.')
+    return Edited(model, f'The weight "{name}" now holds {shown}.')
 
 
-def weight_to_input(model: Model, name: Ref) -> Outcome:
+def weight_to_input(model: Model, name: Ref) -> Edited:
     place, name, tensor = _find_weight(model, name)
     graph = place.graph
     model = with_graph(
@@ -60,12 +60,12 @@ def weight_to_input(model: Model, name: Ref) -> Outcome:
         require_unused(model, Place((), model.graph), name)
     if all(value.name != name for value in model.graph.inputs):
         model = with_main(model, inputs=(*model.graph.inputs, Value(name, tensor.type)))
-    return Outcome(model, f'The weight "{name}" is now an input, {tensor.type}.')
+    return Edited(model, f'The weight "{name}" is now an input, {tensor.type}.')
 
 
 def input_to_weight(
     model: Model, name: str, values: Tensor | None, *, earlier: Sequence[Model]
-) -> Outcome:
+) -> Edited:
     """Without `values`, the input gets its default, or what it held in an `earlier` model."""
     inputs = {value.name: value.type for value in model.graph.inputs}
     if name not in inputs:
@@ -84,7 +84,7 @@ def input_to_weight(
         initializers={**model.graph.initializers, name: values},
         sparse_initializers=without(model.graph.sparse_initializers, [name]),
     )
-    return Outcome(model, f'The input "{name}" is now a weight, {values.type}.')
+    return Edited(model, f'The input "{name}" is now a weight, {values.type}.')
 
 
 def earlier_values(name: str, history: Sequence[Model]) -> Tensor | None:

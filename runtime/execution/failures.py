@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from passlens.runtime.errors import LimitError, PasslensError, one_line
 from passlens.runtime.execution.tensor_summary import describe
-from passlens.runtime.graph.errors import LimitError, PasslensError, one_line
 from passlens.runtime.graph.model import Node
 from passlens.runtime.kernels.interruption import Interrupted
 

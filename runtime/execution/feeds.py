@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
+from passlens.runtime.errors import PasslensError, one_line, unknown_name
 from passlens.runtime.execution.tensor_summary import describe
-from passlens.runtime.graph.errors import PasslensError, one_line, unknown_name
 from passlens.runtime.graph.model import Graph, Value
-from passlens.runtime.graph.shapes.facts import is_placeholder
 from passlens.runtime.graph.tensor import Array
 from passlens.runtime.graph.value_types import (
     MapType,
@@ -20,6 +19,7 @@ from passlens.runtime.graph.value_types import (
     TensorType,
     ValueType,
 )
+from passlens.runtime.operators.shapes.facts import is_placeholder
 
 Sizes = dict[str, tuple[int, str]]
 """For each symbolic dimension, its size and the input that first gave it one."""

@@ -10,14 +10,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from passlens.runtime.errors import ModelError, PasslensError, one_line, unknown_name
 from passlens.runtime.execution.feeds import FeedChecker
 from passlens.runtime.execution.options import ProviderOptions
 from passlens.runtime.execution.providers import CPU, available_providers, import_onnxruntime
-from passlens.runtime.graph.errors import ModelError, PasslensError, one_line, unknown_name
-from passlens.runtime.graph.limits import RUN_SECONDS
 from passlens.runtime.graph.model import Model
 from passlens.runtime.graph.statistics import weight_bytes
 from passlens.runtime.kernels.interruption import Allowance, interruption
+from passlens.runtime.limits import RUN_SECONDS
 
 _COUNTS = ("threads", "intra_op_num_threads", "inter_op_num_threads")
 _MODES = {"sequential": "ORT_SEQUENTIAL", "parallel": "ORT_PARALLEL"}

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import TypeAlias
 
-from passlens.runtime.graph.errors import PasslensError
+from passlens.runtime.errors import PasslensError
 
 Options: TypeAlias = Mapping[str, object] | str | None
 

@@ -7,9 +7,9 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+from passlens.runtime.errors import PasslensError
 from passlens.runtime.execution.builtin.support import check_support
 from passlens.runtime.execution.failures import UnsupportedError
-from passlens.runtime.graph.errors import PasslensError
 from passlens.runtime.graph.model import Model
 
 BUILTIN = "builtin"

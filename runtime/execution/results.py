@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from passlens.runtime.graph.files.atomic import replacing
+from passlens.runtime.formats.atomic import replacing
 from passlens.runtime.graph.tensor import Array, Tensor
 
 LISTED_VALUES = 1000

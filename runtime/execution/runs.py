@@ -11,10 +11,10 @@ from typing import Any, TypeAlias
 
 from onnx import TensorProto
 
+from passlens.runtime.errors import PasslensError
 from passlens.runtime.execution.options import Options
 from passlens.runtime.execution.providers import BUILTIN, resolve_provider
 from passlens.runtime.execution.session import Session
-from passlens.runtime.graph.errors import PasslensError
 from passlens.runtime.graph.model import Graph, Model, Node, Scope, Value
 from passlens.runtime.graph.order import sort_nodes
 from passlens.runtime.graph.value_types import TensorType

@@ -7,12 +7,12 @@ from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any
 
+from passlens.runtime.errors import PasslensError, unknown_name
 from passlens.runtime.execution.builtin.backend import BuiltinBackend
-from passlens.runtime.execution.builtin.watching import NodeTime, Observer, Profiler, Report
+from passlens.runtime.execution.builtin.observers import NodeTime, Observer, Profiler, Report
 from passlens.runtime.execution.onnxruntime_backend import OnnxRuntimeBackend
 from passlens.runtime.execution.options import Options, ProviderOptions
 from passlens.runtime.execution.providers import BUILTIN, resolve_provider
-from passlens.runtime.graph.errors import PasslensError, unknown_name
 from passlens.runtime.graph.model import Model
 
 __all__ = ["NodeTime", "Observer", "Runner", "Session"]

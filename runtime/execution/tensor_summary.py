@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from passlens.runtime.errors import PasslensError
 from passlens.runtime.execution.results import named_arrays
-from passlens.runtime.graph.errors import PasslensError
 from passlens.runtime.graph.tensor import Array
 from passlens.runtime.graph.value_types import TensorType, format_shape, to_elem_type
 

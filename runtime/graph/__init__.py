@@ -1,1 +1,1 @@
-"""The immutable model, patches, reading and writing, shapes and structural comparison."""
+"""The immutable model, its wiring, and its conversion to and from protobuf messages."""

@@ -16,7 +16,7 @@ from typing import Any, TypeAlias
 
 import onnx
 
-from passlens.runtime.graph.display import Displayable
+from passlens.runtime.graph import seam
 from passlens.runtime.graph.tensor import SparseTensor, Tensor
 from passlens.runtime.graph.value_types import ValueType
 
@@ -205,7 +205,7 @@ class Function:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Model(Displayable):
+class Model(seam.Displayable):
     """An ONNX model. It never changes: optimizing and editing return new ones."""
 
     graph: Graph
@@ -236,18 +236,14 @@ class Model(Displayable):
         return Counter(node.op_type for node in self.graph.walk())
 
     def to_proto(self) -> onnx.ModelProto:
-        from passlens.runtime.graph.files.encoding import encode_model
-
-        return encode_model(self)
+        return seam.to_proto(self)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model, in the form that the extension names. A failure leaves no part of it.
 
         Weights that do not fit in one ONNX file go into a data file beside it.
         """
-        from passlens.runtime.graph.files.writing import save
-
-        save(self, path)
+        seam.save(self, path)
 
     def __repr__(self) -> str:
         return f"Model({self.graph.name!r}, {self.op_counts().total()} nodes, opset {self.opset})"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from passlens.runtime.graph.errors import ModelError
+from passlens.runtime.errors import ModelError
 from passlens.runtime.graph.model import Node
 
 

@@ -13,8 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from onnx import TensorProto
 
-from passlens.runtime.graph.errors import ModelError
-from passlens.runtime.graph.limits import MB, TENSOR_MB
+from passlens.runtime.errors import ModelError
 from passlens.runtime.graph.value_types import (
     ELEM_NAMES,
     TensorType,
@@ -22,6 +21,7 @@ from passlens.runtime.graph.value_types import (
     to_dtype,
     to_elem_type,
 )
+from passlens.runtime.limits import MB, TENSOR_MB
 
 Array: TypeAlias = NDArray[Any]
 

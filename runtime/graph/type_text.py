@@ -7,8 +7,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from passlens.runtime.graph.errors import ModelError
-from passlens.runtime.graph.limits import NESTING
+from passlens.runtime.errors import ModelError
 from passlens.runtime.graph.value_types import (
     Dim,
     MapType,
@@ -20,6 +19,7 @@ from passlens.runtime.graph.value_types import (
     ValueType,
     to_elem_type,
 )
+from passlens.runtime.limits import NESTING
 
 _TENSOR = re.compile(r"(\w+)\s*(\[.*\])?", re.DOTALL)
 _WRAPPED = re.compile(r"(sequence|seq|optional|sparse|map)\s*\((.*)\)", re.DOTALL)

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, TypeProto
 
-from passlens.runtime.graph.errors import ModelError, unknown_name
+from passlens.runtime.errors import ModelError, unknown_name
 
 Dim: TypeAlias = int | str | None
 """A fixed size, a symbolic name, or None where nothing is known."""

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import DTypeLike
 
-from passlens.runtime.graph.limits import MB, TENSOR_MB
 from passlens.runtime.graph.tensor import Array
+from passlens.runtime.limits import MB, TENSOR_MB
 
 _FEW = 4096
 """Up to this many elements, reading the limit would cost more than the operator."""

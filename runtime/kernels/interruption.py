@@ -8,8 +8,8 @@ import time
 from contextvars import ContextVar
 from typing import TypeAlias
 
-from passlens.runtime.graph.errors import LimitError, PasslensError
-from passlens.runtime.graph.limits import RUN_SECONDS
+from passlens.runtime.errors import LimitError, PasslensError
+from passlens.runtime.limits import RUN_SECONDS
 
 Allowance: TypeAlias = tuple[float, threading.Event | None, float | None]
 """The deadline on the monotonic clock, the event that cancels, and the caller's own timeout.

@@ -25,7 +25,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from passlens.runtime.graph.errors import ModelError
+from passlens.runtime.errors import ModelError
 from passlens.runtime.graph.model import Node
 from passlens.runtime.graph.tensor import Array, SparseTensor, Tensor
 

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import re2
 
-from passlens.runtime.graph.errors import one_line
-from passlens.runtime.graph.limits import MB, TENSOR_MB
+from passlens.runtime.errors import one_line
 from passlens.runtime.kernels.allocation import check_allocation, check_broadcast
 from passlens.runtime.kernels.arguments import check_choice
 from passlens.runtime.kernels.interruption import checkpoint
 from passlens.runtime.kernels.registry import Array, kernel
+from passlens.runtime.limits import MB, TENSOR_MB
 
 
 @kernel("StringConcat", since=20, fresh=True)

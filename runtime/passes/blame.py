@@ -7,7 +7,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from passlens.runtime.execution.checking.verification import Feeds, Status, Verification, Verifier
+from passlens.runtime.checking.verification import Feeds, Status, Verification, Verifier
 from passlens.runtime.execution.options import Options
 from passlens.runtime.passes.trace import Rewrite, Step, Trace
 

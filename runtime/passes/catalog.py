@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from passlens.runtime.passes import upgrade
 from passlens.runtime.passes.basic import (
     broadcasts,
     chains,
@@ -33,6 +32,7 @@ from passlens.runtime.passes.extended import (
     scales,
     siblings,
 )
+from passlens.runtime.passes.opset import upgrade
 from passlens.runtime.passes.rule import Pass, Rule
 
 LEVELS = ("none", "basic", "extended", "all")

@@ -6,11 +6,11 @@ from collections import deque
 from dataclasses import replace
 
 from passlens.runtime.graph.model import Node
-from passlens.runtime.graph.patch import Patch, Refusal, apply_patch
-from passlens.runtime.graph.workspace import Workspace
 from passlens.runtime.passes.pattern import Pattern, find_matches
 from passlens.runtime.passes.rule import Pass, Rule
 from passlens.runtime.passes.trace import NearMiss, Rewrite, Step
+from passlens.runtime.rewriting.patch import Patch, Refusal, apply_patch
+from passlens.runtime.rewriting.workspace import Workspace
 
 VISITS_PER_NODE = 20
 """Bounds a pass whose rules undo each other."""

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from passlens.runtime.graph.model import Node
-from passlens.runtime.graph.patch import Patch
-from passlens.runtime.graph.schema import schema_of
 from passlens.runtime.graph.tensor import Array
-from passlens.runtime.graph.workspace import Workspace
+from passlens.runtime.operators.schema import schema_of
+from passlens.runtime.rewriting.patch import Patch
+from passlens.runtime.rewriting.workspace import Workspace
 
 
 def read_list(

@@ -6,17 +6,17 @@ import gc
 import os
 from collections.abc import Callable, Iterable, Sequence
 
-from passlens.runtime.graph.errors import ModelError, PasslensError, unknown_name
-from passlens.runtime.graph.files.reading import Source, load
+from passlens.runtime.errors import ModelError, PasslensError, unknown_name
+from passlens.runtime.formats.reading import Source, load
 from passlens.runtime.graph.model import Model
-from passlens.runtime.graph.problems import Problem, find_problems, wiring_problems
-from passlens.runtime.graph.workspace import Workspace
+from passlens.runtime.operators.problems import Problem, find_problems, wiring_problems
 from passlens.runtime.passes.catalog import LEVELS, PASSES, UPGRADE, find_rule
 from passlens.runtime.passes.driver import run_pass
+from passlens.runtime.passes.opset.upgrade import raise_opset
 from passlens.runtime.passes.rule import Pass, Rule
 from passlens.runtime.passes.trace import Step, Trace
-from passlens.runtime.passes.upgrade import raise_opset
 from passlens.runtime.passes.user_rules import guarded
+from passlens.runtime.rewriting.workspace import Workspace
 
 MAX_ROUNDS = 20
 

@@ -10,10 +10,10 @@ import numpy as np
 from onnx import TensorProto
 
 from passlens.runtime.graph.model import Node
-from passlens.runtime.graph.patch import Refusal
 from passlens.runtime.graph.value_types import Dim, Shape, elem_name
-from passlens.runtime.graph.workspace import Workspace
 from passlens.runtime.passes.forms import read_list
+from passlens.runtime.rewriting.patch import Refusal
+from passlens.runtime.rewriting.workspace import Workspace
 
 FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE)
 SHORT_FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16)

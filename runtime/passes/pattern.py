@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from types import EllipsisType
 from typing import Generic, TypeAlias, TypeVar
 
-from passlens.runtime.graph.errors import PasslensError
+from passlens.runtime.errors import PasslensError
 from passlens.runtime.graph.model import Node
-from passlens.runtime.graph.workspace import Workspace
+from passlens.runtime.rewriting.workspace import Workspace
 
 COMMUTATIVE = frozenset(
     {"Add", "Mul", "And", "Or", "Xor", "Equal", "BitwiseAnd", "BitwiseOr", "BitwiseXor"}

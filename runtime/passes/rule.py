@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from passlens.runtime.graph.errors import PasslensError
+from passlens.runtime.errors import PasslensError
 from passlens.runtime.graph.model import Node
-from passlens.runtime.graph.patch import Patch, Refusal
-from passlens.runtime.graph.workspace import Workspace
 from passlens.runtime.passes import user_match
 from passlens.runtime.passes.pattern import Match, Pattern
+from passlens.runtime.rewriting.patch import Patch, Refusal
+from passlens.runtime.rewriting.workspace import Workspace
 
 Answer: TypeAlias = Patch | Refusal | None
 RuleFunction: TypeAlias = Callable[[Match], Answer] | Callable[[user_match.Match], Answer]

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from passlens.runtime.graph.display import Displayable
 from passlens.runtime.graph.model import Model, Node, Scope
-from passlens.runtime.graph.patch import Patch, patch_model
+from passlens.runtime.graph.seam import Displayable
+from passlens.runtime.rewriting.patch import Patch, patch_model
 
 
 @dataclass(frozen=True, eq=False)

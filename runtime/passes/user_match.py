@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from passlens.runtime.graph.known_graph import KnownGraph
 from passlens.runtime.graph.model import Node
 from passlens.runtime.graph.tensor import Array
 from passlens.runtime.graph.value_types import Shape
 from passlens.runtime.passes.pattern import BaseMatch
+from passlens.runtime.rewriting.known_graph import KnownGraph
 
 
 class GraphView:

@@ -11,13 +11,13 @@ import types
 from collections.abc import Iterable
 from pathlib import Path
 
-from passlens.runtime.graph.errors import PasslensError, one_line
+from passlens.runtime.errors import PasslensError, one_line
 from passlens.runtime.graph.model import Node
-from passlens.runtime.graph.patch import Patch, Refusal
 from passlens.runtime.graph.tensor import Tensor
 from passlens.runtime.passes import user_match
 from passlens.runtime.passes.pattern import Match
 from passlens.runtime.passes.rule import Rule
+from passlens.runtime.rewriting.patch import Patch, Refusal
 
 
 def load_rules(path: str | os.PathLike[str]) -> list[Rule]:

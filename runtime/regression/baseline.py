@@ -10,8 +10,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from passlens.runtime.graph.errors import PasslensError
-from passlens.runtime.graph.files.textfile import decode_text, read_bytes
+from passlens.runtime.errors import PasslensError
+from passlens.runtime.formats.textfile import decode_text, read_bytes
 from passlens.runtime.passes.trace import Trace
 from passlens.runtime.regression.canonical import Form, Labeller
 from passlens.runtime.regression.canonical_values import CONSTANT, REFERENCE, escape, unescape

@@ -19,9 +19,9 @@ from passlens.runtime.graph.constants import constant_tensor
 from passlens.runtime.graph.model import Graph, Model, Node, Value
 from passlens.runtime.graph.naming import Names, keep_apart
 from passlens.runtime.graph.order import sort_nodes
-from passlens.runtime.graph.schema import attribute_defaults
 from passlens.runtime.graph.statistics import stored_tensors
 from passlens.runtime.graph.tensor import Tensor
+from passlens.runtime.operators.schema import attribute_defaults
 from passlens.runtime.regression.canonical_order import number_lines
 from passlens.runtime.regression.canonical_values import (
     REFERENCE,

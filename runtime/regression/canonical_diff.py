@@ -17,13 +17,13 @@ from typing import Any
 
 import numpy as np
 
-from passlens.runtime.graph.diff.changes import Change
-from passlens.runtime.graph.diff.structure import ModelDiff, diff_models
-from passlens.runtime.graph.errors import PasslensError
-from passlens.runtime.graph.limits import NESTING
+from passlens.runtime.diff.changes import Change
+from passlens.runtime.diff.structure import ModelDiff, diff_models
+from passlens.runtime.errors import PasslensError
 from passlens.runtime.graph.model import Graph, Model, Node, Value
 from passlens.runtime.graph.tensor import Tensor
 from passlens.runtime.graph.value_types import to_dtype, to_elem_type
+from passlens.runtime.limits import NESTING
 from passlens.runtime.passes.trace import Rewrite, Step
 from passlens.runtime.regression.canonical import Form, first_mismatch
 from passlens.runtime.regression.canonical_values import (

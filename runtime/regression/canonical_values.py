@@ -16,7 +16,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from passlens.runtime.graph.errors import PasslensError
+from passlens.runtime.errors import PasslensError
 from passlens.runtime.graph.model import Reference
 from passlens.runtime.graph.tensor import Array, SparseTensor, Tensor
 from passlens.runtime.graph.type_text import parse_type

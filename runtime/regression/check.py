@@ -11,14 +11,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal, TypeAlias
 
-from passlens.runtime.execution.checking.verification import Feeds
+from passlens.runtime.checking.verification import Feeds
+from passlens.runtime.errors import PasslensError, one_line
 from passlens.runtime.execution.providers import first_provider
-from passlens.runtime.graph.errors import PasslensError, one_line
-from passlens.runtime.graph.files.atomic import write_file
-from passlens.runtime.graph.files.reading import Source, load
+from passlens.runtime.formats.atomic import write_file
+from passlens.runtime.formats.reading import Source, load
 from passlens.runtime.graph.model import Model
-from passlens.runtime.graph.problems import wiring_problems
-from passlens.runtime.graph.wording import counted
+from passlens.runtime.operators.problems import wiring_problems
 from passlens.runtime.passes.blame import TraceVerification, verify_trace
 from passlens.runtime.passes.manager import optimize
 from passlens.runtime.passes.rule import Rule
@@ -35,6 +34,7 @@ from passlens.runtime.regression.baseline import (
 )
 from passlens.runtime.regression.canonical import Form, in_canonical_order, same_form
 from passlens.runtime.regression.canonical_diff import FormDiff, diff_forms
+from passlens.runtime.wording import counted
 
 Status: TypeAlias = Literal["same", "recorded", "changed", "missing", "failed", "error"]
 """`failed`: the optimizer gave a wrong model or none. `error`: the check could not be made."""
@@ -48,7 +48,7 @@ class Case:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class CheckResult:
     name: str
     baseline: Path
     status: Status
@@ -73,7 +73,7 @@ class Outcome:
         return diff_forms(*self.forms) if self.forms else None
 
 
-def accept(outcome: Outcome) -> Outcome:
+def accept(outcome: CheckResult) -> CheckResult:
     """Make the result the baseline."""
     if not outcome.proposal:
         raise PasslensError(f'The result for "{outcome.name}" cannot be made its baseline.')
@@ -98,7 +98,7 @@ class Checker:
     verify: bool = True
     inputs: Feeds | Sequence[Feeds] = ()
 
-    def check(self, case: Case) -> Outcome:
+    def check(self, case: Case) -> CheckResult:
         """Never raises: what goes wrong with one model must not stop the others."""
         start = time.perf_counter()
         try:
@@ -106,21 +106,21 @@ class Checker:
             if self.update and outcome.proposal:
                 outcome = accept(outcome)
         except external.OptimizerFailure as error:
-            outcome = Outcome(case.name, case.baseline, "failed", str(error))
+            outcome = CheckResult(case.name, case.baseline, "failed", str(error))
         except PasslensError as error:
-            outcome = Outcome(case.name, case.baseline, "error", str(error))
+            outcome = CheckResult(case.name, case.baseline, "error", str(error))
         except Exception as error:
             summary = f"passlens failed on it: {type(error).__name__}: {one_line(error)}"
-            outcome = Outcome(case.name, case.baseline, "error", summary)
+            outcome = CheckResult(case.name, case.baseline, "error", summary)
         return replace(outcome, seconds=time.perf_counter() - start)
 
-    def _check(self, case: Case) -> Outcome:
+    def _check(self, case: Case) -> CheckResult:
         model = in_canonical_order(load(case.source))
         expected = self._expected(case.baseline)
         pipeline = self._pipeline(expected)
         trace = self._run(model, pipeline)
         actual = record(trace, pipeline)
-        outcome = _compare(Outcome(case.name, case.baseline, "same", ""), expected, actual)
+        outcome = _compare(CheckResult(case.name, case.baseline, "same", ""), expected, actual)
         if not outcome.passed:
             outcome = replace(outcome, proposal=format_baseline(actual))
         if not self.verify:
@@ -186,7 +186,7 @@ def _broken_step(trace: Trace) -> TraceVerification | None:
     return TraceVerification("different", reason, guilty_step=at)
 
 
-def _compare(outcome: Outcome, expected: Baseline | None, actual: Baseline) -> Outcome:
+def _compare(outcome: CheckResult, expected: Baseline | None, actual: Baseline) -> CheckResult:
     first, last = actual.steps[0][1], actual.steps[-1][1]
     if expected is None:
         summary = "It has no baseline. Record one with --update."
@@ -244,7 +244,7 @@ def _forms_at(
     return at(wanted, expected), at(found, actual)
 
 
-def _blame(outcome: Outcome, trace: Trace, verdict: TraceVerification) -> Outcome:
+def _blame(outcome: CheckResult, trace: Trace, verdict: TraceVerification) -> CheckResult:
     """A wrong model outranks any change, and is never offered as a baseline."""
     whole = Step("all", trace.original, trace.model)
     step = whole if verdict.guilty_step is None else trace.steps[verdict.guilty_step]

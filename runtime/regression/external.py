@@ -12,11 +12,11 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from passlens.runtime.errors import PasslensError, one_line, unknown_name
 from passlens.runtime.execution.providers import CPU, import_onnxruntime
-from passlens.runtime.graph.errors import PasslensError, one_line, unknown_name
-from passlens.runtime.graph.files.reading import load
-from passlens.runtime.graph.limits import RUN_SECONDS
+from passlens.runtime.formats.reading import load
 from passlens.runtime.graph.model import Model
+from passlens.runtime.limits import RUN_SECONDS
 
 ONNXRUNTIME_LEVELS = ("basic", "extended", "all")
 

@@ -12,12 +12,12 @@ from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from passlens.runtime.graph.errors import PasslensError, unknown_name
-from passlens.runtime.graph.files.reading import SAMPLE_PREFIX
-from passlens.runtime.graph.wording import counted
+from passlens.runtime.errors import PasslensError, unknown_name
+from passlens.runtime.formats.reading import SAMPLE_PREFIX
 from passlens.runtime.passes.user_rules import load_rules
 from passlens.runtime.regression.baseline import SUFFIX
-from passlens.runtime.regression.check import Case, Checker, Outcome
+from passlens.runtime.regression.check import Case, Checker, CheckResult
+from passlens.runtime.wording import counted
 from passlens.sample_models import SAMPLES
 
 MODEL_SUFFIXES = (".onnx", ".onnxtxt", ".onnxtext", ".onnxjson", ".textproto", ".txtpb")
@@ -33,11 +33,11 @@ class Suite:
 
 @dataclass(frozen=True)
 class Results:
-    outcomes: Sequence[Outcome]
+    outcomes: Sequence[CheckResult]
     stale: Sequence[Path] = ()
 
     @property
-    def failures(self) -> list[Outcome]:
+    def failures(self) -> list[CheckResult]:
         return [outcome for outcome in self.outcomes if not outcome.passed]
 
     @property
@@ -114,7 +114,7 @@ def run_suite(
     *,
     jobs: int = 1,
     rule_files: Sequence[Path] = (),
-    on_outcome: Callable[[Outcome], None] = lambda outcome: None,
+    on_outcome: Callable[[CheckResult], None] = lambda outcome: None,
 ) -> Results:
     """Rules cannot be sent to another process, so each one loads them from `rule_files`."""
     if min(jobs, len(suite.cases)) > 1:
@@ -130,10 +130,10 @@ def run_suite(
 
 def _in_processes(
     cases: Sequence[Case], checker: Checker, rule_files: Sequence[Path], jobs: int
-) -> Iterator[Outcome]:
+) -> Iterator[CheckResult]:
     """Each worker is a pool of one, so that a process that dies takes only its own model along."""
     context, waiting = multiprocessing.get_context("spawn"), list(reversed(cases))
-    running: dict[Future[Outcome], tuple[Case, ProcessPoolExecutor]] = {}
+    running: dict[Future[CheckResult], tuple[Case, ProcessPoolExecutor]] = {}
     idle: list[ProcessPoolExecutor] = []
     try:
         while waiting or running:
@@ -149,7 +149,7 @@ def _in_processes(
                 except BrokenProcessPool:
                     pool.shutdown()
                     summary = "Its process died, perhaps for lack of memory. Try fewer --jobs."
-                    outcome = Outcome(case.name, case.baseline, "error", summary)
+                    outcome = CheckResult(case.name, case.baseline, "error", summary)
                 yield outcome
     finally:
         for pool in (*idle, *(pool for _, pool in running.values())):
@@ -161,6 +161,6 @@ def _start_worker() -> None:
     signal.signal(signal.SIGINT, lambda number, frame: os._exit(1))
 
 
-def _check(checker: Checker, rule_files: Sequence[Path], case: Case) -> Outcome:
+def _check(checker: Checker, rule_files: Sequence[Path], case: Case) -> CheckResult:
     rules = [rule for file in rule_files for rule in load_rules(file)]
     return replace(checker, rules=rules).check(case)

@@ -8,7 +8,7 @@ import pytest
 from onnx import helper
 
 import passlens
-from passlens.runtime.graph.problems import find_problems
+from passlens.runtime.operators.problems import find_problems
 from tests.models import text_model
 
 MEMORY_CAP = 3 * 2**30

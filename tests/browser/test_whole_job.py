@@ -17,7 +17,7 @@ from tests.browser.driving import (
     upload,
 )
 from tests.browser.edit_page import EditPage
-from tests.graph.test_reading import split_model
+from tests.formats.test_reading import split_model
 from tests.models import awkward_model, weighted_model
 from tests.oracle import assert_equivalent
 

@@ -4,7 +4,7 @@ import pytest
 
 import passlens
 from passlens import Editor, GraphBuilder, PasslensError
-from passlens.runtime.execution.inputs.generation import generate_inputs
+from passlens.runtime.inputs.generation import generate_inputs
 from tests.editing.models import CHAIN, OLD, editor, result
 from tests.oracle import assert_same_outputs, run_onnxruntime
 

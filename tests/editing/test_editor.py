@@ -10,7 +10,7 @@ from passlens.runtime.editing.attributes import attribute_fields, input_slots, o
 from passlens.runtime.editing.checking import faults
 from passlens.runtime.editing.operands import read_operands
 from passlens.runtime.editing.text import editable_text
-from passlens.runtime.graph.files.text import print_model
+from passlens.runtime.formats.text import print_model
 from passlens.runtime.graph.tensor import SparseTensor, Tensor
 from tests.editing.models import BRANCHES, CHAIN, LOOP, OLD, editor, model, result
 

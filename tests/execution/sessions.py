@@ -3,7 +3,7 @@
 import numpy as np
 
 from passlens.runtime.execution.session import Session
-from passlens.runtime.graph.files.text import parse_model
+from passlens.runtime.formats.text import parse_model
 
 HEADER = '<ir_version: 10, opset_import: ["" : 21, "local" : 1]>\n'
 LOCAL = '<domain: "local", opset_import: ["" : 21, "local" : 1]>\n'

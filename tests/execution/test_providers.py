@@ -6,11 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from threadpoolctl import threadpool_info, threadpool_limits
 
+from passlens.runtime.errors import PasslensError
 from passlens.runtime.execution.options import ProviderOptions
 from passlens.runtime.execution.providers import available_providers, import_onnxruntime
 from passlens.runtime.execution.session import Session
-from passlens.runtime.graph.errors import PasslensError
-from passlens.runtime.graph.files.text import parse_model
+from passlens.runtime.formats.text import parse_model
 
 MODEL = parse_model(
     '<ir_version: 10, opset_import: ["" : 21]>g (float[n,m] x) => (float[n,m] y) {y = MatMul(x, x)}'

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import passlens
+from passlens.runtime.errors import LimitError, PasslensError
 from passlens.runtime.execution.session import Session
-from passlens.runtime.graph.errors import LimitError, PasslensError
-from passlens.runtime.graph.files.text import parse_model
+from passlens.runtime.formats.text import parse_model
 from passlens.runtime.kernels.interruption import Cancelled, TimedOut
 from tests.execution.sessions import ADD, FOREVER, HEADER, LOOP, ONES, session
 from tests.oracle import assert_same_outputs, run_onnxruntime

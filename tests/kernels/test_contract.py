@@ -4,8 +4,8 @@ import numpy as np
 import onnx
 import pytest
 
-from passlens.runtime.graph.schema import NEWEST_OPSET
 from passlens.runtime.kernels.registry import find_kernel
+from passlens.runtime.operators.schema import NEWEST_OPSET
 from tests.kernels.single_node import floats
 
 SCHEMAS = [

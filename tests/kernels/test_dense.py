@@ -9,9 +9,9 @@ import math
 import numpy as np
 import pytest
 
+from passlens.runtime.errors import PasslensError
 from passlens.runtime.execution.builtin.evaluate import evaluate_node
 from passlens.runtime.execution.session import Session
-from passlens.runtime.graph.errors import PasslensError
 from passlens.runtime.graph.model import Graph, Model, Node, Value
 from passlens.runtime.graph.tensor import Tensor
 from passlens.runtime.kernels.memory_order import channels_first, channels_last

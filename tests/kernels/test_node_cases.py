@@ -9,7 +9,7 @@ from onnx.backend.test.loader import load_model_tests
 
 import passlens
 from docs import generate_operators
-from passlens.runtime.execution.checking.seeding import with_seeds
+from passlens.runtime.checking.seeding import with_seeds
 from passlens.runtime.execution.session import Session
 from passlens.runtime.kernels.registry import find_kernel
 from tests.kernels.known_failures import KNOWN_FAILURES

@@ -5,7 +5,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from passlens.runtime.graph.errors import LimitError, PasslensError
+from passlens.runtime.errors import LimitError, PasslensError
 from tests.kernels.single_node import case, f32, floats, i64, run, strings
 
 X = floats(2, 3)

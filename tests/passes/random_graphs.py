@@ -8,12 +8,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from passlens.runtime.errors import PasslensError
 from passlens.runtime.execution.builtin.evaluate import evaluate_node
-from passlens.runtime.graph.errors import PasslensError
 from passlens.runtime.graph.model import Graph, Model, Node, Value
-from passlens.runtime.graph.schema import conform, schema_of
 from passlens.runtime.graph.tensor import Tensor
 from passlens.runtime.graph.value_types import TensorType, to_elem_type
+from passlens.runtime.operators.schema import conform, schema_of
 
 SIZES = ({"N": 1, "M": 4}, {"N": 3, "M": 1}, {"N": 2, "M": 6})
 END = 2**63 - 1

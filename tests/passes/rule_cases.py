@@ -24,11 +24,11 @@ from pathlib import Path
 
 import numpy as np
 
+from passlens.runtime.formats.text import parse_model, print_model
 from passlens.runtime.graph.constants import constant_tensor
-from passlens.runtime.graph.files.text import parse_model, print_model
 from passlens.runtime.graph.model import Graph
-from passlens.runtime.graph.schema import attributes_with_defaults
 from passlens.runtime.graph.tensor import Tensor
+from passlens.runtime.operators.schema import attributes_with_defaults
 from passlens.runtime.passes.manager import optimize
 from tests.oracle import assert_equivalent
 

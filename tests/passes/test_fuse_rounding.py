@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import passlens
-from passlens.runtime.graph.files.text import parse_model
+from passlens.runtime.formats.text import parse_model
 from tests.oracle import run_onnxruntime
 
 

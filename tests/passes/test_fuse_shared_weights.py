@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import passlens
-from passlens.runtime.graph.files.text import parse_model
+from passlens.runtime.formats.text import parse_model
 from passlens.runtime.graph.tensor import Tensor
 
 BRANCH = "If(c) <then_branch = t () => (a) {{ {} }}, else_branch = e () => (b) {{ {} }}>"

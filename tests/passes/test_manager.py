@@ -4,7 +4,7 @@ import pytest
 
 import passlens
 from passlens import Node, PasslensError, Patch, op, rule
-from passlens.runtime.graph.files.text import parse_model
+from passlens.runtime.formats.text import parse_model
 from passlens.runtime.graph.model import Graph, Model, Value
 from passlens.runtime.graph.value_types import TensorType
 from passlens.runtime.passes.catalog import PASSES, find_rule

@@ -4,7 +4,7 @@ from hypothesis import HealthCheck, assume, given, seed, settings
 from hypothesis import strategies as st
 
 import passlens
-from passlens.runtime.graph.workspace import Workspace
+from passlens.runtime.rewriting.workspace import Workspace
 from tests.oracle import assert_equivalent, run_onnxruntime
 from tests.passes.random_graphs import SIZES, RandomGraph
 

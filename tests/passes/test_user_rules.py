@@ -2,7 +2,7 @@ import pytest
 
 import passlens
 from passlens import PasslensError
-from passlens.runtime.graph.files.text import parse_model
+from passlens.runtime.formats.text import parse_model
 from passlens.runtime.passes.catalog import find_rule
 from passlens.runtime.passes.user_rules import load_rules
 from tests.oracle import assert_equivalent

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from passlens.runtime.graph.errors import PasslensError
-from passlens.runtime.graph.files.reading import load
+from passlens.runtime.errors import PasslensError
+from passlens.runtime.formats.reading import load
 from passlens.runtime.passes.manager import optimize
 from passlens.runtime.regression.baseline import (
     Pipeline,

@@ -5,7 +5,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from passlens.runtime.graph.files.reading import load
+from passlens.runtime.formats.reading import load
 from passlens.runtime.graph.model import Graph, Model, Node, Value
 from passlens.runtime.graph.tensor import Tensor
 from passlens.runtime.graph.value_types import TensorType

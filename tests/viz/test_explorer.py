@@ -13,8 +13,8 @@ from passlens.runtime.graph.tensor import Tensor
 from passlens.runtime.passes.trace import Trace
 from passlens.viz.drawing.graph_index import node_key
 from passlens.viz.drawing.inferred import types_of
+from passlens.viz.explorer.api import Explorer
 from passlens.viz.explorer.links import link_to, start_at
-from passlens.viz.explorer.questions import Explorer
 from passlens.viz.explorer.weights import weight_statistics
 from tests.models import text_model
 from tests.viz.drawn_models import calling_a_function, chain, layers, model_of, nested_branches

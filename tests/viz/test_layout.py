@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from passlens.runtime.graph.errors import PasslensError
+from passlens.runtime.errors import PasslensError
 from passlens.viz.drawing import graphviz_pool
 from passlens.viz.drawing.graphviz_pool import run_graphviz
 from passlens.viz.drawing.layout import lay_out

@@ -11,8 +11,8 @@ from PIL import Image
 import passlens
 from passlens.runtime.execution.runs import Run
 from passlens.runtime.execution.tensor_summary import preview
-from passlens.runtime.execution.timing.benchmarking import Benchmark
-from passlens.runtime.execution.timing.statistics import Timing
+from passlens.runtime.timing.benchmarking import Benchmark
+from passlens.runtime.timing.statistics import Timing
 from passlens.viz.charts import tensor_views
 from passlens.viz.charts.latency import COLOURS, latency_histogram, step_chart
 from passlens.viz.charts.latency_bins import text_histogram

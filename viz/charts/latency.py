@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 import plotly.graph_objects as go
 
-from passlens.runtime.execution.timing.statistics import (
+from passlens.runtime.timing.statistics import (
     Timing,
     fitting_unit,
     format_seconds,

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from passlens.runtime.execution.timing.statistics import Timing, format_seconds
 from passlens.runtime.graph.tensor import Array
-from passlens.runtime.graph.wording import counted
+from passlens.runtime.timing.statistics import Timing, format_seconds
+from passlens.runtime.wording import counted
 
 _BLOCKS = " ▁▂▃▄▅▆▇█"
 

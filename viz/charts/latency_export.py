@@ -14,8 +14,8 @@ from passlens.runtime.execution.options import ProviderOptions
 from passlens.runtime.execution.providers import resolve_provider
 from passlens.runtime.execution.runs import Run
 from passlens.runtime.execution.tensor_summary import describe
-from passlens.runtime.execution.timing.benchmarking import Benchmark
-from passlens.runtime.execution.timing.statistics import CONFIDENCE, Speedup, Timing
+from passlens.runtime.timing.benchmarking import Benchmark
+from passlens.runtime.timing.statistics import CONFIDENCE, Speedup, Timing
 from passlens.viz.tables import to_csv
 
 FORMAT, VERSION = "passlens-benchmark", 1

@@ -10,9 +10,9 @@ import numpy as np
 import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
-from passlens.runtime.execution.timing.profile import Profile
-from passlens.runtime.execution.timing.statistics import fitting_unit
-from passlens.runtime.graph.wording import show_bytes
+from passlens.runtime.timing.profile import Profile
+from passlens.runtime.timing.statistics import fitting_unit
+from passlens.runtime.wording import show_bytes
 from passlens.viz.charts.latency import COLOURS, literal
 from passlens.viz.tables import Table
 

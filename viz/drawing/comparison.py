@@ -7,8 +7,8 @@ from collections.abc import Collection
 from functools import cached_property
 from typing import Any
 
+from passlens.runtime.errors import PasslensError
 from passlens.runtime.graph.constants import constant_tensor
-from passlens.runtime.graph.errors import PasslensError
 from passlens.runtime.graph.model import Graph, Node
 from passlens.runtime.graph.tensor import SparseTensor, Tensor
 from passlens.viz.drawing.graph_index import GraphIndex, bodies

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 
+from passlens.runtime.errors import ModelError
 from passlens.runtime.graph.constants import constant_tensor
-from passlens.runtime.graph.errors import ModelError
 from passlens.runtime.graph.model import Graph, Model, Node, Scope, Value
 from passlens.runtime.graph.order import sort_nodes
 from passlens.runtime.graph.tensor import Tensor

@@ -12,8 +12,8 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from passlens.runtime.graph.errors import PasslensError
-from passlens.runtime.graph.limits import Limit
+from passlens.runtime.errors import PasslensError
+from passlens.runtime.limits import Limit
 
 LAYOUT_SECONDS = Limit("PASSLENS_MAX_LAYOUT_SECONDS", 20, "seconds")
 

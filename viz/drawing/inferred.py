@@ -9,8 +9,8 @@ from collections.abc import Mapping
 from weakref import WeakKeyDictionary
 
 from passlens.runtime.graph.model import Model, Scope
-from passlens.runtime.graph.shapes.model_types import Types, infer_types
 from passlens.runtime.graph.value_types import ValueType
+from passlens.runtime.operators.shapes.model_types import Types, infer_types
 from passlens.viz.drawing.graph_index import FUNCTION_BODY
 
 QUICK_NODES = 1500

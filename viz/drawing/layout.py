@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import TypeAlias
 
-from passlens.runtime.graph.errors import LimitError
+from passlens.runtime.errors import LimitError
 from passlens.viz.drawing.graphviz_pool import run_graphviz
 
 Point: TypeAlias = tuple[float, float]
-Size: TypeAlias = tuple[int, int]
+Extent: TypeAlias = tuple[int, int]
 Link: TypeAlias = tuple[int, int]
 
 _LONGEST_EDGE = 24
@@ -33,7 +33,7 @@ class Layout:
 
 @lru_cache(maxsize=128)
 def lay_out(
-    sizes: tuple[Size, ...], links: tuple[Link, ...], main: frozenset[Link] = frozenset()
+    sizes: tuple[Extent, ...], links: tuple[Link, ...], main: frozenset[Link] = frozenset()
 ) -> Layout:
     """Boxes come in topological order, as far as there is one. `main` links are kept straight."""
     depths, ranks = _ranks(len(sizes), links)
@@ -74,7 +74,7 @@ def _short_links(links: tuple[Link, ...], ranks: list[int]) -> list[Link]:
     return [link for link in links if link in kept]
 
 
-def _dot(sizes: tuple[Size, ...], links: list[Link], straight: set[Link]) -> str:
+def _dot(sizes: tuple[Extent, ...], links: list[Link], straight: set[Link]) -> str:
     effort = "nslimit=6 nslimit1=2 mclimit=.3" if len(sizes) > 120 else "nslimit=20 nslimit1=20"
     lines = [
         f"digraph {{ graph [ranksep={_RANK_GAP / 72:.3f} nodesep={_BOX_GAP / 72:.3f} {effort}]",
@@ -88,7 +88,7 @@ def _dot(sizes: tuple[Size, ...], links: list[Link], straight: set[Link]) -> str
     return "\n".join(lines) + "}"
 
 
-def _parse(plain: str, sizes: tuple[Size, ...]) -> Layout:
+def _parse(plain: str, sizes: tuple[Extent, ...]) -> Layout:
     header, *rows = (line.split() for line in plain.replace("\\\n", "").splitlines())
     width, height = float(header[2]) * 72, float(header[3]) * 72
 
@@ -107,7 +107,7 @@ def _parse(plain: str, sizes: tuple[Size, ...]) -> Layout:
     return Layout(round(width), round(height), corners, curves)
 
 
-def _in_rows(sizes: tuple[Size, ...], links: list[Link], ranks: list[int]) -> Layout:
+def _in_rows(sizes: tuple[Extent, ...], links: list[Link], ranks: list[int]) -> Layout:
     """A plain layout for when Graphviz gives up: one row a rank, with edges that may cross."""
     corners: list[Point] = [(0, 0)] * len(sizes)
     width = top = 0

@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import graphviz
 
-from passlens.runtime.graph.errors import unknown_name
-from passlens.viz.drawing.faces import ROW_HEIGHT, ROW_SIZE, TITLE_SIZE
+from passlens.runtime.errors import unknown_name
 from passlens.viz.drawing.families import FAMILIES, Family
 from passlens.viz.drawing.graphviz_pool import run_graphviz
 from passlens.viz.drawing.inferred import types_of, visible_types
 from passlens.viz.drawing.layout import Point
+from passlens.viz.drawing.node_labels import ROW_HEIGHT, ROW_SIZE, TITLE_SIZE
 from passlens.viz.drawing.scene import MARKS, Box, Edge, Scene, build_scene, inside_text
 from passlens.viz.drawing.view import View
 from passlens.viz.labels import clip

@@ -9,12 +9,19 @@ from typing import TypedDict
 
 from passlens.runtime.graph.model import Scope
 from passlens.runtime.graph.value_types import ValueType
-from passlens.runtime.graph.wording import counted
+from passlens.runtime.wording import counted
 from passlens.viz.drawing.comparison import Comparison
-from passlens.viz.drawing.faces import PADDING, ROW_SIZE, Face, group_face, node_face, value_face
 from passlens.viz.drawing.graph_index import GraphIndex, body_label
 from passlens.viz.drawing.grouping import Group, Part, members_of
 from passlens.viz.drawing.layout import Point, lay_out
+from passlens.viz.drawing.node_labels import (
+    PADDING,
+    ROW_SIZE,
+    Face,
+    group_face,
+    node_face,
+    value_face,
+)
 from passlens.viz.labels import clip, text_width, type_text
 
 BODY_HEIGHT = 21

@@ -9,12 +9,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from passlens.runtime.graph.model import Graph, Node
-from passlens.runtime.graph.schema import attribute_defaults, find_schema, schema_of
 from passlens.runtime.graph.value_types import ValueType
+from passlens.runtime.operators.schema import attribute_defaults, find_schema, schema_of
 from passlens.runtime.passes.history import node_history
 from passlens.runtime.passes.trace import Trace
-from passlens.viz.drawing.faces import input_name, node_family
 from passlens.viz.drawing.graph_index import GraphIndex, bodies, node_key
+from passlens.viz.drawing.node_labels import input_name, node_family
 from passlens.viz.explorer.weights import weight_statistics
 from passlens.viz.labels import LONGEST_REASON, attribute_text, clip, tensor_text, type_text
 from passlens.viz.tables import step_label

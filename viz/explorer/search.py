@@ -10,7 +10,7 @@ from passlens.viz.drawing.graph_index import all_graphs, node_key
 
 
 @dataclass(slots=True)
-class Entry:
+class SearchEntry:
     key: str
     name: str
     op: str
@@ -22,14 +22,14 @@ class Entry:
     """The first and the last snapshot that have it."""
 
 
-def search_index(models: Sequence[Model]) -> list[Entry]:
-    entries: dict[tuple[str, Scope], Entry] = {}
-    alive: list[Entry] = []
+def search_index(models: Sequence[Model]) -> list[SearchEntry]:
+    entries: dict[tuple[str, Scope], SearchEntry] = {}
+    alive: list[SearchEntry] = []
     for at, model in enumerate(models):
         if at == 0 or model is not models[at - 1]:
             alive = []
             for key, name, op, tensors, scope in _contents(model):
-                entry = Entry(key, name, op, tensors, scope, at, at)
+                entry = SearchEntry(key, name, op, tensors, scope, at, at)
                 entry = entries.setdefault((key, () if key[0] == "n" else scope), entry)
                 if entry.tensors != tensors:
                     entry.tensors = tuple(dict.fromkeys(entry.tensors + tensors))
@@ -62,7 +62,7 @@ def _contents(model: Model) -> Iterator[tuple[str, str, str, tuple[str, ...], Sc
             yield f"w:{name}", name, "weight", (), scope
 
 
-def search(index: Sequence[Entry], text: str, shown: Sequence[int]) -> list[Entry]:
+def search(index: Sequence[SearchEntry], text: str, shown: Sequence[int]) -> list[SearchEntry]:
     """The entries with every word of `text`: whole matches first, then the snapshots `shown`."""
     whole = text.strip().casefold()
     words = whole.split()
@@ -74,7 +74,7 @@ def search(index: Sequence[Entry], text: str, shown: Sequence[int]) -> list[Entr
         elif all(word in fields for word in words):
             partial.append(entry)
 
-    def is_absent(entry: Entry) -> bool:
+    def is_absent(entry: SearchEntry) -> bool:
         return not any(entry.first <= at <= entry.last for at in shown)
 
     return sorted(exact, key=is_absent) + sorted(partial, key=is_absent)

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from passlens.runtime.graph.errors import PasslensError, unknown_name
+from passlens.runtime.errors import PasslensError, unknown_name
 from passlens.runtime.graph.model import Node
 from passlens.runtime.passes.catalog import PASSES, find_rule
 from passlens.runtime.passes.rule import Rule

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from passlens.runtime.graph.cost import multiply_accumulates
 from passlens.runtime.graph.model import Model
-from passlens.runtime.graph.shapes.model_types import Types
 from passlens.runtime.graph.statistics import parameter_count, weight_bytes
-from passlens.runtime.graph.wording import counted, show_bytes
+from passlens.runtime.operators.cost import multiply_accumulates
+from passlens.runtime.operators.shapes.model_types import Types
+from passlens.runtime.wording import counted, show_bytes
 from passlens.viz.labels import show_count
 
 Json = dict[str, Any]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from passlens.runtime.graph.errors import PasslensError
+from passlens.runtime.errors import PasslensError
 from passlens.runtime.graph.tensor import Tensor
 
 _BINS = 36

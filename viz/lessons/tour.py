@@ -7,17 +7,17 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import cache, cached_property
 
+from passlens.runtime.checking.verification import Verification, verify
 from passlens.runtime.editing.editor import Editor
-from passlens.runtime.execution.checking.verification import Verification, verify
-from passlens.runtime.execution.inputs.generation import generate_inputs
 from passlens.runtime.execution.runs import Run
-from passlens.runtime.execution.timing.benchmarking import Benchmark, Report, time_runs
 from passlens.runtime.graph.model import Model
+from passlens.runtime.inputs.generation import generate_inputs
 from passlens.runtime.passes.catalog import find_rule
 from passlens.runtime.passes.manager import optimize
 from passlens.runtime.passes.rule import Rule
 from passlens.runtime.passes.trace import NearMiss, Rewrite, Step
 from passlens.runtime.passes.user_rules import load_rules
+from passlens.runtime.timing.benchmarking import Benchmark, Report, time_runs
 from passlens.viz.explorer.timeline import standing_misses
 from passlens.viz.lessons.catalog import Experiment, Lesson
 

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 
-from passlens.runtime.graph.errors import PasslensError
+from passlens.runtime.errors import PasslensError
 from passlens.runtime.passes.trace import Trace
-from passlens.runtime.regression.check import Outcome
+from passlens.runtime.regression.check import CheckResult
 from passlens.runtime.regression.suite import Results
 from passlens.viz.drawing.comparison import Comparison
 from passlens.viz.drawing.grouping import Part
@@ -25,7 +25,7 @@ _GRAPHS = 4
 """At most so many of a model's graphs and subgraphs are drawn."""
 
 
-def _side_titles(outcome: Outcome) -> tuple[str, str]:
+def _side_titles(outcome: CheckResult) -> tuple[str, str]:
     if outcome.status == "changed":
         return "Expected", "Actual"
     return ("Original", "Optimized") if outcome.status == "missing" else ("Before", "After")
@@ -51,7 +51,7 @@ def check_report(results: Results) -> str:
     return page(title, text(results.headline), "\n".join(body))
 
 
-def _failure(outcome: Outcome) -> Iterator[str]:
+def _failure(outcome: CheckResult) -> Iterator[str]:
     yield f"<h2>{text(outcome.name)} {badge(outcome.status)}</h2><p>{text(outcome.summary)}</p>"
     if items := "".join(f"<li>{text(line)}</li>" for line in listed_differences(outcome)):
         yield f'<ul class="differences">{items}</ul>'

@@ -6,20 +6,20 @@ import re
 from typing import Any
 from xml.etree import ElementTree
 
-from passlens.runtime.regression.check import Outcome
+from passlens.runtime.regression.check import CheckResult
 from passlens.runtime.regression.suite import Results
 from passlens.viz.reports.page import visible
 
 MAX_DIFFERENCES = 20
 
 
-def listed_differences(outcome: Outcome, limit: int = MAX_DIFFERENCES) -> list[str]:
+def listed_differences(outcome: CheckResult, limit: int = MAX_DIFFERENCES) -> list[str]:
     lines = [line if len(line) <= 400 else f"{line[:400]}..." for line in outcome.differences]
     more = len(lines) - limit
     return [*lines[:limit], f"... and {more:,} more"] if more > 1 else lines
 
 
-def remark(outcome: Outcome) -> str:
+def remark(outcome: CheckResult) -> str:
     """The summary, and why the outputs were not compared if they were not."""
     status, reason = outcome.verification
     unchecked = status == "not checked" and reason

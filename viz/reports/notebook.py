@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from html import escape
 
-from passlens.runtime.graph.errors import PasslensError
+from passlens.runtime.errors import PasslensError
 from passlens.runtime.graph.model import Model
 from passlens.runtime.passes.trace import Step, Trace
 from passlens.viz.explorer.offline import explorer_element, explorer_script

@@ -13,8 +13,8 @@ from passlens.viz.reports.page import badge, page, table, text
 from passlens.viz.tables import op_count_table, step_label
 
 if TYPE_CHECKING:
-    from passlens.runtime.execution.timing.benchmarking import Benchmark
     from passlens.runtime.passes.blame import TraceVerification
+    from passlens.runtime.timing.benchmarking import Benchmark
 
 _NOT_VERIFIED = "Verification was switched off."
 
@@ -88,7 +88,7 @@ def _op_counts(trace: Trace) -> str:
 
 
 def _latency(result: Benchmark) -> str:
-    from passlens.runtime.execution.timing.table import legend, timing_table, verdicts
+    from passlens.runtime.timing.table import legend, timing_table, verdicts
     from passlens.viz.charts.latency import latency_histogram
 
     header, *rows = timing_table(result.timings)

@@ -11,18 +11,18 @@ from typing import Any
 
 from numpy import ndarray
 
+from passlens.runtime.errors import unknown_name
+from passlens.runtime.execution.builtin.fast_paths import UFUNCS
+from passlens.runtime.execution.builtin.observers import ObserverFailed, Report, Stopwatch
 from passlens.runtime.execution.builtin.ownership import VIEWS
 from passlens.runtime.execution.builtin.plan import QUIET, WATCHER, Plan
 from passlens.runtime.execution.builtin.planner import plan_model
-from passlens.runtime.execution.builtin.shortcuts import UFUNCS
 from passlens.runtime.execution.builtin.threads import blas_threads
-from passlens.runtime.execution.builtin.watching import ObserverFailed, Report, Stopwatch
 from passlens.runtime.execution.feeds import FeedChecker
 from passlens.runtime.execution.options import ProviderOptions
-from passlens.runtime.graph.errors import unknown_name
-from passlens.runtime.graph.limits import RUN_SECONDS
 from passlens.runtime.graph.model import Model
 from passlens.runtime.kernels.interruption import ALLOWANCE
+from passlens.runtime.limits import RUN_SECONDS
 
 
 class BuiltinBackend:

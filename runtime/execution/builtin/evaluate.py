@@ -10,9 +10,9 @@ import numpy as np
 
 from passlens.runtime.execution.builtin.plan import QUIET
 from passlens.runtime.execution.builtin.planner import plan_model
-from passlens.runtime.graph.limits import RUN_SECONDS
 from passlens.runtime.graph.model import Graph, Model, Node, Value
 from passlens.runtime.kernels.interruption import ALLOWANCE
+from passlens.runtime.limits import RUN_SECONDS
 
 
 def evaluate_node(

@@ -13,7 +13,9 @@ from functools import cached_property, lru_cache
 from operator import itemgetter
 from typing import Any
 
-from passlens.runtime.execution.builtin.expansion import inlined, standard_body, type_of
+from passlens.runtime.errors import ModelError
+from passlens.runtime.execution.builtin.fast_paths import UFUNCS, shortcut
+from passlens.runtime.execution.builtin.function_calls import inlined, standard_body, type_of
 from passlens.runtime.execution.builtin.ownership import Ownership
 from passlens.runtime.execution.builtin.plan import (
     DISCARDED,
@@ -23,17 +25,15 @@ from passlens.runtime.execution.builtin.plan import (
     Instruction,
     Plan,
 )
-from passlens.runtime.execution.builtin.shortcuts import UFUNCS, shortcut
 from passlens.runtime.execution.builtin.support import check_inputs, check_support
 from passlens.runtime.graph.constants import constant_tensor
-from passlens.runtime.graph.errors import ModelError
 from passlens.runtime.graph.model import Function, Graph, Model, Node, Scope
 from passlens.runtime.graph.order import sort_nodes
-from passlens.runtime.graph.schema import schema_of
-from passlens.runtime.graph.shapes.model_types import Types, infer_types
 from passlens.runtime.graph.tensor import Array
 from passlens.runtime.graph.value_types import TensorType, ValueType
 from passlens.runtime.kernels.registry import Kernel, find_kernel
+from passlens.runtime.operators.schema import schema_of
+from passlens.runtime.operators.shapes.model_types import Types, infer_types
 
 Call = Callable[..., Any]
 

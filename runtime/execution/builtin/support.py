@@ -7,13 +7,13 @@ from functools import lru_cache
 
 from onnx.defs import OpSchema
 
-from passlens.runtime.execution.builtin.expansion import has_standard_body
+from passlens.runtime.errors import ModelError
+from passlens.runtime.execution.builtin.function_calls import has_standard_body
 from passlens.runtime.execution.failures import UnsupportedError
-from passlens.runtime.graph.errors import ModelError
-from passlens.runtime.graph.limits import NESTING
 from passlens.runtime.graph.model import Function, Graph, Model, Node
-from passlens.runtime.graph.schema import NEWEST_OPSET, find_schema
 from passlens.runtime.kernels.registry import find_kernel
+from passlens.runtime.limits import NESTING
+from passlens.runtime.operators.schema import NEWEST_OPSET, find_schema
 
 _MOST_NODES = 5_000_000
 """A few functions that each call the next many times expand to more nodes than fit in memory."""

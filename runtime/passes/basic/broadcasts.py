@@ -5,13 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from passlens.runtime.graph.model import Node
-from passlens.runtime.graph.patch import Patch
-from passlens.runtime.graph.shapes.rules import ARITHMETIC, PREDICATES, broadcast_shapes
-from passlens.runtime.graph.shapes.sizes import Amount
-from passlens.runtime.graph.workspace import Workspace
+from passlens.runtime.operators.shapes.rules import ARITHMETIC, PREDICATES, broadcast_shapes
+from passlens.runtime.operators.shapes.sizes import Amount
 from passlens.runtime.passes.pattern import Match, op
 from passlens.runtime.passes.rule import rule
 from passlens.runtime.passes.wording import show_names, show_tensor
+from passlens.runtime.rewriting.patch import Patch
+from passlens.runtime.rewriting.workspace import Workspace
 
 _BROADCASTING = frozenset(f"{ARITHMETIC} {PREDICATES} Where".split())
 

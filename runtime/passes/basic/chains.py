@@ -8,14 +8,14 @@ import numpy as np
 from onnx import TensorProto
 
 from passlens.runtime.graph.model import Node
-from passlens.runtime.graph.patch import Patch, Refusal
-from passlens.runtime.graph.shapes.sizes import LARGEST
 from passlens.runtime.graph.value_types import elem_name, to_dtype
-from passlens.runtime.graph.workspace import Workspace
+from passlens.runtime.operators.shapes.sizes import LARGEST
 from passlens.runtime.passes.forms import bypass, permutation, read_slice, successor, with_lists
 from passlens.runtime.passes.pattern import Match, op
 from passlens.runtime.passes.rule import rule
 from passlens.runtime.passes.wording import show_list, show_names
+from passlens.runtime.rewriting.patch import Patch, Refusal
+from passlens.runtime.rewriting.workspace import Workspace
 
 MOST_PARTS = 256
 """Merging a long chain of Concats link by link would otherwise take quadratic time."""

@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator
 from typing import Any
 
-from passlens.runtime.execution.checking.seeding import RANDOM
+from passlens.runtime.checking.seeding import RANDOM
 from passlens.runtime.graph.model import Graph, Node
-from passlens.runtime.graph.patch import Patch, Refusal
-from passlens.runtime.graph.schema import attributes_with_defaults
 from passlens.runtime.graph.tensor import Tensor
-from passlens.runtime.graph.workspace import Workspace
+from passlens.runtime.operators.schema import attributes_with_defaults
 from passlens.runtime.passes.basic.purity import is_pure
 from passlens.runtime.passes.pattern import COMMUTATIVE
 from passlens.runtime.passes.rule import graph_rule
 from passlens.runtime.passes.wording import show_names
+from passlens.runtime.rewriting.patch import Patch, Refusal
+from passlens.runtime.rewriting.workspace import Workspace
 
 
 @graph_rule

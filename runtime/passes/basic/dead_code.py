@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from passlens.runtime.graph.patch import Patch
-from passlens.runtime.graph.workspace import Workspace
 from passlens.runtime.passes.rule import graph_rule
 from passlens.runtime.passes.wording import show_names
+from passlens.runtime.rewriting.patch import Patch
+from passlens.runtime.rewriting.workspace import Workspace
 
 
 @graph_rule

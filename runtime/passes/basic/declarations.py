@@ -7,12 +7,12 @@ from collections.abc import Iterable, Iterator
 import onnx
 
 from passlens.runtime.graph.model import Value
-from passlens.runtime.graph.patch import Patch
-from passlens.runtime.graph.shapes.facts import Facts
 from passlens.runtime.graph.value_types import Shape, TensorType, ValueType, elem_name
-from passlens.runtime.graph.workspace import Workspace
+from passlens.runtime.operators.shapes.facts import Facts
 from passlens.runtime.passes.rule import graph_rule
 from passlens.runtime.passes.wording import show_names, show_sizes
+from passlens.runtime.rewriting.patch import Patch
+from passlens.runtime.rewriting.workspace import Workspace
 
 
 @graph_rule

@@ -8,20 +8,20 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
+from passlens.runtime.errors import PasslensError
 from passlens.runtime.execution.builtin.evaluate import evaluate_node
-from passlens.runtime.graph.errors import PasslensError
 from passlens.runtime.graph.model import Node
-from passlens.runtime.graph.patch import Patch, Refusal
 from passlens.runtime.graph.tensor import Tensor, bits_per_element
 from passlens.runtime.graph.value_types import to_dtype
-from passlens.runtime.graph.wording import show_bytes
-from passlens.runtime.graph.workspace import Workspace
 from passlens.runtime.passes.basic.purity import is_known, is_pure
 from passlens.runtime.passes.forms import permutation
 from passlens.runtime.passes.operands import not_constant
 from passlens.runtime.passes.pattern import Match, op
 from passlens.runtime.passes.rule import rule
 from passlens.runtime.passes.wording import show_tensor
+from passlens.runtime.rewriting.patch import Patch, Refusal
+from passlens.runtime.rewriting.workspace import Workspace
+from passlens.runtime.wording import show_bytes
 
 FREE_GROWTH = 128
 """About the bytes of the node that a fold removes."""

@@ -6,13 +6,13 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator
 
 from passlens.runtime.graph.constants import constant_tensor
-from passlens.runtime.graph.patch import Patch, Refusal
 from passlens.runtime.graph.tensor import Tensor
-from passlens.runtime.graph.wording import show_bytes
-from passlens.runtime.graph.workspace import Workspace
 from passlens.runtime.passes.pattern import Match, op
 from passlens.runtime.passes.rule import graph_rule, rule
 from passlens.runtime.passes.wording import show_names, show_tensor
+from passlens.runtime.rewriting.patch import Patch, Refusal
+from passlens.runtime.rewriting.workspace import Workspace
+from passlens.runtime.wording import show_bytes
 
 SAMPLED = 64
 

@@ -7,12 +7,12 @@ from dataclasses import replace
 from passlens.runtime.graph.functions import expand_call
 from passlens.runtime.graph.model import Function, Model
 from passlens.runtime.graph.naming import rename_values
-from passlens.runtime.graph.patch import Patch, Refusal
-from passlens.runtime.graph.schema import schema_of
-from passlens.runtime.graph.wording import counted
+from passlens.runtime.operators.schema import schema_of
 from passlens.runtime.passes.operands import not_constant
 from passlens.runtime.passes.pattern import Match, op
 from passlens.runtime.passes.rule import rule
+from passlens.runtime.rewriting.patch import Patch, Refusal
+from passlens.runtime.wording import counted
 
 MOST_INLINED_NODES = 100_000
 DEEPEST_CALL = 64

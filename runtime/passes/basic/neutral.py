@@ -5,13 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from passlens.runtime.graph.model import Node
-from passlens.runtime.graph.patch import Patch, Refusal
 from passlens.runtime.graph.tensor import Array
 from passlens.runtime.graph.value_types import format_shape
-from passlens.runtime.graph.workspace import Workspace
 from passlens.runtime.passes.forms import bypass
 from passlens.runtime.passes.pattern import Match, op
 from passlens.runtime.passes.rule import rule
+from passlens.runtime.rewriting.patch import Patch, Refusal
+from passlens.runtime.rewriting.workspace import Workspace
 
 _NEUTRAL = {
     "Add": (0, "adds 0"),

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from passlens.runtime.graph.patch import Patch, Refusal
 from passlens.runtime.graph.value_types import elem_name
-from passlens.runtime.graph.workspace import Workspace
 from passlens.runtime.passes.basic.purity import is_training
 from passlens.runtime.passes.forms import bypass, permutation, read_list, read_slice
 from passlens.runtime.passes.pattern import Match, op
 from passlens.runtime.passes.rule import rule
 from passlens.runtime.passes.wording import show_list, show_sizes
+from passlens.runtime.rewriting.patch import Patch, Refusal
+from passlens.runtime.rewriting.workspace import Workspace
 
 
 @rule(op("Identity", "x"))

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from passlens.runtime.execution.checking.seeding import RANDOM
+from passlens.runtime.checking.seeding import RANDOM
 from passlens.runtime.graph.model import Node
-from passlens.runtime.graph.schema import NEWEST_OPSET, schema_of
-from passlens.runtime.graph.workspace import Workspace
+from passlens.runtime.operators.schema import NEWEST_OPSET, schema_of
+from passlens.runtime.rewriting.workspace import Workspace
 
 
 def is_known(graph: Workspace, node: Node) -> bool:

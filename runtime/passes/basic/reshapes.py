@@ -7,14 +7,14 @@ from dataclasses import replace
 
 from passlens.runtime.graph.model import Node
 from passlens.runtime.graph.naming import rename_node
-from passlens.runtime.graph.patch import Patch
-from passlens.runtime.graph.shapes.facts import Entry
-from passlens.runtime.graph.shapes.rules import REDUCTIONS, UNARY
-from passlens.runtime.graph.workspace import Workspace
+from passlens.runtime.operators.shapes.facts import Entry
+from passlens.runtime.operators.shapes.rules import REDUCTIONS, UNARY
 from passlens.runtime.passes.forms import bypass, permutation, read_list, successor, with_lists
 from passlens.runtime.passes.pattern import Match, op
 from passlens.runtime.passes.rule import rule
 from passlens.runtime.passes.wording import show_list, show_names, show_sizes
+from passlens.runtime.rewriting.patch import Patch
+from passlens.runtime.rewriting.workspace import Workspace
 
 _RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose")
 _ONE_BY_ONE = frozenset(f"{UNARY} Cast Clip Add Sub Mul Div Pow".split())

@@ -9,17 +9,17 @@ import numpy as np
 
 from passlens.runtime.graph.model import Node
 from passlens.runtime.graph.order import sort_nodes
-from passlens.runtime.graph.patch import Patch, Refusal
-from passlens.runtime.graph.shapes.elements import ELEMENT_RULES
-from passlens.runtime.graph.shapes.facts import Entry, Facts
-from passlens.runtime.graph.shapes.sizes import Size
 from passlens.runtime.graph.value_types import elem_name, to_dtype
-from passlens.runtime.graph.workspace import Workspace
+from passlens.runtime.operators.shapes.elements import ELEMENT_RULES
+from passlens.runtime.operators.shapes.facts import Entry, Facts
+from passlens.runtime.operators.shapes.sizes import Size
 from passlens.runtime.passes.basic.reshapes import constant_target
 from passlens.runtime.passes.forms import successor, with_lists
 from passlens.runtime.passes.pattern import Match, op
 from passlens.runtime.passes.rule import graph_rule, rule
 from passlens.runtime.passes.wording import show_list, show_sizes
+from passlens.runtime.rewriting.patch import Patch, Refusal
+from passlens.runtime.rewriting.workspace import Workspace
 
 _ARITHMETIC = sorted({*ELEMENT_RULES, "Split"})
 

@@ -8,14 +8,14 @@ from dataclasses import replace
 import numpy as np
 
 from passlens.runtime.graph.model import Node
-from passlens.runtime.graph.patch import Patch
-from passlens.runtime.graph.shapes.rules import ARITHMETIC, PREDICATES, UNARY
 from passlens.runtime.graph.tensor import Array
-from passlens.runtime.graph.wording import counted
-from passlens.runtime.graph.workspace import Workspace
+from passlens.runtime.operators.shapes.rules import ARITHMETIC, PREDICATES, UNARY
 from passlens.runtime.passes.forms import permutation, read_list, read_slice, with_lists
 from passlens.runtime.passes.rule import graph_rule
 from passlens.runtime.passes.wording import show_list, show_names
+from passlens.runtime.rewriting.patch import Patch
+from passlens.runtime.rewriting.workspace import Workspace
+from passlens.runtime.wording import counted
 
 _ELEMENTWISE = frozenset(
     f"{UNARY} {ARITHMETIC} {PREDICATES} Cast Clip IsInf IsNaN PRelu Where".split()

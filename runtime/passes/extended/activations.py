@@ -7,8 +7,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from passlens.runtime.graph.model import Node
-from passlens.runtime.graph.patch import Patch, Refusal
-from passlens.runtime.graph.workspace import Workspace
 from passlens.runtime.passes.extended.clip import bounds_of
 from passlens.runtime.passes.extended.formula import (
     ONE,
@@ -21,6 +19,8 @@ from passlens.runtime.passes.extended.formula import (
 from passlens.runtime.passes.operands import in_place_of, is_private, wrong_type
 from passlens.runtime.passes.pattern import Match, op
 from passlens.runtime.passes.rule import rule
+from passlens.runtime.rewriting.patch import Patch, Refusal
+from passlens.runtime.rewriting.workspace import Workspace
 
 
 @rule(op("Erf", "argument"))

@@ -7,9 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from passlens.runtime.graph.model import Node
-from passlens.runtime.graph.patch import Patch, Refusal
 from passlens.runtime.graph.tensor import Array
-from passlens.runtime.graph.workspace import Workspace
 from passlens.runtime.passes.extended.gemm import as_gemm
 from passlens.runtime.passes.extended.rounding import would_jump
 from passlens.runtime.passes.forms import permutation
@@ -26,6 +24,8 @@ from passlens.runtime.passes.operands import (
 from passlens.runtime.passes.pattern import Match, op
 from passlens.runtime.passes.rule import rule
 from passlens.runtime.passes.wording import show_range, show_shape
+from passlens.runtime.rewriting.patch import Patch, Refusal
+from passlens.runtime.rewriting.workspace import Workspace
 
 ARITHMETIC = ("Add", "Sub", "Mul", "Div")
 LAYERS = ("Conv", "ConvTranspose", "Gemm", "BatchNormalization", "InstanceNormalization")

@@ -5,10 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from passlens.runtime.graph.model import Node
-from passlens.runtime.graph.patch import Patch, Refusal
 from passlens.runtime.graph.tensor import Array
 from passlens.runtime.graph.value_types import Shape
-from passlens.runtime.graph.workspace import Workspace
 from passlens.runtime.passes.extended.attention_mask import AttentionMask, Masking
 from passlens.runtime.passes.forms import permutation
 from passlens.runtime.passes.operands import (
@@ -23,6 +21,8 @@ from passlens.runtime.passes.operands import (
 from passlens.runtime.passes.pattern import Match, op
 from passlens.runtime.passes.rule import rule
 from passlens.runtime.passes.wording import show_shape
+from passlens.runtime.rewriting.patch import Patch, Refusal
+from passlens.runtime.rewriting.workspace import Workspace
 
 MOST_MASKS = 2
 SOFTMAX = op("Softmax", "scores", as_="softmax")

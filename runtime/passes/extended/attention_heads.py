@@ -7,15 +7,15 @@ from dataclasses import replace
 import numpy as np
 
 from passlens.runtime.graph.model import Node
-from passlens.runtime.graph.patch import Patch, Refusal
-from passlens.runtime.graph.shapes.facts import Entry
-from passlens.runtime.graph.shapes.sizes import Size
-from passlens.runtime.graph.workspace import Workspace
+from passlens.runtime.operators.shapes.facts import Entry
+from passlens.runtime.operators.shapes.sizes import Size
 from passlens.runtime.passes.forms import permutation, read_list, read_slice
 from passlens.runtime.passes.operands import in_place_of, made_by, only_reader, same_dims
 from passlens.runtime.passes.pattern import Match, op
 from passlens.runtime.passes.rule import rule
 from passlens.runtime.passes.wording import show_shape
+from passlens.runtime.rewriting.patch import Patch, Refusal
+from passlens.runtime.rewriting.workspace import Workspace
 
 SWAP_HEADS = [0, 2, 1, 3]
 """Between [batch, sequence, head, size] and [batch, head, sequence, size]."""

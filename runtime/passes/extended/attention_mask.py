@@ -15,13 +15,13 @@ from typing import Any
 import numpy as np
 
 from passlens.runtime.graph.model import Node
-from passlens.runtime.graph.patch import Refusal
 from passlens.runtime.graph.tensor import Array
 from passlens.runtime.graph.value_types import Dim, Shape, to_dtype
-from passlens.runtime.graph.workspace import Workspace
 from passlens.runtime.passes.extended.mask_values import Values, possible_values
 from passlens.runtime.passes.operands import broadcasts_into, rank, same_dims, scalar
 from passlens.runtime.passes.wording import show_shape
+from passlens.runtime.rewriting.patch import Refusal
+from passlens.runtime.rewriting.workspace import Workspace
 
 LOWEST = np.finfo(np.float32).min
 NUDGE = np.nextafter(np.float32(1), np.float32(0))

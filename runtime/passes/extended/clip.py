@@ -8,9 +8,7 @@ import numpy as np
 from onnx import TensorProto
 
 from passlens.runtime.graph.model import Node
-from passlens.runtime.graph.patch import Patch, Refusal
 from passlens.runtime.graph.value_types import to_dtype
-from passlens.runtime.graph.workspace import Workspace
 from passlens.runtime.passes.operands import (
     FLOATS,
     SHORT_FLOATS,
@@ -22,6 +20,8 @@ from passlens.runtime.passes.operands import (
 )
 from passlens.runtime.passes.pattern import Match, op
 from passlens.runtime.passes.rule import rule
+from passlens.runtime.rewriting.patch import Patch, Refusal
+from passlens.runtime.rewriting.workspace import Workspace
 
 BOUNDING = ("Relu", "Clip", "Min", "Max")
 SMALL_INTEGERS = (TensorProto.INT8, TensorProto.UINT8, TensorProto.INT32)

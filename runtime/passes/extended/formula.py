@@ -15,8 +15,8 @@ from typing import TypeAlias
 from onnx import TensorProto
 
 from passlens.runtime.graph.model import Node
-from passlens.runtime.graph.workspace import Workspace
 from passlens.runtime.passes.operands import made_by, rank, scalar
+from passlens.runtime.rewriting.workspace import Workspace
 
 Product: TypeAlias = frozenset[tuple[str, int]]
 """Values with their powers. The empty product is the number 1."""

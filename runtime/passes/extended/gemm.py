@@ -5,9 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from passlens.runtime.graph.model import Node
-from passlens.runtime.graph.patch import Patch, Refusal
 from passlens.runtime.graph.tensor import Array
-from passlens.runtime.graph.workspace import Workspace
 from passlens.runtime.passes.forms import permutation
 from passlens.runtime.passes.operands import (
     FLOATS,
@@ -21,6 +19,8 @@ from passlens.runtime.passes.operands import (
 from passlens.runtime.passes.pattern import Match, op
 from passlens.runtime.passes.rule import rule
 from passlens.runtime.passes.wording import show_shape
+from passlens.runtime.rewriting.patch import Patch, Refusal
+from passlens.runtime.rewriting.workspace import Workspace
 
 PRODUCT = op(("MatMul", "Gemm"), "a", "b", as_="product")
 """A Gemm matches only without its third input."""

@@ -9,8 +9,8 @@ import numpy as np
 
 from passlens.runtime.graph.tensor import Array
 from passlens.runtime.graph.value_types import to_dtype
-from passlens.runtime.graph.workspace import Workspace
 from passlens.runtime.passes.operands import FLOATS
+from passlens.runtime.rewriting.workspace import Workspace
 
 MOVING = ("Expand", "Reshape", "Unsqueeze", "Squeeze", "Slice", "Transpose", "Gather", "Tile")
 OPERATIONS = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply}

@@ -8,17 +8,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from passlens.runtime.graph.model import Node
-from passlens.runtime.graph.patch import Patch, Refusal
 from passlens.runtime.graph.tensor import Array
 from passlens.runtime.graph.value_types import to_dtype
-from passlens.runtime.graph.workspace import Workspace
 from passlens.runtime.passes.extended.formula import (
     ONE,
     product,
     read_formula,
     results,
 )
-from passlens.runtime.passes.extended.spread import REDUCTIONS, Spread, read_spread
+from passlens.runtime.passes.extended.stddev import REDUCTIONS, Spread, read_spread
 from passlens.runtime.passes.operands import (
     in_place_of,
     is_private,
@@ -28,6 +26,8 @@ from passlens.runtime.passes.operands import (
 from passlens.runtime.passes.pattern import Match, op
 from passlens.runtime.passes.rule import rule
 from passlens.runtime.passes.wording import show_shape
+from passlens.runtime.rewriting.patch import Patch, Refusal
+from passlens.runtime.rewriting.workspace import Workspace
 
 MAX_NEW_SCALE = 2**14
 """The most elements in a scale or bias that the model did not have at that size."""

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from passlens.runtime.graph.model import Node
-from passlens.runtime.graph.patch import Patch, Refusal
-from passlens.runtime.graph.workspace import Workspace
 from passlens.runtime.passes.extended.clip import bounds_of
 from passlens.runtime.passes.forms import permutation, read_list
 from passlens.runtime.passes.operands import made_by, not_constant, rank, scalar
 from passlens.runtime.passes.pattern import Match, op
 from passlens.runtime.passes.rule import rule
+from passlens.runtime.rewriting.patch import Patch, Refusal
+from passlens.runtime.rewriting.workspace import Workspace
 
 
 @rule(op("Conv", op("Pad", as_="pad"), ...))

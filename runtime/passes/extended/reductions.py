@@ -7,10 +7,8 @@ from dataclasses import replace
 
 from passlens.runtime.graph.model import Node
 from passlens.runtime.graph.naming import rename_node
-from passlens.runtime.graph.patch import Patch, Refusal
-from passlens.runtime.graph.shapes.rules import ARITHMETIC, REDUCTIONS, UNARY
 from passlens.runtime.graph.value_types import Shape
-from passlens.runtime.graph.workspace import Workspace
+from passlens.runtime.operators.shapes.rules import ARITHMETIC, REDUCTIONS, UNARY
 from passlens.runtime.passes.operands import (
     constant_operand,
     in_place_of,
@@ -22,6 +20,8 @@ from passlens.runtime.passes.operands import (
 from passlens.runtime.passes.pattern import Match, op
 from passlens.runtime.passes.rule import rule
 from passlens.runtime.passes.wording import show_names, show_sizes
+from passlens.runtime.rewriting.patch import Patch, Refusal
+from passlens.runtime.rewriting.workspace import Workspace
 
 MOST_STATISTICS = 32
 _REDUCTIONS = tuple(REDUCTIONS.split())

@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from passlens.runtime.graph.model import Node
-from passlens.runtime.graph.patch import Refusal
 from passlens.runtime.graph.tensor import Array
-from passlens.runtime.graph.workspace import Workspace
 from passlens.runtime.passes.operands import FLOATS
+from passlens.runtime.rewriting.patch import Refusal
+from passlens.runtime.rewriting.workspace import Workspace
 
 STEPS = ("Floor", "Ceil", "Round", "Mod", "Range")
 COMPARISONS = ("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual")

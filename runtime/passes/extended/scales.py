@@ -8,10 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from passlens.runtime.graph.model import Node
-from passlens.runtime.graph.patch import Patch, Refusal
 from passlens.runtime.graph.tensor import Array
 from passlens.runtime.graph.value_types import to_dtype
-from passlens.runtime.graph.workspace import Workspace
 from passlens.runtime.passes.extended.activations import ends_gelu
 from passlens.runtime.passes.extended.affine import (
     ARITHMETIC,
@@ -33,6 +31,8 @@ from passlens.runtime.passes.operands import (
 from passlens.runtime.passes.pattern import Match, op
 from passlens.runtime.passes.rule import rule
 from passlens.runtime.passes.wording import show_range
+from passlens.runtime.rewriting.patch import Patch, Refusal
+from passlens.runtime.rewriting.workspace import Workspace
 
 SCALING = ("Mul", "Div")
 MAX_SHIFT = 1e3

@@ -8,9 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from passlens.runtime.graph.model import Node
-from passlens.runtime.graph.patch import Patch, Refusal
 from passlens.runtime.graph.tensor import Array, Tensor
-from passlens.runtime.graph.workspace import Workspace
 from passlens.runtime.passes.operands import (
     FLOATS,
     constant_operand,
@@ -22,6 +20,8 @@ from passlens.runtime.passes.operands import (
 from passlens.runtime.passes.pattern import Match, op
 from passlens.runtime.passes.rule import rule
 from passlens.runtime.passes.wording import show_names
+from passlens.runtime.rewriting.patch import Patch, Refusal
+from passlens.runtime.rewriting.workspace import Workspace
 
 
 @dataclass(frozen=True)

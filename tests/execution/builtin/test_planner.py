@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import passlens
+from passlens.runtime.errors import PasslensError
 from passlens.runtime.execution.session import Session
-from passlens.runtime.graph.errors import PasslensError
 from passlens.runtime.graph.model import Graph, Model, Node, Value
 from tests.execution.sessions import LOCAL, ONES, session
 

@@ -1,4 +1,4 @@
-// Boxes and edges as SVG. The sizes here match those in faces.py and scene.py.
+// Boxes and edges as SVG. The sizes here match those in node_labels.py and scene.py.
 
 const TITLE_HEIGHT = 26;
 const ROW_HEIGHT = 14;

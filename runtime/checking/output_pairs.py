@@ -1,0 +1,38 @@
+"""The outputs of a model and of its optimized form, side by side."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from passlens.runtime.checking.closeness import Difference, compare_computed
+from passlens.runtime.checking.seeding import own_seeds, with_seeds
+from passlens.runtime.execution.runs import Run
+from passlens.runtime.execution.tensor_summary import arrays_in, count_non_finite
+
+
+@dataclass(frozen=True, eq=False)
+class OutputPair:
+    name: str
+    before: Any
+    after: Any
+    difference: Difference
+
+    @property
+    def is_empty(self) -> bool:
+        return not any(array.size for array in arrays_in(self.before))
+
+    @property
+    def has_nan(self) -> bool:
+        """NaN counts as equal to NaN, which says little about the models."""
+        return any(count_non_finite(array)[0] for array in arrays_in(self.before))
+
+
+def output_pairs(before: Run, after: Run) -> list[OutputPair]:
+    """Run both. A random node draws the same numbers in both."""
+    seeds = own_seeds(before.model)
+    old, new = (replace(r, model=with_seeds(r.model, seeds)).outputs() for r in (before, after))
+    return [
+        OutputPair(name, value, new[name], compare_computed(before.model, value, new[name]))
+        for name, value in old.items()
+    ]

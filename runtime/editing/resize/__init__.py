@@ -1,0 +1,1 @@
+"""Changing the sizes that a model takes, such as freeing its batch."""

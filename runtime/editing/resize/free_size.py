@@ -1,0 +1,83 @@
+"""Taking a model from one fixed size to any: mend it, then prove it by a run at another size."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from passlens.runtime.editing.resize.rewrite_shapes import Mender
+from passlens.runtime.editing.resize.trace_two_sizes import SizePair
+from passlens.runtime.editing.resize.validate import Axes, OldRun, Proof, with_size
+from passlens.runtime.editing.surgery import with_main
+from passlens.runtime.errors import ModelError
+from passlens.runtime.graph.model import Model, Node, Value
+from passlens.runtime.graph.value_types import Dim, TensorType
+from passlens.runtime.inputs.generation import generate_inputs
+
+
+@dataclass(frozen=True)
+class Resized:
+    model: Model
+    mended: Sequence[Node]
+    evidence: str
+
+
+def resize(model: Model, axes: Axes, old: int, new: Dim) -> Resized:
+    """Change `axes` from the size `old` to `new`. Raises ModelError if the model then fails."""
+    old_run = OldRun(model)
+    if not old_run.feeds:
+        return Resized(with_size(model, axes, new), (), f"Not proved: {old_run.obstacle}")
+    errors = []
+    for trial in _trial_sizes(axes, old, new):
+        try:
+            return _resize(model, old_run, axes, SizePair(*axes[0], old, trial), new)
+        except ModelError as error:
+            errors.append(error)
+    raise errors[0]
+
+
+def _trial_sizes(axes: Axes, old: int, new: Dim) -> list[int]:
+    batch = all(axis == 0 for _, axis in axes)
+    if isinstance(new, int) and new > 0 and not (batch and new > 4):
+        return [new]
+    if old < 8:
+        return [3 if old < 3 else old + 1]
+    # Halving suits a sequence, which has a longest; doubling suits an image, which has a stride.
+    return [old // 2, old * 2]
+
+
+def _resize(model: Model, old_run: OldRun, axes: Axes, size: SizePair, new: Dim) -> Resized:
+    feeds = generate_inputs(with_size(old_run.model, axes, size.new), old_run.dims)
+    feeds = {**old_run.feeds, **{name: feeds[name] for name, _ in axes if name in feeds}}
+    mender = Mender(old_run.model, size, old_run.feeds, feeds)
+    mended = mender.run()
+    weights = {
+        name: model.graph.initializers[name] if name in old_run.stand_ins else tensor
+        for name, tensor in mended.graph.initializers.items()
+    }
+    result = with_size(with_main(mended, initializers=weights), axes, new)
+    if old_run.obstacle:
+        return Resized(result, mender.mended, f"Not proved by a run: {old_run.obstacle}")
+
+    proof = Proof(old_run, with_size(mended, axes, None), axes, size)
+    runs = (result.graph.outputs, old_run.results, proof.run(feeds))
+    result = with_main(result, outputs=tuple(map(partial(_declared, size, new), *runs)))
+    return Resized(result, mender.mended, proof.evidence([*mender.suspects, *mender.mended]))
+
+
+def _declared(size: SizePair, dim: Dim, value: Value, old: Any, new: Any) -> Value:
+    """The output `value`, declared anew where the two runs gave it different sizes."""
+    declared = value.type
+    if not isinstance(declared, TensorType) or declared.shape is None:
+        return value
+    if not len(declared.shape) == np.ndim(old) == np.ndim(new):
+        return value
+    shape = tuple(
+        entry if was == now else dim if (was, now) == (size.old, size.new) else None
+        for entry, was, now in zip(declared.shape, old.shape, new.shape, strict=True)
+    )
+    return replace(value, type=TensorType(declared.elem_type, shape))

@@ -1,0 +1,104 @@
+"""Weights that live in data files beside the model. They are mapped, not read."""
+
+from __future__ import annotations
+
+import errno
+import mmap
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path, PureWindowsPath
+
+from onnx import TensorProto
+
+from passlens.runtime.errors import ModelError
+from passlens.runtime.formats.sniffing import LFS_POINTER
+from passlens.runtime.graph.decoding import missing_data_file
+
+
+def leads_out(location: str) -> ModelError:
+    return ModelError(
+        f'"{location}" leads out of the model\'s folder. '
+        "Data files must be in that folder, and not links to elsewhere."
+    )
+
+
+def inside(folder: Path, location: str) -> Path:
+    """The path of `location` in `folder`; refused if `..`, a root or a symlink leads out."""
+    try:
+        path = (folder / location.replace("\\", "/")).resolve()
+    except (OSError, RuntimeError, ValueError) as error:
+        raise ModelError(f'"{location}" is not a usable file name: {error}') from error
+    if PureWindowsPath(location).anchor or not path.is_relative_to(folder.resolve()):
+        raise leads_out(location)
+    return path
+
+
+@dataclass
+class DataFiles:
+    """The data files of one model, each mapped once.
+
+    Mapping reads nothing, and keeps the model whole if the file is later replaced or deleted.
+    """
+
+    locate: Callable[[str], Path | None]
+    _opened: dict[str, memoryview | str] = field(default_factory=dict)
+
+    @classmethod
+    def in_folder(cls, folder: Path) -> DataFiles:
+        return cls(partial(inside, folder))
+
+    def find(self, proto: TensorProto, nbytes: int) -> memoryview | str:
+        """The tensor's bytes, or the reason why they cannot be had."""
+        entries = {str(entry.key): str(entry.value) for entry in proto.external_data}
+        location, offset = entries.get("location", ""), entries.get("offset") or "0"
+        if not offset.isdecimal() or len(offset) > 19:
+            raise ModelError(f'The tensor "{proto.name}" has the offset "{offset}", not a number.')
+        if location not in self._opened:
+            self._opened[location] = self._open(location)
+        content, end = self._opened[location], int(offset) + nbytes
+        if isinstance(content, str):
+            return content
+        if len(content) < end:
+            return (
+                f'The weights file "{location}" is cut short, at {len(content):,} bytes. '
+                "Download or copy it again."
+            )
+        return content[int(offset) : end]
+
+    def _open(self, location: str) -> memoryview | str:
+        path = self.locate(location)
+        try:
+            if path is None or not path.is_file():
+                return missing_data_file(location)
+            content = _map(path)
+        except OSError as error:
+            if error.errno == errno.EMFILE and _allow_more_open_files():
+                return self._open(location)
+            return f'The weights file "{location}" cannot be read: {error.strerror}.'
+        if content[: len(LFS_POINTER)] == LFS_POINTER:
+            return f'The weights file "{location}" is a Git LFS pointer. Run `git lfs pull`.'
+        return content
+
+
+def _map(path: Path) -> memoryview:
+    with path.open("rb") as file:
+        if os.fstat(file.fileno()).st_size <= mmap.PAGESIZE:
+            return memoryview(file.read())
+        return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+
+
+def _allow_more_open_files() -> bool:
+    """Each mapping keeps its file open, and some exporters write a file for each tensor."""
+    if sys.platform == "win32":
+        return False
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    try:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (2 * soft, hard))
+    except (OSError, ValueError):
+        return False
+    return True

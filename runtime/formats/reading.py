@@ -1,0 +1,155 @@
+"""Opening models, wherever they come from and in whichever of ONNX's forms."""
+
+from __future__ import annotations
+
+import os
+import re
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path, PureWindowsPath
+from typing import TypeAlias
+
+import onnx
+from google.protobuf import json_format, message, text_format
+
+from passlens.runtime.errors import (
+    LimitError,
+    ModelError,
+    PasslensError,
+    one_line,
+    unknown_name,
+)
+from passlens.runtime.formats.archive import is_model_name, is_zip, pick_model, unzip
+from passlens.runtime.formats.external import DataFiles
+from passlens.runtime.formats.hub import HUB_PREFIX, HubFile, OnProgress
+from passlens.runtime.formats.sniffing import explain_foreign, looks_truncated, text_form
+from passlens.runtime.formats.text import parse_proto
+from passlens.runtime.formats.textfile import check_file, decode_text, read_bytes
+from passlens.runtime.graph.decoding import decode_model
+from passlens.runtime.graph.model import Model
+from passlens.sample_models import SAMPLES
+
+Source: TypeAlias = Model | onnx.ModelProto | bytes | str | os.PathLike[str]
+
+SAMPLE_PREFIX = "sample:"
+
+
+class _Unrecognized(ModelError):
+    """Bytes that are no model, and no other known kind of file."""
+
+
+def load(source: Source, *, on_progress: OnProgress | None = None) -> Model:
+    """Open a model from bytes, an `onnx.ModelProto`, a path, `sample:NAME` or `hf://...`.
+
+    A file may be binary, ONNX text, JSON, textproto, or a zip of a model and its data files.
+    `on_progress(fraction, text)` follows a download.
+    """
+    if isinstance(source, Model):
+        return source
+    if isinstance(source, onnx.ModelProto):
+        if not source.HasField("graph"):
+            raise ModelError("The ModelProto is empty: it holds no graph.")
+        return decode_model(source)
+    if isinstance(source, bytes | bytearray | memoryview):
+        if is_zip(data := bytes(source)):
+            return load_files({"model.zip": data})[0]
+        return decode_model(_parse(data, "The data"))
+    if isinstance(source, str) and source.startswith(HUB_PREFIX):
+        remote = HubFile.parse(source, on_progress)
+        return _load_file(remote.download(), DataFiles(remote.download_beside))
+    if isinstance(source, str) and source.startswith(SAMPLE_PREFIX):
+        if (name := source.removeprefix(SAMPLE_PREFIX)) not in SAMPLES:
+            raise unknown_name("sample", name, SAMPLES)
+        return _load_file(SAMPLES[name].path)
+    if isinstance(source, str) and re.match(r"https?://", source):
+        raise ModelError(
+            "A web address cannot be opened. Download the file first, or, if it is on Hugging "
+            "Face, give it as hf://OWNER/REPO/PATH."
+        )
+    if not isinstance(source, str | os.PathLike):
+        raise ModelError(f"A model is a path, bytes or a ModelProto, not {type(source).__name__}.")
+    return _load_file(Path(os.path.expanduser(source)))  # noqa: PTH111  It never raises.
+
+
+def load_files(files: Mapping[str, bytes]) -> tuple[Model, str]:
+    """Open the one model among `files`, which include its data. Returns its name as well."""
+    with _scratch_folder() as folder:
+        for name, data in files.items():
+            try:
+                (Path(folder) / PureWindowsPath(name).name).write_bytes(data)
+            except (OSError, ValueError) as error:
+                raise ModelError(f'Cannot take the file "{name}": {one_line(error)}') from error
+        path = pick_model(Path(folder), "The upload")
+        try:
+            return _load_file(path), path.name
+        except _Unrecognized as error:
+            if is_model_name(path.name):
+                raise
+            raise ModelError(
+                f'"{path.name}" is not an ONNX model. If it holds weights, add their model too.'
+            ) from error
+
+
+def _load_file(path: Path, files: DataFiles | None = None, *, in_zip: bool = False) -> Model:
+    subject = f'"{path.name}"'
+    check_file(path)
+    if not is_zip(path):
+        files = files or DataFiles.in_folder(path.parent)
+        return decode_model(_parse(read_bytes(path), subject), files.find)
+    if in_zip:
+        raise ModelError(f"{subject} is a zip inside a zip. Unpack the outer one first.")
+    with _scratch_folder() as folder:
+        unzip(path, Path(folder), subject)
+        return _load_file(pick_model(Path(folder), subject), in_zip=True)
+
+
+def _scratch_folder() -> tempfile.TemporaryDirectory[str]:
+    """Data files stay mapped after the folder is gone, so nothing needs clearing up later."""
+    return tempfile.TemporaryDirectory(prefix="passlens-", ignore_cleanup_errors=True)
+
+
+def _parse(data: bytes, subject: str) -> onnx.ModelProto:
+    """The content decides the form: people rename files."""
+    form = text_form(data)
+    if form is None:
+        try:
+            proto = onnx.ModelProto.FromString(data)
+        except message.DecodeError as error:
+            if "depth" in str(error).lower():
+                raise LimitError(f"{subject} nests deeper than protobuf can read.") from error
+        else:
+            if proto.HasField("graph") and (proto.ir_version or proto.opset_import):
+                return proto
+        if foreign := explain_foreign(data):
+            raise ModelError(f"{subject} {foreign}")
+        if looks_truncated(data):
+            raise ModelError(
+                f"{subject} starts like an ONNX model, but is cut short or damaged "
+                f"({len(data):,} bytes). Download or export it again."
+            )
+        raise _Unrecognized(f"{subject} is not an ONNX model. Export the model as .onnx first.")
+
+    try:
+        proto = _parse_text(decode_text(data), form)
+    except LimitError:
+        raise
+    except (PasslensError, text_format.Error, ValueError, TypeError) as error:
+        raise ModelError(f"{subject} is not a valid model in {form}. {one_line(error)}") from error
+    except RecursionError as error:
+        raise LimitError(f"{subject} nests deeper than protobuf can read.") from error
+    if not proto.HasField("graph"):
+        raise ModelError(f"{subject} is {form}, but holds no ONNX graph.")
+    return proto
+
+
+def _parse_text(text: str, form: str) -> onnx.ModelProto:
+    if form == "JSON":
+        try:
+            return json_format.Parse(text, onnx.ModelProto())
+        except json_format.Error as error:  # Else a list of the fields around hides the cause.
+            raise ModelError(
+                re.sub(r"Failed to parse \w+ field: (?=Failed|Message)", "", str(error))
+            ) from error
+    if form == "textproto":
+        return text_format.Parse(text, onnx.ModelProto())
+    return parse_proto(text)

@@ -1,0 +1,44 @@
+"""Reading users' files, and turning their bytes into text."""
+
+from __future__ import annotations
+
+import json
+import os
+import stat
+from pathlib import Path
+
+from passlens.runtime.errors import PasslensError
+from passlens.runtime.limits import FILE_MB, MB
+
+
+def check_file(path: str | os.PathLike[str]) -> int:
+    """The size of `path`, which must be an ordinary file: a pipe or a device might never end."""
+    try:
+        status = Path(path).stat()
+    except FileNotFoundError:
+        raise PasslensError(f'There is no file "{path}".') from None
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise PasslensError(f'Cannot read "{path}": {reason}.') from error
+    if not stat.S_ISREG(status.st_mode):
+        kind = "a folder" if stat.S_ISDIR(status.st_mode) else "a pipe or a device"
+        raise PasslensError(f'"{path}" is {kind}, not a file.')
+    return status.st_size
+
+
+def read_bytes(path: str | os.PathLike[str]) -> bytes:
+    FILE_MB.check(check_file(path) / MB, f'"{path}"')
+    try:
+        return Path(path).read_bytes()
+    except OSError as error:
+        raise PasslensError(f'Cannot read "{path}": {error.strerror}.') from error
+
+
+def decode_text(data: bytes) -> str:
+    """UTF-8, -16 or -32, with or without a byte order mark, and with any line ends."""
+    try:
+        text = data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise PasslensError(f"Line {line} is not UTF-8 text. Save the file as UTF-8.") from error
+    return text.replace("\r\n", "\n").replace("\r", "\n")

@@ -1,0 +1,1 @@
+"""Changing the opset of a model."""

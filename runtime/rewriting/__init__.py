@@ -1,0 +1,1 @@
+"""A graph that is open for patches, and the questions that rules ask about it."""

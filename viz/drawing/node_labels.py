@@ -1,0 +1,126 @@
+"""Labels of drawn nodes."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from passlens.runtime.graph.model import Graph, Node
+from passlens.runtime.graph.value_types import ValueType
+from passlens.runtime.operators.schema import attribute_defaults, schema_of
+from passlens.runtime.wording import counted
+from passlens.viz.drawing.comparison import same_value
+from passlens.viz.drawing.families import family_of
+from passlens.viz.drawing.graph_index import GraphIndex
+from passlens.viz.labels import attribute_text, clip, tensor_text, text_width, type_text
+
+TITLE_SIZE, ROW_SIZE = 13, 10.5
+TITLE_HEIGHT, ROW_HEIGHT, PADDING = 26, 14, 10
+
+_MAX_CONSTANTS, _MAX_ATTRIBUTES = 4, 2
+_TELLING = (
+    *("to", "perm", "axis", "axes", "kernel_shape", "strides", "group", "equation", "mode"),
+    *("transA", "transB", "alpha", "approximate", "q_num_heads", "value"),
+)
+
+
+@dataclass(frozen=True)
+class Face:
+    """A box as it looks on one side of a change."""
+
+    title: str
+    family: str
+    rows: tuple[tuple[str, str], ...] = ()
+    """A name and a text each: constants and the attributes that tell most."""
+    footer: str = ""
+    """The type of the result."""
+
+    @property
+    def size(self) -> tuple[int, int]:
+        lines = [f"{name}  {text}" for name, text in self.rows] + [self.footer] * bool(self.footer)
+        title = text_width(self.title, TITLE_SIZE) * 1.06 + 6
+        width = max([title, *(text_width(line, ROW_SIZE) for line in lines)]) + 2 * PADDING
+        return max(64, round(width)), TITLE_HEIGHT + ROW_HEIGHT * len(lines) + 3 * bool(lines)
+
+
+def node_face(
+    side: GraphIndex, key: str, types: Mapping[str, ValueType], other: Node | None
+) -> Face:
+    """`other` is the node on the other side. Attributes that differ from it are always shown."""
+    node = side.nodes[key]
+    constants = {
+        at: t for at, name in enumerate(node.inputs) if name and (t := side.constant(name))
+    }
+    rows = [(input_name(side, node, at), tensor_text(t)) for at, t in constants.items()]
+    if len(rows) > 2 and len({text for _, text in rows}) == 1:
+        rows = [(f"{len(rows)} constants", rows[0][1])]
+    if len(rows) > _MAX_CONSTANTS:
+        rows[_MAX_CONSTANTS - 1 :] = [("", f"and {len(rows) - _MAX_CONSTANTS + 1} more")]
+    rows += (("undefined", name) for name in node.inputs[:8] if name and not side.home(name))
+    shown = _attributes_to_show(side, node, other)
+    rows += ((name, attribute_text(node, name, node.attributes[name])) for name in shown)
+    results = [name for name in node.outputs if name]
+    footer = type_text(types.get(results[0]), brief=True) if results else ""
+    if len(results) > 1:
+        footer = f"{footer}, {len(results) - 1} more" if footer else f"{len(results)} outputs"
+    return Face(
+        clip(node.op_type, 32) or "(no operator)",
+        node_family(side, key),
+        tuple((clip(name, 16), clip(text, 30)) for name, text in rows),
+        clip(footer, 48),
+    )
+
+
+def node_family(side: GraphIndex, key: str) -> str:
+    if side.model.function(side.nodes[key]):
+        return "control"
+    return "shape" if key in side.shape_arithmetic else family_of(side.nodes[key].op_type)
+
+
+def input_name(side: GraphIndex, node: Node, position: int) -> str:
+    """What the standard calls the node's input at `position`."""
+    schema = schema_of(node, side.model.opsets)
+    if schema is None or not (formal := schema.inputs):
+        return str(position)
+    if position >= len(formal) - 1 and schema.max_input > len(formal):
+        return f"{formal[-1].name.removesuffix('_0')}[{position - len(formal) + 1}]"
+    return formal[position].name if position < len(formal) else str(position)
+
+
+def _attributes_to_show(side: GraphIndex, node: Node, other: Node | None) -> list[str]:
+    attributes = node.attributes
+    defaults = attribute_defaults(node.op_type, side.model.opsets.get(node.domain, 0), node.domain)
+    differing = [
+        name
+        for name, value in attributes.items()
+        if other and not isinstance(value, Graph)
+        if not same_value(value, other.attributes.get(name))
+    ]
+    telling = [
+        name
+        for name in (attributes if node.op_type == "Constant" else _TELLING)
+        if name in attributes and attributes[name] != defaults.get(name)
+        if name != "kernel_shape" or len(node.inputs) == 1  # A weight's shape says as much.
+        if name != "strides" or attributes[name] not in ((1,), (1, 1), (1, 1, 1))
+    ]
+    return list(dict.fromkeys(differing[:4] + telling[:_MAX_ATTRIBUTES]))
+
+
+def value_face(side: GraphIndex, key: str, types: Mapping[str, ValueType]) -> Face:
+    """For a graph's input or output, or a weight that nothing reads."""
+    name = key[2:]
+    declared = side.declared(key)
+    value_type = (declared.type if declared else None) or types.get(name)
+    rows = []
+    if tensor := side.weight(name):
+        rows.append(({"i": "default", "o": "value", "w": "unused"}[key[0]], tensor_text(tensor)))
+    footer = clip(type_text(value_type, brief=True), 40) if declared else ""
+    return Face(clip(name, 30), "shape", tuple((n, clip(t, 30)) for n, t in rows), footer)
+
+
+def group_face(side: GraphIndex, label: str, members: Sequence[str]) -> Face:
+    ops = Counter(side.nodes[key].op_type for key in members if key in side.nodes)
+    heavy = sorted(ops, key=lambda op: (family_of(op) not in ("linear", "attention"), -ops[op]))
+    summary = ", ".join(f"{ops[op]:,} {clip(op, 14)}" for op in heavy[:2]) + ", …" * (len(ops) > 2)
+    return Face(clip(label, 34), "group", (("", counted(ops.total(), "op")),), summary)

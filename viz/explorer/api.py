@@ -1,0 +1,236 @@
+"""Answers the questions of the explorer's page about one trace, in plain JSON values."""
+
+from __future__ import annotations
+
+import base64
+import secrets
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
+from functools import cached_property
+from typing import Any
+
+from passlens.runtime.errors import PasslensError
+from passlens.runtime.graph.model import Model, Node, Scope
+from passlens.runtime.operators.shapes.model_types import Types
+from passlens.runtime.passes.rule import Rule
+from passlens.runtime.passes.trace import Trace
+from passlens.viz.drawing.families import FAMILIES
+from passlens.viz.drawing.graph_index import FUNCTION_BODY, node_key
+from passlens.viz.drawing.inferred import (
+    QUICK_NODES,
+    BackgroundInference,
+    types_if_known,
+    types_of,
+    visible_types,
+)
+from passlens.viz.drawing.scene import Scene, build_scene
+from passlens.viz.drawing.snapshots import Moment, Snapshots
+from passlens.viz.drawing.view import View, scope_from_json, view_for
+from passlens.viz.explorer import details, timeline
+from passlens.viz.explorer.search import SearchEntry, search, search_index
+from passlens.viz.explorer.totals import totals
+from passlens.viz.labels import LONGEST_REASON
+from passlens.viz.tables import op_count_table, pipeline_table, to_csv
+
+Json = dict[str, Any]
+
+_MAX_RESULTS = 60
+_TYPES_WAIT = 0.2
+
+
+class Explorer:
+    """A question is a mapping with a `kind`: the name of one of the methods under "Questions".
+
+    With `offline`, answers wait for the inferred types and tell nothing of large weights.
+    Otherwise an answer that lacks types says `provisional`, and the page asks again.
+    """
+
+    def __init__(
+        self,
+        trace: Trace,
+        *,
+        rules: Sequence[Rule] = (),
+        heat: Mapping[int, float] | None = None,
+        offline: bool = False,
+    ) -> None:
+        self.trace, self.rules, self.heat, self.offline = trace, rules, heat, offline
+        self.snapshots = Snapshots(trace)
+        self.serial = "" if offline else secrets.token_hex(6)
+        """Tells the page that the trace is another one, even after the server has restarted."""
+        self._inference = BackgroundInference()
+
+    @cached_property
+    def outline(self) -> Json:
+        """What the page needs before it asks anything."""
+        return {
+            "serial": self.serial,
+            "steps": timeline.step_entries(self.trace),
+            "converged": self.trace.converged,
+            "families": FAMILIES,
+        }
+
+    @cached_property
+    def index(self) -> list[SearchEntry]:
+        return search_index(self.snapshots.models)
+
+    @cached_property
+    def _histories(self) -> details.Histories:
+        return details.Histories(self.trace)
+
+    @cached_property
+    def _main_heat(self) -> dict[str, float]:
+        """That of the main graph, whose nodes' times include their subgraphs'."""
+        heat = self.heat or {}
+        nodes = self.trace.model.graph.nodes if heat else ()
+        return {node_key(node): heat[node.id] for node in nodes if node.id in heat}
+
+    def answer(self, query: Mapping[str, Any]) -> Json:
+        methods: dict[str, Callable[[Mapping[str, Any]], Json]] = {
+            "scene": self.scene,
+            "changes": self.changes,
+            "counts": self.counts,
+            "pipeline": self.pipeline,
+            "details": self.details,
+            "operator": self.operator,
+            "search": self.search,
+            "picture": self.picture,
+        }
+        try:
+            return methods[query["kind"]](query)
+        except PasslensError as error:
+            return {"error": str(error)}
+
+    def find(self, key: str, moment: Moment) -> tuple[Node, Scope] | None:
+        """The node that a key stands for at a moment, and where it is."""
+        scope = self.snapshots.scope_of(self.snapshots.model(moment), key)
+        if scope is None:
+            return None
+        return self.snapshots.compare(moment, moment, scope).after.nodes[key], scope
+
+    # Questions
+
+    def scene(self, query: Mapping[str, Any]) -> Json:
+        view = self._view(query)
+        reason = None
+        if "rewrite" in query:
+            step, number = query["rewrite"]
+            reason = self.trace.steps[step].rewrites[number].reason[:LONGEST_REASON]
+        scene, exact = self._build(view, query)
+        return {
+            "boxes": [
+                vars(box) | {"faces": [face and vars(face) for face in box.faces]}
+                for box in scene.boxes
+            ],
+            "edges": list(map(vars, scene.edges)),
+            "width": scene.width,
+            "height": scene.height,
+            "moments": [view.start, view.end],
+            "scope": view.scope,
+            "crumbs": view.crumbs,
+            "target": view.target,
+            "host": view.comparison.hosts.get(query.get("reveal", "")),
+            "context": sorted(view.context),
+            "omitted": view.omitted,
+            "reason": reason,
+            "seconds": sum(self._main_heat.values()),
+            "provisional": not exact,
+        }
+
+    def changes(self, query: Mapping[str, Any]) -> Json:
+        limit = query.get("limit", 200)
+        return timeline.rewrite_groups(self.trace, query["from"], query["to"], limit, self.rules)
+
+    def counts(self, query: Mapping[str, Any]) -> Json:
+        models = [self.snapshots.models[query[end]] for end in ("from", "to")]
+        types = self._types(models, wait=0)
+        table = op_count_table(*models)
+        return {
+            "rows": table.rows,
+            "csv": to_csv(*table),
+            "totals": totals(models, types),
+            "provisional": None in types,
+        }
+
+    def pipeline(self, query: Mapping[str, Any]) -> Json:
+        table = pipeline_table(self.trace)
+        return {"header": table.header, "rows": table.rows, "csv": to_csv(*table)}
+
+    def details(self, query: Mapping[str, Any]) -> Json:
+        key, moment = query["key"], (query["at"][0], query["at"][1])
+        scope = scope_from_json(query.get("scope", ()))
+        if key[0] == "n":
+            moment, scope = self._nearest_with(key, moment) or (moment, scope)
+        side = self.snapshots.compare(moment, moment, scope).after
+        if not side.has(key):
+            raise PasslensError("This exists only midway through a step. Choose its rewrite.")
+        (types,) = self._types([self._nearest(moment)], wait=0)
+        known = visible_types(types or {}, scope)
+        answer = details.describe(side, key, known, statistics=not self.offline)
+        if node := side.nodes.get(key):
+            answer |= self._histories.of(node.id)
+            original = self.snapshots.scope_of(self.trace.original, key)
+            answer["editable"] = (
+                original is not None and FUNCTION_BODY not in dict(original).values()
+            )
+        return answer | {"provisional": types is None}
+
+    def operator(self, query: Mapping[str, Any]) -> Json:
+        return details.operator_documentation(*query["operator"])
+
+    def search(self, query: Mapping[str, Any]) -> Json:
+        found = search(self.index, query["text"], (query["from"], query["to"]))
+        return {"count": len(found), "entries": list(map(asdict, found[:_MAX_RESULTS]))}
+
+    def picture(self, query: Mapping[str, Any]) -> Json:
+        from passlens.viz.drawing.picture import (  # Here, so that no first picture waits for it.
+            Panel,
+            draw,
+        )
+
+        scene, _ = self._build(self._view(query), query)
+        picture = draw([Panel(scene)], query["format"], query["mode"])
+        return {"base64": base64.b64encode(picture).decode()}
+
+    # Scenes and their types
+
+    def _view(self, query: Mapping[str, Any]) -> View:
+        """A profile opens on its slowest node."""
+        if self._main_heat and not query.keys() & {"scope", "reveal", "rewrite"}:
+            query = {**query, "reveal": max(self._main_heat, key=self._main_heat.__getitem__)}
+        return view_for(self.snapshots, query)
+
+    def _build(self, view: View, query: Mapping[str, Any]) -> tuple[Scene, bool]:
+        """The scene, and whether it has all the types that it ever will."""
+        # A model midway through a step is not worth inferring: it borrows from both its ends.
+        models = [self.snapshots.models[view.start[0]], self._nearest(view.end)]
+        # Inference on a large graph would slow the layout, so it starts with the next question.
+        hold_back = len(models[0].graph.nodes) > QUICK_NODES and not self.offline
+        found = list(map(types_if_known, models)) if hold_back else self._types(models, _TYPES_WAIT)
+        stand_in = next(filter(None, map(types_if_known, [*models, self.trace.original])), {})
+        types = [visible_types(known or stand_in, view.scope) for known in found]
+        if "rewrite" in query:
+            types = [{**types[1], **types[0]}, {**types[0], **types[1]}]
+        sides = len(view.comparison.sides)
+        ports = "rewrite" not in query
+        scene = build_scene(view.comparison, view.parts, types[:sides], self.heat, ports=ports)
+        if hold_back and query.get("again"):
+            self._inference.request(*models)
+        return scene, None not in found
+
+    def _nearest_with(self, key: str, moment: Moment) -> tuple[Moment, Scope] | None:
+        """When, as near to `moment` as can be, and where the node with that key is."""
+        by_distance = sorted(range(len(self.snapshots.models)), key=lambda n: abs(n - moment[0]))
+        for candidate in (moment, *((steps, 0) for steps in by_distance)):
+            if found := self.find(key, candidate):
+                return candidate, found[1]
+        return None
+
+    def _nearest(self, moment: Moment) -> Model:
+        """The model at the end of the step that is under way."""
+        return self.snapshots.models[moment[0] + bool(moment[1])]
+
+    def _types(self, models: Sequence[Model], wait: float) -> list[Types | None]:
+        if self.offline:
+            return list(map(types_of, models))
+        self._inference.request(*models, wait=wait)
+        return list(map(types_if_known, models))
