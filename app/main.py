@@ -20,6 +20,7 @@ PAGES = {
     "review": ("Review", ":material/fact_check:"),
     "learn": ("Learn", ":material/school:"),
 }
+VIEWS = Path(__file__).parent / "views"
 LOGO = Path(__file__).parent / "static" / "logo.svg"
 
 
@@ -38,5 +39,6 @@ def main() -> None:
 
 def _show(name: str) -> None:
     """A page is imported when first shown, so the first picture does not wait for Plotly."""
+    module = f"{name}.page" if (VIEWS / name).is_dir() else name
     with reporting_errors():
-        importlib.import_module(f"passlens.app.views.{name}").show()
+        importlib.import_module(f"passlens.app.views.{module}").show()

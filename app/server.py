@@ -108,7 +108,7 @@ def _share_fairly() -> None:
 
 
 def _prepare_first_picture() -> None:
-    from passlens.app.views.explore import prepare
+    from passlens.app.views.explore.page import prepare
 
     with suppress(PasslensError):  # The page will meet it again, and show it.
         prepare(first_document().editor.model)

@@ -10,8 +10,8 @@ from passlens.app import job_cache
 from passlens.app.canvas import graph_canvas
 from passlens.app.jobs import Job
 from passlens.app.state import workbench
-from passlens.app.views.model_picker import model_picker
-from passlens.app.views.provider_form import parse_options, provider_form
+from passlens.app.views.forms.model_picker import model_picker
+from passlens.app.views.forms.provider_form import parse_options, provider_form
 from passlens.app.widgets import await_job, columns_of, plain
 from passlens.app.workbench import Other, Workbench
 from passlens.runtime.checking.comparison import ModelComparison, compare_results

@@ -8,7 +8,7 @@ import streamlit as st
 
 from passlens.app.jobs import Job
 from passlens.app.state import go_to, workbench
-from passlens.app.views.model_picker import model_picker
+from passlens.app.views.forms.model_picker import model_picker
 from passlens.app.widgets import await_job, columns_of, plain
 from passlens.app.workbench import Workbench
 from passlens.runtime.graph.model import Model

@@ -11,7 +11,7 @@ X = [[-2, 4]]
 
 
 def script():
-    from passlens.app.views import edit
+    from passlens.app.views.edit import page as edit
 
     edit.show()
 

@@ -9,7 +9,7 @@ from passlens.app.workbench import Workbench, sample_document
 
 
 def script():
-    from passlens.app.views.input_form import input_form
+    from passlens.app.views.forms.input_form import input_form
 
     input_form()
 

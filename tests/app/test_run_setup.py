@@ -2,7 +2,8 @@ import pytest
 
 import passlens
 from passlens.app import settings
-from passlens.app.views import provider_form, run_setup
+from passlens.app.views.forms import provider_form
+from passlens.app.views.run import setup as run_setup
 from passlens.runtime.execution import providers
 from passlens.runtime.execution.providers import BUILTIN, CPU
 from tests.models import text_model

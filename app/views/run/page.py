@@ -7,12 +7,12 @@ import streamlit as st
 from passlens.app.job_cache import answer, digests
 from passlens.app.jobs import Job
 from passlens.app.state import workbench
-from passlens.app.views.input_form import input_form
-from passlens.app.views.provider_form import parse_options, provider_form
-from passlens.app.views.run_latency import show_latency
-from passlens.app.views.run_profile import show_profile
-from passlens.app.views.run_setup import Setup
-from passlens.app.views.run_tensors import show_tensors
+from passlens.app.views.forms.input_form import input_form
+from passlens.app.views.forms.provider_form import parse_options, provider_form
+from passlens.app.views.run.latency import show_latency
+from passlens.app.views.run.profile import show_profile
+from passlens.app.views.run.setup import Setup
+from passlens.app.views.run.tensors import show_tensors
 from passlens.app.widgets import await_job, plain
 from passlens.runtime.checking.output_pairs import OutputPair, output_pairs
 from passlens.runtime.execution.tensor_summary import describe, preview

@@ -6,8 +6,8 @@ import streamlit as st
 
 from passlens.app import job_cache
 from passlens.app.canvas import graph_canvas, selected_value
-from passlens.app.views.run_setup import Setup
-from passlens.app.views.run_value import show_value
+from passlens.app.views.run.setup import Setup
+from passlens.app.views.run.value import show_value
 from passlens.app.widgets import plain, reporting_errors
 from passlens.runtime.execution.probing import NonFinite, capture, first_non_finite
 from passlens.runtime.graph.model import Model, Node

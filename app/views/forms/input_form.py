@@ -8,7 +8,7 @@ import streamlit as st
 
 from passlens.app.input_values import Source
 from passlens.app.state import workbench
-from passlens.app.views.value_grid import TEXT_EXAMPLE, TEXT_LABEL, fits_grid, value_grid
+from passlens.app.views.forms.value_grid import TEXT_EXAMPLE, TEXT_LABEL, fits_grid, value_grid
 from passlens.app.widgets import plain, reporting_errors
 from passlens.app.workbench import Workbench
 from passlens.runtime.errors import PasslensError

@@ -7,7 +7,7 @@ from typing import Any
 
 import streamlit as st
 
-from passlens.app.views.edit_actions import editing, form_key, shown_model, subsection
+from passlens.app.views.edit.actions import editing, form_key, shown_model, subsection
 from passlens.app.widgets import plain
 from passlens.runtime.editing.attributes import (
     Field,

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import streamlit as st
 
-from passlens.app.views.edit_actions import editing, form_key, shown_model, subsection
-from passlens.app.views.edit_interface import element_type_box
-from passlens.app.views.edit_nodes import selected_node
-from passlens.app.views.value_grid import TEXT_EXAMPLE, TEXT_LABEL, fits_grid, value_grid
+from passlens.app.views.edit.actions import editing, form_key, shown_model, subsection
+from passlens.app.views.edit.interface import element_type_box
+from passlens.app.views.edit.nodes import selected_node
+from passlens.app.views.forms.value_grid import TEXT_EXAMPLE, TEXT_LABEL, fits_grid, value_grid
 from passlens.runtime.editing.references import Ref, value_ref
 from passlens.runtime.graph.constants import weights_of
 from passlens.runtime.graph.model import Value

@@ -10,8 +10,8 @@ import streamlit as st
 from passlens.app.canvas import graph_canvas
 from passlens.app.state import workbench
 from passlens.app.theme import BACKGROUND
-from passlens.app.views import edit_interface, edit_nodes, edit_text, edit_weights
-from passlens.app.views.edit_actions import shown_model
+from passlens.app.views.edit import interface, nodes, text, weights
+from passlens.app.views.edit.actions import shown_model
 from passlens.app.widgets import plain, reporting_errors
 from passlens.runtime.editing.checking import faults, missing_data
 from passlens.runtime.editing.editor import Editor
@@ -37,12 +37,12 @@ CSS = f"""
 def show() -> None:
     st.html(f"<style>{CSS}</style>")
     panels = {
-        "Node": edit_nodes.node_panel,
-        "Add": edit_nodes.add_panel,
-        "Weights": edit_weights.panel,
-        "Inputs": edit_interface.inputs_panel,
-        "Outputs": edit_interface.outputs_panel,
-        "Text": edit_text.panel,
+        "Node": nodes.node_panel,
+        "Add": nodes.add_panel,
+        "Weights": weights.panel,
+        "Inputs": interface.inputs_panel,
+        "Outputs": interface.outputs_panel,
+        "Text": text.panel,
         "History": _history,
     }
     _toolbar()
@@ -194,8 +194,8 @@ def _history() -> None:
         return
     for number, step in enumerate((None, *done, *editor.undone)):
         row = st.container(horizontal=True, vertical_alignment="center", wrap=False)
-        text = plain(f"{number}. {_sentence(step)}" if step else "The model as it was opened.")
-        row.markdown(f":gray[{text}]" if number > len(done) else text, width="stretch", wrap=True)
+        label = plain(f"{number}. {_sentence(step)}" if step else "The model as it was opened.")
+        row.markdown(f":gray[{label}]" if number > len(done) else label, width="stretch", wrap=True)
         row.button(
             "Current" if number == len(done) else "Go here",
             key=f"edit_go_{number}",
@@ -215,8 +215,8 @@ def _move(steps: int) -> None:
 
 def _summary(step: Step) -> str:
     """The end matters most: it has the newest staged edit, or the proof."""
-    text = _sentence(step)
-    return text if len(text) <= 330 else f"... {text[-330:].partition(' ')[2]}"
+    said = _sentence(step)
+    return said if len(said) <= 330 else f"... {said[-330:].partition(' ')[2]}"
 
 
 def _sentence(step: Step) -> str:

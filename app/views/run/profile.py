@@ -8,7 +8,7 @@ from passlens.app import job_cache
 from passlens.app.canvas import graph_canvas
 from passlens.app.jobs import Job
 from passlens.app.state import workbench
-from passlens.app.views.run_setup import Setup
+from passlens.app.views.run.setup import Setup
 from passlens.app.widgets import chart, columns_of
 from passlens.runtime.execution.providers import BUILTIN, first_provider
 from passlens.runtime.timing.profile import Profile, profile_runs

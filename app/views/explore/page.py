@@ -9,7 +9,7 @@ import streamlit as st
 
 from passlens.app.canvas import canvas_memory, mount, page_state
 from passlens.app.state import go_to, workbench
-from passlens.app.views.explore_toolbar import pipeline_link, restore_pipeline, toolbar
+from passlens.app.views.explore.toolbar import pipeline_link, restore_pipeline, toolbar
 from passlens.app.widgets import reporting_errors
 from passlens.app.workbench import Workbench
 from passlens.runtime.errors import PasslensError, one_line

@@ -5,8 +5,8 @@ from __future__ import annotations
 import streamlit as st
 
 from passlens.app.state import go_to, workbench
-from passlens.app.views.learn_link import change_link, link_toggle
-from passlens.app.views.learn_stage import stage
+from passlens.app.views.learn.link import change_link, link_toggle
+from passlens.app.views.learn.stepper import stepper
 from passlens.app.widgets import plain
 from passlens.runtime.errors import unknown_name
 from passlens.viz.lessons.catalog import Experiment, Lesson, lessons
@@ -54,7 +54,7 @@ def show() -> None:
             elif experiment:
                 st.info(f"**{experiment.title}.** {tour.fill(experiment.explanation)}")
     with picture:
-        stage(lesson, tour, presenting)
+        stepper(lesson, tour, presenting)
 
 
 def _choose_lesson(lesson: Lesson) -> None:

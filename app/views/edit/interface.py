@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import streamlit as st
 
 from passlens.app.state import workbench
-from passlens.app.views.edit_actions import editing, form_key, shown_model, subsection
-from passlens.app.views.input_form import input_form
+from passlens.app.views.edit.actions import editing, form_key, shown_model, subsection
+from passlens.app.views.forms.input_form import input_form
 from passlens.app.widgets import plain
 from passlens.runtime.editing.dimensions import dimension_choices
 from passlens.runtime.editing.operands import visible_values

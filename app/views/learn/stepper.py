@@ -8,7 +8,7 @@ import streamlit as st
 
 from passlens.app import job_cache
 from passlens.app.canvas import graph_canvas
-from passlens.app.views.learn_link import PLAYING, change_link, link_toggle
+from passlens.app.views.learn.link import PLAYING, change_link, link_toggle
 from passlens.app.widgets import chart, plain
 from passlens.viz.lessons.catalog import Lesson
 from passlens.viz.lessons.tour import Stop, Tour
@@ -22,11 +22,11 @@ VERDICTS = {
 }
 
 
-def stage(lesson: Lesson, tour: Tour, presenting: bool) -> None:
+def stepper(lesson: Lesson, tour: Tour, presenting: bool) -> None:
     at = tour.position(st.query_params.get("rewrite"))
     stop = tour.stops[at]
     with st.container(horizontal=True, vertical_alignment="center", gap="small"):
-        _stepper(tour, at, presenting)
+        _buttons(tour, at, presenting)
         st.space("stretch")
         if presenting:
             st.button("Leave", type="tertiary", on_click=change_link, args=({"present": None},))
@@ -59,7 +59,7 @@ def stage(lesson: Lesson, tour: Tour, presenting: bool) -> None:
         _play(tour, at)
 
 
-def _stepper(tour: Tour, at: int, presenting: bool) -> None:
+def _buttons(tour: Tour, at: int, presenting: bool) -> None:
     last = len(tour.stops) - 1
     for label, key, to in (("Back", "Left", at - 1), ("Forward", "Right", at + 1)):
         st.button(

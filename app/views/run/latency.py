@@ -10,7 +10,7 @@ import streamlit as st
 from passlens.app import job_cache
 from passlens.app.jobs import Job
 from passlens.app.state import workbench
-from passlens.app.views.run_setup import Setup, time_limit
+from passlens.app.views.run.setup import Setup, time_limit
 from passlens.app.widgets import chart, columns_of, plain
 from passlens.runtime.execution.runs import Run
 from passlens.runtime.graph.model import Model

@@ -8,7 +8,7 @@ from pathlib import PurePath
 import streamlit as st
 
 from passlens.app.state import workbench
-from passlens.app.views.model_picker import model_picker
+from passlens.app.views.forms.model_picker import model_picker
 from passlens.app.widgets import plain
 from passlens.app.workbench import Workbench
 from passlens.runtime.formats.writing import download_bytes, download_name

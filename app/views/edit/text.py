@@ -5,7 +5,7 @@ from __future__ import annotations
 import streamlit as st
 
 from passlens.app.state import workbench
-from passlens.app.views.edit_actions import editing, form_key, shown_model
+from passlens.app.views.edit.actions import editing, form_key, shown_model
 from passlens.app.widgets import plain
 from passlens.runtime.editing.text import editable_text, excerpt
 from passlens.runtime.errors import ModelError, PasslensError
