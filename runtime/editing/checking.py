@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from weakref import WeakKeyDictionary
 
@@ -58,7 +57,7 @@ def check(before: Model, after: Model) -> None:
 
 def _identity(problem: Problem) -> int | str:
     """What tells that a problem is the same one, whatever was renamed."""
-    return problem.node.id if problem.node else re.sub(r'"[^"]*"|\'[^\']*\'', "", problem.message)
+    return problem.node.id if problem.node else problem.kind
 
 
 def _was_hidden(problem: Problem, before: Model, after: Model) -> bool:
@@ -67,7 +66,7 @@ def _was_hidden(problem: Problem, before: Model, after: Model) -> bool:
     if not repaired:
         return False
     if problem.node is None:
-        return problem.message.startswith("onnx's checker")  # It stops at its first complaint.
+        return problem.kind == "checker"  # onnx's checker stops at its first complaint.
     types = inferred_types(before)
     for scope, graph in before.graph.scopes():
         for node in graph.nodes:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Set
 from dataclasses import dataclass
+from typing import Literal, TypeAlias, get_args
 
 import onnx
 
@@ -18,13 +19,24 @@ from passlens.runtime.operators.shape_check import shape_errors
 from passlens.runtime.operators.type_check import type_errors
 from passlens.runtime.wording import counted
 
+Invalidity: TypeAlias = Literal[
+    "undefined", "redefined", "cycle", "order", "signature", "type", "checker"
+]
+Limitation: TypeAlias = Literal["newer", "unknown operator", "missing data", "repeated name"]
+"""What the standard allows, but passlens or onnxruntime cannot fully handle."""
+
 
 @dataclass(frozen=True)
 class Problem:
+    kind: Invalidity | Limitation
     message: str
     node: Node | None = None
-    invalid: bool = True
-    """False for what the standard allows but passlens cannot fully handle."""
+    value: str = ""
+    """The name of the value at fault, where no node is."""
+
+    @property
+    def invalid(self) -> bool:
+        return self.kind in get_args(Invalidity)
 
 
 def find_problems(model: Model) -> list[Problem]:
@@ -35,15 +47,17 @@ def find_problems(model: Model) -> list[Problem]:
             f"installed onnx (opset {NEWEST_OPSET}, IR version {onnx.IR_VERSION}), so it cannot "
             "be fully checked. Upgrade onnx."
         )
-        problems.insert(0, Problem(newer, invalid=False))
+        problems.insert(0, Problem("newer", newer))
     else:
         outline, faulty = encode_outline(model), {problem.node for problem in problems}
         errors = type_errors(model, outline)
-        problems += [Problem(message, node) for node, message in errors if node not in faulty]
+        problems += [Problem("type", text, node) for node, text in errors if node not in faulty]
         if not any(problem.invalid for problem in problems):  # Else onnx would say the same again.
             problems += _checker_problems(model, outline)
     faulty = {problem.node for problem in problems}
-    problems += [Problem(text, node) for node, text in shape_errors(model) if node not in faulty]
+    problems += [
+        Problem("type", text, node) for node, text in shape_errors(model) if node not in faulty
+    ]
     return [*_missing_weights(model), *problems, *_repeated_names(model.graph)]
 
 
@@ -55,7 +69,7 @@ def wiring_problems(graph: Graph, outer: Set[str] = frozenset()) -> Iterator[Pro
     for node in graph.nodes:
         for name in dict.fromkeys(filter(None, node.inputs)):
             if name not in graph.defined and name not in outer:
-                yield Problem(f'{node} reads "{name}", which nothing defines.', node)
+                yield Problem("undefined", f'{node} reads "{name}", which nothing defines.', node)
         if not early and any(
             n in graph.defined and n not in defined and n not in outer for n in node.uses
         ):
@@ -65,18 +79,22 @@ def wiring_problems(graph: Graph, outer: Set[str] = frozenset()) -> Iterator[Pro
             yield from wiring_problems(inner, visible)
         for name in filter(None, node.outputs):
             if name in defined:
-                yield Problem(f'{node} defines "{name}" a second time.', node)
+                yield Problem("redefined", f'{node} defines "{name}" a second time.', node)
             defined.add(name)
     for value in graph.outputs:
         if value.name not in defined and value.name not in outer:
-            yield Problem(f'Nothing defines the output "{value.name}".')
+            yield Problem(
+                "undefined", f'Nothing defines the output "{value.name}".', value=value.name
+            )
     if early:
         try:
             sort_nodes(graph.nodes)
         except ModelError as error:
-            yield Problem(str(error), early)
+            yield Problem("cycle", str(error), early)
         else:
-            yield Problem(f"The nodes are out of order: {early} comes before its inputs.", early)
+            yield Problem(
+                "order", f"The nodes are out of order: {early} comes before its inputs.", early
+            )
 
 
 def _operator_problems(model: Model) -> Iterator[Problem]:
@@ -90,13 +108,13 @@ def _operator_problems(model: Model) -> Iterator[Problem]:
             try:
                 conform(node, model.opsets)
             except ModelError as error:
-                yield Problem(str(error), node)
+                yield Problem("signature", str(error), node)
     for op, nodes in unknown.items():
         message = (
             f"{op} (×{len(nodes)}) is not a standard operator. Passes leave it alone, and the "
             "built-in runtime cannot run it."
         )
-        yield Problem(message, nodes[0], invalid=False)
+        yield Problem("unknown operator", message, nodes[0])
 
 
 def _checker_problems(model: Model, outline: onnx.ModelProto) -> Iterator[Problem]:
@@ -107,7 +125,7 @@ def _checker_problems(model: Model, outline: onnx.ModelProto) -> Iterator[Proble
         if "external tensor" in message:
             return  # Shape inference wanted a value that the outline leaves out.
         named = (n for n in model.graph.walk() if n.name and f"node name: {n.name})" in message)
-        yield Problem(f"onnx's checker: {message}", next(named, None))
+        yield Problem("checker", f"onnx's checker: {message}", next(named, None))
 
 
 def _missing_weights(model: Model) -> Iterator[Problem]:
@@ -115,7 +133,7 @@ def _missing_weights(model: Model) -> Iterator[Problem]:
     if reasons:
         more = f" That goes for {counted(len(reasons) - 1, 'more file')}." if reasons[1:] else ""
         limits = " Until then it can be drawn and edited, but not run, verified or fully optimized."
-        yield Problem(reasons[0] + more + limits, invalid=False)
+        yield Problem("missing data", reasons[0] + more + limits)
 
 
 def _repeated_names(main: Graph) -> Iterator[Problem]:
@@ -123,4 +141,4 @@ def _repeated_names(main: Graph) -> Iterator[Problem]:
         counts = Counter(node.name for node in graph.nodes if node.name)
         for name, node in {n.name: n for n in graph.nodes if counts[n.name] > 1}.items():
             message = f'{counts[name]} nodes are named "{name}", which onnxruntime refuses.'
-            yield Problem(message, node, invalid=False)
+            yield Problem("repeated name", message, node)
