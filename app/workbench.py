@@ -11,11 +11,12 @@ from weakref import WeakKeyDictionary
 
 from passlens.app.input_values import InputValues
 from passlens.app.jobs import Job
+from passlens.runtime.checking.verdict import Verdict
 from passlens.runtime.editing.editor import Editor
 from passlens.runtime.execution.providers import first_provider
 from passlens.runtime.formats.reading import SAMPLE_PREFIX, load
 from passlens.runtime.graph.model import Model
-from passlens.runtime.passes.blame import TraceVerification, verify_trace
+from passlens.runtime.passes.blame import verify_trace
 from passlens.runtime.passes.manager import optimize
 from passlens.runtime.passes.rule import Rule
 from passlens.runtime.passes.trace import Step, Trace
@@ -51,7 +52,7 @@ class Other:
 @dataclass
 class Optimization:
     tracing: Job[Trace]
-    verifying: Job[TraceVerification] | None = None
+    verifying: Job[Verdict] | None = None
     verified_with: dict[str, Any] = field(default_factory=dict)
 
     def cancel(self) -> None:
@@ -136,7 +137,7 @@ class Workbench:
     def tracing(self) -> Job[Trace]:
         return self._optimization().tracing
 
-    def verifying(self) -> Job[TraceVerification]:
+    def verifying(self) -> Job[Verdict]:
         with self._lock:
             optimization, feeds = self._optimization(), self.values.fitting(self.model)
             known, job = optimization.verified_with, optimization.verifying

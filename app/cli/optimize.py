@@ -19,7 +19,7 @@ from passlens.app.cli.console import (
 )
 
 if TYPE_CHECKING:
-    from passlens.runtime.passes.blame import TraceVerification
+    from passlens.runtime.checking.verdict import Verdict
     from passlens.runtime.passes.trace import Trace
 
 
@@ -44,15 +44,16 @@ def optimize(
     as_json: shared.Json = False,
 ) -> None:
     """Optimize a model, check that its results are the same, and save it."""
+    from passlens.runtime.checking.verdict import Cause, Verdict
     from passlens.runtime.formats.reading import load
-    from passlens.runtime.passes.blame import TraceVerification, verify_trace
+    from passlens.runtime.passes.blame import verify_trace
 
     if output:
         shared.check_output(output)
     original = load(model)
     feeds = shared.given_feeds(original, archive, files, normalization=normalization)
     trace = shared.trace_of(original, level, passes, rules)
-    verdict = TraceVerification("not checked", "--no-verify was given.")
+    verdict = Verdict(Cause.SKIPPED, "--no-verify was given.")
     if not no_verify:
         with progress("Verifying") as report:
             verdict = verify_trace(
@@ -118,8 +119,9 @@ def _near_misses(trace: Trace) -> list[dict[str, Any]]:
     ]
 
 
-def _as_data(trace: Trace, verdict: TraceVerification, written: Path | None) -> dict[str, Any]:
+def _as_data(trace: Trace, verdict: Verdict, written: Path | None) -> dict[str, Any]:
     guilty = None if verdict.guilty_step is None else trace.steps[verdict.guilty_step]
+    at = verdict.guilty_rewrite
     return {
         "output": written,
         "before": dict(trace.original.op_counts()),
@@ -148,7 +150,7 @@ def _as_data(trace: Trace, verdict: TraceVerification, written: Path | None) -> 
             "status": verdict.status,
             "reason": verdict.reason,
             "guilty_pass": guilty and guilty.name,
-            "guilty_rule": verdict.guilty_rewrite and verdict.guilty_rewrite.rule,
+            "guilty_rule": guilty.rewrites[at].rule if guilty and at is not None else None,
         },
     }
 

@@ -10,7 +10,8 @@ from typing import Any
 from passlens.runtime.checking.common_inputs import common_inputs
 from passlens.runtime.checking.divergence import Divergence, first_divergence
 from passlens.runtime.checking.seeding import own_seeds, with_seeds
-from passlens.runtime.checking.verification import Verification, Verifier
+from passlens.runtime.checking.verdict import Cause, Verdict
+from passlens.runtime.checking.verification import Verifier
 from passlens.runtime.diff.structure import ModelDiff
 from passlens.runtime.errors import PasslensError
 from passlens.runtime.execution.feeds import accepts
@@ -27,7 +28,7 @@ _COMMON = "The models declare their inputs differently, so these are values that
 @dataclass(frozen=True, eq=False)
 class ModelComparison:
     structure: ModelDiff
-    results: Verification
+    results: Verdict
     divergence: Divergence | None = None
     untraced: str = ""
     """Why the search for the first diverging tensor failed, if it did."""
@@ -60,7 +61,7 @@ def compare_results(
     try:
         narrowed, retyping = common_inputs(first, second)
     except PasslensError as error:
-        return ModelComparison(diff, Verification("not checked", str(error)))
+        return ModelComparison(diff, Verdict(Cause.NO_INPUTS, str(error)))
     notes = [_COMMON] if narrowed is not first or retyping.types else []
     if inputs and narrowed is not first and not _sizes_fit(narrowed, inputs):
         inputs = None

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from passlens.runtime.checking.common_inputs import Retyping
 from passlens.runtime.checking.seeding import own_seeds, unseeded, with_seeds
 from passlens.runtime.checking.sensitivity import is_rounding, nudged
 from passlens.runtime.checking.trials import WANTED, candidate_inputs, overriding_defaults
+from passlens.runtime.checking.verdict import Cause, Feeds, Verdict
 from passlens.runtime.errors import LimitError, ModelError, PasslensError
 from passlens.runtime.execution.failures import UnsupportedError
 from passlens.runtime.execution.options import Options
@@ -27,32 +28,10 @@ from passlens.runtime.graph.statistics import stored_tensors
 from passlens.runtime.inputs.generation import dims_of, generate_inputs
 from passlens.runtime.kernels.interruption import Cancelled
 
-Status: TypeAlias = Literal["equal", "different", "not checked"]
-Feeds: TypeAlias = Mapping[str, Any]
-
 _AMPLIFIES = (
     "But the original differs as much from itself when the last bits of its inputs change, "
     "so this proves nothing. Extract and check the part before the rounding is amplified."
 )
-
-
-@dataclass(frozen=True)
-class Verification:
-    """A verdict with its evidence. It is true only if the models were shown to be equal."""
-
-    status: Status
-    reason: str
-    trials: int = 0
-    """On how many sets of inputs both models ran."""
-    max_error: float = 0.0
-    inputs: Feeds | None = field(default=None, repr=False, compare=False)
-    """The inputs on which the models differ."""
-
-    def __bool__(self) -> bool:
-        return self.status == "equal"
-
-    def __str__(self) -> str:
-        return f"{self.status.capitalize()}: {self.reason}"
 
 
 def verify(
@@ -63,7 +42,7 @@ def verify(
     provider: str = "builtin",
     options: Options = None,
     seed: int = 0,
-) -> Verification:
+) -> Verdict:
     """Run both models on generated inputs of several sizes, and on your own `inputs`."""
     if not isinstance(seed, Integral) or seed < 0:
         raise PasslensError(f"The seed must be a whole number of 0 or more, not {seed!r}.")
@@ -96,16 +75,14 @@ class Verifier:
         # A mistyped provider or option is the user's error, not a model that cannot be checked.
         start_provider(self.provider, self.options)
 
-    def check(
-        self, model: Model, *, quick: bool = False, by_position: bool = False
-    ) -> Verification:
+    def check(self, model: Model, *, quick: bool = False, by_position: bool = False) -> Verdict:
         """If `quick`, one set of inputs is enough. `by_position` lets outputs have other names."""
         if not by_position and (mismatch := _interface_mismatch(self.original, model)):
-            return Verification("different", mismatch)
+            return Verdict(Cause.INTERFACE_DIFFERS, mismatch)
         seeds = self._seeds_for(model)
         trials = self._reference(matched=seeds is not None)
         if isinstance(trials, str):
-            return Verification("not checked", trials)
+            return Verdict(Cause.CANNOT_RUN, trials)
         if quick and not _uninformative(self.original, trials[:1]):
             trials = trials[:1]
         try:
@@ -113,11 +90,11 @@ class Verifier:
         except PasslensError as error:
             weightless = any(tensor.unavailable for tensor in stored_tensors(model))
             if isinstance(error, ModelError) and not weightless:
-                return Verification("different", f"Only the original runs. {error}", 0, np.inf)
-            return Verification("not checked", f"The changed model cannot be run. {error}")
+                return Verdict(Cause.RESULT_FAILS, f"Only the original runs. {error}", 0, np.inf)
+            return Verdict(Cause.CANNOT_RUN, f"The changed model cannot be run. {error}")
         return self._judge(session, trials, matched=seeds is not None)
 
-    def _judge(self, session: Session, trials: list[_Trial], matched: bool) -> Verification:
+    def _judge(self, session: Session, trials: list[_Trial], matched: bool) -> Verdict:
         worst, doubt = 0.0, ""
         for count, trial in enumerate(trials, 1):
             where = _describe(self.original, [trial])
@@ -127,9 +104,9 @@ class Verifier:
                 )
             except PasslensError as error:
                 if self._gave_up(error):
-                    return Verification("not checked", str(error), count - 1)
+                    return Verdict(Cause.CANNOT_RUN, str(error), count - 1)
                 reason = f"Only the original runs{where}. {error}"
-                return Verification("different", reason, count, np.inf, trial.feeds)
+                return Verdict(Cause.RESULT_FAILS, reason, count, np.inf, trial.feeds)
             differing = {}
             for at, (want, got) in enumerate(zip(trial.outputs, outputs, strict=True)):
                 difference = compare_computed(self.original, want, got)
@@ -141,14 +118,14 @@ class Verifier:
                 continue
             noisy = self._decided_by_rounding(trial, outputs, matched)
             if reasons := [reason for at, reason in differing.items() if at not in noisy]:
-                return Verification("different", reasons[0], count, worst, trial.feeds)
+                return Verdict(Cause.OUTPUTS_DIFFER, reasons[0], count, worst, trial.feeds)
             doubt = doubt or f"{next(iter(differing.values()))} {_AMPLIFIES}"
         if doubt := doubt or _uninformative(self.original, trials):
-            return Verification("not checked", doubt, len(trials), worst)
+            return Verdict(Cause.UNINFORMATIVE, doubt, len(trials), worst)
         runs = f"{len(trials)} sets of inputs" if len(trials) > 1 else "one set of inputs"
         closeness = f"within tolerance (largest error {worst:.1e})" if worst else "exactly"
         reason = f"The outputs agree {closeness} on {runs}{_describe(self.original, trials)}."
-        return Verification("equal", reason, len(trials), worst)
+        return Verdict(Cause.OUTPUTS_AGREE, reason, len(trials), worst)
 
     def _decided_by_rounding(self, trial: _Trial, outputs: list[Any], matched: bool) -> set[int]:
         """The positions of the `outputs` that are as close to the original's as it is to itself."""

@@ -4,28 +4,13 @@ from __future__ import annotations
 
 import threading
 from bisect import bisect_left
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
-from passlens.runtime.checking.verification import Feeds, Status, Verification, Verifier
+from passlens.runtime.checking.verdict import Feeds, Verdict
+from passlens.runtime.checking.verification import Verifier
 from passlens.runtime.execution.options import Options
-from passlens.runtime.passes.trace import Rewrite, Step, Trace
-
-
-@dataclass(frozen=True)
-class TraceVerification:
-    status: Status
-    reason: str
-    steps: Mapping[int, Verification] = field(default_factory=dict)
-    """The verdicts on single steps, by their index in the trace."""
-    guilty_step: int | None = None
-    guilty_rewrite: Rewrite | None = None
-
-    def __bool__(self) -> bool:
-        return self.status == "equal"
-
-    def __str__(self) -> str:
-        return f"{self.status.capitalize()}: {self.reason}"
+from passlens.runtime.passes.trace import Step, Trace
 
 
 def verify_trace(
@@ -37,7 +22,7 @@ def verify_trace(
     options: Options = None,
     cancel: threading.Event | None = None,
     on_progress: Callable[[float, str], None] = lambda fraction, text: None,
-) -> TraceVerification:
+) -> Verdict:
     """Compare the result with the original, and on a difference name the first guilty rewrite.
 
     With `each_step`, every step that changed the model gets a verdict of its own.
@@ -47,12 +32,12 @@ def verify_trace(
     overall = verifier.check(trace.model)
     changed = {index: step for index, step in enumerate(trace.steps) if step.changed}
     if overall.status == "not checked":
-        return TraceVerification(overall.status, overall.reason, dict.fromkeys(changed, overall))
+        return replace(overall, steps=dict.fromkeys(changed, overall))
     if overall and not each_step:
-        return TraceVerification(overall.status, overall.reason)
+        return overall
 
-    verdicts: dict[int, Verification] = {}
-    result = TraceVerification(overall.status, overall.reason, verdicts)
+    verdicts: dict[int, Verdict] = {}
+    result = replace(overall, steps=verdicts)
     for done, (index, step) in enumerate(changed.items()):
         on_progress(done / len(changed), f"Checking {step.name}")
         if overall and step.after is trace.model:
@@ -62,20 +47,23 @@ def verify_trace(
         if verdicts[index].status != "different":
             continue
         if result.guilty_step is None:
-            rewrite = _guilty_rewrite(verifier, step)
+            at = _guilty_rewrite(verifier, step)
+            rewrite = None if at is None else step.rewrites[at]
             culprit = f", in the rewrite {rewrite.rule}: {rewrite.reason}" if rewrite else "."
             reason = f"{verdicts[index].reason} The first guilty pass is {step.name}{culprit}"
-            result = TraceVerification("different", reason, verdicts, index, rewrite)
+            result = replace(
+                verdicts[index], reason=reason, steps=verdicts, guilty_step=index, guilty_rewrite=at
+            )
         if not each_step:
             break
         verifier = replace(verifier, original=step.after)  # Later steps answer only for themselves.
     return result
 
 
-def _guilty_rewrite(verifier: Verifier, step: Step) -> Rewrite | None:
+def _guilty_rewrite(verifier: Verifier, step: Step) -> int | None:
     def differs(count: int) -> bool:
         return verifier.check(step.after_rewrites(count)).status == "different"
 
     if not step.rewrites:
         return None
-    return step.rewrites[bisect_left(range(1, len(step.rewrites)), True, key=differs)]
+    return bisect_left(range(1, len(step.rewrites)), True, key=differs)

@@ -11,14 +11,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal, TypeAlias
 
-from passlens.runtime.checking.verification import Feeds
+from passlens.runtime.checking.verdict import Cause, Feeds, Verdict
 from passlens.runtime.errors import PasslensError, one_line
 from passlens.runtime.execution.providers import first_provider
 from passlens.runtime.formats.atomic import write_file
 from passlens.runtime.formats.reading import Source, load
 from passlens.runtime.graph.model import Model
 from passlens.runtime.operators.problems import wiring_problems
-from passlens.runtime.passes.blame import TraceVerification, verify_trace
+from passlens.runtime.passes.blame import verify_trace
 from passlens.runtime.passes.manager import optimize
 from passlens.runtime.passes.rule import Rule
 from passlens.runtime.passes.trace import Step, Trace
@@ -165,7 +165,7 @@ class Checker:
             steps.append(Step(f"command{number}", before, model))
         return replace(trace, steps=tuple(steps))
 
-    def _verify(self, trace: Trace) -> TraceVerification:
+    def _verify(self, trace: Trace) -> Verdict:
         provider = first_provider([trace.original, trace.model])
         verdict = verify_trace(trace, inputs=self.inputs, provider=provider)
         if verdict.status == "not checked":
@@ -173,7 +173,7 @@ class Checker:
         return verdict
 
 
-def _broken_step(trace: Trace) -> TraceVerification | None:
+def _broken_step(trace: Trace) -> Verdict | None:
     """A result that cannot be run is no better than a wrong one, if a step cut its wires."""
     if any(wiring_problems(trace.original.graph)) or not any(wiring_problems(trace.model.graph)):
         return None
@@ -183,7 +183,7 @@ def _broken_step(trace: Trace) -> TraceVerification | None:
         for problem in wiring_problems(step.after.graph)
     )
     reason = f'The step "{trace.steps[at].name}" gives a broken model: {problem.message}'
-    return TraceVerification("different", reason, guilty_step=at)
+    return Verdict(Cause.RESULT_FAILS, reason, guilty_step=at)
 
 
 def _compare(outcome: CheckResult, expected: Baseline | None, actual: Baseline) -> CheckResult:
@@ -244,7 +244,7 @@ def _forms_at(
     return at(wanted, expected), at(found, actual)
 
 
-def _blame(outcome: CheckResult, trace: Trace, verdict: TraceVerification) -> CheckResult:
+def _blame(outcome: CheckResult, trace: Trace, verdict: Verdict) -> CheckResult:
     """A wrong model outranks any change, and is never offered as a baseline."""
     whole = Step("all", trace.original, trace.model)
     step = whole if verdict.guilty_step is None else trace.steps[verdict.guilty_step]

@@ -119,7 +119,9 @@ def test_verification_catches_the_wrong_rule_at_the_negative_factor():
     shown = tour("wrong_rule")
     statuses = [stop.verification.status for stop in shown.stops[1:]]
     assert statuses == ["equal", "different", "different"]
-    assert verify_trace(shown.trace).guilty_rewrite is shown.stops[2].rewrite
+    verdict = verify_trace(shown.trace)
+    guilty = shown.trace.steps[verdict.guilty_step].rewrites[verdict.guilty_rewrite]
+    assert guilty is shown.stops[2].rewrite
     with pytest.raises(AssertionError, match="Not equal to tolerance"):
         assert_equivalent(shown.trace.original, shown.trace.model)
     assert passlens.verify(shown.trace.original, passlens.optimize(shown.trace.original).model)

@@ -22,7 +22,7 @@ from passlens.viz.explorer.links import start_at
 from passlens.viz.explorer.timeline import verdicts
 
 if TYPE_CHECKING:
-    from passlens.runtime.passes.blame import TraceVerification
+    from passlens.runtime.checking.verdict import Verdict
 
 BOX_BUDGET = 30_000
 """Groups and subgraphs are laid out until the file holds this many boxes."""
@@ -39,7 +39,7 @@ def explorer_script() -> str:
 
 def explorer_element(
     trace: Trace,
-    verification: TraceVerification | None = None,
+    verification: Verdict | None = None,
     *,
     name: str = "",
     height: str = "600px",

@@ -17,7 +17,7 @@ from passlens.viz.labels import LONGEST_REASON, clip
 from passlens.viz.tables import step_label
 
 if TYPE_CHECKING:
-    from passlens.runtime.passes.blame import TraceVerification
+    from passlens.runtime.checking.verdict import Verdict
 
 Json = dict[str, Any]
 
@@ -45,14 +45,14 @@ def step_entries(trace: Trace) -> list[Json]:
     return entries
 
 
-def verdicts(trace: Trace, verification: TraceVerification | None) -> Json | None:
+def verdicts(trace: Trace, verification: Verdict | None) -> Json | None:
     """The verification marks: overall, and by snapshot."""
     if verification is None:
         return None
     steps = {at + 1: [v.status, v.reason] for at, v in verification.steps.items()}
     found: Json = {"overall": [verification.status, verification.reason], "steps": steps}
-    if (at := verification.guilty_step) is not None and verification.guilty_rewrite:
-        found["guilty"] = [at, trace.steps[at].rewrites.index(verification.guilty_rewrite)]
+    if verification.guilty_rewrite is not None:
+        found["guilty"] = [verification.guilty_step, verification.guilty_rewrite]
     return found
 
 

@@ -7,7 +7,8 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import cache, cached_property
 
-from passlens.runtime.checking.verification import Verification, verify
+from passlens.runtime.checking.verdict import Verdict
+from passlens.runtime.checking.verification import verify
 from passlens.runtime.editing.editor import Editor
 from passlens.runtime.execution.runs import Run
 from passlens.runtime.graph.model import Model
@@ -36,7 +37,7 @@ class Stop:
     step: Step | None = None
 
     @cached_property
-    def verification(self) -> Verification | None:
+    def verification(self) -> Verdict | None:
         return None if self.after is None else verify(self.before, self.after)
 
     def node_id(self, label: str | None) -> int | None:

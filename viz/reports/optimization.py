@@ -13,7 +13,7 @@ from passlens.viz.reports.page import badge, page, table, text
 from passlens.viz.tables import op_count_table, step_label
 
 if TYPE_CHECKING:
-    from passlens.runtime.passes.blame import TraceVerification
+    from passlens.runtime.checking.verdict import Verdict
     from passlens.runtime.timing.benchmarking import Benchmark
 
 _NOT_VERIFIED = "Verification was switched off."
@@ -22,7 +22,7 @@ _NOT_VERIFIED = "Verification was switched off."
 def trace_report(
     trace: Trace,
     name: str,
-    verification: TraceVerification | None = None,
+    verification: Verdict | None = None,
     latency: Benchmark | None = None,
     rules: Sequence[Rule] = (),
 ) -> str:
@@ -61,7 +61,7 @@ def _section(title: str, html: str) -> str:
     return f"<section><h2>{title}</h2>{html}</section>"
 
 
-def _steps(trace: Trace, verification: TraceVerification | None) -> str:
+def _steps(trace: Trace, verification: Verdict | None) -> str:
     verdicts = {} if verification is None else verification.steps
     rows = [
         [
