@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from passlens.runtime.errors import PasslensError, unknown_name
+from passlens.runtime.graph.cache import derived
 from passlens.runtime.graph.model import Model, Value
 from passlens.runtime.graph.tensor import Array
 from passlens.runtime.graph.value_types import (
@@ -27,8 +27,6 @@ from passlens.runtime.operators.shapes.sizes import Size
 from passlens.runtime.rewriting.workspace import Workspace
 
 IMAGE_SIDE, SEQUENCE_LENGTH = 64, 16
-
-_required: WeakKeyDictionary[Model, dict[str, int]] = WeakKeyDictionary()
 
 
 def dim_name(dim: Dim, axis: int) -> str:
@@ -53,22 +51,21 @@ def is_batch(name: str, axis: int) -> bool:
     return "batch" in name.lower() or (axis == 0 and "seq" not in name.lower())
 
 
+@derived
 def required_sizes(model: Model) -> dict[str, int]:
     """The free dimensions that the model's weights settle, with the size that each must have."""
     if not (free := symbolic_axes(model)):
         return {}
-    if (known := _required.get(model)) is None:
-        graph = Workspace(model)
-        names = {
-            size.atom: dim_name(dim, axis)
-            for value in model.graph.required_inputs
-            for axis, (dim, size) in enumerate(
-                zip(_declared_shape(value.type), graph.facts(value.name).shape or (), strict=False)
-            )
-            if isinstance(size, Size) and size.atom and dim_name(dim, axis) in free
-        }
-        known = _required[model] = settled_sizes(graph, names)
-    return known
+    graph = Workspace(model)
+    names = {
+        size.atom: dim_name(dim, axis)
+        for value in model.graph.required_inputs
+        for axis, (dim, size) in enumerate(
+            zip(_declared_shape(value.type), graph.facts(value.name).shape or (), strict=False)
+        )
+        if isinstance(size, Size) and size.atom and dim_name(dim, axis) in free
+    }
+    return settled_sizes(graph, names)
 
 
 def symbolic_dims(model: Model) -> dict[str, int]:

@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
-from weakref import WeakKeyDictionary
 
 from onnx import TensorProto
 
+from passlens.runtime.graph.cache import derived
 from passlens.runtime.graph.model import Model, Node, Value
 from passlens.runtime.graph.value_types import TensorType
 from passlens.runtime.rewriting.workspace import Workspace
@@ -29,16 +29,11 @@ class Role:
     """One past the largest valid value."""
 
 
-_roles: WeakKeyDictionary[Model, dict[str, Role]] = WeakKeyDictionary()
-
-
+@derived
 def input_roles(model: Model) -> dict[str, Role]:
     """The role of each integer or Boolean input, and of each float one that is a mask."""
-    if (known := _roles.get(model)) is None:
-        graph = Workspace(model)
-        found = ((value.name, _role(graph, value)) for value in model.graph.inputs)
-        known = _roles[model] = {name: role for name, role in found if role}
-    return known
+    graph = Workspace(model)
+    return {value.name: role for value in model.graph.inputs if (role := _role(graph, value))}
 
 
 def _role(graph: Workspace, value: Value) -> Role | None:

@@ -6,8 +6,8 @@ import logging
 import threading
 from collections import ChainMap
 from collections.abc import Mapping
-from weakref import WeakKeyDictionary
 
+from passlens.runtime.graph.cache import derived
 from passlens.runtime.graph.model import Model, Scope
 from passlens.runtime.graph.value_types import ValueType
 from passlens.runtime.operators.shapes.model_types import Types, infer_types
@@ -16,17 +16,8 @@ from passlens.viz.drawing.graph_index import FUNCTION_BODY
 QUICK_NODES = 1500
 """Up to this size inference is worth a short wait, which saves drawing the view twice."""
 
-_known: WeakKeyDictionary[Model, Types] = WeakKeyDictionary()
-
-
-def types_if_known(model: Model) -> Types | None:
-    return _known.get(model)
-
-
-def types_of(model: Model) -> Types:
-    if (types := _known.get(model)) is None:
-        types = _known[model] = infer_types(model)
-    return types
+types_of = derived(infer_types)
+types_if_known = types_of.known.get
 
 
 def visible_types(types: Types, scope: Scope) -> Mapping[str, ValueType]:
@@ -48,12 +39,12 @@ class BackgroundInference:
 
     def request(self, *models: Model, wait: float = 0) -> None:
         with self._progress:
-            missing = [model for model in dict.fromkeys(models) if model not in _known]
+            missing = [model for model in dict.fromkeys(models) if model not in types_of.known]
             self._wanted = [*missing, *(m for m in self._wanted if m not in missing)][:4]
             if missing and not self._running:
                 self._running = True
                 threading.Thread(target=self._work, name="shape inference", daemon=True).start()
-            self._progress.wait_for(lambda: all(model in _known for model in missing), wait)
+            self._progress.wait_for(lambda: all(model in types_of.known for model in missing), wait)
 
     def _work(self) -> None:
         while True:
@@ -67,4 +58,4 @@ class BackgroundInference:
                 types_of(model)
             except Exception:  # However invalid the model is, it is still drawn, without types.
                 logging.getLogger(__name__).exception("Shape inference failed.")
-                _known[model] = {}
+                types_of.known[model] = {}
