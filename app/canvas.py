@@ -100,7 +100,7 @@ def canvas_memory(key: str) -> dict[str, Any]:
 
 
 def page_state(key: str, explorer: Explorer) -> Json:
-    """What the browser last said: its `asks` and its `view`. Empty if it shows another trace."""
+    """What the browser last said: its `queries` and its `view`. Empty if it shows another trace."""
     page: Json = (st.session_state.get(key) or {}).get("page") or {}
     return page if page.get("serial") == explorer.serial else {}
 
@@ -108,16 +108,21 @@ def page_state(key: str, explorer: Explorer) -> Json:
 def mount(
     explorer: Explorer, key: str, options: Json, start: Callable[[], Json], **news: Any
 ) -> str | None:
-    """Show the explorer and answer its questions. Returns the key of a node to edit, if asked."""
+    """Show the explorer and respond to its queries. Returns the key of a node to edit, if asked."""
     page, kept = page_state(key, explorer), canvas_memory(key)
-    earlier = kept.get("answers", {})
-    kept["answers"] = answers = {
-        number: earlier.get(number) or explorer.answer(query)
-        for number, query in page.get("asks", {}).items()
+    earlier = kept.get("responses", {})
+    kept["responses"] = responses = {
+        number: earlier.get(number) or explorer.respond(query)
+        for number, query in page.get("queries", {}).items()
     }
-    data: Json = {"key": key, "options": options, "outline": explorer.outline, "answers": answers}
+    data: Json = {
+        "key": key,
+        "options": options,
+        "outline": explorer.outline,
+        "responses": responses,
+    }
     data |= {"heard": bool(page), "name": workbench().name.rsplit(".", 1)[0], **news}
-    # The first scene comes unasked, which saves the first picture a round trip.
+    # The first scene comes before it is requested, which saves the first picture a round trip.
     if not page:
         data["start"] = opening = start()
         place = opening["place"]
@@ -126,7 +131,7 @@ def mount(
         if options.get("timeline") and explorer.trace.steps:
             span = {"from": opening["from"], "to": opening["to"]}
             queries += ({"kind": kind, **span} for kind in ("changes", "counts"))
-        data["known"] = [(query, explorer.answer(query)) for query in queries]
+        data["known"] = [(query, explorer.respond(query)) for query in queries]
     # As bytes, because Streamlit searches any other data for tables, and imports pandas to do so.
     packed = json.dumps(data, separators=(",", ":")).encode()
     result = _component(key=key, data=packed, on_page_change=_ignore, on_edit_change=_ignore)

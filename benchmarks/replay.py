@@ -67,7 +67,7 @@ class Visitor:
             if "page" in state:
                 state["page"]["serial"] = self.serial
                 widget.json_value = json.dumps(state)
-                return state["page"]["asks"]
+                return state["page"]["queries"]
         return {}
 
     def _await_run(self):
@@ -79,7 +79,7 @@ class Visitor:
                 raise RuntimeError(element.exception.type or element.alert.body)
             if element.HasField("bidi_component"):
                 data = json.loads(element.bidi_component.bytes)
-                self.serial, answers = data["outline"]["serial"], data["answers"]
+                self.serial, answers = data["outline"]["serial"], data["responses"]
             is_final = message.script_finished != ForwardMsg.FINISHED_EARLY_FOR_RERUN
             if message.HasField("script_finished") and is_final:
                 return answers

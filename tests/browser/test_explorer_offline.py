@@ -1,8 +1,9 @@
 from playwright.sync_api import expect
 
 import passlens
+from passlens.runtime.graph.model import Node
 from passlens.viz.explorer.offline import explorer_element, explorer_script
-from tests.viz.drawn_models import layers
+from tests.viz.drawn_models import layers, model_of
 
 
 def open_file(page, folder, trace):
@@ -50,3 +51,29 @@ def test_the_inspector_shows_a_node_as_it_is_after_the_chosen_rewrite(page, tmp_
     expect(page.locator(".crumbs")).to_contain_text("One rewrite")
     page.locator("[data-pane=after] [data-op=Conv]").click()
     expect(page.locator(".inspector .value b")).to_have_text(["X", "W", "B", "Y"])
+
+
+def test_search_finds_removed_nodes_and_weights_and_ranks_them(page, tmp_path):
+    trace = passlens.optimize("sample:digits_cnn", passes=["fuse_batch_norm"])
+    open_file(page, tmp_path, trace)
+    field, results = page.get_by_placeholder("Search nodes"), page.locator(".result")
+    conv = trace.original.graph.nodes[0]
+
+    field.fill("batchnorm")
+    expect(results.locator("em")).to_have_text(["removed by fuse_batch_norm"] * 2)
+    field.fill(conv.inputs[1])
+    expect(results.locator("bdi").first).to_have_text(conv.label)
+    field.fill("no such thing")
+    expect(page.locator(".results")).to_have_text("No node or tensor has that in its name.")
+
+    nodes = [
+        Node("Identity", ("x",), ("a",), name="größe_old"),
+        Node("Neg", ("a",), ("b",), name="größe_new"),
+        Node("Abs", ("b",), ("y",), name="Größe"),
+    ]
+    open_file(page, tmp_path, passlens.optimize(model_of(nodes), passes=["remove_no_ops"]))
+    page.locator("[data-step=result]").click()
+    field.fill("GRÖSSE")
+    expect(results.locator("b")).to_have_text(["Abs", "Neg", "Identity"])
+    field.fill("neg  größe")
+    expect(results.locator("b")).to_have_text(["Neg"])

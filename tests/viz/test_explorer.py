@@ -29,11 +29,11 @@ def explore(source, **options):
     return Explorer(trace)
 
 
-def ask(explorer, kind, span=(0, 0), **query):
+def request(explorer, kind, span=(0, 0), **query):
     """As the page gets it: through strict JSON."""
-    answer = explorer.answer({"kind": kind, "from": span[0], "to": span[1], **query})
-    assert "error" not in answer
-    return json.loads(json.dumps(answer, allow_nan=False))
+    response = explorer.respond({"kind": kind, "from": span[0], "to": span[1], **query})
+    assert "error" not in response
+    return json.loads(json.dumps(response, allow_nan=False))
 
 
 def ops(scene, change):
@@ -50,7 +50,7 @@ def key_of(explorer, op):
 
 
 def test_a_step_marks_what_it_removed_and_changed(cnn):
-    scene = ask(cnn, "scene", (1, 2))
+    scene = request(cnn, "scene", (1, 2))
     assert ops(scene, "removed") == ["BatchNormalization"] * 2
     assert ops(scene, "changed") == ["Conv"] * 2
     assert scene["target"] == key_of(cnn, "Conv")
@@ -61,27 +61,29 @@ def test_a_step_marks_what_it_removed_and_changed(cnn):
 
 
 def test_one_rewrite_is_shown_with_only_its_neighbours(cnn):
-    (group,) = ask(cnn, "changes", (1, 2))["rewrites"]
-    scene = ask(cnn, "scene", rewrite=group["items"][1]["rewrite"])
+    (group,) = request(cnn, "changes", (1, 2))["rewrites"]
+    scene = request(cnn, "scene", rewrite=group["items"][1]["rewrite"])
     assert [box["op"] for box in scene["boxes"]] == ["Relu", "Conv", "BatchNormalization", "Relu"]
     assert scene["reason"] == cnn.trace.steps[1].rewrites[1].reason
 
 
 def test_the_inspector_tells_defaults_links_weights_and_history(cnn):
-    conv = ask(cnn, "details", key=key_of(cnn, "Conv"), at=[0, 0])
+    conv = request(cnn, "details", key=key_of(cnn, "Conv"), at=[0, 0])
     assert {"name": "group", "text": "1", "set": False, "default": "1"} in conv["attributes"]
     assert conv["outputs"][0]["links"][0]["key"] == key_of(cnn, "BatchNormalization")
     assert sum(conv["inputs"][1]["statistics"]["histogram"]) == 8 * 3 * 3
     assert [(e["step"], e["change"]) for e in conv["events"]] == [("fuse_batch_norm", "changed")]
-    assert "convolution" in ask(cnn, "operator", operator=conv["operator"])["text"]
+    assert "convolution" in request(cnn, "operator", operator=conv["operator"])["text"]
 
 
-def test_search_finds_removed_nodes_and_weights(cnn):
-    found = ask(cnn, "search", text="batchnorm")["entries"]
+def indexed(explorer, text):
+    return [e for e in request(explorer, "index")["entries"] if text in (e["op"], e["name"])]
+
+
+def test_the_search_index_has_removed_nodes_and_weights(cnn):
+    found = indexed(cnn, "BatchNormalization")
     assert [(entry["first"], entry["last"]) for entry in found] == [(0, 1), (0, 1)]
-    weight = cnn.trace.original.graph.nodes[0].inputs[1]
-    assert ask(cnn, "search", text=weight)["entries"][0]["key"] == key_of(cnn, "Conv")
-    assert ask(cnn, "search", text="no such thing")["count"] == 0
+    assert cnn.trace.original.graph.nodes[0].inputs[1] in indexed(cnn, "Conv")[0]["tensors"]
 
 
 def test_a_link_means_the_same_in_another_trace_of_the_model(cnn):
@@ -97,8 +99,8 @@ def test_a_link_means_the_same_in_another_trace_of_the_model(cnn):
 
 def open_innermost(explorer):
     """The scope and the scene of the branch that has the Neg."""
-    (entry,) = ask(explorer, "search", text="Neg")["entries"]
-    return entry["scope"], ask(explorer, "scene", scope=entry["scope"])
+    (entry,) = indexed(explorer, "Neg")
+    return entry["scope"], request(explorer, "scene", scope=entry["scope"])
 
 
 @pytest.mark.parametrize("selected", [None, "Identity", "output"])
@@ -114,7 +116,7 @@ def test_a_link_restores_an_open_body_and_what_is_selected_in_it(selected):
     assert link["body"] == "/outer/If:else_branch/inner:then_branch"
     start = start_at(other, link)
     scope, scene = open_innermost(other)
-    assert ask(other, "scene", **start["place"])["scope"] == scope
+    assert request(other, "scene", **start["place"])["scope"] == scope
     assert start.get("selection", {}).get("key") == key_in(scene)
     assert start_at(other, {"body": "/outer/If:nothing"})["place"] == {}
 
@@ -127,31 +129,31 @@ def test_a_port_leads_to_the_graph_that_defines_its_value():
 
 def test_no_box_stands_in_for_a_node_that_a_step_lacks():
     explorer = explore(layers(), passes=["remove_no_ops"])
-    assert ask(explorer, "scene", (1, 1), reveal=key_of(explorer, "Identity"))["host"] is None
+    assert request(explorer, "scene", (1, 1), reveal=key_of(explorer, "Identity"))["host"] is None
 
 
 def test_totals_are_spelled_as_elsewhere():
     model = model_of([Node("Add", ("x", "w"), ("y",))], weights={"w": np.zeros((249_999, 4))})
-    parameters, weights, _ = ask(explore(model), "counts")["totals"]
+    parameters, weights, _ = request(explore(model), "counts")["totals"]
     assert (parameters["texts"], parameters["note"]) == (["1 M", "1 M"], "999,996")
     assert weights["texts"] == ["3.8 MB", "3.8 MB"]
 
 
 def test_a_function_body_opens():
     explorer = explore(calling_a_function())
-    (entry,) = ask(explorer, "search", text="inner")["entries"]
-    scene = ask(explorer, "scene", reveal=entry["key"])
+    (entry,) = indexed(explorer, "inner")
+    scene = request(explorer, "scene", reveal=entry["key"])
     assert ops(scene, "kept") == ["Softplus", "Tanh"]
     # Its `x` is not the main graph's, and must not borrow that one's type.
     assert {box["faces"][0]["footer"] for box in scene["boxes"]} == {""}
     assert [crumb["label"] for crumb in scene["crumbs"]] == ["Main graph", "Smooth function"]
-    assert not ask(explorer, "details", key=entry["key"], at=[0, 0])["editable"]
+    assert not request(explorer, "details", key=entry["key"], at=[0, 0])["editable"]
 
 
 def test_groups_sum_their_heat_and_count_their_changes():
     trace = passlens.optimize(layers(), passes=["remove_no_ops"])
     explorer = Explorer(trace, heat={node.id: 0.5 for node in trace.original.graph.nodes})
-    boxes = ask(explorer, "scene", (0, 1), scope=[])["boxes"]
+    boxes = request(explorer, "scene", (0, 1), scope=[])["boxes"]
     groups = {box["name"]: box for box in boxes if box["kind"] == "group"}
     assert groups["net/layer.7"]["heat"] == 40
     assert {name: g["inside"] for name, g in groups.items() if g["inside"]} == {
@@ -161,9 +163,9 @@ def test_groups_sum_their_heat_and_count_their_changes():
 
 def test_the_first_scene_of_a_large_graph_does_not_wait_for_types():
     explorer = Explorer(Trace(chain(2000)))
-    assert ask(explorer, "scene")["provisional"]
+    assert request(explorer, "scene")["provisional"]
     types_of(explorer.trace.original)
-    assert not ask(explorer, "scene")["provisional"]
+    assert not request(explorer, "scene")["provisional"]
 
 
 MISSING = Tensor(1, (4,), lambda: np.zeros(4), unavailable="The data file is missing.")
@@ -184,26 +186,26 @@ INVALID = {
 @pytest.mark.parametrize("fault", INVALID)
 def test_an_invalid_model_still_draws(fault):
     explorer = explore(model_of(INVALID[fault], weights={"w": MISSING}))
-    scene = ask(explorer, "scene")
+    scene = request(explorer, "scene")
     assert sum(box["kind"] == "node" for box in scene["boxes"]) == len(INVALID[fault])
     for box in scene["boxes"]:
-        assert ask(explorer, "details", key=box["key"], at=[0, 0])["name"] == box["name"]
-    assert ask(explorer, "counts")["rows"][-1][1] == len(INVALID[fault])
+        assert request(explorer, "details", key=box["key"], at=[0, 0])["name"] == box["name"]
+    assert request(explorer, "counts")["rows"][-1][1] == len(INVALID[fault])
 
 
 @pytest.mark.parametrize("path", TRAPS, ids=lambda path: path.stem)
 def test_every_rewrite_and_node_of_the_traps_can_be_shown(path):
     explorer = explore(path, level="all")
     span = (0, len(explorer.trace.steps))
-    items = [item for g in ask(explorer, "changes", span)["rewrites"] for item in g["items"]]
+    items = [item for g in request(explorer, "changes", span)["rewrites"] for item in g["items"]]
     assert len(items) == sum(len(step.rewrites) for step in explorer.trace.steps)
     for item in items:
-        assert ask(explorer, "scene", rewrite=item["rewrite"])["boxes"]
+        assert request(explorer, "scene", rewrite=item["rewrite"])["boxes"]
     for entry in explorer.index:
         place = {"scope": entry.scope, "reveal": entry.key}
-        scene = ask(explorer, "scene", (entry.first, entry.first), **place)
+        scene = request(explorer, "scene", (entry.first, entry.first), **place)
         assert scene["target"] == entry.key or entry.op == "Constant"
-        assert ask(explorer, "details", key=entry.key, at=[entry.first, 0], scope=entry.scope)
+        assert request(explorer, "details", key=entry.key, at=[entry.first, 0], scope=entry.scope)
 
 
 @pytest.mark.parametrize(
@@ -218,19 +220,19 @@ def test_statistics_of_unusual_weights(values, expected):
     assert dict(weight_statistics(Tensor.of(values))["figures"]).items() >= expected.items()
 
 
-def test_many_visitors_at_once_get_the_answers_of_one():
+def test_many_visitors_at_once_get_the_responses_of_one():
     trace = passlens.optimize("sample:tiny_transformer", "basic")
     spans = [(at, at + 1) for at, step in enumerate(trace.steps) if step.changed][:4]
-    expected = [ask(Explorer(trace, offline=True), "scene", span) for span in spans]
+    expected = [request(Explorer(trace, offline=True), "scene", span) for span in spans]
     with ThreadPoolExecutor(20) as pool:
-        found = list(pool.map(lambda span: ask(Explorer(trace), "scene", span), spans * 5))
+        found = list(pool.map(lambda span: request(Explorer(trace), "scene", span), spans * 5))
     assert found == expected * 5
 
 
 def test_nothing_keeps_a_model_once_its_explorer_has_gone():
     model = chain(5)
     explorer = explore(model)
-    assert ask(explorer, "scene")["boxes"]
+    assert request(explorer, "scene")["boxes"]
     remains = weakref.ref(model)
     del model, explorer
     gc.collect()

@@ -11,7 +11,7 @@ from passlens.viz.reports.optimization import trace_report
 
 
 def contents(html):
-    (packed,) = re.findall(r'data-answers="([^"]+)"', html)
+    (packed,) = re.findall(r'data-responses="([^"]+)"', html)
     return html.replace(packed, gzip.decompress(base64.b64decode(packed)).decode())
 
 

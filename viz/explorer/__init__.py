@@ -1,1 +1,1 @@
-"""The interactive explorer: its script, and the answers to what the script asks."""
+"""The interactive explorer: its script, and the API that the script calls."""

@@ -1,11 +1,10 @@
-"""Answers the questions of the explorer's page about one trace, in plain JSON values."""
+"""The JSON API that the explorer's script calls for one trace. static/api.d.ts has its types."""
 
 from __future__ import annotations
 
 import base64
 import secrets
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict
 from functools import cached_property
 from typing import Any
 
@@ -27,22 +26,21 @@ from passlens.viz.drawing.scene import Scene, build_scene
 from passlens.viz.drawing.snapshots import Moment, Snapshots
 from passlens.viz.drawing.view import View, scope_from_json, view_for
 from passlens.viz.explorer import details, timeline
-from passlens.viz.explorer.search import SearchEntry, search, search_index
+from passlens.viz.explorer.search_index import SearchEntry, search_index
 from passlens.viz.explorer.totals import totals
 from passlens.viz.labels import LONGEST_REASON
 from passlens.viz.tables import op_count_table, pipeline_table, to_csv
 
 Json = dict[str, Any]
 
-_MAX_RESULTS = 60
 _TYPES_WAIT = 0.2
 
 
 class Explorer:
-    """A question is a mapping with a `kind`: the name of one of the methods under "Questions".
+    """A query is a mapping with a `kind`, which names one of the endpoints in `respond`.
 
-    With `offline`, answers wait for the inferred types and tell nothing of large weights.
-    Otherwise an answer that lacks types says `provisional`, and the page asks again.
+    With `offline`, responses wait for the inferred types and tell nothing of large weights.
+    Otherwise a response that lacks types says `provisional`, and the page asks again.
     """
 
     def __init__(
@@ -84,19 +82,19 @@ class Explorer:
         nodes = self.trace.model.graph.nodes if heat else ()
         return {node_key(node): heat[node.id] for node in nodes if node.id in heat}
 
-    def answer(self, query: Mapping[str, Any]) -> Json:
-        methods: dict[str, Callable[[Mapping[str, Any]], Json]] = {
+    def respond(self, query: Mapping[str, Any]) -> Json:
+        endpoints: dict[str, Callable[[Mapping[str, Any]], Json]] = {
             "scene": self.scene,
             "changes": self.changes,
             "counts": self.counts,
             "pipeline": self.pipeline,
             "details": self.details,
             "operator": self.operator,
-            "search": self.search,
+            "index": self.search_index,
             "picture": self.picture,
         }
         try:
-            return methods[query["kind"]](query)
+            return endpoints[query["kind"]](query)
         except PasslensError as error:
             return {"error": str(error)}
 
@@ -107,7 +105,7 @@ class Explorer:
             return None
         return self.snapshots.compare(moment, moment, scope).after.nodes[key], scope
 
-    # Questions
+    # Endpoints
 
     def scene(self, query: Mapping[str, Any]) -> Json:
         view = self._view(query)
@@ -165,21 +163,20 @@ class Explorer:
             raise PasslensError("This exists only midway through a step. Choose its rewrite.")
         (types,) = self._types([self._nearest(moment)], wait=0)
         known = visible_types(types or {}, scope)
-        answer = details.describe(side, key, known, statistics=not self.offline)
+        response = details.describe(side, key, known, statistics=not self.offline)
         if node := side.nodes.get(key):
-            answer |= self._histories.of(node.id)
+            response |= self._histories.of(node.id)
             original = self.snapshots.scope_of(self.trace.original, key)
-            answer["editable"] = (
+            response["editable"] = (
                 original is not None and FUNCTION_BODY not in dict(original).values()
             )
-        return answer | {"provisional": types is None}
+        return response | {"provisional": types is None}
 
     def operator(self, query: Mapping[str, Any]) -> Json:
         return details.operator_documentation(*query["operator"])
 
-    def search(self, query: Mapping[str, Any]) -> Json:
-        found = search(self.index, query["text"], (query["from"], query["to"]))
-        return {"count": len(found), "entries": list(map(asdict, found[:_MAX_RESULTS]))}
+    def search_index(self, query: Mapping[str, Any]) -> Json:
+        return {"entries": list(map(vars, self.index))}
 
     def picture(self, query: Mapping[str, Any]) -> Json:
         from passlens.viz.drawing.picture import (  # Here, so that no first picture waits for it.
@@ -203,7 +200,7 @@ class Explorer:
         """The scene, and whether it has all the types that it ever will."""
         # A model midway through a step is not worth inferring: it borrows from both its ends.
         models = [self.snapshots.models[view.start[0]], self._nearest(view.end)]
-        # Inference on a large graph would slow the layout, so it starts with the next question.
+        # Inference on a large graph would slow the layout, so it starts with the next query.
         hold_back = len(models[0].graph.nodes) > QUICK_NODES and not self.offline
         found = list(map(types_if_known, models)) if hold_back else self._types(models, _TYPES_WAIT)
         stand_in = next(filter(None, map(types_if_known, [*models, self.trace.original])), {})

@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 
 _STATIC = Path(__file__).with_name("static")
-_SCRIPTS = "dom questions viewport drawing minimap stage toolbar search timeline rewrites counts"
+_SCRIPTS = "dom api viewport drawing minimap canvas toolbar search timeline rewrites counts"
 _SCRIPTS += " inspector keys explorer"
 _STYLES = "frame toolbar timeline counts inspector drawing"
 

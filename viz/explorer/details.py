@@ -1,4 +1,4 @@
-"""What the inspector says about a node, an input, an output or a weight."""
+"""Details of a node, an input, an output or a weight, for the inspector."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A place in the explorer, told by names, which unlike node ids mean the same in every process."""
+"""URL parameters for a view of the explorer. They use names, which unlike node ids last."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The explorer without a server: an HTML element that carries the answers to its own questions.
+"""The explorer without a server: an HTML element with the API's responses recorded in it.
 
 It tells nothing of a weight beyond its type, unless the weight is tiny.
 """
@@ -10,7 +10,6 @@ import gzip
 import json
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from passlens.runtime.passes.rule import Rule
@@ -62,10 +61,11 @@ def explorer_element(
             (last, last),
             *((at, at + 1) for at, step in enumerate(trace.steps) if step.changed),
         ]
-    record = _Record(explorer, list(dict.fromkeys(spans)), budget)
+    recording = _Recording(explorer, list(dict.fromkeys(spans)), budget)
     if timeline:
-        record.add_timeline()
-    record.add_details()
+        recording.add_timeline()
+    recording.add_details()
+    recording.add_index()
     data = {
         "options": {
             "height": height,
@@ -77,20 +77,19 @@ def explorer_element(
         "outline": explorer.outline,
         "verdicts": verdicts(trace, verification),
         "start": start_at(explorer, {} if timeline else {"step": "all"}),
-        "index": [
-            asdict(e) for e in explorer.index if e.key in record.drawn or e.key in record.details
-        ],
-        "spans": record.spans,
-        "questions": record.questions,
-        "details": record.details,
-        "answers": list(record.answers),
+        "spans": recording.spans,
+        "queries": recording.queries,
+        "details": recording.details,
+        "responses": list(recording.responses),
     }
     packed = base64.b64encode(gzip.compress(_compact(data).encode(), 6, mtime=0)).decode()
-    return f'<passlens-explorer style="display:block" data-answers="{packed}"></passlens-explorer>'
+    return (
+        f'<passlens-explorer style="display:block" data-responses="{packed}"></passlens-explorer>'
+    )
 
 
-def question_key(query: Mapping[str, Any]) -> str:
-    """As `questionKey` in the script writes it."""
+def query_key(query: Mapping[str, Any]) -> str:
+    """As `queryKey` in the script writes it."""
     return json.dumps(sorted(query.items()), separators=(",", ":"), ensure_ascii=False)
 
 
@@ -98,34 +97,34 @@ def _compact(value: Any) -> str:
     return json.dumps(value, separators=(",", ":"))
 
 
-class _Record:
-    """Asks what the page might. Equal answers are kept once, as text, and told by number."""
+class _Recording:
+    """The responses that the page may need. Equal ones are kept once, as text, by number."""
 
     def __init__(self, explorer: Explorer, spans: list[tuple[int, int]], budget: int) -> None:
         self.explorer, self.spans = explorer, spans
-        self.answers: dict[str, int] = {}
-        self.questions: dict[str, int] = {}
+        self.responses: dict[str, int] = {}
+        self.queries: dict[str, int] = {}
         self.details: dict[str, list[tuple[int, int]]] = {}
-        """For each box, its answer from each snapshot on at which that changes."""
+        """For each box, its response from each snapshot on at which that changes."""
         self.drawn: set[str] = set()
         self._add_scenes(budget)
         self._add_rewrites(budget * _REPLAYED_NODES_PER_BOX)
 
     def add_timeline(self) -> None:
         """The tables, and the steps that changed nothing: their near misses and first scene."""
-        self._ask({"kind": "pipeline"})
+        self._record({"kind": "pipeline"})
         models = self.explorer.snapshots.models
         alone = {models[first] for first, last in self.spans if first == last}
         for at, step in enumerate(self.explorer.trace.steps):
             if step.changed:
                 continue
-            self._ask({"kind": "changes", "from": at, "to": at + 1})
+            self._record({"kind": "changes", "from": at, "to": at + 1})
             if step.after not in alone:
                 alone.add(step.after)
                 self.spans.append((at, at))
-                self._ask({"kind": "scene", "from": at, "to": at})
+                self._record({"kind": "scene", "from": at, "to": at})
         for first, last in self.spans:
-            self._ask({"kind": "counts", "from": first, "to": last})
+            self._record({"kind": "counts", "from": first, "to": last})
 
     def add_details(self) -> None:
         snapshots, operators = self.explorer.snapshots, set()
@@ -137,51 +136,58 @@ class _Record:
                 for key in dict.fromkeys([*side.keys, *map(node_key, graph.nodes)]):
                     if side.hosts.get(key, key) not in self.drawn:
                         continue
-                    answer = self.explorer.details({"key": key, "at": (at, 0), "scope": scope})
-                    if "operator" in answer:
-                        operators.add(tuple(answer["operator"]))
-                    place = key if key[0] == "n" else question_key({key: scope})
-                    versions, number = self.details.setdefault(place, []), self._keep(answer)
+                    response = self.explorer.details({"key": key, "at": (at, 0), "scope": scope})
+                    if "operator" in response:
+                        operators.add(tuple(response["operator"]))
+                    place = key if key[0] == "n" else query_key({key: scope})
+                    versions, number = self.details.setdefault(place, []), self._keep(response)
                     if not versions or versions[-1][1] != number:
                         versions.append((at, number))
         for operator in sorted(operators):
-            self._ask({"kind": "operator", "operator": operator})
+            self._record({"kind": "operator", "operator": operator})
+
+    def add_index(self) -> None:
+        """Search finds only what this file can show."""
+        held = [
+            vars(e) for e in self.explorer.index if e.key in self.drawn or e.key in self.details
+        ]
+        self.queries[query_key({"kind": "index"})] = self._keep({"entries": held})
 
     def _add_scenes(self, budget: int) -> None:
         """Every span's first scene, and then span by span all that opens from it."""
         spans = [{"kind": "scene", "from": first, "to": last} for first, last in self.spans]
-        for span, opening in [(span, self._ask(span)) for span in spans]:
-            pending = deque(_ways_on(opening))
+        for span, opening in [(span, self._record(span)) for span in spans]:
+            pending = deque(_linked_places(opening))
             while pending and budget > 0:
-                if question_key(query := span | pending.popleft()) not in self.questions:
-                    scene = self._ask(query)
+                if query_key(query := span | pending.popleft()) not in self.queries:
+                    scene = self._record(query)
                     budget -= len(scene.get("boxes", ()))
-                    pending += _ways_on(scene)
+                    pending += _linked_places(scene)
 
     def _add_rewrites(self, budget: int) -> None:
         """Each rule's first rewrite comes before any rule's second."""
         turns = set()
         for first, last in self.spans:
-            for group in self._ask({"kind": "changes", "from": first, "to": last})["rewrites"]:
+            for group in self._record({"kind": "changes", "from": first, "to": last})["rewrites"]:
                 turns |= {(turn, *item["rewrite"]) for turn, item in enumerate(group["items"])}
         for _, step, number in sorted(turns):
             query = {"kind": "scene", "rewrite": [step, number]}
             cost = len(self.explorer.trace.steps[step].before.graph.nodes) + number
-            if cost <= budget and question_key(query) not in self.questions:
+            if cost <= budget and query_key(query) not in self.queries:
                 budget -= cost
-                self._ask(query)
+                self._record(query)
 
-    def _ask(self, query: Json) -> Json:
-        answer = self.explorer.answer(query)
-        self.questions[question_key(query)] = self._keep(answer)
-        self.drawn.update(box["key"] for box in answer.get("boxes", ()))
-        return answer
+    def _record(self, query: Json) -> Json:
+        response = self.explorer.respond(query)
+        self.queries[query_key(query)] = self._keep(response)
+        self.drawn.update(box["key"] for box in response.get("boxes", ()))
+        return response
 
-    def _keep(self, answer: Json) -> int:
-        return self.answers.setdefault(_compact(answer), len(self.answers))
+    def _keep(self, response: Json) -> int:
+        return self.responses.setdefault(_compact(response), len(self.responses))
 
 
-def _ways_on(scene: Json) -> Iterator[Json]:
+def _linked_places(scene: Json) -> Iterator[Json]:
     """The places that one click leads to."""
     for crumb in scene.get("crumbs", ()):
         yield {"scope": crumb["scope"], "group": crumb["group"]}

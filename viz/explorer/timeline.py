@@ -1,4 +1,4 @@
-"""The steps of a trace, and what happened between two of them, as the page lists them."""
+"""The timeline's data: a trace's steps, verdicts, rewrites and near misses."""
 
 from __future__ import annotations
 

@@ -45,7 +45,7 @@ def prepare(model: Model) -> None:
     """Fill the caches for the first picture of `model`, while the browser is still starting."""
     if len(model.graph.nodes) <= 10 * QUICK_NODES:
         types_of(model)
-    Explorer(Trace(model)).answer({"kind": "scene", "from": 0, "to": 0})
+    Explorer(Trace(model)).respond({"kind": "scene", "from": 0, "to": 0})
 
 
 def _follow_link() -> None:

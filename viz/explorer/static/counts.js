@@ -41,11 +41,11 @@ class Counts {
   }
 
   load() {
-    const { from, to, questions } = this.explorer;
-    questions.follow("counts", { kind: "counts", from, to }, (answer, isRepeat) => {
+    const { from, to, api } = this.explorer;
+    api.follow({ kind: "counts", from, to }, (response, isRepeat) => {
       // Only the totals wait for the inferred types.
-      if (isRepeat) fill(this.totals, answer.totals.map(drawTotal));
-      else this.render(answer);
+      if (isRepeat) fill(this.totals, response.totals.map(drawTotal));
+      else this.render(response);
     });
   }
 
@@ -78,8 +78,8 @@ class Counts {
 
   async showPipeline() {
     const { explorer, dialog } = this;
-    const { header, rows, csv, error } = await explorer.questions.ask({ kind: "pipeline" });
-    if (error) return explorer.stage.say(error, "error");
+    const { header, rows, csv, error } = await explorer.api.request({ kind: "pipeline" });
+    if (error) return explorer.canvas.say(error, "error");
     const save = () => saveFile(explorer.fileName("csv", "pipeline"), csv);
     const actions = html(
       "div.actions",

@@ -1,7 +1,6 @@
 // The explorer: which steps, which place in the graph and which node are on show.
 //
-// It holds no model. A host answers its questions (`ask(query)` gives a promise), hears of each
-// move (`moved(view)`), and may open a node for editing (`edit(key)`).
+// It holds no model. All its data comes through a `Host`.
 
 /** The snapshots before and after the step that leads to snapshot `at`. */
 const spanOfStep = (at) => [Math.max(at - 1, 0), at];
@@ -10,8 +9,8 @@ class Explorer {
   /** `options` has a `height`, and switches: `timeline inspector editable pageKeys overlay`. */
   constructor(host, options) {
     Object.assign(this, { host, options, from: 0, to: 0, place: {}, selection: null });
-    this.questions = new Questions(host);
-    this.stage = new Stage(this);
+    this.api = new Api(host);
+    this.canvas = new Canvas(this);
     this.search = new Search(this);
     this.toolbar = new Toolbar(this);
     this.timeline = new Timeline(this);
@@ -22,7 +21,7 @@ class Explorer {
       "div.explorer",
       { tabindex: -1, style: `height:${options.height}` },
       options.timeline && html("aside.left", {}, this.timeline.element, this.counts.element),
-      html("div.middle", {}, this.toolbar.element, this.stage.element, this.toolbar.caption),
+      html("div.middle", {}, this.toolbar.element, this.canvas.element, this.toolbar.caption),
       options.inspector &&
         html("aside.right", {}, options.timeline && this.rewrites.element, this.inspector.element),
       this.counts.dialog,
@@ -32,7 +31,7 @@ class Explorer {
 
   /**
    * Takes the host's news. A new `outline` is another trace, which opens at `start`:
-   * `{from, to, place, selection}`. `known` holds [query, answer] pairs. `follows` is the serial
+   * `{from, to, place, selection}`. `known` holds [query, response] pairs. `follows` is the serial
    * of the outline that stood in for this one while the passes ran.
    */
   update({ outline, follows, name, start, known = [], status = null, verdicts = null }) {
@@ -45,8 +44,8 @@ class Explorer {
     const stays = this.outline && follows === this.outline.serial && this.isInUse;
     this.outline = outline;
     this.span = null;
-    this.questions.forget();
-    for (const [query, answer] of known) this.questions.remember(query, answer);
+    this.api.forget();
+    for (const [query, response] of known) this.api.remember(query, response);
     if (stays) {
       this.show(0, 0, this.place, this.isLayingOut ? "target" : "stay");
     } else {
@@ -54,7 +53,7 @@ class Explorer {
       this.selection = start.selection ?? null;
       this.show(start.from, start.to, start.place, "change");
     }
-    if (this.search.isOpen) this.search.ask();
+    if (this.search.isOpen) this.search.load();
   }
 
   /** Whether the visitor is searching, or has selected or opened something since it opened. */
@@ -90,12 +89,12 @@ class Explorer {
   /** Brings a node into view and selects it, in the steps on show or else from `from` to `to`. */
   reveal({ key, scope }, [from, to] = [this.from, this.to]) {
     const isHere = from === this.from && to === this.to && !this.isLayingOut;
-    const inScope = key[0] === "n" || same(scope, this.stage.scene?.scope);
-    const box = isHere && inScope && this.stage.box(key);
+    const inScope = key[0] === "n" || same(scope, this.canvas.scene?.scope);
+    const box = isHere && inScope && this.canvas.box(key);
     if (box) {
-      this.stage.lookAt(box);
+      this.canvas.lookAt(box);
       if (box.kind !== "group" && box.kind !== "port")
-        this.select({ key, scope: this.stage.scene.scope, pane: "after" });
+        this.select({ key, scope: this.canvas.scene.scope, pane: "after" });
     } else {
       this.selection = { key, scope, pane: "after" };
       this.show(from, to, { reveal: key, scope: key[0] === "n" ? undefined : scope }, "target");
@@ -103,17 +102,17 @@ class Explorer {
   }
 
   select(selection) {
-    const box = this.stage.box(selection?.key);
+    const box = this.canvas.box(selection?.key);
     this.selection = selection ? { ...selection } : null;
     if (box && !box.faces.at(selection.pane === "before" ? 0 : -1))
       this.selection.pane = box.faces[0] ? "before" : "after";
-    this.stage.markSelection();
+    this.canvas.markSelection();
     if (this.options.inspector) this.inspector.load();
     this.report();
   }
 
   back() {
-    const { crumbs } = this.stage.scene;
+    const { crumbs } = this.canvas.scene;
     const outer = crumbs.at(-2);
     if (this.selection) this.select(null);
     else if (this.place.rewrite) this.goTo({});
@@ -121,7 +120,7 @@ class Explorer {
   }
 
   setMode(mode) {
-    this.stage.setMode(mode);
+    this.canvas.setMode(mode);
     this.toolbar.render();
   }
 
@@ -141,14 +140,14 @@ class Explorer {
     if (this.place.rewrite && camera === "change") camera = "target";
     Object.assign(this, { from, to, place });
     this.root.setAttribute("aria-busy", "true");
-    this.stage.say("Laying out", "busy");
-    this.questions.follow("scene", this.sceneQuery(), (scene, isRepeat) => {
+    this.canvas.say("Laying out", "busy");
+    this.api.follow(this.sceneQuery(), (scene, isRepeat) => {
       this.root.setAttribute("aria-busy", "false");
-      this.stage.say(scene.error ?? "", "error");
-      this.stage.element.classList.toggle("failed", Boolean(scene.error));
+      this.canvas.say(scene.error ?? "", "error");
+      this.canvas.element.classList.toggle("failed", Boolean(scene.error));
       if (scene.error) return;
       if (place.reveal && this.selection?.key === place.reveal) this.selection.host = scene.host;
-      this.stage.show(scene, isRepeat ? "stay" : camera);
+      this.canvas.show(scene, isRepeat ? "stay" : camera);
       this.root.dataset.showing = `${this.outline.steps[from].label}..${this.outline.steps[to].label}`;
       this.root.dataset.provisional = scene.provisional;
       if (!isRepeat) this.toolbar.render();
@@ -172,8 +171,8 @@ class Explorer {
     const { from, to, selection } = this;
     let { place } = this;
     // With the node that led here deselected, only the scene can tell where that is.
-    if (place.reveal && !selection && this.stage.scene) {
-      const { scope, group } = this.stage.scene.crumbs.at(-1);
+    if (place.reveal && !selection && this.canvas.scene) {
+      const { scope, group } = this.canvas.scene.crumbs.at(-1);
       place = { scope, group };
     }
     this.host.moved({ from, to, place, selection });

@@ -1,4 +1,4 @@
-// The host in a report or a notebook. It looks its answers up in what offline.py recorded.
+// The host in a report or a notebook. It replays the responses that offline.py recorded.
 
 const NOT_RECORDED = {
   error: "This file does not hold that view. The app shows every view of the model.",
@@ -11,9 +11,9 @@ class OfflineHost {
 
   moved() {}
 
-  async ask(query) {
+  async request(query) {
     const recorded = this.recorded(query) ?? this.recorded(this.inRecordedSpan(query));
-    // The inspector's answers are recorded for whole steps only.
+    // The inspector's responses are recorded for whole steps only.
     if (recorded && query.rewrite)
       return {
         ...recorded,
@@ -23,7 +23,6 @@ class OfflineHost {
         ],
       };
     if (recorded) return recorded;
-    if (query.kind === "search") return this.search(query.text);
     if (query.kind === "details") return this.details(query) ?? NOT_RECORDED;
     if (query.rewrite) return this.rewrite(query.rewrite) ?? NOT_RECORDED;
     if (query.reveal) return this.reveal(this.inRecordedSpan(query)) ?? NOT_RECORDED;
@@ -39,14 +38,14 @@ class OfflineHost {
   }
 
   recorded(query) {
-    const number = this.data.questions[questionKey(query)];
-    return number === undefined ? null : JSON.parse(this.data.answers[number]);
+    const number = this.data.queries[queryKey(query)];
+    return number === undefined ? null : JSON.parse(this.data.responses[number]);
   }
 
   details({ key, at: [steps], scope }) {
-    const versions = this.data.details[key[0] === "n" ? key : questionKey({ [key]: scope })];
+    const versions = this.data.details[key[0] === "n" ? key : queryKey({ [key]: scope })];
     const [, number] = versions?.findLast(([at]) => at <= steps) ?? versions?.[0] ?? [];
-    return versions && JSON.parse(this.data.answers[number]);
+    return versions && JSON.parse(this.data.responses[number]);
   }
 
   /** A rewrite that has no view of its own is shown in its step. */
@@ -65,9 +64,9 @@ class OfflineHost {
   reveal({ from, to, reveal, scope }) {
     const reader = this.details({ key: reveal, at: [from], scope })?.outputs?.[0]?.links[0]?.key;
     for (const target of [reveal, reader].filter(Boolean)) {
-      for (const [key, number] of Object.entries(this.data.questions)) {
+      for (const [key, number] of Object.entries(this.data.queries)) {
         const query = Object.fromEntries(JSON.parse(key));
-        const text = this.data.answers[number];
+        const text = this.data.responses[number];
         if (query.kind !== "scene" || query.from !== from || query.to !== to) continue;
         const scene =
           target[0] === "n" && !text.includes(`"key":"${target}"`) ? {} : JSON.parse(text);
@@ -78,24 +77,13 @@ class OfflineHost {
     }
     return null;
   }
-
-  search(text) {
-    const whole = text.toLowerCase();
-    const fields = (entry) =>
-      [entry.name, entry.op, ...entry.tensors].map((field) => field.toLowerCase());
-    const found = this.data.index.filter((entry) =>
-      whole.split(/\s+/).every((word) => fields(entry).some((field) => field.includes(word))),
-    );
-    found.sort((a, b) => fields(b).includes(whole) - fields(a).includes(whole));
-    return { count: found.length, entries: found.slice(0, 60) };
-  }
 }
 
 class ExplorerElement extends HTMLElement {
   async connectedCallback() {
     if (this.shadowRoot) return;
     const shadow = this.attachShadow({ mode: "open" });
-    const packed = Uint8Array.from(atob(this.dataset.answers), (character) =>
+    const packed = Uint8Array.from(atob(this.dataset.responses), (character) =>
       character.charCodeAt(0),
     );
     const data = await new Response(

@@ -1,8 +1,8 @@
-// The host in the app. Questions travel up as the component's state and answers down as its data.
+// The host in the app. Queries travel up as the component's state and responses down as its data.
 
 const POLL_PAUSE = 350;
 const REPLY_PATIENCE = 1000;
-const ANSWER_PATIENCE = 5000;
+const RESPONSE_PATIENCE = 5000;
 
 class StreamlitHost {
   constructor(options) {
@@ -13,7 +13,7 @@ class StreamlitHost {
     this.explorer = new Explorer(this, options);
   }
 
-  ask(query) {
+  request(query) {
     return new Promise((resolve) => {
       this.waiting.set(`${this.prefix}${this.count++}`, { query, resolve });
       this.send();
@@ -30,16 +30,16 @@ class StreamlitHost {
     this.component.setTriggerValue("edit", key);
   }
 
-  /** Everything that one click asks goes in one message, after the browser has painted. */
+  /** Everything that one click requests goes in one message, after the browser has painted. */
   send() {
     if (this.sending) return;
     this.sending = setTimeout(() => {
       this.sending = null;
       if (!this.explorer.root.isConnected) return;
-      const asks = Object.fromEntries([...this.waiting].map(([id, { query }]) => [id, query]));
+      const queries = Object.fromEntries([...this.waiting].map(([id, { query }]) => [id, query]));
       this.component.setStateValue("page", {
         serial: this.serial,
-        asks,
+        queries,
         view: this.view,
         turn: this.count++,
       });
@@ -48,11 +48,11 @@ class StreamlitHost {
     });
   }
 
-  /** Speaks again after `pause`, if the server is still at work or owes an answer. */
+  /** Speaks again after `pause`, if the server is still at work or owes a response. */
   pollAfter(pause) {
     clearTimeout(this.poll);
     if (this.explorer.status?.busy || this.waiting.size)
-      this.poll = setTimeout(() => this.send(), this.waiting.size ? ANSWER_PATIENCE : pause);
+      this.poll = setTimeout(() => this.send(), this.waiting.size ? RESPONSE_PATIENCE : pause);
   }
 
   receive(component, data) {
@@ -68,8 +68,8 @@ class StreamlitHost {
     const isNew = data.outline.serial !== this.serial;
     if (isNew) this.waiting.clear();
     this.serial = data.outline.serial;
-    for (const [id, answer] of Object.entries(data.answers)) {
-      this.waiting.get(id)?.resolve(answer);
+    for (const [id, response] of Object.entries(data.responses)) {
+      this.waiting.get(id)?.resolve(response);
       this.waiting.delete(id);
     }
     explorer.root.style.height = data.options.height;

@@ -22,10 +22,10 @@ class Inspector {
   }
 
   load() {
-    const { selection, stage, questions } = this.explorer;
+    const { selection, canvas, api } = this.explorer;
     this.element.classList.toggle("empty", !selection);
     if (!selection) {
-      questions.drop("details");
+      api.drop("details");
       delete this.element.dataset.key;
       return fill(
         this.element,
@@ -36,8 +36,8 @@ class Inspector {
         ),
       );
     }
-    const box = stage.box(selection.key);
-    const moments = stage.scene?.moments ?? [
+    const box = canvas.box(selection.key);
+    const moments = canvas.scene?.moments ?? [
       [this.explorer.from, 0],
       [this.explorer.to, 0],
     ];
@@ -48,7 +48,7 @@ class Inspector {
       at,
       scope: selection.key[0] === "n" ? undefined : selection.scope,
     });
-    const otherSide = box?.change === "changed" && questions.ask(query(moments[1 - side]));
+    const otherSide = box?.change === "changed" && api.request(query(moments[1 - side]));
     if (box && this.element.dataset.key !== box.key) {
       const face = box.faces.at(-side) ?? box.faces.find(Boolean);
       delete this.element.dataset.key;
@@ -57,7 +57,7 @@ class Inspector {
         this.heading({ title: box.op || box.kind, name: box.name, family: face.family }, box),
       );
     }
-    questions.follow("details", query(moments[side]), async (details) => {
+    api.follow(query(moments[side]), async (details) => {
       const other = await otherSide;
       if (this.explorer.selection === selection) this.render(details, other, box, side);
     });
@@ -282,8 +282,8 @@ class Inspector {
     const ontoggle = async (event) => {
       this.documentationOpen = event.target.open;
       if (!event.target.open) return;
-      const answer = await this.explorer.questions.ask({ kind: "operator", operator });
-      fill(content, operatorText(answer));
+      const response = await this.explorer.api.request({ kind: "operator", operator });
+      fill(content, operatorText(response));
     };
     return html(
       "details.more",

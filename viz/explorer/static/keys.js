@@ -1,30 +1,30 @@
 // Keyboard shortcuts. The full explorer hears the whole page; a canvas only while it has the focus.
 
 function listenToKeys(explorer) {
-  const { root, stage } = explorer;
+  const { root, canvas } = explorer;
   const modes = Object.keys(MODES);
   const actions = {
     ArrowLeft: () => (explorer.options.timeline ? explorer.timeline : explorer.rewrites).move(-1),
     ArrowRight: () => (explorer.options.timeline ? explorer.timeline : explorer.rewrites).move(1),
-    ArrowUp: () => stage.viewport.scrollBy(-120),
-    ArrowDown: () => stage.viewport.scrollBy(120),
-    PageUp: () => stage.viewport.scrollBy(-stage.viewport.height * 0.8),
-    PageDown: () => stage.viewport.scrollBy(stage.viewport.height * 0.8),
+    ArrowUp: () => canvas.viewport.scrollBy(-120),
+    ArrowDown: () => canvas.viewport.scrollBy(120),
+    PageUp: () => canvas.viewport.scrollBy(-canvas.viewport.height * 0.8),
+    PageDown: () => canvas.viewport.scrollBy(canvas.viewport.height * 0.8),
     Escape: () => explorer.back(),
     n: () => explorer.rewrites.move(1),
     p: () => explorer.rewrites.move(-1),
     h: () => explorer.togglePanels(),
-    f: () => stage.fit(),
-    "+": () => stage.viewport.zoomBy(ZOOM_STEP),
-    "=": () => stage.viewport.zoomBy(ZOOM_STEP),
-    "-": () => stage.viewport.zoomBy(1 / ZOOM_STEP),
+    f: () => canvas.fit(),
+    "+": () => canvas.viewport.zoomBy(ZOOM_STEP),
+    "=": () => canvas.viewport.zoomBy(ZOOM_STEP),
+    "-": () => canvas.viewport.zoomBy(1 / ZOOM_STEP),
     "/": () => explorer.search.input.focus(),
     ...Object.fromEntries(modes.map((mode, at) => [at + 1, () => explorer.setMode(mode)])),
   };
   const pressed = (event) => {
     const isTyping = event.composedPath()[0].closest?.("input, select, textarea, dialog");
     const action = actions[event.key.length === 1 ? event.key.toLowerCase() : event.key];
-    if (!action || isTyping || !stage.scene || event.ctrlKey || event.metaKey || event.altKey)
+    if (!action || isTyping || !canvas.scene || event.ctrlKey || event.metaKey || event.altKey)
       return;
     event.preventDefault();
     action();

@@ -8,7 +8,7 @@ class Rewrites {
   }
 
   clear() {
-    Object.assign(this, { answer: null, limit: undefined, opened: new Map() });
+    Object.assign(this, { response: null, limit: undefined, opened: new Map() });
   }
 
   /** How many rewrites the steps on show have before the step `end`. */
@@ -28,10 +28,10 @@ class Rewrites {
   }
 
   load() {
-    const { from, to, questions } = this.explorer;
-    questions.follow("changes", { kind: "changes", from, to, limit: this.limit }, (answer) => {
-      if (answer.error && this.answer) return this.explorer.stage.say(answer.error, "error");
-      this.answer = answer.error ? null : answer;
+    const { from, to, api } = this.explorer;
+    api.follow({ kind: "changes", from, to, limit: this.limit }, (response) => {
+      if (response.error && this.response) return this.explorer.canvas.say(response.error, "error");
+      this.response = response.error ? null : response;
       this.render();
     });
   }
@@ -45,9 +45,9 @@ class Rewrites {
   }
 
   render() {
-    if (!this.answer) return fill(this.element);
+    if (!this.response) return fill(this.element);
     const { explorer } = this;
-    const { rewrites, misses } = this.answer;
+    const { rewrites, misses } = this.response;
     const current = rewrites
       .flatMap((group) => group.items)
       .find((item) => same(item.rewrite, explorer.place.rewrite));

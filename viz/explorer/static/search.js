@@ -1,6 +1,28 @@
-// The search field and its results.
+// Search by node name, op type or tensor name, over the index from search_index.py.
 
 const TYPING_PAUSE = 80;
+const MAX_RESULTS = 60;
+
+/**
+ * The entries with every word of `text`: whole matches first, then those in the snapshots `shown`.
+ * @param {SearchEntry[]} entries @param {string} text @param {Span} shown
+ */
+function findEntries(entries, text, shown) {
+  const whole = text.trim().toUpperCase(); // Unlike lower case, it equates "ß" and "ss".
+  const words = whole.split(/\s+/);
+  /** @type {SearchEntry[][]} */
+  const byRank = [[], [], [], []];
+  for (const entry of entries) {
+    entry.text ??= ["", entry.name, entry.op, ...entry.tensors, ""].join("\n").toUpperCase();
+    if (!words.every((word) => entry.text.includes(word))) continue;
+    const isWhole = entry.text.includes(`\n${whole}\n`);
+    byRank[(isWhole ? 0 : 2) + (existsIn(entry, shown) ? 0 : 1)].push(entry);
+  }
+  return byRank.flat();
+}
+
+/** @param {SearchEntry} entry @param {Span} span */
+const existsIn = ({ first, last }, span) => span.some((at) => first <= at && at <= last);
 
 class Search {
   constructor(explorer) {
@@ -29,15 +51,16 @@ class Search {
     this.close();
     if (!this.input.value.trim()) return;
     this.isOpen = this.isWaiting = true;
-    this.timer = setTimeout(() => this.ask(), TYPING_PAUSE);
+    this.timer = setTimeout(() => this.load(), TYPING_PAUSE);
   }
 
-  /** Results that are on show stay there until the answer comes. */
-  ask() {
-    const { from, to, questions } = this.explorer;
-    const query = { kind: "search", text: this.input.value.trim(), from, to };
-    questions.follow("search", query, ({ entries = [], count }) => {
-      Object.assign(this, { entries, count, current: 0, isWaiting: false });
+  /** Results that are on show stay there until the index comes. */
+  load() {
+    const { explorer } = this;
+    explorer.api.follow({ kind: "index" }, (index) => {
+      const found = findEntries(index.entries ?? [], this.input.value, [explorer.from, explorer.to]);
+      const entries = found.slice(0, MAX_RESULTS);
+      Object.assign(this, { entries, count: found.length, current: 0, isWaiting: false });
       if (this.chooseOnArrival && entries.length) this.choose(entries[0]);
       else this.render();
     });
@@ -45,7 +68,7 @@ class Search {
 
   close() {
     clearTimeout(this.timer);
-    this.explorer.questions.drop("search");
+    this.explorer.api.drop("index");
     Object.assign(this, { entries: [], isOpen: false, isWaiting: false, chooseOnArrival: false });
     this.results.hidden = true;
   }
@@ -95,9 +118,10 @@ class Search {
   }
 
   /** A node that these two snapshots lack is shown in the step that removed or added it. */
-  choose({ key, scope, first, last }) {
+  choose(entry) {
+    const { key, scope, first, last } = entry;
     const { from, to } = this.explorer;
-    const isShown = [from, to].some((at) => first <= at && at <= last);
+    const isShown = existsIn(entry, [from, to]);
     const span = isShown ? [from, to] : spanOfStep(first > to ? first : last + 1);
     this.close();
     this.explorer.root.focus({ preventScroll: true });

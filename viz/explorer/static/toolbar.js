@@ -43,7 +43,7 @@ class Toolbar {
 
   render() {
     const { explorer } = this;
-    const { scene, mode, isDiff } = explorer.stage;
+    const { scene, mode, isDiff } = explorer.canvas;
     const crumbs = scene.crumbs.map((crumb) =>
       html(
         "button",
@@ -104,9 +104,9 @@ class Toolbar {
   renderCaption() {
     const { explorer } = this;
     const { count, current } = explorer.rewrites;
-    const { reason, omitted } = explorer.stage.scene;
+    const { reason, omitted } = explorer.canvas.scene;
     const marks =
-      explorer.stage.isDiff &&
+      explorer.canvas.isDiff &&
       html(
         "div.marks",
         {},
@@ -148,17 +148,17 @@ class Toolbar {
   async download(format) {
     const { explorer } = this;
     this.element.querySelector("details[open]")?.removeAttribute("open");
-    const mode = explorer.stage.mode === "overlay" ? "overlay" : "side-by-side";
-    const answer = await explorer.questions.ask({
+    const mode = explorer.canvas.mode === "overlay" ? "overlay" : "side-by-side";
+    const response = await explorer.api.request({
       ...explorer.sceneQuery(),
       kind: "picture",
       format,
       mode,
     });
-    if (answer.error) return explorer.stage.say(answer.error, "error");
+    if (response.error) return explorer.canvas.say(response.error, "error");
     saveFile(
       explorer.fileName(format),
-      Uint8Array.from(atob(answer.base64), (c) => c.charCodeAt(0)),
+      Uint8Array.from(atob(response.base64), (c) => c.charCodeAt(0)),
     );
   }
 }

@@ -3,7 +3,7 @@
 const MODES = { "side-by-side": "Side by side", overlay: "Overlay", animate: "Animate" };
 const ANIMATION_PAUSE = 1500;
 
-class Stage {
+class Canvas {
   constructor(explorer) {
     this.explorer = explorer;
     this.mode = explorer.options.overlay ? "overlay" : "side-by-side";
@@ -13,7 +13,7 @@ class Stage {
     this.notice = html("div.notice", { role: "status" });
     this.drawings = [];
     this.element = html(
-      "div.stage",
+      "div.canvas",
       {},
       this.panes,
       this.notice,

@@ -1,4 +1,4 @@
-"""Finding nodes by name, op type or tensor name, in every step of a trace."""
+"""The search index: the nodes and values of every step of a trace. search.js searches it."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from passlens.runtime.graph.model import Model, Scope
 from passlens.viz.drawing.graph_index import all_graphs, node_key
 
 
-@dataclass(slots=True)
+@dataclass
 class SearchEntry:
     key: str
     name: str
@@ -60,21 +60,3 @@ def _contents(model: Model) -> Iterator[tuple[str, str, str, tuple[str, ...], Sc
             yield f"o:{value.name}", value.name, "output", (), scope
         for name in unread:
             yield f"w:{name}", name, "weight", (), scope
-
-
-def search(index: Sequence[SearchEntry], text: str, shown: Sequence[int]) -> list[SearchEntry]:
-    """The entries with every word of `text`: whole matches first, then the snapshots `shown`."""
-    whole = text.strip().casefold()
-    words = whole.split()
-    exact, partial = [], []
-    for entry in index if words else ():
-        fields = "\n".join(("", entry.name, entry.op, *entry.tensors, "")).casefold()
-        if f"\n{whole}\n" in fields:
-            exact.append(entry)
-        elif all(word in fields for word in words):
-            partial.append(entry)
-
-    def is_absent(entry: SearchEntry) -> bool:
-        return not any(entry.first <= at <= entry.last for at in shown)
-
-    return sorted(exact, key=is_absent) + sorted(partial, key=is_absent)

@@ -1,0 +1,64 @@
+// The client of api.py. It caches responses, shares those under way, and drops late ones.
+
+const CACHED_RESPONSES = 200;
+
+/** The same for equal queries. `query_key` in Python writes the same text. */
+function queryKey(query) {
+  const names = Object.keys(query).filter((name) => query[name] !== undefined);
+  return JSON.stringify(names.sort().map((name) => [name, query[name]]));
+}
+
+class Api {
+  constructor(host) {
+    this.host = host;
+    this.responses = new Map();
+    this.latest = new Map();
+  }
+
+  /** For when the trace is another one. */
+  forget() {
+    this.responses = new Map();
+    this.latest.clear();
+  }
+
+  remember(query, response) {
+    this.responses.set(queryKey(query), Promise.resolve(response));
+  }
+
+  async request(query) {
+    const responses = this.responses;
+    const key = queryKey(query);
+    const pending = responses.get(key) ?? this.host.request(query);
+    responses.delete(key); // So that the least recently used comes first.
+    responses.set(key, pending);
+    const response = await pending;
+    if (response.provisional || response.error || query.kind === "picture") responses.delete(key);
+    if (responses.size > CACHED_RESPONSES) responses.delete(responses.keys().next().value);
+    return response;
+  }
+
+  /**
+   * Calls `show(response, isRepeat)`, and again when a provisional response has become final,
+   * unless a later query of the same kind has taken over.
+   */
+  async follow(query, show) {
+    const turn = {};
+    this.latest.set(query.kind, turn);
+    let response = await this.request(query);
+    if (this.latest.get(query.kind) !== turn) return;
+    show(response, false);
+    for (let pause = 150; response.provisional; pause = Math.min(pause * 1.5, 1500)) {
+      await new Promise((resolve) => setTimeout(resolve, pause));
+      if (this.latest.get(query.kind) !== turn) return;
+      response = await this.request({ ...query, again: true });
+      if (this.latest.get(query.kind) !== turn || response.error) return;
+      if (response.provisional) continue;
+      this.remember(query, response);
+      show(response, true);
+    }
+  }
+
+  drop(kind) {
+    this.latest.delete(kind);
+  }
+}
