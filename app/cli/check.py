@@ -49,8 +49,6 @@ def check(
 ) -> None:
     """Fail if models are optimized differently from their baselines."""
     from passlens.runtime.formats.atomic import write_file
-    from passlens.runtime.passes import manager
-    from passlens.runtime.regression import external
     from passlens.runtime.regression.check import Checker
     from passlens.runtime.regression.suite import find_suite, run_suite
     from passlens.viz.reports.check_summary import to_json, to_junit, to_markdown
@@ -63,15 +61,11 @@ def check(
     if markdown:  # Any name will do, since a CI system gives its summary file none.
         check_output(markdown)
     own_rules, chosen = rules_of(rules), _pipeline(level, passes, onnxruntime, bool(command))
+    checker = Checker(chosen, own_rules, command or (), update, not no_verify)
     if chosen:
-        manager.pipeline(chosen.level, chosen.passes, own_rules)
-        for name in chosen.onnxruntime:
-            external.check_onnxruntime_level(name)
-    for text in command or ():
-        external.parse_command(text)
+        checker.stages(chosen)
     suite = find_suite(paths, baselines)
 
-    checker = Checker(chosen, own_rules, command or (), update, not no_verify)
     total, finished = len(suite.cases), itertools.count(1)
     with progress(f"Checked 0 of {total}") as advance:
 

@@ -19,6 +19,7 @@ from passlens.runtime.passes.basic import (
     shape_folding,
     transposes,
 )
+from passlens.runtime.passes.driver import Pass
 from passlens.runtime.passes.extended import (
     activations,
     affine,
@@ -33,7 +34,7 @@ from passlens.runtime.passes.extended import (
     siblings,
 )
 from passlens.runtime.passes.opset import upgrade
-from passlens.runtime.passes.rule import Pass, Rule
+from passlens.runtime.passes.rule import Rule
 
 LEVELS = ("none", "basic", "extended", "all")
 
@@ -45,13 +46,6 @@ def _basic(name: str, summary: str, *rules: Rule) -> Pass:
 def _extended(name: str, summary: str, *rules: Rule) -> Pass:
     return Pass(name, "extended", summary, rules)
 
-
-UPGRADE = Pass(
-    upgrade.NAME,
-    "all",
-    "Raises the opset as far as a waiting fusion needs, keeping what every operator means.",
-    rules=(),
-)
 
 PASSES = (
     _basic(
@@ -204,7 +198,12 @@ PASSES = (
         "Merges the projections of one value, such as Q, K and V, into one product.",
         siblings.merge_sibling_matmuls,
     ),
-    UPGRADE,
+    upgrade.RaiseOpset(
+        upgrade.NAME,
+        "all",
+        "Raises the opset as far as a waiting fusion needs, keeping what every operator means.",
+        waits=True,  # Only then is it known which fusions lack nothing but a newer opset.
+    ),
 )
 
 

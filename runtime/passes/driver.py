@@ -1,13 +1,17 @@
-"""Runs one pass over a graph and its subgraphs."""
+"""A pass: the stage that applies a few rules over a graph and its subgraphs."""
 
 from __future__ import annotations
 
+import gc
 from collections import deque
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
-from passlens.runtime.graph.model import Node
+from passlens.runtime.errors import ModelError
+from passlens.runtime.graph.model import Model, Node
 from passlens.runtime.passes.pattern import Pattern, find_matches
-from passlens.runtime.passes.rule import Pass, Rule
+from passlens.runtime.passes.rule import Rule
+from passlens.runtime.passes.stage import PassContext
 from passlens.runtime.passes.trace import NearMiss, Rewrite, Step
 from passlens.runtime.rewriting.patch import Patch, Refusal, apply_patch
 from passlens.runtime.rewriting.workspace import Workspace
@@ -16,16 +20,35 @@ VISITS_PER_NODE = 20
 """Bounds a pass whose rules undo each other."""
 
 
-def run_pass(definition: Pass, graph: Workspace, round: int = 1) -> Step:
-    before = graph.snapshot()
-    run = _Run(definition.rules)
-    run.visit(graph)
-    after = graph.snapshot()
-    misses = tuple(run.misses.values())
-    if misses and run.rewrites:
-        present = {node.id for node in after.graph.walk()}
-        misses = tuple(miss for miss in misses if miss.node is None or miss.node.id in present)
-    return Step(definition.name, before, after, tuple(run.rewrites), misses, round)
+@dataclass(frozen=True)
+class Pass:
+    name: str
+    level: str
+    """The lowest level that runs it."""
+    summary: str
+    rules: tuple[Rule, ...] = ()
+    waits: bool = False
+    """Whether it runs only in a round in which the others have found nothing to do."""
+
+    def run(self, model: Model, context: PassContext) -> Iterator[Step]:
+        graph, run = context.workspace(model), _Run(self.rules)
+        # A pass makes no cycles, and searching a large trace for some is not linear. The switch is
+        # shared by all threads, so only the one that will turn it on again may turn it off.
+        if was_collecting := gc.isenabled():
+            gc.disable()
+        try:
+            run.visit(graph)
+            after = graph.snapshot()
+        except ModelError as error:
+            raise ModelError(f'The pass "{self.name}" failed: {error}') from error
+        finally:
+            if was_collecting:
+                gc.enable()
+        misses = tuple(run.misses.values())
+        if misses and run.rewrites:
+            present = {node.id for node in after.graph.walk()}
+            misses = tuple(miss for miss in misses if miss.node is None or miss.node.id in present)
+        yield Step(self.name, model, after, (*run.rewrites,), misses, context.round, self.summary)
 
 
 class _Run:

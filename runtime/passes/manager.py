@@ -1,22 +1,21 @@
-"""Runs passes in rounds until none has anything left to do."""
+"""The pass manager: chooses stages, runs them in turn, and records their steps."""
 
 from __future__ import annotations
 
-import gc
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
 from passlens.runtime.errors import ModelError, PasslensError, unknown_name
 from passlens.runtime.formats.reading import Source, load
 from passlens.runtime.graph.model import Model
 from passlens.runtime.operators.problems import Problem, find_problems, wiring_problems
-from passlens.runtime.passes.catalog import LEVELS, PASSES, UPGRADE, find_rule
-from passlens.runtime.passes.driver import run_pass
-from passlens.runtime.passes.opset.upgrade import raise_opset
-from passlens.runtime.passes.rule import Pass, Rule
+from passlens.runtime.passes.catalog import LEVELS, PASSES, find_rule
+from passlens.runtime.passes.driver import Pass
+from passlens.runtime.passes.rule import Rule
+from passlens.runtime.passes.stage import PassContext, Stage
 from passlens.runtime.passes.trace import Step, Trace
 from passlens.runtime.passes.user_rules import guarded
-from passlens.runtime.rewriting.workspace import Workspace
 
 MAX_ROUNDS = 20
 
@@ -66,67 +65,54 @@ def optimize(
     Each of your own `rules` is a pass under its function's name. `on_step` sees each step as it
     ends.
     """
-    chosen = pipeline(level, passes, rules)
-    original = load(model)
-    steps: list[Step] = []
+    stages = [Rounds(pipeline(level, passes, rules))]
+    return run_stages(load(model), stages, on_step)
 
-    def record(step: Step) -> None:
-        steps.append(step)
-        if on_step:
-            on_step(step)
 
-    if not chosen:
-        return Trace(original)
-    # Nodes that are merely out of order do no harm: the first change sorts them.
-    _refuse(p for p in wiring_problems(original.graph) if "out of order" not in p.message)
-    converged = _run_rounds(original, chosen, record)
-    return Trace(original, tuple(steps), converged)
+def run_stages(
+    model: Model, stages: Iterable[Stage], on_step: Callable[[Step], None] | None = None
+) -> Trace:
+    """Run each stage on the result of the one before."""
+    context, steps = PassContext(), list[Step]()
+    for stage in stages:
+        for step in stage.run(steps[-1].after if steps else model, context):
+            steps.append(step)
+            context.latest[step.name] = step
+            if on_step:
+                on_step(step)
+    return Trace(model, tuple(steps), context.converged)
+
+
+@dataclass(frozen=True)
+class Rounds:
+    """The stage that repeats passes until none has anything left to do."""
+
+    passes: Sequence[Pass]
+
+    def run(self, model: Model, context: PassContext) -> Iterator[Step]:
+        if self.passes:
+            # Nodes that are merely out of order do no harm: the first change sorts them.
+            _refuse(p for p in wiring_problems(model.graph) if p.kind != "order")
+        for context.round in range(1, MAX_ROUNDS + 1):
+            start = model
+            for stage in sorted(self.passes, key=lambda stage: stage.waits):
+                if stage.waits and model is not start:
+                    break
+                if (last := context.latest.get(stage.name)) and last.before is model:
+                    continue  # It has already found nothing to do in this very model.
+                try:
+                    steps = list(stage.run(model, context))
+                except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
+                    _refuse(find_problems(model))  # Rules may assume valid nodes.
+                    raise
+                for step in steps:
+                    yield step
+                    model = step.after
+            if model is start:
+                return
+        context.converged = False
 
 
 def _refuse(problems: Iterable[Problem]) -> None:
     if problem := next((problem for problem in problems if problem.invalid), None):
         raise ModelError(f"The model cannot be optimized until it is repaired. {problem.message}")
-
-
-def _run_step(definition: Pass, graph: Workspace, round: int) -> Step:
-    before = graph.snapshot()
-    # A pass makes no cycles, and searching a large trace for some is not linear. The switch is
-    # shared by all threads, so only the one that will turn it on again may turn it off.
-    if was_collecting := gc.isenabled():
-        gc.disable()
-    try:
-        return run_pass(definition, graph, round)
-    except ModelError as error:
-        raise ModelError(f'The pass "{definition.name}" failed: {error}') from error
-    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
-        _refuse(find_problems(before))  # Rules may assume valid nodes. Otherwise the fault is ours.
-        raise
-    finally:
-        if was_collecting:
-            gc.enable()
-
-
-def _run_rounds(model: Model, chosen: Sequence[Pass], record: Callable[[Step], None]) -> bool:
-    """Returns whether the passes ran out of work before the rounds ran out."""
-    graph = Workspace(model)
-    latest: dict[str, Step] = {}
-    for round in range(1, MAX_ROUNDS + 1):
-        start = graph.snapshot()
-        for definition in (p for p in chosen if p is not UPGRADE):
-            last = latest.get(definition.name)
-            if last and last.before is graph.snapshot():
-                continue  # It has already found nothing to do in this very model.
-            latest[definition.name] = step = _run_step(definition, graph, round)
-            record(step)
-        if graph.snapshot() is not start:
-            continue
-        if UPGRADE not in chosen:
-            return True
-        # Only now is it known which fusions wait for nothing but a newer opset.
-        misses = [miss for step in latest.values() for miss in step.refusals]
-        record(step := raise_opset(start, misses, round))
-        if not step.changed:
-            return True
-        spare_bytes, graph = graph.spare_bytes, Workspace(step.after)
-        graph.spare_bytes = spare_bytes
-    return False

@@ -57,12 +57,3 @@ def graph_rule(function: Callable[[Workspace], Iterator[Patch | tuple[Node, Refu
     A near miss is yielded with the node that it is about.
     """
     return Rule((), function)
-
-
-@dataclass(frozen=True)
-class Pass:
-    name: str
-    level: str
-    """The lowest level that runs it."""
-    summary: str
-    rules: tuple[Rule, ...]

@@ -36,7 +36,7 @@ class NearMiss:
 
 @dataclass(frozen=True, eq=False)
 class Step(Displayable):
-    """One run of one pass, or one edit."""
+    """One run of one pass, one edit, or what another optimizer did."""
 
     name: str
     before: Model
@@ -44,6 +44,8 @@ class Step(Displayable):
     rewrites: tuple[Rewrite, ...] = ()
     refusals: tuple[NearMiss, ...] = ()
     round: int = 1
+    summary: str = ""
+    """What steps of this name do."""
 
     @property
     def changed(self) -> bool:

@@ -16,13 +16,15 @@ from passlens.runtime.errors import PasslensError, one_line
 from passlens.runtime.execution.providers import first_provider
 from passlens.runtime.formats.atomic import write_file
 from passlens.runtime.formats.reading import Source, load
-from passlens.runtime.graph.model import Model
 from passlens.runtime.operators.problems import wiring_problems
+from passlens.runtime.passes import manager
 from passlens.runtime.passes.blame import verify_trace
-from passlens.runtime.passes.manager import optimize
+from passlens.runtime.passes.external.command import CommandOptimizer
+from passlens.runtime.passes.external.files import OptimizerFailure
+from passlens.runtime.passes.external.onnxruntime import OnnxRuntimeOptimizer
 from passlens.runtime.passes.rule import Rule
+from passlens.runtime.passes.stage import Stage
 from passlens.runtime.passes.trace import Step, Trace
-from passlens.runtime.regression import external
 from passlens.runtime.regression.baseline import (
     ORIGINAL,
     Baseline,
@@ -105,7 +107,7 @@ class Checker:
             outcome = self._check(case)
             if self.update and outcome.proposal:
                 outcome = accept(outcome)
-        except external.OptimizerFailure as error:
+        except OptimizerFailure as error:
             outcome = CheckResult(case.name, case.baseline, "failed", str(error))
         except PasslensError as error:
             outcome = CheckResult(case.name, case.baseline, "error", str(error))
@@ -118,7 +120,7 @@ class Checker:
         model = in_canonical_order(load(case.source))
         expected = self._expected(case.baseline)
         pipeline = self._pipeline(expected)
-        trace = self._run(model, pipeline)
+        trace = manager.run_stages(model, self.stages(pipeline))
         actual = record(trace, pipeline)
         outcome = _compare(CheckResult(case.name, case.baseline, "same", ""), expected, actual)
         if not outcome.passed:
@@ -154,16 +156,12 @@ class Checker:
             )
         return replace(recorded, rules=rules)
 
-    def _run(self, original: Model, pipeline: Pipeline) -> Trace:
-        trace = optimize(original, pipeline.level, passes=pipeline.passes, rules=self.rules)
-        steps, model = list(trace.steps), trace.model
-        for level in pipeline.onnxruntime:
-            before, model = model, external.run_onnxruntime(model, level)
-            steps.append(Step(f"onnxruntime:{level}", before, model))
-        for number, command in enumerate(self.commands, 1):
-            before, model = model, external.run_command(model, command)
-            steps.append(Step(f"command{number}", before, model))
-        return replace(trace, steps=tuple(steps))
+    def stages(self, pipeline: Pipeline) -> list[Stage]:
+        return [
+            manager.Rounds(manager.pipeline(pipeline.level, pipeline.passes, self.rules)),
+            *map(OnnxRuntimeOptimizer, pipeline.onnxruntime),
+            *(CommandOptimizer(text, f"command{at}") for at, text in enumerate(self.commands, 1)),
+        ]
 
     def _verify(self, trace: Trace) -> Verdict:
         provider = first_provider([trace.original, trace.model])

@@ -8,12 +8,14 @@ import pytest
 
 import passlens
 from passlens.runtime.graph.tensor import Tensor
-from passlens.runtime.regression import external
+from passlens.runtime.passes.external import command
+from passlens.runtime.passes.external.onnxruntime import OnnxRuntimeOptimizer
 from passlens.runtime.regression.baseline import Pipeline
 from passlens.runtime.regression.check import Case, Checker
 from tests.disguise import renamed_inside
 from tests.models import text_model, twins_model
 
+PROGRAM = f'"{sys.executable}"'
 CHAIN = "g (float[2] x) => (float[2] y) { a = Neg(x)  y = Relu(a) }"
 
 
@@ -60,19 +62,19 @@ def test_the_last_bits_of_a_folded_half_precision_weight_do_not_show(recheck, mo
     weights = np.random.default_rng(0).normal(0, 0.05, 1000).astype(np.float16)
     folds = iter([weights * 3, np.nextafter(weights * 3, np.float16(1))])
 
-    def fold(model, command):
+    def fold(model, *_):
         initializers = dict.fromkeys(model.graph.initializers, Tensor.of(next(folds)))
         return replace(model, graph=replace(model.graph, initializers=initializers))
 
-    monkeypatch.setattr(external, "run_command", fold)
+    monkeypatch.setattr(command, "through_files", fold)
     model = scaled_by(weights)
-    assert recheck(model, model, pipeline=Pipeline("none"), commands=["fold"]).status == "same"
+    assert recheck(model, model, pipeline=Pipeline("none"), commands=[PROGRAM]).status == "same"
 
 
 def test_an_optimizer_that_cuts_a_wire_fails_and_is_not_recorded(tmp_path, monkeypatch):
     broken = text_model(CHAIN.replace("a = Neg(x)", ""))
-    monkeypatch.setattr(external, "run_command", lambda model, command: broken)
-    checker = Checker(commands=["cut"], update=True)
+    monkeypatch.setattr(command, "through_files", lambda *_: broken)
+    checker = Checker(commands=[PROGRAM], update=True)
     outcome = checker.check(Case("m", text_model(CHAIN), tmp_path / "baseline"))
     assert (outcome.status, outcome.step) == ("failed", "command1")
     assert '"a"' in outcome.summary
@@ -82,4 +84,4 @@ def test_an_optimizer_that_cuts_a_wire_fails_and_is_not_recorded(tmp_path, monke
 def test_without_onnxruntime_its_levels_say_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     with pytest.raises(passlens.PasslensError, match=r"Install passlens\[onnxruntime\]"):
-        external.check_onnxruntime_level("basic")
+        OnnxRuntimeOptimizer("basic")

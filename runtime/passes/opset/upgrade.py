@@ -7,7 +7,7 @@ nodes' ids and shares the weights, so a trace can follow both through the step.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterator
 from dataclasses import replace
 
 import onnx
@@ -16,7 +16,9 @@ from passlens.runtime.errors import one_line
 from passlens.runtime.graph.encoding import encode_outline
 from passlens.runtime.graph.model import Function, Graph, Model, Node, Scope
 from passlens.runtime.graph.tensor import Tensor
+from passlens.runtime.passes.driver import Pass
 from passlens.runtime.passes.opset.upgrade_operators import CannotUpgrade, NodeUpgrade
+from passlens.runtime.passes.stage import PassContext
 from passlens.runtime.passes.trace import NearMiss, Rewrite, Step
 from passlens.runtime.rewriting.workspace import Workspace
 
@@ -25,26 +27,28 @@ OLDEST, NEWEST = 7, 24
 """The opsets between which every change to an operator is accounted for."""
 
 
-def raise_opset(model: Model, misses: Iterable[NearMiss], round: int = 1) -> Step:
-    """Go to the highest opset that one of `misses` needs and that the model can be given.
+class RaiseOpset(Pass):
+    def run(self, model: Model, context: PassContext) -> Iterator[Step]:
+        """Go to the highest opset that a near miss needs and that the model can be given.
 
-    The step's refusals say why each higher one was out of reach.
-    """
-    waiting = [miss for miss in misses if (miss.needs_opset or 0) > model.opset]
-    after, rewrites, refusals = model, list[Rewrite](), []
-    for target in sorted({miss.needs_opset or 0 for miss in waiting}, reverse=True):
-        try:
-            after, rewrites = upgrade_model(model, target)
-        except CannotUpgrade as obstacle:
-            reason = f"The opset cannot rise from {model.opset} to {target}: {obstacle}"
-            refusals.append(NearMiss(NAME, reason, obstacle.node, obstacle.scope))
-            continue
-        served = Counter(miss.rule for miss in waiting if (miss.needs_opset or 0) <= target)
-        rules = ", ".join(f"{rule} ({count})" for rule, count in served.items())
-        reason = f"The opset rose from {model.opset} to {target}, for {rules}."
-        rewrites.insert(0, Rewrite(NAME, reason))
-        break
-    return Step(NAME, model, after, (*rewrites,), (*refusals,), round)
+        The step's refusals say why each higher one was out of reach.
+        """
+        misses = (miss for step in context.latest.values() for miss in step.refusals)
+        waiting = [miss for miss in misses if (miss.needs_opset or 0) > model.opset]
+        after, rewrites, refusals = model, list[Rewrite](), []
+        for target in sorted({miss.needs_opset or 0 for miss in waiting}, reverse=True):
+            try:
+                after, rewrites = upgrade_model(model, target)
+            except CannotUpgrade as obstacle:
+                reason = f"The opset cannot rise from {model.opset} to {target}: {obstacle}"
+                refusals.append(NearMiss(NAME, reason, obstacle.node, obstacle.scope))
+                continue
+            served = Counter(miss.rule for miss in waiting if (miss.needs_opset or 0) <= target)
+            rules = ", ".join(f"{rule} ({count})" for rule, count in served.items())
+            reason = f"The opset rose from {model.opset} to {target}, for {rules}."
+            rewrites.insert(0, Rewrite(NAME, reason))
+            break
+        yield Step(NAME, model, after, (*rewrites,), (*refusals,), context.round, self.summary)
 
 
 def upgrade_model(model: Model, target: int) -> tuple[Model, list[Rewrite]]:

@@ -1,0 +1,1 @@
+"""Other optimizers as stages."""

@@ -1,0 +1,48 @@
+"""onnxruntime's optimizer as a stage."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from passlens.runtime.errors import PasslensError, one_line, unknown_name
+from passlens.runtime.execution.providers import CPU, import_onnxruntime
+from passlens.runtime.graph.model import Model
+from passlens.runtime.passes.external.files import OptimizerFailure, through_files
+from passlens.runtime.passes.stage import PassContext
+from passlens.runtime.passes.trace import Step
+
+LEVELS = ("basic", "extended", "all")
+
+
+@dataclass(frozen=True)
+class OnnxRuntimeOptimizer:
+    level: str
+
+    def __post_init__(self) -> None:
+        if self.level not in LEVELS:
+            raise unknown_name("onnxruntime level", self.level, LEVELS)
+        if import_onnxruntime() is None:
+            raise PasslensError(
+                "onnxruntime's levels need onnxruntime. Install passlens[onnxruntime]."
+            )
+
+    def run(self, model: Model, context: PassContext) -> Iterator[Step]:
+        after = through_files(model, self._convert, "onnxruntime")
+        yield Step(f"onnxruntime:{self.level}", model, after)
+
+    def _convert(self, source: Path, target: Path) -> None:
+        onnxruntime = import_onnxruntime()
+        options = onnxruntime.SessionOptions()
+        levels = onnxruntime.GraphOptimizationLevel
+        options.graph_optimization_level = getattr(levels, f"ORT_ENABLE_{self.level.upper()}")
+        options.optimized_model_filepath = str(target)
+        options.intra_op_num_threads, options.log_severity_level = 1, 4
+        if len(list(source.parent.iterdir())) > 1:  # It came with a data file, so it needs one.
+            key = "session.optimized_model_external_initializers_file_name"
+            options.add_session_config_entry(key, f"{target.name}.data")
+        try:
+            onnxruntime.InferenceSession(str(source), options, providers=[CPU])
+        except Exception as error:  # Its errors share no base class.
+            raise OptimizerFailure(f"onnxruntime cannot optimize it: {one_line(error)}") from error
