@@ -12,8 +12,8 @@ from passlens.app.cli.console import VERDICT_STYLES, print_json, print_table, pr
 from passlens.runtime.errors import PasslensError
 
 if TYPE_CHECKING:
-    from passlens.runtime.checking.comparison import ModelComparison
     from passlens.runtime.checking.divergence import Divergence
+    from passlens.runtime.checking.model_comparison import ModelComparison
     from passlens.runtime.diff.structure import ModelDiff
 
 _CHANGE_LINES = 12
@@ -35,7 +35,7 @@ def diff(
     as_json: shared.Json = False,
 ) -> None:
     """Compare two models: structure, weights and the first diverging tensor."""
-    from passlens.runtime.checking.comparison import compare_results
+    from passlens.runtime.checking.model_comparison import compare_results
     from passlens.runtime.diff.structure import diff_models
     from passlens.runtime.formats.reading import load
 

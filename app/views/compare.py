@@ -14,7 +14,7 @@ from passlens.app.views.forms.model_picker import model_picker
 from passlens.app.views.forms.provider_form import parse_options, provider_form
 from passlens.app.widgets import await_job, columns_of, plain
 from passlens.app.workbench import Other, Workbench
-from passlens.runtime.checking.comparison import ModelComparison, compare_results
+from passlens.runtime.checking.model_comparison import ModelComparison, compare_results
 from passlens.runtime.diff.structure import ModelDiff, diff_models
 from passlens.runtime.errors import PasslensError
 from passlens.runtime.graph.model import Model

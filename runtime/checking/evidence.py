@@ -9,7 +9,8 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from passlens.runtime.checking.closeness import Difference, compare_computed, is_float
+from passlens.runtime.checking.comparer import Difference, Policy, compare, is_float
+from passlens.runtime.checking.tolerance import policy_for
 from passlens.runtime.diff.matching import Matching
 from passlens.runtime.diff.wiring import Source
 from passlens.runtime.execution.runs import Enough, Run
@@ -38,19 +39,15 @@ class Evidence:
     converted: bool
     """They are floats of different precision."""
 
-    @property
-    def rank(self) -> tuple[bool, float]:
-        return not self.difference.equal, self.difference.relative_error
-
 
 def gather_evidence(matching: Matching, first: Run, second: Run) -> dict[Source, Evidence]:
     """For each value that has counterparts: its worst turn, against the one that fits best."""
-    counterparts = _counterparts(matching)
+    counterparts, policy = _counterparts(matching), policy_for(first.model)
     wanted = {source for sources in counterparts.values() for source in sources}
     worst: dict[tuple[Source, Source], Evidence] = {}
     held: dict[tuple[Source, int], tuple[int, Any]] = {}
 
-    def compare(node: Node, turn: int, outputs: list[Any]) -> None:
+    def watcher(node: Node, turn: int, outputs: list[Any]) -> None:
         for at, theirs in matching.b.results(node.id).items():
             for ours in counterparts.get(theirs, ()):
                 if (ours, turn) not in held:
@@ -60,19 +57,21 @@ def gather_evidence(matching: Matching, first: Run, second: Run) -> dict[Source,
                 alike = _layout(value) == _layout(outputs[at])
                 if not alike and not matching.corresponds(ours, theirs):
                     continue
-                found = _evidence(first, value, outputs[at], theirs, turn, moment)
+                found = _evidence(policy, value, outputs[at], theirs, turn, moment)
                 known = worst.get((ours, theirs))
-                if not known or (known.difference.equal and found.rank > known.rank):
+                if not known or (
+                    known.difference.equal and found.difference.severity > known.difference.severity
+                ):
                     worst[ours, theirs] = found
 
     start: int | None = 0
     while start is not None:
         held.clear()
         start = _hold(matching, first, wanted, start, held)
-        second.watch(compare)
+        second.watch(watcher)
     best: dict[Source, Evidence] = {}
     for (ours, _), found in worst.items():
-        if ours not in best or found.rank < best[ours].rank:
+        if ours not in best or found.difference.severity < best[ours].difference.severity:
             best[ours] = found
     return best
 
@@ -128,12 +127,14 @@ def _layout(value: Any) -> list[object]:
     return [(is_float(array.dtype) or array.dtype, array.shape) for array in arrays_in(value)]
 
 
-def _evidence(run: Run, ours: Any, theirs: Any, partner: Source, turn: int, at: int) -> Evidence:
+def _evidence(
+    policy: Policy, ours: Any, theirs: Any, partner: Source, turn: int, at: int
+) -> Evidence:
     dtype, other = (next(arrays_in(v), np.zeros(0, np.float32)).dtype for v in (ours, theirs))
     floats = is_float(dtype) and is_float(other)
     converted = floats and dtype != other and isinstance(theirs, np.ndarray)
     theirs = theirs.astype(dtype) if converted else theirs
-    difference = compare_computed(run.model, ours, theirs)
+    difference = compare(ours, theirs, policy)
     epsilon = max(_epsilon(dtype), _epsilon(other)) if floats else 0.0
     return Evidence(partner, difference, turn, at, epsilon, converted)
 

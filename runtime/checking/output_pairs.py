@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any
 
-from passlens.runtime.checking.closeness import Difference, compare_computed
-from passlens.runtime.checking.seeding import own_seeds, with_seeds
+from passlens.runtime.checking.comparer import Difference, compare
+from passlens.runtime.checking.seeding import seeded, seeded_like
+from passlens.runtime.checking.tolerance import policy_for
 from passlens.runtime.execution.runs import Run
 from passlens.runtime.execution.tensor_summary import arrays_in, count_non_finite
 
@@ -30,9 +31,7 @@ class OutputPair:
 
 def output_pairs(before: Run, after: Run) -> list[OutputPair]:
     """Run both. A random node draws the same numbers in both."""
-    seeds = own_seeds(before.model)
-    old, new = (replace(r, model=with_seeds(r.model, seeds)).outputs() for r in (before, after))
-    return [
-        OutputPair(name, value, new[name], compare_computed(before.model, value, new[name]))
-        for name, value in old.items()
-    ]
+    old = replace(before, model=seeded(before.model)).outputs()
+    new = replace(after, model=seeded_like(before.model, after.model)).outputs()
+    policy = policy_for(before.model)
+    return [OutputPair(n, old[n], new[n], compare(old[n], new[n], policy)) for n in old]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
+from passlens.runtime.diff.structure import diff_models
 from passlens.runtime.graph.model import Graph, Model, Node
 
 RANDOM = frozenset(
@@ -19,14 +20,28 @@ RANDOM = frozenset(
 )
 
 
-def unseeded(model: Model) -> list[Node]:
-    """The nodes, outside functions, whose draws differ from run to run."""
-    return [node for node in model.graph.walk() if _draws(node)]
+def seeded(model: Model) -> Model:
+    """`model` with a seed of its own for each random node, so that merging two of them shows."""
+    return with_seeds(model, _own_seeds(model))
 
 
-def own_seeds(model: Model) -> dict[int, int]:
-    """By node id, a different seed, from 1 up, for each unseeded node."""
-    return {node.id: seed for seed, node in enumerate(unseeded(model), 1)}
+def seeded_like(original: Model, model: Model) -> Model:
+    """`model` with each random node drawing what its counterpart in `seeded(original)` does."""
+    seeds, nodes = _own_seeds(original), _own_seeds(model).keys()
+    if seeds and not nodes <= seeds.keys():  # It was loaded apart, or a random node was replaced.
+        pairs = diff_models(original, model).matching.pairs
+        moved = {at if at in nodes else pairs.get(at): seed for at, seed in seeds.items()}
+        paired = {at: moved[at] for at in nodes if at in moved}
+        # The rest pair in order, unless they may come from an inlined function, whose seed is 0.
+        inlined = any(_draws(node) for f in original.functions for node in f.body.walk())
+        spare = iter([] if inlined else sorted({*seeds.values()} - {*paired.values()}))
+        seeds = {at: paired.get(at) or next(spare, 0) for at in nodes}
+    return with_seeds(model, seeds)
+
+
+def _own_seeds(model: Model) -> dict[int, int]:
+    """By node id, a number from 1 up for each node whose draws differ from run to run."""
+    return {node.id: seed for seed, node in enumerate(filter(_draws, model.graph.walk()), 1)}
 
 
 def with_seeds(model: Model, seeds: Mapping[int, int]) -> Model:

@@ -1,13 +1,17 @@
-"""The inputs on which two models are compared."""
+"""The inputs on which two models are compared, and the original's outputs on them."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from itertools import islice
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from passlens.runtime.checking.verdict import Feeds
+from passlens.runtime.errors import LimitError, PasslensError
+from passlens.runtime.execution.failures import UnsupportedError
 from passlens.runtime.graph.model import Model
 from passlens.runtime.inputs.generation import (
     generate_inputs,
@@ -15,7 +19,11 @@ from passlens.runtime.inputs.generation import (
     required_sizes,
     symbolic_axes,
 )
+from passlens.runtime.kernels.interruption import Cancelled
 
+Evaluate: TypeAlias = Callable[[Feeds], list[Any]]
+INCONCLUSIVE = (LimitError, UnsupportedError, Cancelled)
+"""Errors that say nothing about a model or its inputs."""
 WANTED = 3
 """How many generated inputs a verification runs, if the model accepts that many."""
 
@@ -26,6 +34,40 @@ _SIZES = (
     *((1, 64, 128), (1, 512, 224), (2, 1024, 48), (1, 3000, 256)),
 )
 _SPEECH = 16000
+
+
+@dataclass(frozen=True)
+class Trial:
+    feeds: Feeds
+    outputs: list[Any]
+
+
+def generated_trials(model: Model, seed: int, run: Callable[[Feeds], Trial]) -> list[Trial]:
+    """Trials on the first inputs that `model` accepts. With none, raises the first failure."""
+    trials: list[Trial] = []
+    failures: list[PasslensError] = []
+
+    def candidates() -> Iterator[Feeds]:
+        for feeds in candidate_inputs(model, seed):
+            yield feeds
+            if len(trials) == WANTED:
+                break
+        if trials and (overriding := _overriding_defaults(model, trials[0].feeds, seed)):
+            yield overriding
+
+    try:
+        for feeds in candidates():
+            try:
+                trials.append(run(feeds))
+            except INCONCLUSIVE:
+                raise
+            except PasslensError as error:
+                failures.append(error)
+    except PasslensError as error:
+        failures.append(error)
+    if not trials:
+        raise failures[0]
+    return trials
 
 
 def candidate_inputs(model: Model, seed: int) -> Iterator[dict[str, Any]]:
@@ -62,7 +104,9 @@ def _sizes(model: Model, fixed: Mapping[str, int]) -> Iterator[dict[str, int]]:
         yield {**dims, **fixed}
 
 
-def overriding_defaults(model: Model, feeds: Mapping[str, Any], seed: int) -> dict[str, Any] | None:
+def _overriding_defaults(
+    model: Model, feeds: Mapping[str, Any], seed: int
+) -> dict[str, Any] | None:
     """`feeds` with other values for the inputs that have defaults, if there are any."""
     rng = np.random.default_rng(seed)
     overrides = {}

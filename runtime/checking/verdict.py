@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any, Literal, TypeAlias
 
+from passlens.runtime.checking.comparer import Difference
+
 Status: TypeAlias = Literal["equal", "different", "not checked"]
 Feeds: TypeAlias = Mapping[str, Any]
 
@@ -36,6 +38,7 @@ class Verdict:
     max_error: float = 0.0
     inputs: Feeds | None = field(default=None, repr=False, compare=False)
     """The inputs on which the models differ."""
+    difference: Difference | None = field(default=None, repr=False)
     steps: Mapping[int, Verdict] = field(default_factory=dict, repr=False, compare=False)
     """For a trace: the verdicts on single steps, by their index."""
     guilty_step: int | None = None

@@ -37,7 +37,7 @@ def verify_trace(
         return overall
 
     verdicts: dict[int, Verdict] = {}
-    result = replace(overall, steps=verdicts)
+    result = overall
     for done, (index, step) in enumerate(changed.items()):
         on_progress(done / len(changed), f"Checking {step.name}")
         if overall and step.after is trace.model:
@@ -47,23 +47,20 @@ def verify_trace(
         if verdicts[index].status != "different":
             continue
         if result.guilty_step is None:
-            at = _guilty_rewrite(verifier, step)
-            rewrite = None if at is None else step.rewrites[at]
-            culprit = f", in the rewrite {rewrite.rule}: {rewrite.reason}" if rewrite else "."
-            reason = f"{verdicts[index].reason} The first guilty pass is {step.name}{culprit}"
-            result = replace(
-                verdicts[index], reason=reason, steps=verdicts, guilty_step=index, guilty_rewrite=at
-            )
+            result = _blame(verdicts[index], verifier, step, index)
         if not each_step:
             break
         verifier = replace(verifier, original=step.after)  # Later steps answer only for themselves.
-    return result
+    return replace(result, steps=verdicts)
 
 
-def _guilty_rewrite(verifier: Verifier, step: Step) -> int | None:
+def _blame(verdict: Verdict, verifier: Verifier, step: Step, index: int) -> Verdict:
     def differs(count: int) -> bool:
         return verifier.check(step.after_rewrites(count)).status == "different"
 
-    if not step.rewrites:
-        return None
-    return bisect_left(range(1, len(step.rewrites)), True, key=differs)
+    at, culprit = None, "."
+    if rewrites := step.rewrites:
+        at = bisect_left(range(1, len(rewrites)), True, key=differs)
+        culprit = f", in the rewrite {rewrites[at].rule}: {rewrites[at].reason}"
+    reason = f"{verdict.reason} The first guilty pass is {step.name}{culprit}"
+    return replace(verdict, reason=reason, guilty_step=index, guilty_rewrite=at)

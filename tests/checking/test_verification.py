@@ -29,6 +29,7 @@ def test_a_difference_comes_with_its_evidence():
     assert verdict.status == "different"
     assert 'The output "y" is' in verdict.reason
     assert verdict.inputs["x"].min() == pytest.approx(-verdict.max_error)
+    assert verdict.inputs["x"][verdict.difference.place] == verdict.inputs["x"].min()
 
 
 def test_a_fault_that_shows_only_at_another_size_is_found():
@@ -222,3 +223,19 @@ def test_the_first_guilty_pass_and_rewrite_are_named():
     assert (verdict.status, verdict.guilty_step) == ("different", 1)
     assert verdict.reason.endswith("pass is neg_as_sub, in the rewrite neg_as_sub: At third.")
     assert [v.status for v in verdict.steps.values()][:3] == ["equal", "different", "different"]
+
+
+def test_cut_wires_are_a_difference_even_where_nothing_runs():
+    whole, cut = unary("a = other.Thing(x)  y = Neg(a)"), unary("b = other.Thing(x)  y = Neg(a)")
+    verdict = passlens.verify(whole, cut)
+    assert verdict.status == "different"
+    assert 'reads "a", which nothing defines' in verdict.reason
+
+
+def test_an_inlined_function_draws_what_it_drew_before():
+    text = """g (float[4] x) => (float[4] y) { dead = RandomNormalLike(x)  y = my.Noise(x) }
+        <domain: "my", opset_import: ["" : 17]> Noise (v) => (w) { w = RandomNormalLike(v) }"""
+    model = text_model(text, domains=["my"])
+    inlined = passlens.optimize(model).model
+    assert inlined.op_counts() == {"RandomNormalLike": 1}
+    assert passlens.verify(model, inlined)

@@ -9,7 +9,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from passlens.runtime.checking.closeness import compare_values, is_float, tolerance_for
+from passlens.runtime.checking.comparer import is_float
+from passlens.runtime.checking.judge import judge
+from passlens.runtime.checking.trials import Trial
+from passlens.runtime.checking.verdict import Cause, Verdict
 from passlens.runtime.editing.resize.trace_two_sizes import SizePair
 from passlens.runtime.editing.running import open_session
 from passlens.runtime.editing.surgery import with_main
@@ -86,26 +89,30 @@ class Proof:
         old_run, runs = self.old_run, f"It runs at size {self.size.new}"
         if old_run.stand_ins:
             return f"{runs}, with zeros for the missing weights."
-        if self._difference(old_run.results, old_run.session.run(None, old_run.feeds)):
+        again = old_run.session.run(None, old_run.feeds)
+        if self._judge(old_run.results, again).cause is Cause.OUTPUTS_DIFFER:
             return f"{runs}; its results are random, so they were not compared."
-        if difference := self._difference(old_run.results, self.run(old_run.feeds)):
-            raise ModelError(f"Mending would change the results at the old size: {difference}.")
-        if any(axis != 0 for _, axis in self.axes):
-            return f"{runs}, and at size {self.size.old} gives the results that the original does."
-        if not (difference := self._stacked(distinct=True)):
-            return f"{runs}, and gives each sample the results that the original does."
-        # Dynamic quantization scales by the whole batch, so only copies can be compared.
-        quantizes = any("DynamicQuantize" in op for op in old_run.model.op_counts())
-        if quantizes and not (difference := self._stacked(distinct=False)):
-            return f"{runs}, and gives copies of a sample the results that the original does."
+        verdict = self._judge(old_run.results, self.run(old_run.feeds))
+        if verdict.cause is Cause.OUTPUTS_DIFFER:
+            raise ModelError(f"Mending would change the results at the old size. {verdict.reason}")
+        gives = f"at size {self.size.old} gives"
+        if all(axis == 0 for _, axis in self.axes):
+            gives, verdict = "gives each sample", self._stacked(distinct=True)
+            # Dynamic quantization scales by the whole batch, so only copies can be compared.
+            if not verdict and any("DynamicQuantize" in op for op in old_run.model.op_counts()):
+                gives, verdict = "gives copies of a sample", self._stacked(distinct=False)
+        if verdict:
+            return f"{runs}, and {gives} the results that the original does."
+        if verdict.cause is Cause.UNINFORMATIVE:
+            return f"{runs}, but results that are empty or all NaN prove nothing more."
         if doubtful:
             raise ModelError(
-                f"The model runs at size {self.size.new}, but its samples affect one another: "
-                f"{difference}. Make {doubtful[0]} follow the size yourself, then try again."
+                f"The model runs at size {self.size.new}, but its samples affect one another. "
+                f"{verdict.reason} Make {doubtful[0]} follow the size yourself, then try again."
             )
-        return f"{runs}, but the samples of a batch affect one another: {difference}."
+        return f"{runs}, but the samples of a batch affect one another. {verdict.reason}"
 
-    def _stacked(self, *, distinct: bool) -> str:
+    def _stacked(self, *, distinct: bool) -> Verdict:
         """Compare one run of the new batch with enough runs of the old batch to fill it."""
         old_run, old, new = self.old_run, self.size.old, self.size.new
         names = [name for name, _ in self.axes if name in old_run.feeds]
@@ -120,7 +127,7 @@ class Proof:
         results = [old_run.session.run(None, batch(at, old)) for at in range(0, total, old)]
         actual = self.run(batch(0, new))
         expected = map(self._joined, zip(*results, strict=True), actual)
-        return self._difference(list(expected), actual)
+        return self._judge(list(expected), actual)
 
     def _joined(self, parts: Sequence[Any], actual: Any) -> Any:
         """What one output should be, or `actual` itself where the parts cannot tell."""
@@ -135,10 +142,5 @@ class Proof:
         length = parts[0].shape[grown[0]] * self.size.new // self.size.old
         return np.concatenate(parts, grown[0]).take(range(length), grown[0])
 
-    def _difference(self, expected: Sequence[Any], actual: Sequence[Any]) -> str:
-        model = self.old_run.model
-        for value, want, got in zip(model.graph.outputs, expected, actual, strict=True):
-            tolerance = tolerance_for(model, getattr(want, "dtype", np.float32))
-            if not (difference := compare_values(want, got, tolerance)).equal:
-                return f'"{value.name}" {difference.description}'
-        return ""
+    def _judge(self, expected: list[Any], actual: list[Any]) -> Verdict:
+        return judge(self.old_run.model, [Trial(self.old_run.feeds, expected)], lambda _: actual)

@@ -1,13 +1,14 @@
-"""Inputs that two models both take, when they declare different sizes or element types."""
+"""Runs two models on the same inputs though their names, sizes or element types differ."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from passlens.runtime.diff.structure import ModelDiff
 from passlens.runtime.errors import PasslensError
 from passlens.runtime.graph.model import Model
 from passlens.runtime.graph.tensor import Array
@@ -17,41 +18,68 @@ from passlens.runtime.operators.shapes.facts import is_placeholder
 
 
 @dataclass(frozen=True)
-class Retyping:
-    """The inputs that a second model takes with another element type than the first."""
+class Adapter:
+    """Lets a second model stand in for a first. Inputs go by the first model's names."""
 
+    names: Mapping[str, str] = field(default_factory=dict)
+    """The inputs that the second model calls by another name."""
     types: Mapping[str, TensorType] = field(default_factory=dict)
+    """The inputs that it takes with another element type."""
+    outputs: Sequence[str] = ()
+    """Its outputs in the first model's order. If empty, names and order must be the same."""
 
     def held_by_both(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
         """The first model's `feeds`, moved to the nearest values that the second type has too."""
-        converted = self.for_second(feeds)
         return {
-            name: _cast(converted[name], value.dtype) if name in self.types else value
+            name: _cast(self._retyped(name, value), value.dtype) if name in self.types else value
             for name, value in feeds.items()
         }
 
     def for_second(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
-        converted = dict(feeds)
-        for name in self.types.keys() & feeds.keys():
-            values, wanted = feeds[name], self.types[name]
-            if limits := integer_limits(wanted.elem_type):
-                is_whole = values.dtype.kind in "iu"  # float64 would round large ones.
-                values = (values if is_whole else np.rint(values.astype(np.float64))).clip(*limits)
-            converted[name] = _cast(values, wanted.dtype)
-        return converted
+        return {self.names.get(name, name): self._retyped(name, feeds[name]) for name in feeds}
+
+    def _retyped(self, name: str, values: Any) -> Any:
+        if not (wanted := self.types.get(name)):
+            return values
+        if limits := integer_limits(wanted.elem_type):
+            is_whole = values.dtype.kind in "iu"  # float64 would round large ones.
+            values = (values if is_whole else np.rint(values.astype(np.float64))).clip(*limits)
+        return _cast(values, wanted.dtype)
 
 
-def common_inputs(first: Model, second: Model) -> tuple[Model, Retyping]:
-    """`first` with the sizes fixed that `second` fixes, and the types in which they differ.
+def interface_mismatch(before: Model, after: Model) -> str:
+    """Inputs are given by name, so only the order of the outputs counts."""
+    old, new = (sorted(f'"{v.name}"' for v in m.graph.required_inputs) for m in (before, after))
+    kind = "inputs"
+    if old == new:
+        old, new = ([f'"{v.name}"' for v in m.graph.outputs] for m in (before, after))
+        kind = "outputs"
+    if old == new:
+        return ""
+    return f"The {kind} are {', '.join(new) or 'none'}, not {', '.join(old) or 'none'}."
 
-    Inputs pair by name. Raises PasslensError if no values suit both.
+
+def adapt(diff: ModelDiff) -> tuple[Model, Adapter]:
+    """The first model with the sizes fixed that the second fixes, and an adapter for the second.
+
+    Raises PasslensError if no values suit both.
     """
+    first, second, matching = diff.a, diff.b, diff.matching
+    names, outputs = {}, []
+    if (
+        {value.name for value in first.graph.required_inputs} <= matching.inputs.keys()
+        and {value.name for value in second.graph.required_inputs} <= {*matching.inputs.values()}
+        and len({value.name for value in second.graph.outputs}) == len(matching.outputs)
+        and all(value.name in matching.outputs for value in first.graph.outputs)
+    ):
+        names = {ours: other for ours, other in matching.inputs.items() if ours != other}
+        outputs = [matching.outputs[value.name] for value in first.graph.outputs]
     theirs = {value.name: value.type for value in second.graph.inputs}
     pairs = {
         value.name: (value.type, other)
         for value in first.graph.inputs
         if isinstance(value.type, TensorType)
-        and isinstance(other := theirs.get(value.name), TensorType)
+        and isinstance(other := theirs.get(names.get(value.name, value.name)), TensorType)
     }
     for name, (ours, other) in pairs.items():
         cannot_cast = _is_retyped(ours, other) and {ours.dtype.kind, other.dtype.kind} & {"O", "c"}
@@ -67,7 +95,8 @@ def common_inputs(first: Model, second: Model) -> tuple[Model, Retyping]:
     )
     if inputs != first.graph.inputs:
         first = replace(first, graph=replace(first.graph, inputs=inputs))
-    return first, Retyping({name: b for name, (a, b) in pairs.items() if _is_retyped(a, b)})
+    types = {name: b for name, (a, b) in pairs.items() if _is_retyped(a, b)}
+    return first, Adapter(names, types, outputs)
 
 
 def _common_shapes(pairs: Mapping[str, tuple[TensorType, TensorType]]) -> dict[str, Shape]:

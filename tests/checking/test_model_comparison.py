@@ -5,7 +5,8 @@ import pytest
 
 import passlens
 from passlens.runtime.checking import evidence
-from passlens.runtime.checking.comparison import compare_results
+from passlens.runtime.checking.model_comparison import compare_results
+from passlens.runtime.checking.verdict import Cause
 from passlens.runtime.diff.structure import diff_models
 from passlens.runtime.graph.tensor import Tensor
 from tests.disguise import disguised
@@ -224,3 +225,54 @@ def test_a_size_that_is_declared_free_but_hard_coded_is_a_difference():
     comparison = compare_models(free, rigid)
     assert comparison.results.reason.startswith("Only the original runs")
     assert comparison.untraced == ""
+
+
+def unary(body, head="(float[N,4] x) => (y)"):
+    return text_model(f"g {head} {{ {body} }}")
+
+
+TWINS = "a = RandomNormalLike(x)  b = RandomNormalLike(x)  y = Sub(a, b)"
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "cause"),
+    [
+        (TWINS, "p = RandomNormalLike(x)  y = Sub(p, p)", Cause.OUTPUTS_DIFFER),
+        ("p = RandomNormalLike(x)  y = Sub(p, p)", TWINS, Cause.OUTPUTS_DIFFER),
+        (
+            TWINS,
+            "a = RandomNormalLike(x)  b = RandomNormalLike(x)  y = Sub(b, a)",
+            Cause.OUTPUTS_DIFFER,
+        ),
+        (
+            "r = RandomNormal<shape = [1]>()  y = Add(x, r)",
+            "k = Constant<value_floats = [0.0]>()  n = RandomNormalLike(k)  y = Sum(n, x)",
+            Cause.OUTPUTS_AGREE,
+        ),
+        ("y = Relu(x)", "y = Abs(x)", Cause.OUTPUTS_DIFFER),
+        ("y = Relu(x)", "y = Relu(x, x)", Cause.RESULT_FAILS),
+        ("y = Relu(x)", "y = other.Relu(x)", Cause.CANNOT_RUN),
+        ("z = Sub(x, x)  y = Div(z, z)", "z = Sub(x, x)  y = Div(z, z)", Cause.UNINFORMATIVE),
+    ],
+)
+def test_verify_and_diff_reach_the_same_verdict(first, second, cause):
+    a, b = unary(first), unary(second)
+    verdict = passlens.verify(a, b)
+    assert verdict == compare_models(a, b).results
+    assert verdict.cause is cause
+
+
+@pytest.mark.parametrize(
+    ("head", "body", "note"),
+    [
+        ("(float[N,4] x) => (z)", "z = Relu(x)", "were paired"),
+        ("(float[N,4] v) => (y)", "y = Relu(v)", "were paired"),
+        ("(float[1,4] x) => (y)", "y = Relu(x)", "both take"),
+        ("(double[N,4] v) => (y)", "f = Cast<to = 1>(v)  y = Relu(f)", "both take"),
+    ],
+)
+def test_diff_says_so_where_it_bridges_an_interface_that_verify_rejects(head, body, note):
+    a, b = unary("y = Relu(x)"), unary(body, head)
+    assert passlens.verify(a, b).cause in (Cause.INTERFACE_DIFFERS, Cause.RESULT_FAILS)
+    bridged = compare_models(a, b).results
+    assert (bridged.status, note in bridged.reason) == ("equal", True)
