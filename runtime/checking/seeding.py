@@ -32,15 +32,15 @@ def seeded_like(original: Model, model: Model) -> Model:
         pairs = diff_models(original, model).matching.pairs
         moved = {at if at in nodes else pairs.get(at): seed for at, seed in seeds.items()}
         paired = {at: moved[at] for at in nodes if at in moved}
-        # The rest pair in order, unless they may come from an inlined function, whose seed is 0.
-        inlined = any(_draws(node) for f in original.functions for node in f.body.walk())
-        spare = iter([] if inlined else sorted({*seeds.values()} - {*paired.values()}))
+        spare = iter(sorted({*seeds.values()} - {*paired.values()}))  # The rest pair in order.
         seeds = {at: paired.get(at) or next(spare, 0) for at in nodes}
     return with_seeds(model, seeds)
 
 
 def _own_seeds(model: Model) -> dict[int, int]:
     """By node id, a number from 1 up for each node whose draws differ from run to run."""
+    if any(_draws(node) for function in model.functions for node in function.body.walk()):
+        return {}  # Once inlined, they cannot be told from the others, so all share the seed 0.
     return {node.id: seed for seed, node in enumerate(filter(_draws, model.graph.walk()), 1)}
 
 

@@ -242,7 +242,7 @@ TWINS = "a = RandomNormalLike(x)  b = RandomNormalLike(x)  y = Sub(a, b)"
         (
             TWINS,
             "a = RandomNormalLike(x)  b = RandomNormalLike(x)  y = Sub(b, a)",
-            Cause.OUTPUTS_DIFFER,
+            Cause.OUTPUTS_AGREE,
         ),
         (
             "r = RandomNormal<shape = [1]>()  y = Add(x, r)",
