@@ -14,7 +14,16 @@ from passlens.runtime.errors import PasslensError
 from passlens.runtime.formats.textfile import decode_text, read_bytes
 from passlens.runtime.passes.trace import Trace
 from passlens.runtime.regression.canonical import Form, Labeller
-from passlens.runtime.regression.canonical_values import CONSTANT, REFERENCE, escape, unescape
+from passlens.runtime.regression.fingerprint import Fingerprint
+from passlens.runtime.regression.line_text import (
+    escape,
+    format_line,
+    format_term,
+    parse_constant,
+    parse_line,
+    unescape,
+)
+from passlens.runtime.regression.lines import Line, Symbol, Term
 
 VERSION = 1
 SUFFIX = ".baseline"
@@ -82,31 +91,34 @@ def record(trace: Trace, pipeline: Pipeline) -> Baseline:
 
 def format_baseline(baseline: Baseline) -> str:
     text = [f"passlens baseline {VERSION}", f"pipeline {baseline.pipeline}"]
-    weights: dict[str, str] = {}
-    previous: Mapping[str, str] = {}
+    weights: dict[str, Symbol] = {}
+    previous: Mapping[str, Line] = {}
     for name, form in baseline.steps:
         text += ["", f"step {escape(name)}", *_step_lines(form, previous, weights)]
         previous = form.lines
     return "\n".join([*text, "", "end", ""])
 
 
-def _step_lines(form: Form, previous: Mapping[str, str], weights: dict[str, str]) -> Iterator[str]:
+def _step_lines(
+    form: Form, previous: Mapping[str, Line], weights: dict[str, Symbol]
+) -> Iterator[str]:
     known = len(weights)
 
-    def named(match: re.Match[str]) -> str:
-        if len(match[0]) <= _INLINE_LENGTH:
-            return match[0]
-        return weights.setdefault(match[0], f"&w{len(weights) + 1}")
+    def named(term: Term) -> Term:
+        if isinstance(term, Fingerprint) and len(word := format_term(term)) > _INLINE_LENGTH:
+            return weights.setdefault(word, Symbol(f"w{len(weights) + 1}", "&"))
+        return term
 
-    yield " ".join(["ops", *(f"{op}={count}" for op, count in form.op_counts.items())])
+    counts = sorted((escape(op), count) for op, count in form.op_counts.items())
+    yield " ".join(["ops", *(f"{op}={count}" for op, count in counts)])
     yield f"initializers {form.initializers}"
     gone = sorted(previous.keys() - form.lines.keys(), key=_natural)
     for start in range(0, len(gone), _LABELS_A_LINE):
         yield " ".join(["removes", *(f"%{x}" for x in gone[start : start + _LABELS_A_LINE])])
     for label, line in form.lines.items():
         if previous.get(label) != line:
-            yield f"%{label} = {CONSTANT.sub(named, line)}"
-    yield from (f"{name} = {word}" for word, name in list(weights.items())[known:])
+            yield f"%{label} = {format_line(line.with_terms(named))}"
+    yield from (f"&{name.name} = {word}" for word, name in list(weights.items())[known:])
 
 
 def _natural(label: str) -> tuple[str, int, str]:
@@ -136,29 +148,32 @@ def parse_baseline(text: str, subject: str = "The baseline") -> Baseline:
         )
     if lines[-1][1] != "end":
         raise BaselineError(f'{subject} is cut short: its last line is not "end". {advice}')
-    reader = _Reader({name: w for _, line in lines for name, w in _WEIGHT.findall(line)})
-    for at, line in lines[1:]:
+    reader = _Reader()
+    # A step names its long constants before it defines them, so those are read first.
+    for at, line in sorted(lines[1:], key=lambda entry: not entry[1].startswith("&")):
         try:
             reader.read(line, last=at == lines[-1][0])
-        except BaselineError as error:
-            raise BaselineError(f"{subject} is damaged at line {at}: {error}. {advice}") from None
+        except (PasslensError, ValueError) as error:
+            cause = error if isinstance(error, PasslensError) else _UNKNOWN_LINE
+            raise BaselineError(f"{subject} is damaged at line {at}: {cause}. {advice}") from None
     if reader.pipeline is None or not reader.steps:
         raise BaselineError(f"{subject} has no pipeline or no steps. {advice}")
     return Baseline(reader.pipeline, reader.steps)
 
 
-_WEIGHT = re.compile(r"^(&w[0-9]+) = ([^ &%]+)$")
-_NODE = re.compile(r"%(\w+) = ([^ ()]*\([^()]*\)(?: [^ =]*=[^ ]*)*)", re.ASCII)
+_UNKNOWN_LINE = "it is no line that a baseline has"
+_WEIGHT = re.compile(r"(&w[0-9]+) = (.*)")
+_NODE = re.compile(r"%(\w+) = (.*)")
 _COUNT = re.compile(r"([^ =]*)=([0-9]{1,12})")
 
 
 class _Reader:
-    def __init__(self, weights: Mapping[str, str]) -> None:
-        self.weights = weights
+    def __init__(self) -> None:
+        self.weights: dict[str, Fingerprint] = {}
         self.pipeline: Pipeline | None = None
         self.steps: list[tuple[str, Form]] = []
         self.name = ""
-        self.lines: dict[str, str] = {}
+        self.lines: dict[str, Line] = {}
         self.counts: dict[str, int] | None = None
         self.initializers: int | None = None
 
@@ -173,10 +188,12 @@ class _Reader:
         elif last or (keyword == "step" and rest):
             self._finish_step()
             self.name = unescape(rest)
+        elif weight := _WEIGHT.fullmatch(line):
+            self.weights[weight[1]] = parse_constant(weight[2])
         elif not self.name:
             raise BaselineError('a "step" line must come first')
         elif keyword == "ops" and all(map(_COUNT.fullmatch, rest.split())):
-            self.counts = {op: int(count) for op, count in _COUNT.findall(rest)}
+            self.counts = {unescape(op): int(count) for op, count in _COUNT.findall(rest)}
         elif keyword == "initializers" and re.fullmatch("[0-9]{1,12}", rest):
             self.initializers = int(rest)
         elif keyword == "removes":
@@ -184,21 +201,17 @@ class _Reader:
                 if self.lines.pop(word[1:], None) is None:
                     raise BaselineError(f"there is no {word[:40]} to remove")
         elif node := _NODE.fullmatch(line):
-            self.lines[node[1]] = re.sub(r"&\w*", self._weight, node[2])
-        elif not _WEIGHT.match(line):
-            raise BaselineError("it is no line that a baseline has")
-
-    def _weight(self, name: re.Match[str]) -> str:
-        if name[0] not in self.weights:
-            raise BaselineError(f"nothing defines {name[0][:40]}")
-        return self.weights[name[0]]
+            self.lines[node[1]] = parse_line(node[2], self.weights)
+        else:
+            raise BaselineError(_UNKNOWN_LINE)
 
     def _finish_step(self) -> None:
         if not self.name:
             return
         if self.counts is None or self.initializers is None:
             raise BaselineError('the step above lacks its "ops" or "initializers" line')
-        if unknown := set(REFERENCE.findall(" ".join(self.lines.values()))) - self.lines.keys():
+        read = {wire.label for line in self.lines.values() for wire in line.wires}
+        if unknown := read - self.lines.keys():
             raise BaselineError(f"the step above reads %{min(unknown)[:40]}, which nothing defines")
         self.steps.append((self.name, Form(dict(self.lines), self.counts, self.initializers)))
         self.counts = self.initializers = None

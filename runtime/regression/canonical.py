@@ -1,4 +1,4 @@
-"""The canonical form of a model: what it computes, as lines of text, less every incidental.
+"""The canonical form of a model: what it computes, line by line, less every incidental.
 
     %Conv1 = Conv($image, float32[8,1,3,3]{~3.9,0.6,-2.1,1.4,0.2}) pads=[1,1,1,1]
     %Relu1 = Relu(%Conv1)
@@ -11,37 +11,51 @@ from __future__ import annotations
 
 import re
 from collections import ChainMap, Counter
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import zip_longest
+from typing import Any, TypeAlias
 
 from passlens.runtime.graph.constants import constant_tensor
-from passlens.runtime.graph.model import Graph, Model, Node, Value
+from passlens.runtime.graph.model import Graph, Model, Node, Reference, Value
 from passlens.runtime.graph.naming import Names, keep_apart
 from passlens.runtime.graph.order import sort_nodes
 from passlens.runtime.graph.statistics import stored_tensors
-from passlens.runtime.graph.tensor import Tensor
+from passlens.runtime.graph.tensor import SparseTensor, Tensor
+from passlens.runtime.graph.value_types import Dim
 from passlens.runtime.operators.schema import attribute_defaults
+from passlens.runtime.regression import lines as keywords
 from passlens.runtime.regression.canonical_order import number_lines
-from passlens.runtime.regression.canonical_values import (
-    REFERENCE,
-    attribute_word,
-    constant_word,
-    constants,
-    escape,
+from passlens.runtime.regression.fingerprint import (
+    Fingerprint,
+    Real,
+    fingerprint,
     is_coarse,
     same_constant,
-    skeleton,
-    type_word,
+    short_digest,
+)
+from passlens.runtime.regression.line_text import escape, format_term, with_dims
+from passlens.runtime.regression.lines import (
+    OMITTED,
+    UNDEFINED,
+    Line,
+    SparseParts,
+    Symbol,
+    Term,
+    Wire,
 )
 
-_MADE_UP = re.compile(r"\bunk__\d+\b")
+_MADE_UP = re.compile(r"(?<![^./:+*-])unk__\d+\b", re.ASCII)
 """How onnx's shape inference names a size that it does not know. The number means nothing."""
+
+Terms: TypeAlias = ChainMap[str, Term]
+"""What stands for each value that is visible."""
 
 
 @dataclass(frozen=True)
 class Form:
-    lines: Mapping[str, str]
+    lines: Mapping[str, Line]
     """By label."""
     op_counts: Mapping[str, int]
     initializers: int
@@ -54,17 +68,19 @@ class Form:
         return number_lines(self.lines)
 
 
-def first_mismatch(expected: Form, actual: Form) -> tuple[str, str] | None:
-    """The first two lines that differ, "" standing for none; None if the graphs are the same."""
+def first_mismatch(expected: Form, actual: Form) -> tuple[Line | None, Line | None] | None:
+    """The first two lines that differ, of which one may be missing; None for the same graphs."""
     if expected.lines == actual.lines:
         return None
-    for one, other in zip([*expected.order, ""], [*actual.order, ""], strict=False):
-        ours, theirs = expected.lines.get(one, ""), actual.lines.get(other, "")
+    for one, other in zip_longest(expected.order, actual.order, fillvalue=""):
+        ours, theirs = expected.lines.get(one), actual.lines.get(other)
         if not (
-            skeleton(ours) == skeleton(theirs)
-            and [*map(expected.order.get, REFERENCE.findall(ours))]
-            == [*map(actual.order.get, REFERENCE.findall(theirs))]
-            and all(map(same_constant, constants(ours), constants(theirs)))
+            ours
+            and theirs
+            and ours.skeleton == theirs.skeleton
+            and [expected.order[wire.label] for wire in ours.wires]
+            == [actual.order[wire.label] for wire in theirs.wires]
+            and all(map(same_constant, ours.constants, theirs.constants))
         ):
             return ours, theirs
     return None
@@ -83,29 +99,32 @@ class Labeller:
         self._labels: dict[str, str] = {}
         self._by_result: dict[tuple[str, tuple[str, ...]], str] = {}
         self._used: Counter[str] = Counter()
-        self._lines: dict[str, str] = {}
+        self._lines: dict[Line, Line] = {}
 
     def form(self, model: Model) -> Form:
         nodes = {f"n{node.id}": node for node in model.graph.walk()}
-        counts = Counter(escape(node.op) for node in nodes.values())
+        counts = Counter(node.op for node in nodes.values())
         graphs = [graph for _, graph in model.graph.scopes()]
         stored = sum(len(g.initializers) + len(g.sparse_initializers) for g in graphs)
-        keyed = Form(dict(self._writer.model_lines(model)), dict(sorted(counts.items())), stored)
+        keyed = Form(dict(self._writer.model_lines(model)), dict(counts), stored)
         if not nodes.keys() & self._labels.keys():
             self._recognize(nodes)
         for key in keyed.order:
             if key not in self._labels:
-                stem = re.sub("[^A-Za-z]", "", keyed.lines[key].partition("(")[0].split(".")[-1])
+                stem = re.sub("[^A-Za-z]", "", format_term(keyed.lines[key].op).split(".")[-1])
                 self._used[stem := stem[:40] or "node"] += 1
                 self._labels[key] = f"{stem}{self._used[stem]}"
         labels = self._labels
         self._by_result = {(n.op, n.outputs): labels[k] for k, n in nodes.items() if k in labels}
         lines = {}
         for key in keyed.order:
-            line = REFERENCE.sub(lambda match: f"%{labels[match[1]]}", keyed.lines[key])
+            line = keyed.lines[key].with_terms(self._labelled)
             lines[labels[key]] = self._lines.setdefault(line, line)  # Steps share most lines.
         names = {labels[key]: node.label for key, node in nodes.items() if key in labels}
         return Form(lines, keyed.op_counts, stored, names)
+
+    def _labelled(self, term: Term) -> Term:
+        return Wire(self._labels[term.label], term.index) if isinstance(term, Wire) else term
 
     def _recognize(self, nodes: Mapping[str, Node]) -> None:
         """After another optimizer every node is new, but most still have their results' names."""
@@ -145,107 +164,125 @@ class _Writer:
     exact: Set[str] = frozenset()
     """The digests of the half-precision weights that the first model stores."""
 
-    def model_lines(self, model: Model) -> Iterator[tuple[str, str]]:
+    def model_lines(self, model: Model) -> Iterator[tuple[str, Line]]:
         graph = model.graph
         # Tools add imports that nothing needs, and which ones depends on their version.
         domains = sorted({"", *(node.domain for node in graph.walk())} & model.opsets.keys())
-        opsets = [f"{escape(domain or 'ai.onnx')}={model.opsets[domain]}" for domain in domains]
-        yield "model", " ".join(["@model()", *opsets])
+        opsets = tuple((Symbol(domain or "ai.onnx"), model.opsets[domain]) for domain in domains)
+        yield "model", Line(keywords.MODEL, (), opsets)
 
-        words, made_up = ChainMap(self._stored_words(graph)), dict[str, str]()
+        terms, made_up = ChainMap(self._stored_terms(graph)), dict[str, str]()
         for at, value in enumerate(graph.inputs):
-            default = words.get(value.name, "")
-            words[value.name] = f"${escape(value.name)}"
-            yield f"input{at}", f"@input({default}) {_declaration(at, value, made_up)}"
-        yield from self._graph_lines(graph, words, model.opsets, "")
+            default = (terms[value.name],) if value.name in terms else ()
+            terms[value.name] = Symbol(value.name, "$")
+            yield f"input{at}", Line(keywords.INPUT, default, _declaration(at, value, made_up))
+        yield from self._graph_lines(graph, terms, model.opsets, "")
         for at, value in enumerate(graph.outputs):
-            source = words.get(value.name, "?")
-            yield f"output{at}", f"@output({source}) {_declaration(at, value, made_up)}"
+            source = terms.get(value.name, UNDEFINED)
+            yield f"output{at}", Line(keywords.OUTPUT, (source,), _declaration(at, value, made_up))
 
         for function in model.functions:
-            name = escape(f"{function.domain}.{function.name}:{function.overload}".rstrip(":"))
-            key, defaults = f"f{name.encode().hex()}", sorted(function.defaults.items())
-            settings = [f"@name={name}", *(f"{escape(n)}={attribute_word(v)}" for n, v in defaults)]
+            name = f"{function.domain}.{function.name}:{function.overload}".rstrip(":")
+            defaults = [(Symbol(n), _term(value)) for n, value in sorted(function.defaults.items())]
+            head = Line(keywords.FUNCTION, (), ((keywords.NAME, Symbol(name)), *defaults))
             yield from self._body_lines(
-                function.body, ChainMap(), function.opsets, key, "@function", settings
+                function.body, ChainMap(), function.opsets, f"f{name}", head
             )
 
-    def _constant_word(self, tensor: Tensor) -> str:
-        return constant_word(tensor, exact=is_coarse(tensor) and tensor.digest in self.exact)
+    def _constant(self, tensor: Tensor) -> Fingerprint:
+        if is_coarse(tensor) and tensor.digest in self.exact:
+            return Fingerprint(tensor.type, digest=tensor.digest[:16])
+        return fingerprint(tensor)
 
-    def _stored_words(self, graph: Graph) -> dict[str, str]:
-        words = {name: self._constant_word(t) for name, t in graph.initializers.items()}
-        return words | {name: attribute_word(t) for name, t in graph.sparse_initializers.items()}
+    def _stored_terms(self, graph: Graph) -> dict[str, Term]:
+        terms = {name: self._constant(tensor) for name, tensor in graph.initializers.items()}
+        return terms | {name: _term(tensor) for name, tensor in graph.sparse_initializers.items()}
 
     def _body_lines(
-        self,
-        graph: Graph,
-        outer: ChainMap[str, str],
-        opsets: Mapping[str, int],
-        key: str,
-        kind: str,
-        settings: Sequence[str] = (),
-    ) -> Iterator[tuple[str, str]]:
-        words = outer.new_child(self._stored_words(graph))
-        words.update({value.name: f"%{key}#{at}" for at, value in enumerate(graph.inputs)})
-        yield from self._graph_lines(graph, words, opsets, key)
-        results = ", ".join(words.get(value.name, "?") for value in graph.outputs)
-        yield key, " ".join([f"{kind}({results})", *settings, f"@inputs={len(graph.inputs)}"])
+        self, graph: Graph, outer: Terms, opsets: Mapping[str, int], key: str, head: Line
+    ) -> Iterator[tuple[str, Line]]:
+        terms = outer.new_child(self._stored_terms(graph))
+        terms.update({value.name: Wire(key, at) for at, value in enumerate(graph.inputs)})
+        yield from self._graph_lines(graph, terms, opsets, key)
+        results = tuple(terms.get(value.name, UNDEFINED) for value in graph.outputs)
+        yield key, Line(head.op, results, (*head.attributes, (keywords.ARITY, len(graph.inputs))))
 
     def _graph_lines(
-        self, graph: Graph, words: ChainMap[str, str], opsets: Mapping[str, int], home: str
-    ) -> Iterator[tuple[str, str]]:
-        """Adds the nodes' results to `words`, which says how each visible value is written."""
+        self, graph: Graph, terms: Terms, opsets: Mapping[str, int], home: str
+    ) -> Iterator[tuple[str, Line]]:
+        """Adds the nodes' results to `terms`."""
         computing = []
         for node in graph.nodes:
             if (tensor := constant_tensor(node)) is not None and node.outputs:
-                words[node.outputs[0]] = self._constant_word(tensor)
+                terms[node.outputs[0]] = self._constant(tensor)
             else:
                 computing.append(node)
                 for at, name in enumerate(node.outputs):
-                    words[name] = f"%n{node.id}#{at}" if at else f"%n{node.id}"
-        words[""] = "-"
+                    terms[name] = Wire(f"n{node.id}", at or None)
+        terms[""] = OMITTED
         for node in computing:
-            attributes = _attribute_words(node, opsets)
+            attributes = _attribute_terms(node, opsets)
             for name, body in node.subgraphs.items():
-                key = f"g{node.id}_{escape(name).encode().hex()}"
-                yield from self._body_lines(body, words, opsets, key, "@graph")
-                attributes[escape(name)] = f"%{key}"
-            yield f"n{node.id}", _node_line(node, words, attributes, home)
+                key = f"g{node.id}_{name}"
+                yield from self._body_lines(body, terms, opsets, key, Line(keywords.GRAPH))
+                attributes[name] = Wire(key)
+            yield f"n{node.id}", _node_line(node, terms, attributes, home)
 
 
-def _attribute_words(node: Node, opsets: Mapping[str, int]) -> dict[str, str]:
+def _term(value: Any) -> Term:
+    match value:
+        case Tensor():
+            return fingerprint(value)
+        case SparseTensor():
+            return SparseParts(tuple(map(_term, (value.shape, value.indices, value.values))))
+        case tuple():
+            return tuple(map(_term, value))
+        case Reference():
+            return Symbol(value.name, "@")
+        case float():
+            return Real.single(value)
+        case int():
+            return int(value)
+    text = value.decode(errors="surrogateescape") if isinstance(value, bytes) else str(value)
+    return text if len(text) <= 200 else Symbol(short_digest(ascii(text).encode()), "#")
+
+
+def _attribute_terms(node: Node, opsets: Mapping[str, int]) -> dict[str, Term]:
     """Without subgraphs, and without the attributes that are at their defaults."""
     defaults = attribute_defaults(node.op_type, opsets.get(node.domain, 0), node.domain)
-    attributes, bodies = {}, node.subgraphs
-    for name, value in node.attributes.items():
-        if name not in bodies and f"{name}[0]" not in bodies:
-            word = attribute_word(value)
-            if name not in defaults or word != attribute_word(defaults[name]):
-                attributes[escape(name)] = word
-    return attributes
+    return {
+        name: _term(value)
+        for name, value in node.attributes.items()
+        if not node.subgraphs.keys() & {name, f"{name}[0]"}
+        and not (name in defaults and _term(value) == _term(defaults[name]))
+    }
 
 
-def _node_line(
-    node: Node, words: Mapping[str, str], attributes: Mapping[str, str], home: str
-) -> str:
-    parts = [f"{name}={word}" for name, word in sorted(attributes.items())]
+def _node_line(node: Node, terms: Terms, attributes: Mapping[str, Term], home: str) -> Line:
+    settings = [(Symbol(name), attributes[name]) for name in sorted(attributes, key=escape)]
     if (made := tuple(at for at, name in enumerate(node.outputs) if name)) != (0,):
-        parts.append(f"@outputs={attribute_word(made)}")
+        settings.append((keywords.OUTPUTS, made))
     if home:
-        parts.append(f"@in=%{home}")
-    inputs = [words.get(name, "?") for name in node.inputs]
-    while inputs and inputs[-1] == "-":
+        settings.append((keywords.HOME, Wire(home)))
+    inputs = [terms.get(name, UNDEFINED) for name in node.inputs]
+    while inputs and inputs[-1] == OMITTED:
         inputs.pop()
-    op = escape(f"{node.op}:{node.overload}" if node.overload else node.op)
-    return " ".join([f"{op}({', '.join(inputs)})", *parts])
+    op = Symbol(f"{node.op}:{node.overload}" if node.overload else node.op)
+    return Line(op, tuple(inputs), tuple(settings))
 
 
-def _declaration(position: int, value: Value, made_up: dict[str, str]) -> str:
+def _declaration(at: int, value: Value, made_up: dict[str, str]) -> tuple[tuple[Symbol, Term], ...]:
     """`made_up` numbers the made-up names of sizes anew, as they come."""
 
-    def renumbered(name: re.Match[str]) -> str:
-        return made_up.setdefault(name[0], f"unk__{len(made_up)}")
+    def renamed(dim: Dim) -> Dim:
+        if dim is None or (isinstance(dim, int) and dim >= 0):
+            return dim
+        return _MADE_UP.sub(
+            lambda name: made_up.setdefault(name[0], f"unk__{len(made_up)}"), str(dim)
+        )
 
-    declared = _MADE_UP.sub(renumbered, type_word(value.type))
-    return f"at={position} name={escape(value.name)} type={declared}"
+    return (
+        (keywords.POSITION, at),
+        (keywords.VALUE_NAME, Symbol(value.name)),
+        (keywords.VALUE_TYPE, with_dims(value.type, renamed) or UNDEFINED),
+    )

@@ -6,9 +6,6 @@ and wires, whose large weights have a type but no values.
 
 from __future__ import annotations
 
-import json
-import math
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
@@ -22,17 +19,14 @@ from passlens.runtime.diff.structure import ModelDiff, diff_models
 from passlens.runtime.errors import PasslensError
 from passlens.runtime.graph.model import Graph, Model, Node, Value
 from passlens.runtime.graph.tensor import Tensor
-from passlens.runtime.graph.value_types import to_dtype, to_elem_type
+from passlens.runtime.graph.value_types import TensorType
 from passlens.runtime.limits import NESTING
 from passlens.runtime.passes.trace import Rewrite, Step
+from passlens.runtime.regression import lines
 from passlens.runtime.regression.canonical import Form, first_mismatch
-from passlens.runtime.regression.canonical_values import (
-    CONSTANT,
-    constants,
-    same_constant,
-    unescape,
-    word_type,
-)
+from passlens.runtime.regression.fingerprint import Fingerprint, Real, same_constant
+from passlens.runtime.regression.line_text import format_line, format_term
+from passlens.runtime.regression.lines import Line, Symbol, Term, Wire
 
 _NO_VALUES = "A baseline does not keep this weight's values."
 
@@ -52,7 +46,7 @@ def diff_forms(expected: Form, actual: Form) -> FormDiff:
     for kind, names in ("Input", diff.matching.inputs), ("Output", diff.matching.outputs):
         descriptions += (f'{kind} "{a}" is now called "{b}"' for a, b in names.items() if a != b)
     if not descriptions and (mismatch := first_mismatch(expected, actual)):
-        wanted, found = (line or "no more" for line in mismatch)
+        wanted, found = (format_line(line) if line else "no more" for line in mismatch)
         descriptions.append(f"Expected {wanted}, but found {found}")
     changed = Rewrite(
         "check", "Other weights", changed=tuple(c.before for c in reweighted if c.before)
@@ -74,141 +68,117 @@ def _count_changes(expected: Form, actual: Form) -> Iterator[str]:
     for op in sorted({*expected.op_counts, *actual.op_counts}):
         old, new = expected.op_counts.get(op, 0), actual.op_counts.get(op, 0)
         if old != new:
-            yield f"{unescape(op)} nodes: {old} -> {new}"
+            yield f"{op} nodes: {old} -> {new}"
     if expected.initializers != actual.initializers:
         yield f"Initializers: {expected.initializers} -> {actual.initializers}"
 
 
 def _without_rounding(actual: Form, expected: Form) -> Form:
     """`actual` with the expected constants in place of those that differ only by rounding."""
-    known: defaultdict[str, dict[str, None]] = defaultdict(dict)
+    known: defaultdict[TensorType, dict[Fingerprint, None]] = defaultdict(dict)
     for line in expected.lines.values():
-        for word in constants(line):
-            known[word.partition("{")[0]][word] = None
+        for constant in line.constants:
+            known[constant.type][constant] = None
 
-    def snap(match: re.Match[str]) -> str:
-        alike = known[match[0].partition("{")[0]]
-        if match[0] in alike:
-            return match[0]
-        return next((word for word in alike if same_constant(word, match[0])), match[0])
+    def snap(term: Term) -> Term:
+        if not isinstance(term, Fingerprint) or term in known[term.type]:
+            return term
+        return next((other for other in known[term.type] if same_constant(other, term)), term)
 
-    return replace(actual, lines={k: CONSTANT.sub(snap, line) for k, line in actual.lines.items()})
+    return replace(actual, lines={k: line.with_terms(snap) for k, line in actual.lines.items()})
 
 
 def _weight_changes(diff: ModelDiff, expected: Form, actual: Form) -> Iterator[Change]:
     for ours, theirs in diff.matching.pairs.items():
         node, other = diff.matching.a.nodes[ours], diff.matching.b.nodes[theirs]
-        old, new = _parse(expected.lines[node.name])[1], _parse(actual.lines[other.name])[1]
-        for at, (one, another) in enumerate(zip(old, new, strict=False)):
-            kind, _, contents = one.partition("{")
-            hidden = contents.startswith(("~", "#", "?"))
-            if hidden and one != another and another.startswith(kind + "{"):
-                yield Change("weights", f"input {at}, {kind}, has other values", node, other)
-
-
-def _parse(line: str) -> tuple[str, list[str], dict[str, str]]:
-    """The operator, the inputs and the attributes."""
-    op, _, rest = line.partition("(")
-    inputs, _, attributes = rest.partition(")")
-    pairs = (pair.partition("=") for pair in attributes.split())
-    return op, inputs.split(", ") if inputs else [], {name: word for name, _, word in pairs}
+        inputs = expected.lines[node.name].inputs, actual.lines[other.name].inputs
+        for at, (old, new) in enumerate(zip(*inputs, strict=False)):
+            if not isinstance(old, Fingerprint) or not isinstance(new, Fingerprint):
+                continue
+            if old.values is None and old != new and old.type == new.type:
+                yield Change("weights", f"input {at}, {old.type}, has other values", node, other)
 
 
 class _StandIn:
     def __init__(self, form: Form) -> None:
-        self.parsed = {label: _parse(form.lines[label]) for label in form.order}
-        self.members: defaultdict[str, list[str]] = defaultdict(list)
-        for label, (op, _, attributes) in self.parsed.items():
-            self.members[op if op.startswith("@") else attributes.get("@in", "")].append(label)
+        self.lines = form.lines
+        self.members: defaultdict[Symbol | Wire | None, dict[str, Line]] = defaultdict(dict)
+        for label in form.order:
+            line = form.lines[label]
+            self.members[line.op if line.op.sigil else line.get(lines.HOME)][label] = line
         self.weights: dict[str, Tensor] = {}
-        self.names: dict[str, str] = {}
-        """Of the values that are graph outputs, and of constants, by their words."""
+        self.names: dict[Term, str] = {}
 
     def model(self) -> Model:
-        inputs, declared = [], []
-        for label in self.members["@input"]:
-            _, default, attributes = self.parsed[label]
-            inputs.append(_value(attributes))
-            if default and (tensor := _tensor(default[0])):
-                self.weights[inputs[-1].name] = tensor
-        for label in self.members["@output"]:
-            _, sources, attributes = self.parsed[label]
-            value, source = _value(attributes), "".join(sources)
-            if source.startswith("%") and source not in self.names:
-                self.names[source] = value.name
-            declared.append((value, source))
-        nodes = self._nodes("", 0)
-        outputs = [replace(value, name=self._name(source)) for value, source in declared]
-        graph = Graph("graph", nodes, tuple(inputs), tuple(outputs), self.weights)
-        opsets = {
-            "" if domain == "ai.onnx" else unescape(domain): int(version)
-            for label in self.members["@model"]
-            for domain, version in self.parsed[label][2].items()
-            if re.fullmatch(r"\d{1,6}", version, re.ASCII)
+        inputs, outputs = (self.members[kind].values() for kind in (lines.INPUT, lines.OUTPUT))
+        for line in inputs:
+            if line.inputs and isinstance(default := line.inputs[0], Fingerprint):
+                self.weights[_value(line).name] = _tensor(default)
+        sources = [(_value(line), source) for line in outputs for source in line.inputs]
+        for value, source in sources:
+            if isinstance(source, Wire):
+                self.names.setdefault(source, value.name)
+        nodes = self._nodes(None, 0)
+        results = tuple(replace(value, name=self._name(source)) for value, source in sources)
+        opsets: dict[str, Any] = {
+            "" if domain.name == "ai.onnx" else domain.name: version
+            for line in self.members[lines.MODEL].values()
+            for domain, version in line.attributes
         }
+        graph = Graph("graph", nodes, tuple(map(_value, inputs)), results, self.weights)
         return Model(graph, opsets, ir_version=10)
 
-    def _name(self, word: str) -> str:
-        if word not in self.names and (tensor := _tensor(word)):
-            self.names[word] = name = f"constant {len(self.weights) + 1}"
-            self.weights[name] = tensor
-        return self.names.get(word) or ("" if word == "-" else unescape(word.removeprefix("$")))
+    def _name(self, term: Term) -> str:
+        if term not in self.names and isinstance(term, Fingerprint):
+            self.names[term] = name = f"constant {len(self.weights) + 1}"
+            self.weights[name] = _tensor(term)
+        if isinstance(term, Symbol) and term.sigil in ("$", "-"):
+            return term.name
+        return self.names.get(term) or format_term(term)
 
-    def _nodes(self, home: str, depth: int) -> tuple[Node, ...]:
+    def _nodes(self, home: Wire | None, depth: int) -> tuple[Node, ...]:
         NESTING.check(depth, "A baseline's nesting")
-        return tuple(self._node(label, depth) for label in self.members.pop(home, ()))
+        return tuple(self._node(*member, depth) for member in self.members.pop(home, {}).items())
 
-    def _node(self, label: str, depth: int) -> Node:
-        op, inputs, words = self.parsed[label]
-        domain, _, op_type = unescape(op).rpartition(".")
-        ports = {int(port) for port in re.findall(r"\d{1,4}", words.get("@outputs", "0"))}
-        outputs = [
-            self._name(f"%{label}#{at}" if at else f"%{label}") if at in ports else ""
-            for at in range(max(ports, default=-1) + 1)
-        ]
+    def _node(self, label: str, line: Line, depth: int) -> Node:
+        domain, _, op_type = line.op.name.rpartition(".")
+        made = line.get(lines.OUTPUTS, (0,))
+        outputs = tuple(
+            self._name(Wire(label, at or None)) if at in made else ""
+            for at in range(max(made, default=-1) + 1)
+        )
         attributes = {
-            unescape(name): self._body(word, depth) if word.startswith("%") else _attribute(word)
-            for name, word in words.items()
-            if not name.startswith("@")
+            key.name: self._body(term, depth) if isinstance(term, Wire) else _attribute(term)
+            for key, term in line.attributes
+            if not key.sigil
         }
-        read = tuple(map(self._name, inputs))
-        return Node(op_type, read, tuple(outputs), attributes, label, domain)
+        read = tuple(map(self._name, line.inputs))
+        return Node(op_type, read, outputs, attributes, label, domain)
 
-    def _body(self, word: str, depth: int) -> Graph:
-        _, results, attributes = self.parsed.get(word[1:], ("", [], {}))
-        count = re.match(r"\d{0,4}", attributes.get("@inputs", ""), re.ASCII)
-        inputs = tuple(Value(f"{word}#{at}") for at in range(int((count and count[0]) or 0)))
-        outputs = tuple(Value(self._name(result)) for result in results)
-        return Graph(word[1:], self._nodes(word, depth + 1), inputs, outputs)
-
-
-def _value(attributes: dict[str, str]) -> Value:
-    return Value(unescape(attributes.get("name", "")), word_type(attributes.get("type", "?")))
+    def _body(self, body: Wire, depth: int) -> Graph:
+        line = self.lines[body.label]
+        wires = (Wire(body.label, at) for at in range(line.get(lines.ARITY, 0)))
+        inputs, outputs = (tuple(Value(self._name(t)) for t in ts) for ts in (wires, line.inputs))
+        return Graph(body.label, self._nodes(body, depth + 1), inputs, outputs)
 
 
-def _tensor(word: str) -> Tensor | None:
-    if not (match := CONSTANT.fullmatch(word)):
-        return None
-    try:
-        elem_type = to_elem_type(match[1])
-        shape = tuple(int(size) for size in match[2].split(",") if size)
-    except (PasslensError, ValueError):
-        return None
-    with suppress(ValueError, OverflowError), np.errstate(all="ignore"):
-        dtype = to_dtype(elem_type)
-        number = int if dtype.kind in "iub" else float
-        values = [number(text) for text in match[3].split(",") if text]
-        if len(values) == math.prod(shape) and dtype.kind != "O":
-            return Tensor.of(np.array(values, dtype).reshape(shape))
-    return Tensor(elem_type, shape, lambda: np.empty(0), _NO_VALUES)
+def _value(line: Line) -> Value:
+    name, declared = line.get(lines.VALUE_NAME, Symbol("")).name, line.get(lines.VALUE_TYPE)
+    return Value(name, None if declared == lines.UNDEFINED else declared)
 
 
-def _attribute(word: str) -> Any:
-    """What is not a number, a string or a list of those is left as its word."""
-    with suppress(ValueError, RecursionError):
-        value = json.loads(word.replace("\\", "\\\\"))
-        items = value if isinstance(value, list) else [value]
-        if len({type(item) for item in items}) == 1 and type(items[0]) in (int, float, str):
-            items = [unescape(item) if isinstance(item, str) else item for item in items]
-            return tuple(items) if isinstance(value, list) else items[0]
-    return word
+def _tensor(constant: Fingerprint) -> Tensor:
+    shape: Any = constant.type.shape
+    if constant.values is not None:
+        with suppress(PasslensError, ValueError, OverflowError), np.errstate(all="ignore"):
+            return Tensor.of(np.array(constant.values, constant.type.dtype).reshape(shape))
+    return Tensor(constant.type.elem_type, shape, lambda: np.empty(0), _NO_VALUES)
+
+
+def _attribute(term: Term) -> Any:
+    """What is not a number, a string or a list of those is shown as a baseline spells it."""
+    if isinstance(term, tuple) and len(set(map(type, term))) == 1:
+        return tuple(map(_attribute, term))
+    if isinstance(term, Real):
+        return float(term)
+    return term if isinstance(term, int | str) else format_term(term)

@@ -3,20 +3,28 @@
 from __future__ import annotations
 
 import hashlib
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
-from passlens.runtime.regression.canonical_values import REFERENCE, constants, magnitude, skeleton
+from passlens.runtime.regression.line_text import format_line
+from passlens.runtime.regression.lines import (
+    FUNCTION,
+    HOME,
+    INPUT,
+    MODEL,
+    NAME,
+    OUTPUT,
+    POSITION,
+    Line,
+    Symbol,
+)
 
-_ROOTS = ("@model(", "@input(", "@output(", "@function(")
-_HOME = re.compile(r" @in=%\w+")
-_PORT = re.compile(r"%(\w+)(#?)", re.ASCII)
+_ROOTS = (MODEL, INPUT, OUTPUT, FUNCTION)
 
 
-def number_lines(lines: Mapping[str, str]) -> dict[str, int]:
+def number_lines(lines: Mapping[str, Line]) -> dict[str, int]:
     """A number for each label: back from the outputs, producers first, and then the dead nodes."""
-    roots = [label for label, line in lines.items() if line.startswith(_ROOTS)]
+    roots = [label for label, line in lines.items() if line.op in _ROOTS]
     roots.sort(key=lambda label: _root_rank(lines[label]))
     order: dict[str, int] = {}
     _number(lines, roots, order)
@@ -25,22 +33,21 @@ def number_lines(lines: Mapping[str, str]) -> dict[str, int]:
     return order
 
 
-def _root_rank(line: str) -> tuple[int, int, str]:
-    position = re.search(r" at=(\d{1,9})\b", line)
-    kind = next(at for at, start in enumerate(_ROOTS) if line.startswith(start))
-    return kind, int(position[1]) if position else 0, line.partition(")")[2]
+def _root_rank(line: Line) -> tuple[int, int, str]:
+    return _ROOTS.index(line.op), line.get(POSITION, 0), line.get(NAME, Symbol("")).name
 
 
-def _producers(lines: Mapping[str, str], label: str) -> list[str]:
+def _producers(lines: Mapping[str, Line], label: str) -> list[str]:
     """The lines that must come first. A body comes after its nodes, though they read its inputs."""
+    home = lines[label].get(HOME)
     return [
-        other
-        for other, port in _PORT.findall(_HOME.sub("", lines[label]))
-        if other in lines and not (port and lines[other].startswith("@"))
+        wire.label
+        for wire in lines[label].wires
+        if wire != home and (wire.index is None or not lines[wire.label].op.sigil)
     ]
 
 
-def _number(lines: Mapping[str, str], starts: list[str], order: dict[str, int]) -> list[str]:
+def _number(lines: Mapping[str, Line], starts: list[str], order: dict[str, int]) -> list[str]:
     """Add `starts`, and all that they read, to `order`. Returns the labels that are new in it."""
     entered, added = set(), []
     stack = [(label, False) for label in reversed(starts)]
@@ -56,7 +63,7 @@ def _number(lines: Mapping[str, str], starts: list[str], order: dict[str, int]) 
     return added
 
 
-def _number_dead(lines: Mapping[str, str], order: dict[str, int]) -> None:
+def _number_dead(lines: Mapping[str, Line], order: dict[str, int]) -> None:
     """No output leads to these nodes, so they go by what they compute and what reads them."""
     dead = _number(lines, sorted(lines.keys() - order.keys()), dict(order))
     readers: defaultdict[str, list[tuple[str, int]]] = defaultdict(list)
@@ -64,7 +71,8 @@ def _number_dead(lines: Mapping[str, str], order: dict[str, int]) -> None:
     for label in dead:
         for at, other in enumerate(_producers(lines, label)):
             readers[other].append((label, at))
-        members[lines[label].partition(" @in=%")[2]].append(label)
+        if home := lines[label].get(HOME):
+            members[home.label].append(label)
     digests, sizes = _digests(lines, dead, order, readers), _sizes(lines, dead)
 
     def ranked(labels: Iterable[str]) -> list[str]:
@@ -80,7 +88,7 @@ def _number_dead(lines: Mapping[str, str], order: dict[str, int]) -> None:
 
 
 def _digests(
-    lines: Mapping[str, str],
+    lines: Mapping[str, Line],
     dead: list[str],
     order: Mapping[str, int],
     readers: Mapping[str, list[tuple[str, int]]],
@@ -88,8 +96,8 @@ def _digests(
     """Equal for nodes that have the same surroundings, whatever their float values."""
     digests = {label: str(number) for label, number in order.items()}
     for label in dead:  # With the live lines that it names, since its body may be one.
-        live = [order.get(other) for other in REFERENCE.findall(lines[label])]
-        digests[label] = _digest(skeleton(lines[label]), live)
+        live = [order.get(wire.label) for wire in lines[label].wires]
+        digests[label] = _digest(format_line(lines[label].skeleton), live)
     for _ in range(2):  # The second round tells the readers of twins apart.
         for label in dead:
             sources = [digests[other] for other in _producers(lines, label)]
@@ -100,11 +108,11 @@ def _digests(
     return digests
 
 
-def _sizes(lines: Mapping[str, str], dead: list[str]) -> dict[str, float]:
+def _sizes(lines: Mapping[str, Line], dead: list[str]) -> dict[str, float]:
     """Numbers that follow the float values upstream smoothly, so that rounding changes no order."""
     sizes: dict[str, float] = {}
     for label in dead:
-        parts = [*map(magnitude, constants(lines[label]))]
+        parts = [constant.magnitude for constant in lines[label].constants]
         parts += (sizes.get(other, 0.0) for other in _producers(lines, label))
         sizes[label] = sum(part / at for at, part in enumerate(parts, 2))
     return sizes

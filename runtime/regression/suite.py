@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import multiprocessing
 import os
-import signal
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
-from concurrent.futures.process import BrokenProcessPool
+from concurrent.futures import as_completed
 from dataclasses import dataclass, replace
 from pathlib import Path
+
+from pebble import ProcessExpired
 
 from passlens.runtime.errors import PasslensError, unknown_name
 from passlens.runtime.formats.reading import SAMPLE_PREFIX
@@ -18,6 +17,7 @@ from passlens.runtime.passes.user_rules import load_rules
 from passlens.runtime.regression.baseline import SUFFIX
 from passlens.runtime.regression.check import Case, Checker, CheckResult
 from passlens.runtime.wording import counted
+from passlens.runtime.workers import worker_pool
 from passlens.sample_models import SAMPLES
 
 MODEL_SUFFIXES = (".onnx", ".onnxtxt", ".onnxtext", ".onnxjson", ".textproto", ".txtpb")
@@ -131,34 +131,18 @@ def run_suite(
 def _in_processes(
     cases: Sequence[Case], checker: Checker, rule_files: Sequence[Path], jobs: int
 ) -> Iterator[CheckResult]:
-    """Each worker is a pool of one, so that a process that dies takes only its own model along."""
-    context, waiting = multiprocessing.get_context("spawn"), list(reversed(cases))
-    running: dict[Future[CheckResult], tuple[Case, ProcessPoolExecutor]] = {}
-    idle: list[ProcessPoolExecutor] = []
+    pool = worker_pool(min(jobs, len(cases)))
     try:
-        while waiting or running:
-            while waiting and len(running) < jobs:
-                pool = idle.pop() if idle else ProcessPoolExecutor(1, context, _start_worker)
-                case = waiting.pop()
-                running[pool.submit(_check, checker, rule_files, case)] = (case, pool)
-            for future in wait(running, return_when=FIRST_COMPLETED).done:
-                case, pool = running.pop(future)
-                try:
-                    outcome = future.result()
-                    idle.append(pool)
-                except BrokenProcessPool:
-                    pool.shutdown()
-                    summary = "Its process died, perhaps for lack of memory. Try fewer --jobs."
-                    outcome = CheckResult(case.name, case.baseline, "error", summary)
-                yield outcome
+        tasks = {pool.schedule(_check, (checker, rule_files, case)): case for case in cases}
+        for task in as_completed(tasks):
+            try:
+                yield task.result()
+            except ProcessExpired:
+                summary = "Its process died, perhaps for lack of memory. Try fewer --jobs."
+                yield CheckResult(tasks[task].name, tasks[task].baseline, "error", summary)
     finally:
-        for pool in (*idle, *(pool for _, pool in running.values())):
-            pool.shutdown(cancel_futures=True)
-
-
-def _start_worker() -> None:
-    """Ctrl-C reaches the workers too. They end at once, and without a traceback each."""
-    signal.signal(signal.SIGINT, lambda number, frame: os._exit(1))
+        pool.stop()
+        pool.join()
 
 
 def _check(checker: Checker, rule_files: Sequence[Path], case: Case) -> CheckResult:
