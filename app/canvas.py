@@ -18,7 +18,7 @@ from passlens.viz.drawing.graphviz_pool import warm_up
 from passlens.viz.explorer.api import Explorer, Json
 from passlens.viz.explorer.assets import script, styles
 
-warm_up()
+warm_up(workers=3)  # One visitor's long layout must not hold up the others.
 _component = st.components.v2.component("passlens_explorer", js=script("streamlit"), css=styles())
 
 

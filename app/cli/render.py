@@ -41,6 +41,9 @@ def render(
     ] = 1000,
 ) -> None:
     """Draw a model, what passes do to it, or how another differs from it."""
+    from passlens.viz.drawing.graphviz_pool import warm_up
+
+    warm_up()  # It starts while onnx is imported.
     from passlens.runtime.diff.structure import diff_models
     from passlens.runtime.formats.atomic import write_file
     from passlens.runtime.formats.reading import load

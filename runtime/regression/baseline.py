@@ -23,7 +23,7 @@ from passlens.runtime.regression.line_text import (
     parse_line,
     unescape,
 )
-from passlens.runtime.regression.lines import Line, Symbol, Term
+from passlens.runtime.regression.lines import Line, LineTerm, Symbol
 
 VERSION = 1
 SUFFIX = ".baseline"
@@ -104,7 +104,7 @@ def _step_lines(
 ) -> Iterator[str]:
     known = len(weights)
 
-    def named(term: Term) -> Term:
+    def named(term: LineTerm) -> LineTerm:
         if isinstance(term, Fingerprint) and len(word := format_term(term)) > _INLINE_LENGTH:
             return weights.setdefault(word, Symbol(f"w{len(weights) + 1}", "&"))
         return term

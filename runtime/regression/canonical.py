@@ -24,13 +24,13 @@ from passlens.runtime.graph.order import sort_nodes
 from passlens.runtime.graph.statistics import stored_tensors
 from passlens.runtime.graph.tensor import SparseTensor, Tensor
 from passlens.runtime.graph.value_types import Dim
-from passlens.runtime.operators.schema import attribute_defaults
+from passlens.runtime.operators.same_attribute import without_defaults
 from passlens.runtime.regression import lines as keywords
 from passlens.runtime.regression.canonical_order import number_lines
 from passlens.runtime.regression.fingerprint import (
     Fingerprint,
     Real,
-    fingerprint,
+    fingerprint_of,
     is_coarse,
     same_constant,
     short_digest,
@@ -40,16 +40,16 @@ from passlens.runtime.regression.lines import (
     OMITTED,
     UNDEFINED,
     Line,
+    LineTerm,
     SparseParts,
     Symbol,
-    Term,
     Wire,
 )
 
 _MADE_UP = re.compile(r"(?<![^./:+*-])unk__\d+\b", re.ASCII)
 """How onnx's shape inference names a size that it does not know. The number means nothing."""
 
-Terms: TypeAlias = ChainMap[str, Term]
+VisibleTerms: TypeAlias = ChainMap[str, LineTerm]
 """What stands for each value that is visible."""
 
 
@@ -123,7 +123,7 @@ class Labeller:
         names = {labels[key]: node.label for key, node in nodes.items() if key in labels}
         return Form(lines, keyed.op_counts, stored, names)
 
-    def _labelled(self, term: Term) -> Term:
+    def _labelled(self, term: LineTerm) -> LineTerm:
         return Wire(self._labels[term.label], term.index) if isinstance(term, Wire) else term
 
     def _recognize(self, nodes: Mapping[str, Node]) -> None:
@@ -192,14 +192,14 @@ class _Writer:
     def _constant(self, tensor: Tensor) -> Fingerprint:
         if is_coarse(tensor) and tensor.digest in self.exact:
             return Fingerprint(tensor.type, digest=tensor.digest[:16])
-        return fingerprint(tensor)
+        return fingerprint_of(tensor)
 
-    def _stored_terms(self, graph: Graph) -> dict[str, Term]:
+    def _stored_terms(self, graph: Graph) -> dict[str, LineTerm]:
         terms = {name: self._constant(tensor) for name, tensor in graph.initializers.items()}
         return terms | {name: _term(tensor) for name, tensor in graph.sparse_initializers.items()}
 
     def _body_lines(
-        self, graph: Graph, outer: Terms, opsets: Mapping[str, int], key: str, head: Line
+        self, graph: Graph, outer: VisibleTerms, opsets: Mapping[str, int], key: str, head: Line
     ) -> Iterator[tuple[str, Line]]:
         terms = outer.new_child(self._stored_terms(graph))
         terms.update({value.name: Wire(key, at) for at, value in enumerate(graph.inputs)})
@@ -208,7 +208,7 @@ class _Writer:
         yield key, Line(head.op, results, (*head.attributes, (keywords.ARITY, len(graph.inputs))))
 
     def _graph_lines(
-        self, graph: Graph, terms: Terms, opsets: Mapping[str, int], home: str
+        self, graph: Graph, terms: VisibleTerms, opsets: Mapping[str, int], home: str
     ) -> Iterator[tuple[str, Line]]:
         """Adds the nodes' results to `terms`."""
         computing = []
@@ -221,7 +221,11 @@ class _Writer:
                     terms[name] = Wire(f"n{node.id}", at or None)
         terms[""] = OMITTED
         for node in computing:
-            attributes = _attribute_terms(node, opsets)
+            attributes = {
+                name: _term(value)
+                for name, value in without_defaults(node, opsets).items()
+                if not node.subgraphs.keys() & {name, f"{name}[0]"}
+            }
             for name, body in node.subgraphs.items():
                 key = f"g{node.id}_{name}"
                 yield from self._body_lines(body, terms, opsets, key, Line(keywords.GRAPH))
@@ -229,10 +233,10 @@ class _Writer:
             yield f"n{node.id}", _node_line(node, terms, attributes, home)
 
 
-def _term(value: Any) -> Term:
+def _term(value: Any) -> LineTerm:
     match value:
         case Tensor():
-            return fingerprint(value)
+            return fingerprint_of(value)
         case SparseTensor():
             return SparseParts(tuple(map(_term, (value.shape, value.indices, value.values))))
         case tuple():
@@ -247,18 +251,9 @@ def _term(value: Any) -> Term:
     return text if len(text) <= 200 else Symbol(short_digest(ascii(text).encode()), "#")
 
 
-def _attribute_terms(node: Node, opsets: Mapping[str, int]) -> dict[str, Term]:
-    """Without subgraphs, and without the attributes that are at their defaults."""
-    defaults = attribute_defaults(node.op_type, opsets.get(node.domain, 0), node.domain)
-    return {
-        name: _term(value)
-        for name, value in node.attributes.items()
-        if not node.subgraphs.keys() & {name, f"{name}[0]"}
-        and not (name in defaults and _term(value) == _term(defaults[name]))
-    }
-
-
-def _node_line(node: Node, terms: Terms, attributes: Mapping[str, Term], home: str) -> Line:
+def _node_line(
+    node: Node, terms: VisibleTerms, attributes: Mapping[str, LineTerm], home: str
+) -> Line:
     settings = [(Symbol(name), attributes[name]) for name in sorted(attributes, key=escape)]
     if (made := tuple(at for at, name in enumerate(node.outputs) if name)) != (0,):
         settings.append((keywords.OUTPUTS, made))
@@ -271,7 +266,9 @@ def _node_line(node: Node, terms: Terms, attributes: Mapping[str, Term], home: s
     return Line(op, tuple(inputs), tuple(settings))
 
 
-def _declaration(at: int, value: Value, made_up: dict[str, str]) -> tuple[tuple[Symbol, Term], ...]:
+def _declaration(
+    at: int, value: Value, made_up: dict[str, str]
+) -> tuple[tuple[Symbol, LineTerm], ...]:
     """`made_up` numbers the made-up names of sizes anew, as they come."""
 
     def renamed(dim: Dim) -> Dim:

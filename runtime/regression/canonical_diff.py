@@ -26,7 +26,7 @@ from passlens.runtime.regression import lines
 from passlens.runtime.regression.canonical import Form, first_mismatch
 from passlens.runtime.regression.fingerprint import Fingerprint, Real, same_constant
 from passlens.runtime.regression.line_text import format_line, format_term
-from passlens.runtime.regression.lines import Line, Symbol, Term, Wire
+from passlens.runtime.regression.lines import Line, LineTerm, Symbol, Wire
 
 _NO_VALUES = "A baseline does not keep this weight's values."
 
@@ -80,7 +80,7 @@ def _without_rounding(actual: Form, expected: Form) -> Form:
         for constant in line.constants:
             known[constant.type][constant] = None
 
-    def snap(term: Term) -> Term:
+    def snap(term: LineTerm) -> LineTerm:
         if not isinstance(term, Fingerprint) or term in known[term.type]:
             return term
         return next((other for other in known[term.type] if same_constant(other, term)), term)
@@ -107,7 +107,7 @@ class _StandIn:
             line = form.lines[label]
             self.members[line.op if line.op.sigil else line.get(lines.HOME)][label] = line
         self.weights: dict[str, Tensor] = {}
-        self.names: dict[Term, str] = {}
+        self.names: dict[LineTerm, str] = {}
 
     def model(self) -> Model:
         inputs, outputs = (self.members[kind].values() for kind in (lines.INPUT, lines.OUTPUT))
@@ -128,7 +128,7 @@ class _StandIn:
         graph = Graph("graph", nodes, tuple(map(_value, inputs)), results, self.weights)
         return Model(graph, opsets, ir_version=10)
 
-    def _name(self, term: Term) -> str:
+    def _name(self, term: LineTerm) -> str:
         if term not in self.names and isinstance(term, Fingerprint):
             self.names[term] = name = f"constant {len(self.weights) + 1}"
             self.weights[name] = _tensor(term)
@@ -175,7 +175,7 @@ def _tensor(constant: Fingerprint) -> Tensor:
     return Tensor(constant.type.elem_type, shape, lambda: np.empty(0), _NO_VALUES)
 
 
-def _attribute(term: Term) -> Any:
+def _attribute(term: LineTerm) -> Any:
     """What is not a number, a string or a list of those is shown as a baseline spells it."""
     if isinstance(term, tuple) and len(set(map(type, term))) == 1:
         return tuple(map(_attribute, term))

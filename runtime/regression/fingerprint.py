@@ -10,11 +10,11 @@ import hashlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from weakref import WeakKeyDictionary
 
 import numpy as np
 from onnx import TensorProto
 
+from passlens.runtime.graph.cache import derived
 from passlens.runtime.graph.tensor import Array, Tensor
 from passlens.runtime.graph.value_types import TensorType
 
@@ -75,16 +75,8 @@ def is_coarse(tensor: Tensor) -> bool:
     return is_half and tensor.size > SPELLED_OUT and not tensor.unavailable
 
 
-_known: WeakKeyDictionary[Tensor, Fingerprint] = WeakKeyDictionary()
-
-
-def fingerprint(tensor: Tensor) -> Fingerprint:
-    if tensor not in _known:
-        _known[tensor] = _fingerprint(tensor)
-    return _known[tensor]
-
-
-def _fingerprint(tensor: Tensor) -> Fingerprint:
+@derived
+def fingerprint_of(tensor: Tensor) -> Fingerprint:
     if tensor.unavailable:
         return Fingerprint(tensor.type)
     values = tensor.array.reshape(-1)

@@ -15,7 +15,7 @@ from passlens.runtime.graph.value_types import Dim, SparseType, TensorType, Valu
 from passlens.runtime.limits import NESTING
 from passlens.runtime.regression import lines
 from passlens.runtime.regression.fingerprint import TOLERANCES, Fingerprint, Real, sketch_digits
-from passlens.runtime.regression.lines import Line, SparseParts, Symbol, Term, Wire
+from passlens.runtime.regression.lines import Line, LineTerm, SparseParts, Symbol, Wire
 
 _ESCAPE = re.compile(r"\\x[0-9a-f]{2}|\\u[0-9a-f]{4}|\\U000[0-9a-f]{5}|\\U0010[0-9a-f]{4}")
 _CONSTANT = re.compile(r"(\w+\[[-\d,]*\])\{([^{}]*)\}")
@@ -46,7 +46,7 @@ def format_line(line: Line) -> str:
     return " ".join([call, *(f"{format_term(k)}={format_term(v)}" for k, v in line.attributes)])
 
 
-def format_term(term: Term) -> str:
+def format_term(term: LineTerm) -> str:
     match term:
         case Symbol(name, sigil):
             return sigil + escape(name)
@@ -101,7 +101,7 @@ def parse_line(text: str, weights: Mapping[str, Fingerprint]) -> Line:
     call, _, settings = text.partition(")")
     op, inputs = call.split("(")
     is_declaration = _symbol(op) in (lines.INPUT, lines.OUTPUT)
-    attributes: dict[Symbol, Term] = {}
+    attributes: dict[Symbol, LineTerm] = {}
     for name, word in (pair.split("=") for pair in settings.split()):
         if not re.fullmatch(_SETTINGS.get(key := _symbol(name), ".*"), word):
             raise ValueError(word)
@@ -122,7 +122,7 @@ def _symbol(word: str) -> Symbol:
     return Symbol(unescape(word.removeprefix(sigil)), sigil)
 
 
-def _term(word: str, weights: Mapping[str, Fingerprint], depth: int) -> Term:
+def _term(word: str, weights: Mapping[str, Fingerprint], depth: int) -> LineTerm:
     NESTING.check(depth, "A baseline's nesting")
     if word.startswith("&"):
         if word not in weights:

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, TypeAlias
 
 from passlens.runtime.graph.value_types import ValueType
-from passlens.runtime.regression.fingerprint import TOLERANCES, Fingerprint, Real
+from passlens.runtime.regression.fingerprint import TOLERANCES, Fingerprint
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,27 +36,27 @@ class Wire:
 
 @dataclass(frozen=True, slots=True)
 class SparseParts:
-    parts: tuple[Term, ...]
+    parts: tuple[LineTerm, ...]
 
 
-Term: TypeAlias = (
-    "int | Real | str | Symbol | Wire | Fingerprint | SparseParts | ValueType | tuple[Term, ...]"
+LineTerm: TypeAlias = (
+    float | str | Symbol | Wire | Fingerprint | SparseParts | ValueType | tuple["LineTerm", ...]
 )
 
 
 @dataclass(frozen=True)
 class Line:
     op: Symbol
-    inputs: tuple[Term, ...] = ()
-    attributes: tuple[tuple[Symbol, Term], ...] = ()
+    inputs: tuple[LineTerm, ...] = ()
+    attributes: tuple[tuple[Symbol, LineTerm], ...] = ()
 
     def get(self, key: Symbol, default: Any = None) -> Any:
         return dict(self.attributes).get(key, default)
 
-    def with_terms(self, change: Callable[[Term], Term]) -> Line:
+    def with_terms(self, change: Callable[[LineTerm], LineTerm]) -> Line:
         """`change` is given each term that holds no others."""
 
-        def changed(term: Term) -> Term:
+        def changed(term: LineTerm) -> LineTerm:
             if isinstance(term, SparseParts):
                 return SparseParts(tuple(map(changed, term.parts)))
             return tuple(map(changed, term)) if isinstance(term, tuple) else change(term)
@@ -77,7 +77,7 @@ class Line:
     def skeleton(self) -> Line:
         """Without its labels and the values of its float constants."""
 
-        def bare(term: Term) -> Term:
+        def bare(term: LineTerm) -> LineTerm:
             if isinstance(term, Fingerprint) and term.type.elem_type in TOLERANCES:
                 return term.type
             return Wire("", term.index) if isinstance(term, Wire) else term
@@ -85,7 +85,7 @@ class Line:
         return self.with_terms(bare)
 
 
-def _constants(terms: tuple[Term, ...]) -> Iterator[Fingerprint]:
+def _constants(terms: tuple[LineTerm, ...]) -> Iterator[Fingerprint]:
     for term in terms:
         if isinstance(term, Fingerprint):
             yield term

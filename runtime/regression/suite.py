@@ -17,7 +17,7 @@ from passlens.runtime.passes.user_rules import load_rules
 from passlens.runtime.regression.baseline import SUFFIX
 from passlens.runtime.regression.check import Case, Checker, CheckResult
 from passlens.runtime.wording import counted
-from passlens.runtime.workers import worker_pool
+from passlens.runtime.workers import stop_pool, worker_pool
 from passlens.sample_models import SAMPLES
 
 MODEL_SUFFIXES = (".onnx", ".onnxtxt", ".onnxtext", ".onnxjson", ".textproto", ".txtpb")
@@ -141,8 +141,7 @@ def _in_processes(
                 summary = "Its process died, perhaps for lack of memory. Try fewer --jobs."
                 yield CheckResult(tasks[task].name, tasks[task].baseline, "error", summary)
     finally:
-        pool.stop()
-        pool.join()
+        stop_pool(pool)
 
 
 def _check(checker: Checker, rule_files: Sequence[Path], case: Case) -> CheckResult:

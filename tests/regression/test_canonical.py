@@ -11,7 +11,7 @@ from passlens.runtime.graph.tensor import Tensor
 from passlens.runtime.graph.value_types import TensorType
 from passlens.runtime.regression.canonical import Labeller, same_form
 from passlens.runtime.regression.canonical_diff import diff_forms
-from passlens.runtime.regression.fingerprint import fingerprint, same_constant
+from passlens.runtime.regression.fingerprint import fingerprint_of, same_constant
 from passlens.runtime.regression.line_text import escape, unescape
 from passlens.sample_models import SAMPLES
 from tests.disguise import renamed_inside
@@ -114,7 +114,7 @@ def test_an_attribute_at_its_default_is_the_same_as_none():
 
 
 def same(one, other):
-    return same_constant(*(fingerprint(Tensor.of(values)) for values in (one, other)))
+    return same_constant(*(fingerprint_of(Tensor.of(values)) for values in (one, other)))
 
 
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.float32, np.float64])

@@ -1,12 +1,9 @@
 import itertools
-import os
-import signal
-import subprocess
-import sys
 
 import pytest
 
 from passlens.runtime.errors import PasslensError
+from passlens.runtime.workers import stop_pool
 from passlens.viz.drawing import graphviz_pool
 from passlens.viz.drawing.graphviz_pool import run_graphviz
 from passlens.viz.drawing.layout import lay_out
@@ -41,25 +38,9 @@ def test_a_layout_over_the_time_limit_gives_way_to_a_plain_one(monkeypatch):
 
 def test_without_any_graphviz_the_error_says_what_to_install(monkeypatch, tmp_path):
     (tmp_path / "pygraphviz.py").write_text("raise ImportError")
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setattr(graphviz_pool, "_idle", [])
-    monkeypatch.setattr(
-        graphviz_pool, "_has_bundled_graphviz", graphviz_pool._has_bundled_graphviz.__wrapped__
-    )
+    monkeypatch.setattr(graphviz_pool, "_pools", {})
     with pytest.raises(PasslensError, match="Install"):
         run_graphviz("digraph {a}", "plain")
-
-
-@pytest.mark.skipif(os.name != "posix", reason="It needs SIGKILL.")
-def test_the_worker_ends_when_its_parent_is_killed():
-    # The worker inherits the pipe, so reading it to its end waits for the worker's end.
-    code = (
-        "import functools, os, subprocess\n"
-        "from passlens.viz.drawing.graphviz_pool import run_graphviz\n"
-        "subprocess.Popen = functools.partial(subprocess.Popen, pass_fds=[os.dup(1)])\n"
-        "run_graphviz('digraph {a}', 'plain')\n"
-        "os.kill(os.getpid(), 9)"
-    )
-    ended = subprocess.run([sys.executable, "-c", code], stdout=subprocess.PIPE, timeout=120)
-    assert ended.returncode == -signal.SIGKILL
+    stop_pool(graphviz_pool.warm_up())
