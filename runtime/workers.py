@@ -42,7 +42,7 @@ def worker_pool(size: int) -> ProcessPool:
 
 def stop_pool(pool: ProcessPool) -> None:
     """Ends the tasks that still run, too."""
-    pool.stop()
+    pool.stop()  # type: ignore[no-untyped-call]
     pool.join()
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import as_completed
+from concurrent.futures import Future, as_completed
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -133,7 +133,9 @@ def _in_processes(
 ) -> Iterator[CheckResult]:
     pool = worker_pool(min(jobs, len(cases)))
     try:
-        tasks = {pool.schedule(_check, (checker, rule_files, case)): case for case in cases}
+        tasks: dict[Future[CheckResult], Case] = {
+            pool.schedule(_check, (checker, rule_files, case)): case for case in cases
+        }
         for task in as_completed(tasks):
             try:
                 yield task.result()
