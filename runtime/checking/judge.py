@@ -27,7 +27,8 @@ def judge(
 
     With `run_original`, a difference that rounding alone explains is not called one.
     """
-    policy, worst, doubt = policy_for(original), 0.0, ""
+    policy, names = policy_for(original), [value.name for value in original.graph.outputs]
+    worst, doubt, found = 0.0, "", {}
     for count, trial in enumerate(trials, 1):
         where = sizes_covered(original, [trial])
         try:
@@ -37,24 +38,20 @@ def judge(
         except PasslensError as error:
             reason = f"Only the original runs{where}. {error}"
             return Verdict(Cause.RESULT_FAILS, reason, count, np.inf, trial.feeds)
-        differing = {}
-        for at, (expected, actual) in enumerate(zip(trial.outputs, outputs, strict=True)):
-            difference = compare(expected, actual, policy)
-            worst = max(worst, difference.max_error)
-            if not difference.equal:
-                differing[at] = difference
+        pairs = zip(names, trial.outputs, outputs, strict=True)
+        found = {name: compare(expected, actual, policy) for name, expected, actual in pairs}
+        worst = max([worst, *(difference.max_error for difference in found.values())])
+        differing = [name for name in found if not found[name].equal]
         noisy = noisy_outputs(original, trial, outputs, run_original) if differing else set()
-        for at, difference in differing.items():
-            name = original.graph.outputs[at].name
-            reason = f'The output "{name}" {difference.description}{where}.'
-            if at not in noisy:
-                return Verdict(Cause.OUTPUTS_DIFFER, reason, count, worst, trial.feeds, difference)
+        for name in differing:
+            reason = f'The output "{name}" {found[name].description}{where}.'
+            if name not in noisy:
+                return Verdict(Cause.OUTPUTS_DIFFER, reason, count, worst, trial.feeds, found)
             doubt = doubt or f"{reason} {_AMPLIFIES}"
-    if doubt:
-        return Verdict(Cause.AMPLIFIES_ROUNDING, doubt, len(trials), worst)
-    if gap := coverage_gap(original, trials):
-        return Verdict(Cause.UNINFORMATIVE, gap, len(trials), worst)
+    if reason := doubt or coverage_gap(original, trials):
+        cause = Cause.AMPLIFIES_ROUNDING if doubt else Cause.UNINFORMATIVE
+        return Verdict(cause, reason, len(trials), worst, outputs=found)
     runs = f"{len(trials)} sets of inputs" if len(trials) > 1 else "one set of inputs"
     closeness = f"within tolerance (largest error {worst:.1e})" if worst else "exactly"
     reason = f"The outputs agree {closeness} on {runs}{sizes_covered(original, trials)}."
-    return Verdict(Cause.OUTPUTS_AGREE, reason, len(trials), worst)
+    return Verdict(Cause.OUTPUTS_AGREE, reason, len(trials), worst, outputs=found)

@@ -18,7 +18,6 @@ from passlens.runtime.execution.feeds import accepts
 from passlens.runtime.execution.options import Options
 from passlens.runtime.execution.providers import BUILTIN
 from passlens.runtime.execution.runs import Run
-from passlens.runtime.graph.model import Model
 from passlens.runtime.kernels.interruption import Cancelled
 
 _PAIRED = "The models' inputs or outputs are not the same by name and order, so they were paired."
@@ -63,7 +62,8 @@ def compare_results(
     notes = [_COMMON] if narrowed is not first or adapter.types else []
     if adapter.names or (adapter.outputs and interface_mismatch(first, second)):
         notes.append(_PAIRED)
-    if inputs and narrowed is not first and not _sizes_fit(narrowed, inputs):
+    given = [(v, inputs[v.name]) for v in narrowed.graph.inputs if inputs and v.name in inputs]
+    if narrowed is not first and not all(accepts(*pair) for pair in given):
         inputs = None
         notes.append("Yours were left out, as their sizes suit only the first.")
     verifier = Verifier(narrowed, inputs or (), provider, options, cancel=cancel, adapter=adapter)
@@ -71,19 +71,14 @@ def compare_results(
     results = replace(results, reason=" ".join([results.reason, *notes]))
     if cancel and cancel.is_set():
         raise Cancelled("The comparison was stopped.")
-    if results.inputs is None:
+    if results.cause is not Cause.OUTPUTS_DIFFER:
         return ModelComparison(diff, results)
     on_progress(0.6, "looking for the first tensor that diverges")
-    run = Run(seeded(first), results.inputs, provider, options, cancel)
+    run = Run(seeded(first), results.inputs or {}, provider, options, cancel)
     other = replace(run, model=seeded_like(first, second), feeds=adapter.for_second(run.feeds))
     try:
         return ModelComparison(diff, results, first_divergence(diff, run, other))
     except Cancelled:
         raise
     except PasslensError as error:
-        is_news = str(error) not in results.reason
-        return ModelComparison(diff, results, untraced=str(error) if is_news else "")
-
-
-def _sizes_fit(model: Model, feeds: Mapping[str, Any]) -> bool:
-    return all(accepts(v, feeds[v.name]) for v in model.graph.inputs if v.name in feeds)
+        return ModelComparison(diff, results, untraced=str(error))

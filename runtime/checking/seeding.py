@@ -59,17 +59,12 @@ def _draws(node: Node) -> bool:
 
 
 def _seed(graph: Graph, seeds: Mapping[int, int]) -> Graph:
-    nodes = []
-    for node in graph.nodes:
-        if _draws(node):
-            seed = seeds.get(node.id, 0)
-            attributes = {**node.attributes, "seed": seed if node.op == "Dropout" else float(seed)}
-            node = replace(node, attributes=attributes)
-        elif inner := {
-            key: seeded
-            for key, subgraph in node.subgraphs.items()
-            if (seeded := _seed(subgraph, seeds)) is not subgraph
-        }:
-            node = node.with_subgraphs(inner)
-        nodes.append(node)
-    return graph if tuple(nodes) == graph.nodes else replace(graph, nodes=tuple(nodes))
+    def seed(node: Node) -> Node:
+        if not _draws(node):
+            return node.with_subgraphs({k: _seed(g, seeds) for k, g in node.subgraphs.items()})
+        number = seeds.get(node.id, 0)
+        attributes = {**node.attributes, "seed": number if node.op == "Dropout" else float(number)}
+        return replace(node, attributes=attributes)
+
+    draws = any(map(_draws, graph.walk()))
+    return replace(graph, nodes=tuple(map(seed, graph.nodes))) if draws else graph

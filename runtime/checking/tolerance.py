@@ -29,8 +29,8 @@ def policy_for(model: Model) -> Policy:
     return Policy(1e-3 if counts.total() >= DEEP else 0.0)
 
 
-def noisy_outputs(model: Model, trial: Trial, outputs: list[Any], run: Evaluate | None) -> set[int]:
-    """The positions of the `outputs` that are as close to the trial's as `model` is to itself.
+def noisy_outputs(model: Model, trial: Trial, outputs: list[Any], run: Evaluate | None) -> set[str]:
+    """The names of the `outputs` that are as close to the trial's as `model` is to itself.
 
     A vocoder that takes the phase of a nearly silent band turns the last bit of an input into
     another waveform. No tolerance fits such a model, so it is `run` again on nudged inputs.
@@ -41,8 +41,8 @@ def noisy_outputs(model: Model, trial: Trial, outputs: list[Any], run: Evaluate 
         again = run({name: _nudged(value) for name, value in trial.feeds.items()})
     except PasslensError:
         return set()
-    triples = zip(trial.outputs, outputs, again, strict=True)
-    return {at for at, triple in enumerate(triples) if _is_rounding(*triple)}
+    rows = zip(model.graph.outputs, trial.outputs, outputs, again, strict=True)
+    return {value.name for value, *results in rows if _is_rounding(*results)}
 
 
 def _nudged(value: Any) -> Any:

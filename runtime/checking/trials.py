@@ -46,23 +46,18 @@ def generated_trials(model: Model, seed: int, run: Callable[[Feeds], Trial]) -> 
     """Trials on the first inputs that `model` accepts. With none, raises the first failure."""
     trials: list[Trial] = []
     failures: list[PasslensError] = []
-
-    def candidates() -> Iterator[Feeds]:
+    try:
         for feeds in candidate_inputs(model, seed):
-            yield feeds
+            try:
+                trials.append(run(feeds))
+            except PasslensError as error:
+                failures.append(error)
+                if isinstance(error, INCONCLUSIVE):
+                    break
             if len(trials) == WANTED:
                 break
         if trials and (overriding := _overriding_defaults(model, trials[0].feeds, seed)):
-            yield overriding
-
-    try:
-        for feeds in candidates():
-            try:
-                trials.append(run(feeds))
-            except INCONCLUSIVE:
-                raise
-            except PasslensError as error:
-                failures.append(error)
+            trials.append(run(overriding))
     except PasslensError as error:
         failures.append(error)
     if not trials:
@@ -104,9 +99,7 @@ def _sizes(model: Model, fixed: Mapping[str, int]) -> Iterator[dict[str, int]]:
         yield {**dims, **fixed}
 
 
-def _overriding_defaults(
-    model: Model, feeds: Mapping[str, Any], seed: int
-) -> dict[str, Any] | None:
+def _overriding_defaults(model: Model, feeds: Feeds, seed: int) -> Feeds | None:
     """`feeds` with other values for the inputs that have defaults, if there are any."""
     rng = np.random.default_rng(seed)
     overrides = {}

@@ -38,7 +38,8 @@ class Verdict:
     max_error: float = 0.0
     inputs: Feeds | None = field(default=None, repr=False, compare=False)
     """The inputs on which the models differ."""
-    difference: Difference | None = field(default=None, repr=False)
+    outputs: Mapping[str, Difference] = field(default_factory=dict, repr=False, compare=False)
+    """How each output compared on the last set of inputs."""
     steps: Mapping[int, Verdict] = field(default_factory=dict, repr=False, compare=False)
     """For a trace: the verdicts on single steps, by their index."""
     guilty_step: int | None = None

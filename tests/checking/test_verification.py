@@ -29,7 +29,7 @@ def test_a_difference_comes_with_its_evidence():
     assert verdict.status == "different"
     assert 'The output "y" is' in verdict.reason
     assert verdict.inputs["x"].min() == pytest.approx(-verdict.max_error)
-    assert verdict.inputs["x"][verdict.difference.place] == verdict.inputs["x"].min()
+    assert verdict.inputs["x"][verdict.outputs["y"].place] == verdict.inputs["x"].min()
 
 
 def test_a_fault_that_shows_only_at_another_size_is_found():

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import streamlit as st
 
 from passlens.app.job_cache import answer, digests
@@ -14,8 +16,11 @@ from passlens.app.views.run.profile import show_profile
 from passlens.app.views.run.setup import Setup
 from passlens.app.views.run.tensors import show_tensors
 from passlens.app.widgets import await_job, plain
-from passlens.runtime.checking.output_pairs import OutputPair, output_pairs
-from passlens.runtime.execution.tensor_summary import describe, preview
+from passlens.runtime.checking.judge import judge
+from passlens.runtime.checking.seeding import seeded, seeded_like
+from passlens.runtime.checking.trials import Trial
+from passlens.runtime.checking.verdict import Verdict
+from passlens.runtime.execution.tensor_summary import arrays_in, count_non_finite, describe, preview
 from passlens.viz.charts.latency_steps import OPTIMIZED, ORIGINAL, short_provider
 
 
@@ -44,39 +49,42 @@ def show() -> None:
 
 
 def _results(setup: Setup) -> None:
-    def work(job: Job[list[OutputPair]]) -> list[OutputPair]:
-        return output_pairs(setup.run(setup.trace.original, job), setup.run(setup.trace.model, job))
+    def work(job: Job[Any]) -> tuple[dict[str, Any], dict[str, Any], Verdict]:
+        original, optimized = setup.trace.original, setup.trace.model
+        old = setup.run(seeded(original), job).outputs()
+        new = setup.run(seeded_like(original, optimized), job).outputs()
+        before, after = ([run[v.name] for v in original.graph.outputs] for run in (old, new))
+        return old, new, judge(original, [Trial(setup.feeds, before)], lambda _: after)
 
     with st.container():
-        pairs = answer("outputs", setup, work, "Running")
-        if pairs is None:
+        found = answer("outputs", setup, work, "Running")
+        if found is None:
             return
-        _verdict(pairs)
+        old, new, verdict = found
+        _verdict(verdict, old)
         st.dataframe(
             {
-                "Output": [pair.name for pair in pairs],
-                "Type": [describe(pair.before) for pair in pairs],
-                ORIGINAL: [preview(pair.before) for pair in pairs],
-                OPTIMIZED: [preview(pair.after) for pair in pairs],
-                "Largest error": [f"{pair.difference.max_error:.2g}" for pair in pairs],
-                "Agree": ["yes" if pair.difference.equal else "no" for pair in pairs],
+                "Output": list(old),
+                "Type": [describe(old[name]) for name in old],
+                ORIGINAL: [preview(old[name]) for name in old],
+                OPTIMIZED: [preview(new[name]) for name in old],
+                "Largest error": [f"{verdict.outputs[name].max_error:.2g}" for name in old],
+                "Agree": ["yes" if verdict.outputs[name].equal else "no" for name in old],
             },
             hide_index=True,
-            height="content" if len(pairs) <= 4 else 170,
+            height="content" if len(old) <= 4 else 170,
         )
     show_latency(setup)
 
 
-def _verdict(pairs: list[OutputPair]) -> None:
-    worst = max((pair.difference.max_error for pair in pairs), default=0.0)
-    if wrong := next((pair for pair in pairs if not pair.difference.equal), None):
-        text = f'The outputs differ: optimized, "{wrong.name}" {wrong.difference.description}.'
-        st.error(plain(text), icon=":material/error:")
-    elif nan := next((pair for pair in pairs if pair.has_nan), None):
-        text = f'The outputs agree, but "{nan.name}" holds NaN. Tensors finds where that begins.'
+def _verdict(verdict: Verdict, outputs: dict[str, Any]) -> None:
+    with_nan = (n for n in outputs if any(count_non_finite(a)[0] for a in arrays_in(outputs[n])))
+    if verdict.status == "different":
+        st.error(plain(f"The optimized model differs. {verdict.reason}"), icon=":material/error:")
+    elif nan := next(with_nan, None):
+        text = f'The outputs agree, but "{nan}" holds NaN. Tensors finds where that begins.'
         st.warning(plain(text), icon=":material/warning:")
-    elif all(pair.is_empty for pair in pairs):
-        st.warning("There are no output values to compare.", icon=":material/warning:")
+    elif verdict:
+        st.success(plain(verdict.reason), icon=":material/check_circle:")
     else:
-        how = f"but for rounding (largest error {worst:.1e})" if worst else "exactly"
-        st.success(f"The outputs agree {how}.", icon=":material/check_circle:")
+        st.warning(plain(verdict.reason), icon=":material/warning:")

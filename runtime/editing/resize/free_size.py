@@ -53,7 +53,7 @@ def _trial_sizes(axes: Axes, old: int, new: Dim) -> list[int]:
 def _resize(model: Model, old_run: OldRun, axes: Axes, size: SizePair, new: Dim) -> Resized:
     feeds = generate_inputs(with_size(old_run.model, axes, size.new), old_run.dims)
     feeds = {**old_run.feeds, **{name: feeds[name] for name, _ in axes if name in feeds}}
-    mender = Mender(old_run.model, size, old_run.feeds, feeds)
+    mender = Mender(old_run.model, size, dict(old_run.feeds), dict(feeds))
     mended = mender.run()
     weights = {
         name: model.graph.initializers[name] if name in old_run.stand_ins else tensor

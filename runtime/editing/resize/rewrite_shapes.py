@@ -8,10 +8,9 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -29,18 +28,12 @@ from passlens.runtime.inputs.generation import symbolic_dims
 class Mender(TwinRun):
     """Call `run` once. `mended` then lists the nodes that were changed."""
 
-    def __init__(
-        self,
-        model: Model,
-        size: SizePair,
-        old_feeds: Mapping[str, Any],
-        new_feeds: Mapping[str, Any],
-    ) -> None:
-        super().__init__(model, size, old_feeds, new_feeds)
+    def __post_init__(self) -> None:
+        super().__post_init__()
         self.mended: list[Node] = []
         self.suspects: list[Node] = []
         """Nodes that pick as many elements as ever from a value that has grown."""
-        self._constants, self._layouts = weights_of(model.graph), Layouts()
+        self._constants, self._layouts = weights_of(self.model.graph), Layouts()
 
     def run(self) -> Model:
         graph = self.model.graph

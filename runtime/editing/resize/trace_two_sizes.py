@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,24 +24,22 @@ class SizePair:
     new: int
 
 
+@dataclass
 class TwinRun:
     """The values at the `old` size and the `new`, and the `nodes` that have run at the new one.
 
     A value that does not depend on the resized inputs is one object in both.
     """
 
-    def __init__(
-        self,
-        model: Model,
-        size: SizePair,
-        old_feeds: Mapping[str, Any],
-        new_feeds: Mapping[str, Any],
-    ) -> None:
-        self.model, self.size = model, size
-        self.old, self.new = dict(old_feeds), dict(new_feeds)
+    model: Model
+    size: SizePair
+    old: dict[str, Any]
+    new: dict[str, Any]
+
+    def __post_init__(self) -> None:
         self.nodes: list[Node] = []
-        self.initializers = dict(model.graph.initializers)
-        self._names = Names(model.graph)
+        self.initializers = dict(self.model.graph.initializers)
+        self._names = Names(self.model.graph)
         self._lengths: dict[SizePair, str] = {}
 
     def resized_axes(self, names: Sequence[str]) -> list[SizePair]:
