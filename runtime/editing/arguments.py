@@ -1,4 +1,4 @@
-"""From what callers pass to the plain, private values that an edit stores."""
+"""Converting callers' arguments to the plain, copied values that an edit stores."""
 
 from __future__ import annotations
 

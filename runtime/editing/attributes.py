@@ -1,4 +1,4 @@
-"""What a form needs to know about an operator, and attributes as text that can be typed."""
+"""Form fields for an operator's attributes, and their conversion to and from text."""
 
 from __future__ import annotations
 

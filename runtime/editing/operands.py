@@ -1,4 +1,4 @@
-"""What can be connected to a node's input in a form: a value in sight, or typed numbers."""
+"""Choices for a node's input in a form: a value in scope, or a typed constant."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Pointing at nodes and values by name, so that an edit means the same on a fresh export."""
+"""References to nodes and values by name, so that an edit also applies to a fresh export."""
 
 from __future__ import annotations
 

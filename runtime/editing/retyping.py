@@ -1,4 +1,4 @@
-"""Keeping declared types true after an edit.
+"""Updating declared types after an edit.
 
 A file declares types for its outputs and often for every value. An edit that changes a shape makes
 those stale, and a stale one is trusted by runtimes and passes. So types are inferred afresh, with

@@ -1,4 +1,4 @@
-"""From edits to steps: each is drafted, and one or several are then checked together."""
+"""Applying edits as steps of the history, checked one at a time or together."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The cuts and joins that edits are made of. None checks its result: the editor does that.
+"""Graph surgery: the unchecked primitives that edits are made of. The editor checks the result.
 
 Edits do not go through `apply_patch`, because a staged edit may leave the graph broken for the
 next one to mend, and because a patch never changes a graph's inputs and outputs.

@@ -1,4 +1,4 @@
-"""Looking at the tensors inside a run. Each look is a run of its own, so none has to be kept."""
+"""Capturing intermediate tensors. Each capture reruns the model, so that none has to be kept."""
 
 from __future__ import annotations
 

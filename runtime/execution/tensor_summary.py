@@ -1,4 +1,4 @@
-"""What there is to say about one tensor: its statistics, and its top classes if it is logits."""
+"""Summary statistics of a tensor, and its top classes if it holds logits."""
 
 from __future__ import annotations
 

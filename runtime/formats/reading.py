@@ -1,4 +1,4 @@
-"""Opening models, wherever they come from and in whichever of ONNX's forms."""
+"""Loading models from paths, bytes, samples and the hub, in each of ONNX's formats."""
 
 from __future__ import annotations
 

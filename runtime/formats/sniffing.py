@@ -1,4 +1,4 @@
-"""Telling what a file is from its first bytes."""
+"""File type detection from the first bytes."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What ONNX's text syntax cannot say, such as doc strings and sparse tensors, kept in comments.
+"""Comments that store what ONNX's text syntax lacks, such as doc strings and sparse tensors.
 
 Each comment holds a path by names and the fields to add there, in protobuf's JSON form:
 

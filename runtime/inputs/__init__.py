@@ -1,1 +1,1 @@
-"""Values for a model's inputs: made up, made to order, or read from files."""
+"""Input tensors: generated, drawn from a chosen distribution, or read from files."""

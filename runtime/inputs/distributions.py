@@ -1,4 +1,4 @@
-"""Input values made to the user's order. generation.py makes those that nobody ordered."""
+"""Inputs drawn from a distribution that the user chooses. The defaults are in generation.py."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Giving values the type and shape that an input declares, without changing what they mean."""
+"""Lossless casting and reshaping of values to an input's declared type and shape."""
 
 from __future__ import annotations
 

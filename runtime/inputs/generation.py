@@ -1,4 +1,4 @@
-"""Made-up inputs that a model accepts."""
+"""Generating random inputs that are valid for a model."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What an integer input means, judging by its uses, so that made-up values are valid."""
+"""Inferring the role of an integer input from its uses, so that generated values are valid."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Sizes that an input declares free, but that the model's weights leave no choice about.
+"""Inferring the symbolic input dimensions that the model's weights fix.
 
 Whisper's exports call the mel bins "feature_size" and the frames "encoder_sequence_length", and
 run only with 80 and 3000.

@@ -1,4 +1,4 @@
-"""Reading a tensor between its elements, as a weighted sum of the neighbours on each axis."""
+"""Interpolation, as a weighted sum of the neighbouring elements on each axis."""
 
 from __future__ import annotations
 

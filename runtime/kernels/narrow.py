@@ -1,4 +1,4 @@
-"""Types narrower than float32, which are computed in float32 and rounded once at the end."""
+"""Low-precision types, which are computed in float32 and rounded once at the end."""
 
 from __future__ import annotations
 

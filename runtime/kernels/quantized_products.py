@@ -1,4 +1,4 @@
-"""Matrix products and convolutions of bytes. NumPy has none, so they run as exact floats."""
+"""Quantized MatMul and Conv. NumPy has no fast integer product, so they run as exact floats."""
 
 from __future__ import annotations
 

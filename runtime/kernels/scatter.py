@@ -1,4 +1,4 @@
-"""Writing updates into a copy of a tensor."""
+"""Scatter operators, which write updates into a copy of a tensor."""
 
 from __future__ import annotations
 

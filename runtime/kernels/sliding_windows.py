@@ -1,4 +1,4 @@
-"""Where the sliding windows of convolution and pooling lie."""
+"""Sliding-window geometry for convolution and pooling: strides, dilations and padding."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Operators that order values."""
+"""Sorting operators."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""GridSample, DeformConv and Col2Im: reading an image, or adding into one, at computed places."""
+"""GridSample, DeformConv and Col2Im: sampling or accumulating at computed coordinates."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Benchmarks of models against each other."""
+"""Benchmarks that compare the latency of models."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Where the time, the arithmetic and the memory of a run go, node by node."""
+"""Per-node profiles: time, arithmetic and memory."""
 
 from __future__ import annotations
 

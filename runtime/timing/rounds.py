@@ -1,4 +1,4 @@
-"""Timing several calls in turns, so that whatever the machine does meanwhile hits all alike."""
+"""Interleaved timing of several calls, so that machine noise affects all alike."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Giving several models the same work to do."""
+"""The same inputs for every model of a benchmark."""
 
 from __future__ import annotations
 

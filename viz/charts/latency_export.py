@@ -1,4 +1,4 @@
-"""A benchmark's samples as JSON or CSV, with what it takes to judge them later."""
+"""Exporting a benchmark's samples and environment as JSON or CSV."""
 
 from __future__ import annotations
 

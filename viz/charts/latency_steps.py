@@ -1,4 +1,4 @@
-"""Naming the models along a trace, and the runs of a benchmark that times some of them."""
+"""Labels for the models of a trace, and for their runs in a benchmark."""
 
 from __future__ import annotations
 

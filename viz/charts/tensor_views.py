@@ -1,4 +1,4 @@
-"""Ways to look at a tensor: statistics, a histogram, a grid of values, images and top classes."""
+"""Views of a tensor: statistics, a histogram, a grid of values, images and top classes."""
 
 from __future__ import annotations
 

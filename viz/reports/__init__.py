@@ -1,1 +1,1 @@
-"""Files to pass on: HTML reports, summaries for CI, and notebook output."""
+"""HTML reports, summaries for CI, and notebook output."""

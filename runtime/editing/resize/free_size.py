@@ -1,4 +1,4 @@
-"""Taking a model from one fixed size to any: mend it, then prove it by a run at another size."""
+"""Making a fixed dimension dynamic: rewrite the shapes, then validate at another size."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Mending the nodes that hard-code an input's old size.
+"""Rewriting the nodes that hard-code an input's old size.
 
 The main graph is run node by node at the old size and at another, side by side. A node that does
 not follow the new size is rewritten on the spot, so that the run can go on to the next.

@@ -1,4 +1,4 @@
-"""A graph that is rebuilt node by node while it runs at two sizes."""
+"""Tracing a graph at two input sizes while it is rebuilt node by node."""
 
 from __future__ import annotations
 

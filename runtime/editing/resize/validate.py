@@ -1,4 +1,4 @@
-"""Proving, by running it, that a model still works after one of its sizes was changed."""
+"""Validating a resized model by running it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Float32 arithmetic, the commonest work of all, without the cost of calling its kernel."""
+"""Fast paths for float32 arithmetic, which skip the overhead of a kernel call."""
 
 from __future__ import annotations
 

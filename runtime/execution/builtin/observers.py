@@ -1,4 +1,4 @@
-"""What looks on while a plan runs: the caller's observer, or the profiler."""
+"""Per-node callbacks of a running plan: the caller's observer, or the profiler."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Which buffers a plan may write over.
+"""Buffer ownership: which buffers a plan may overwrite in place.
 
 A buffer is the plan's own if a kernel that says `fresh` made it. Views of it belong with it. It can
 be overwritten by the last node that reads it or any view of it, unless some kernel that promises

@@ -1,4 +1,4 @@
-"""A graph made ready to run: a list of bound kernels that read and write numbered slots."""
+"""An execution plan: a list of bound kernels that read and write numbered slots."""
 
 from __future__ import annotations
 

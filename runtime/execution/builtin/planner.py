@@ -1,4 +1,4 @@
-"""Turning a graph into a plan: everything that can be done once is done here.
+"""Compiling a graph into an execution plan, once for each session.
 
 The planner never rewrites the graph. Each node, dead or constant or repeated, is computed on each
 run, so that what a pass saves shows up as saved time.

@@ -1,4 +1,4 @@
-"""Finding out, before anything runs, whether the built-in runtime can run a model."""
+"""Checking, before a run, that the built-in runtime supports a model."""
 
 from __future__ import annotations
 

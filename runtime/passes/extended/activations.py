@@ -1,4 +1,4 @@
-"""Activation functions that exporters spell out as arithmetic."""
+"""Fusing activation functions that exporters decompose into arithmetic."""
 
 from __future__ import annotations
 

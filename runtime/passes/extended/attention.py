@@ -1,4 +1,4 @@
-"""The core of attention, on heads that are already apart."""
+"""Fusing scaled dot-product attention, on heads that are already split."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The nodes around an Attention that only split, repeat and join its heads."""
+"""Folding into Attention the nodes that split, repeat and merge its heads."""
 
 from __future__ import annotations
 

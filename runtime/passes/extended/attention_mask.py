@@ -1,4 +1,4 @@
-"""Turns the mask of a spelled-out attention into one with which Attention gives the same result.
+"""Converts the mask of a decomposed attention into an equivalent mask for Attention.
 
 They differ on rows that are wholly masked. Softmax makes a row of the lowest float uniform, and
 a row of minus infinity NaN. onnxruntime's Attention gives zeros for both. It also broadcasts a

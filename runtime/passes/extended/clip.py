@@ -1,4 +1,4 @@
-"""Relu, Clip, Min and Max in a row, which all keep values within bounds."""
+"""Fusing chains of Relu, Clip, Min and Max."""
 
 from __future__ import annotations
 

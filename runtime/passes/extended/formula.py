@@ -1,4 +1,4 @@
-"""Reads arithmetic as a sum of products, so that a rule sees what it computes, not its spelling.
+"""Normalizes arithmetic to a sum of products, so that a rule matches any equivalent form.
 
 `0.5 * x * (1 + e)`, `(e + 1) * x / 2` and `x * (0.5 * e + 0.5)` all give the same terms:
 0.5 x + 0.5 x e.

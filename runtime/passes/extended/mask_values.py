@@ -1,4 +1,4 @@
-"""Which numbers a mask can hold, as far as the nodes that make it tell."""
+"""Value analysis: which numbers a mask can hold, inferred from its producers."""
 
 from __future__ import annotations
 

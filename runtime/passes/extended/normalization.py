@@ -1,4 +1,4 @@
-"""Layer, RMS and instance normalization, found from the mean of squares at their heart."""
+"""Fusing layer, RMS and instance normalization, matched from their mean of squares."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Pad before a Conv or a pool, which can pad by themselves without copying their input."""
+"""Folding Pad into a Conv or a pool, which can pad without copying its input."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Reductions as JAX and TensorFlow spell them: axes dropped and put back, and Softmax in parts."""
+"""Fusing reductions as JAX and TensorFlow export them: restored axes, and decomposed Softmax."""
 
 from __future__ import annotations
 

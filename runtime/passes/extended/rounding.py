@@ -1,4 +1,4 @@
-"""Where a change in the last bit of a value would not stay small."""
+"""Finding values whose rounding error later nodes would amplify."""
 
 from __future__ import annotations
 

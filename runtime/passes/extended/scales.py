@@ -1,4 +1,4 @@
-"""Constant factors that meet: in a row, after a MatMul, or on the way into a Conv."""
+"""Folding constant factors: in a chain, after a MatMul, or before a Conv."""
 
 from __future__ import annotations
 

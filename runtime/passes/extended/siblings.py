@@ -1,4 +1,4 @@
-"""Projections of one value, such as attention's Q, K and V, as one wider product."""
+"""Merging MatMuls that share an input, such as attention's Q, K and V, into one."""
 
 from __future__ import annotations
 

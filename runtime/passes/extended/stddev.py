@@ -1,4 +1,4 @@
-"""Reads `sqrt(variance + epsilon)`, by which every normalization divides, in any spelling."""
+"""Matches `sqrt(variance + epsilon)`, the divisor of every normalization, in any form."""
 
 from __future__ import annotations
 

@@ -19,7 +19,7 @@ from passlens.viz.explorer.weights import weight_statistics
 from tests.models import text_model
 from tests.viz.drawn_models import calling_a_function, chain, layers, model_of, nested_branches
 
-TRAPS = sorted((Path(__file__).parents[1] / "traps").glob("*.onnxtxt"))
+TRAPS = sorted((Path(__file__).parents[2] / "traps").glob("*.onnxtxt"))
 
 
 def explore(source, **options):
