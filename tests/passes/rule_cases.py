@@ -8,13 +8,19 @@
     g (float[N] x) => (float[N] y) { t = Identity(x)  y = Relu(t) }
     === after: words from the sentence of some rewrite (optional)
     g (float[N] x) => (float[N] y) { y = Relu(x) }
-    === near miss: words from the reason of some refusal (optional)
+    === near miss: words from the reason of some refusal
     g (float[N] x) => (float[N] y) { y = Identity(x) }
+    === no match: Abs -> Identity
+    g (float[N] x) => (float[N] y) { t = Abs(x)  y = Relu(t) }
 
 The result must be the graph under `after`, up to the order of nodes, the names of inner values,
 default attributes and the rounding of weights. Where writing that out would say little, give the
-op counts instead, as in `Conv 1, Relu 2`. A near miss must not change. Each result must also be
-valid, give the original's outputs under onnxruntime, and not change in a second run.
+op counts instead, as in `Conv 1, Relu 2`. Each result must also be valid, give the original's
+outputs under onnxruntime, and not change in a second run.
+
+A near miss must not change, and a rule must refuse it with those words. Under `no match`, no rule
+may rewrite or refuse the graph. Its heading names the cause, as a replacement in the graph's text
+after which a rule does rewrite it.
 """
 
 import re
@@ -33,7 +39,7 @@ from passlens.runtime.passes.manager import optimize
 from tests.oracle import assert_equivalent
 
 _SETTING = re.compile(r"(passes|level|opset): *(.+)")
-_HEADING = re.compile(r"=== *(before|after|near miss) *(?:: *(.*))?")
+_HEADING = re.compile(r"=== *(before|after|near miss|no match) *(?:: *(.*))?")
 
 
 @dataclass
@@ -43,7 +49,7 @@ class Case:
     before: str = ""
     after: str | None = None
     words: str = ""
-    is_near_miss: bool = False
+    kind: str = "before"
 
     def parse(self, text):
         if not text.lstrip().startswith("<"):
@@ -71,7 +77,7 @@ def read_cases(path: Path) -> list[Case]:
             part = "after" if heading[1] == "after" else "before"
             if part == "before":
                 name = f"{path.stem}:{number}"
-                cases.append(Case(name, dict(settings), is_near_miss=heading[1] == "near miss"))
+                cases.append(Case(name, dict(settings), kind=heading[1]))
             setattr(cases[-1], part, "")
             cases[-1].words = heading[2] or ""
         elif line.strip() and not line.startswith("#"):
@@ -84,7 +90,8 @@ def check_case(case: Case) -> None:
     trace = case.optimize(before)
     shown = print_model(trace.model)
     assert trace.converged
-    if case.is_near_miss:
+    if case.kind != "before":
+        assert case.words, "Give the refusal's words, or write `no match: OLD -> NEW`."
         assert trace.model is before, shown
         sentences = [miss.reason for step in trace.steps for miss in step.refusals]
     else:
@@ -98,7 +105,13 @@ def check_case(case: Case) -> None:
             assert trace.model.op_counts() == Counter(counts), shown
         assert_equivalent(before, trace.model)
         assert case.optimize(trace.model).model is trace.model
-    assert not case.words or any(case.words in sentence for sentence in sentences), sentences
+    if case.kind == "no match":
+        assert not sentences, "A rule matched and refused: make this a near miss."
+        old, new = case.words.split(" -> ")
+        control = case.parse(case.before.replace(old, new))
+        assert case.optimize(control).model is not control, f"The cause is not `{old}` alone."
+    else:
+        assert not case.words or any(case.words in sentence for sentence in sentences), sentences
 
 
 def _outline(model):
