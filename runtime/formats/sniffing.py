@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import json
 import re
 
 import onnx
+
+from passlens.runtime.formats.textfile import decode_text
 
 _FIELDS = "|".join(onnx.ModelProto.DESCRIPTOR.fields_by_name)
 _COMMENTS = r"(?:\s|#[^\n\r]*+)*+"
@@ -21,9 +22,6 @@ KERAS = "is a Keras or HDF5 file. Convert it with tf2onnx, and open the .onnx fi
 _SIGNATURES = {
     rb"\s*\Z": "is empty. Download or export it again.",
     LFS_POINTER: "is a Git LFS pointer, not the model. Run `git lfs pull`.",
-    rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype html|!--|html|head|body)": (
-        "is an HTML page, not a model. Download the file itself, by its raw or download link."
-    ),
     rb"\x80[\x02-\x05]": PYTORCH,
     rb".{4}\0{4}\{\s*\"": (
         "is a safetensors file, which holds weights but no graph. Export the model to ONNX."
@@ -41,13 +39,17 @@ def text_form(data: bytes) -> str | None:
     """Which of ONNX's text forms `data` starts like, if any."""
     if data.startswith(b"\x08"):
         return None
-    head = data[: 2**16].decode(json.detect_encoding(data), errors="ignore")
+    head = decode_text(data[: 2**16])
     return next((form for form, start in _TEXT_FORMS.items() if start.match(head)), None)
 
 
 def explain_foreign(data: bytes) -> str | None:
     """What the file is and what to do about it, to follow its name in a sentence."""
     head = data[:1024]
+    if re.match(r"(?i)\s*<(!doctype html|!--|html|head|body)", decode_text(head)):
+        return (
+            "is an HTML page, not a model. Download the file itself, by its raw or download link."
+        )
     return next(
         (say for start, say in _SIGNATURES.items() if re.match(start, head, re.DOTALL)), None
     )

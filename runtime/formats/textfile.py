@@ -35,10 +35,10 @@ def read_bytes(path: str | os.PathLike[str]) -> bytes:
 
 
 def decode_text(data: bytes) -> str:
-    """UTF-8, -16 or -32, with or without a byte order mark, and with any line ends."""
-    try:
-        text = data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise PasslensError(f"Line {line} is not UTF-8 text. Save the file as UTF-8.") from error
+    """UTF-8, -16 or -32, with or without a byte order mark, or else Windows-1252. Any line ends."""
+    from bs4 import UnicodeDammit  # Slow to import, and binary models do without.
+
+    # The first that fits is taken: detectors that score their guesses misread short files.
+    encodings = [json.detect_encoding(data), "windows-1252", "latin-1"]
+    text = UnicodeDammit(data, user_encodings=encodings).unicode_markup or ""
     return text.replace("\r\n", "\n").replace("\r", "\n")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import base64
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
 
@@ -17,12 +17,15 @@ from passlens.viz.drawing.picture import Panel, draw, scene_of
 from passlens.viz.drawing.snapshots import Snapshots
 from passlens.viz.drawing.view import View, views_with_bodies
 from passlens.viz.reports.check_summary import listed_differences, remark
-from passlens.viz.reports.page import badge, page, table, text
+from passlens.viz.reports.rendering import render
 
 _BOXES = 16
 """Of a larger graph, the pictures show the first changes and what is nearest to them."""
 _GRAPHS = 4
 """At most so many of a model's graphs and subgraphs are drawn."""
+
+_Row = tuple[str, dict[str, str]]
+"""The caption of a graph, and its pictures in base64 by their titles."""
 
 
 def _side_titles(outcome: CheckResult) -> tuple[str, str]:
@@ -32,58 +35,47 @@ def _side_titles(outcome: CheckResult) -> tuple[str, str]:
 
 
 def check_report(results: Results) -> str:
-    numbers = {outcome.name: number for number, outcome in enumerate(results.failures)}
-
-    def link(name: str) -> str:
-        return (
-            f'<a href="#failure{numbers[name]}">{text(name)}</a>' if name in numbers else text(name)
-        )
-
-    rows = [
-        [link(outcome.name), badge(outcome.status), text(remark(outcome))]
-        for outcome in sorted(results.outcomes, key=lambda outcome: outcome.passed)
-    ]
-    rows += [[text(path.name), badge("stale"), "Its model is gone."] for path in results.stale]
-    body = [f"<section>{table(['Model', 'Result', 'Summary'], rows, 'prose')}</section>"]
-    for number, outcome in enumerate(results.failures):
-        body += [f'<section id="failure{number}">', *_failure(outcome), "</section>"]
-    title = f"passlens check {'failed' if results.failures else 'passed'}"
-    return page(title, text(results.headline), "\n".join(body))
+    outcomes = sorted(results.outcomes, key=lambda outcome: outcome.passed)
+    rows = [(outcome.name, str(outcome.status), remark(outcome)) for outcome in outcomes]
+    return render(
+        "check.html",
+        title=f"passlens check {'failed' if results.failures else 'passed'}",
+        results=results,
+        rows=rows + [(path.name, "stale", "Its model is gone.") for path in results.stale],
+        anchors={outcome.name: f"failure{at}" for at, outcome in enumerate(results.failures)},
+        failures=[(each, listed_differences(each), _graphs(each)) for each in results.failures],
+    )
 
 
-def _failure(outcome: CheckResult) -> Iterator[str]:
-    yield f"<h2>{text(outcome.name)} {badge(outcome.status)}</h2><p>{text(outcome.summary)}</p>"
-    if items := "".join(f"<li>{text(line)}</li>" for line in listed_differences(outcome)):
-        yield f'<ul class="differences">{items}</ul>'
+def _graphs(outcome: CheckResult) -> tuple[list[_Row], PasslensError | None]:
+    """The pictures that could be drawn, and the error that stopped the rest."""
+    rows: list[_Row] = []
     if outcome.diff is None:
-        return
+        return rows, None
     step = outcome.diff.step
     snapshots = Snapshots(Trace(step.before, (step,)))
     titles = (*_side_titles(outcome), "Difference")
     try:
         first, *bodies = islice(views_with_bodies(snapshots, 0, 1), _GRAPHS)
         for view in (first, *(body for body in bodies if body.comparison.changes)):
-            yield from _pictures(snapshots, view, titles)
+            rows.append(_pictures(snapshots, view, titles))
     except PasslensError as error:
-        yield f'<p class="note">There is no picture. {text(str(error))}</p>'
+        return rows, error
+    return rows, None
 
 
-def _pictures(snapshots: Snapshots, view: View, titles: Sequence[str]) -> list[str]:
+def _pictures(snapshots: Snapshots, view: View, titles: Sequence[str]) -> _Row:
     shown = _around_changes(view.comparison)
-    figures = []
+    pictures = {}
     for title, (start, end) in zip(titles, ((0, 0), (1, 1), (0, 1)), strict=True):
         comparison = snapshots.compare((start, 0), (end, 0), view.scope)
         parts: list[Part] = [key for key in comparison.keys if key in shown]
         scene = scene_of(replace(view, comparison=comparison, parts=parts))
-        svg = base64.b64encode(draw([Panel(scene)], "svg", "overlay")).decode()
-        figures.append(
-            f'<figure tabindex="0"><figcaption>{title}</figcaption>'
-            f'<img alt="{title}" src="data:image/svg+xml;base64,{svg}"></figure>'
-        )
+        pictures[title] = base64.b64encode(draw([Panel(scene)], "svg", "overlay")).decode()
     place = " › ".join(crumb["label"] for crumb in view.crumbs if not crumb["group"])
     total = len(view.comparison.keys)
     cut = f": {len(shown)} of its {total:,} boxes, around the first changes" * (len(shown) < total)
-    return [f'<p class="note">{text(place + cut)}.</p><div class="pictures">', *figures, "</div>"]
+    return place + cut, pictures
 
 
 def _around_changes(comparison: Comparison) -> set[str]:

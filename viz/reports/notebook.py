@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from html import escape
-
 from passlens.runtime.errors import PasslensError
 from passlens.runtime.graph.model import Model
 from passlens.runtime.passes.trace import Step, Trace
 from passlens.viz.explorer.offline import explorer_element, explorer_script
 from passlens.viz.reports.optimization import headline
-from passlens.viz.reports.page import POLICY, text
+from passlens.viz.reports.rendering import render
 from passlens.viz.tables import step_label
 
 _BOXES = 3000
@@ -28,20 +26,12 @@ def to_html(subject: Model | Step | Trace) -> str:
         caption = f"{step_label(subject)}: {headline(trace)}"
     else:
         trace, caption = subject, headline(subject)
-    line = f'<p style="margin:0 0 4px">{text(caption)}</p>'
     has_steps = not isinstance(subject, Model)
     try:
         explorer = explorer_element(
             trace, height="100vh", timeline=has_steps, page_keys=True, budget=_BOXES
         )
     except PasslensError as error:
-        return f"{line}<p>{text(str(error))}</p>"
-    document = (
-        f'<!doctype html><meta charset="utf-8">{POLICY}'
-        f'<body style="margin:0;overflow:hidden">{explorer}{explorer_script()}</body>'
-    )
-    return (
-        f'{line}<iframe title="passlens" sandbox="allow-scripts allow-downloads" '
-        f'style="width:100%;height:{640 if has_steps else 480}px;border:0" '
-        f'srcdoc="{escape(document)}"></iframe>'
-    )
+        return render("notebook.html", caption=caption, error=error)
+    height, script = 640 if has_steps else 480, explorer_script()
+    return render("notebook.html", caption=caption, explorer=explorer, script=script, height=height)

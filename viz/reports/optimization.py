@@ -9,14 +9,13 @@ from passlens.runtime.graph.statistics import parameter_count
 from passlens.runtime.passes.rule import Rule
 from passlens.runtime.passes.trace import Trace
 from passlens.viz.explorer.offline import explorer_element, explorer_script
-from passlens.viz.reports.page import badge, page, table, text
+from passlens.viz.reports.rendering import render
 from passlens.viz.tables import op_count_table, step_label
 
 if TYPE_CHECKING:
     from passlens.runtime.checking.verdict import Verdict
     from passlens.runtime.timing.benchmarking import Benchmark
-
-_NOT_VERIFIED = "Verification was switched off."
+    from passlens.runtime.timing.statistics import Timing
 
 
 def trace_report(
@@ -30,23 +29,29 @@ def trace_report(
     explorer = explorer_element(
         trace, verification, name=name, height="calc(100vh - 130px)", page_keys=True, rules=rules
     )
-    status, reason = (
-        (verification.status, verification.reason)
-        if verification is not None
-        else ("not checked", _NOT_VERIFIED)
-    )
-    unfinished = "<p>The passes still had work to do when the rounds ran out.</p>"
-    body = [
-        f'<section class="explorer-frame">{explorer}</section>',
-        _section("Verification", f"<p>{badge(status)} {text(reason)}</p>"),
-        *([_section("Latency", _latency(latency))] if latency else []),
-        '<div class="columns">',
-        _section("Steps", _steps(trace, verification) + unfinished * (not trace.converged)),
-        _section("Op counts", _op_counts(trace)),
-        "</div>",
-        explorer_script(),
+    verdicts = {} if verification is None else verification.steps
+    steps = [
+        {
+            "label": step_label(step),
+            "rewrites": len(step.rewrites),
+            "nodes": step.after.op_counts().total(),
+            "status": verdicts[at].status if at in verdicts else "not checked",
+        }
+        for at, step in enumerate(trace.steps)
+        if step.changed
     ]
-    return page(name, f"{text(headline(trace))} {badge(status)}", "\n".join(body))
+    return render(
+        "optimization.html",
+        title=name,
+        headline=headline(trace),
+        explorer=explorer,
+        script=explorer_script(),
+        verification=verification,
+        latency=latency and _latency(latency.timings),
+        steps=steps,
+        converged=trace.converged,
+        op_counts=op_count_table(trace.original, trace.model),
+    )
 
 
 def headline(trace: Trace) -> str:
@@ -57,42 +62,11 @@ def headline(trace: Trace) -> str:
     return f"{nodes} nodes · {parameters} parameters · opset {opsets}"
 
 
-def _section(title: str, html: str) -> str:
-    return f"<section><h2>{title}</h2>{html}</section>"
-
-
-def _steps(trace: Trace, verification: Verdict | None) -> str:
-    verdicts = {} if verification is None else verification.steps
-    rows = [
-        [
-            text(step_label(step)),
-            f"{len(step.rewrites):,}",
-            f"{step.after.op_counts().total():,}",
-            badge(verdicts[at].status if at in verdicts else "not checked"),
-        ]
-        for at, step in enumerate(trace.steps)
-        if step.changed
-    ]
-    if not rows:
-        return "<p>No pass found anything to do.</p>"
-    return table(["Step", "Rewrites", "Nodes after", "Outputs"], rows)
-
-
-def _op_counts(trace: Trace) -> str:
-    header, rows = op_count_table(trace.original, trace.model)
-    cells = [
-        [text(op), f"{before:,}", f"{after:,}", f"{change:+,}".replace("-", "−") * bool(change)]
-        for op, before, after, change in rows
-    ]
-    return table(header, cells)
-
-
-def _latency(result: Benchmark) -> str:
+def _latency(timings: Sequence[Timing]) -> dict[str, object]:
     from passlens.runtime.timing.table import legend, timing_table, verdicts
     from passlens.viz.charts.latency import latency_histogram
 
-    header, *rows = timing_table(result.timings)
-    figure = latency_histogram(result.timings).update_layout(
+    figure = latency_histogram(timings).update_layout(
         template="none",
         paper_bgcolor="rgba(0,0,0,0)",
         plot_bgcolor="rgba(0,0,0,0)",
@@ -100,12 +74,11 @@ def _latency(result: Benchmark) -> str:
         xaxis={"automargin": True, "showgrid": False},
         yaxis={"automargin": True, "gridcolor": "rgba(128,128,128,0.2)"},
     )
-    chart = figure.to_html(full_html=False, div_id="latency", config={"displayModeBar": False})
-    return "".join(
-        [
-            *(f"<p>{text(line)}</p>" for line in verdicts(result.timings)),
-            table(header, ([text(cell) for cell in row] for row in rows)),
-            f'<p class="note">{text(legend(result.timings))}</p>',
-            chart,
-        ]
-    )
+    return {
+        "verdicts": verdicts(timings),
+        "table": timing_table(timings),
+        "legend": legend(timings),
+        "chart": figure.to_html(
+            full_html=False, div_id="latency", config={"displayModeBar": False}
+        ),
+    }
