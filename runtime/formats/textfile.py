@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import json
+import logging
 import os
 import stat
 from pathlib import Path
 
 from passlens.runtime.errors import PasslensError
 from passlens.runtime.limits import FILE_MB, MB
+
+# Else it warns on stderr, wrongly, that it replaced characters of an empty file.
+logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())
 
 
 def check_file(path: str | os.PathLike[str]) -> int:

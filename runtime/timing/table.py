@@ -5,12 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import pairwise
 
-from passlens.runtime.timing.statistics import (
-    Timing,
-    fitting_unit,
-    format_seconds,
-    speedup,
-)
+from passlens.runtime.timing.statistics import Timing, fitting_unit, format_seconds, speedup
 
 _HEADERS = ("Model", "Mean", "Error", "StdDev", "p50", "p90", "p99", "Calls/s", "Planning")
 _FEW_SAMPLES = 30

@@ -8,12 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 import plotly.graph_objects as go
 
-from passlens.runtime.timing.statistics import (
-    Timing,
-    fitting_unit,
-    format_seconds,
-    speedup,
-)
+from passlens.runtime.timing.statistics import Timing, fitting_unit, format_seconds, speedup
 from passlens.viz.charts.latency_bins import chart_notes, shared_bins
 
 COLOURS = (

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import base64
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 
@@ -47,21 +47,18 @@ def check_report(results: Results) -> str:
     )
 
 
-def _graphs(outcome: CheckResult) -> tuple[list[_Row], PasslensError | None]:
-    """The pictures that could be drawn, and the error that stopped the rest."""
-    rows: list[_Row] = []
+def _graphs(outcome: CheckResult) -> Iterator[_Row]:
     if outcome.diff is None:
-        return rows, None
+        return
     step = outcome.diff.step
     snapshots = Snapshots(Trace(step.before, (step,)))
     titles = (*_side_titles(outcome), "Difference")
     try:
         first, *bodies = islice(views_with_bodies(snapshots, 0, 1), _GRAPHS)
         for view in (first, *(body for body in bodies if body.comparison.changes)):
-            rows.append(_pictures(snapshots, view, titles))
+            yield _pictures(snapshots, view, titles)
     except PasslensError as error:
-        return rows, error
-    return rows, None
+        yield f"There is no picture. {error}", {}
 
 
 def _pictures(snapshots: Snapshots, view: View, titles: Sequence[str]) -> _Row:
@@ -75,7 +72,7 @@ def _pictures(snapshots: Snapshots, view: View, titles: Sequence[str]) -> _Row:
     place = " › ".join(crumb["label"] for crumb in view.crumbs if not crumb["group"])
     total = len(view.comparison.keys)
     cut = f": {len(shown)} of its {total:,} boxes, around the first changes" * (len(shown) < total)
-    return place + cut, pictures
+    return f"{place}{cut}.", pictures
 
 
 def _around_changes(comparison: Comparison) -> set[str]:

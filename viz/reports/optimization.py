@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from passlens.runtime.graph.statistics import parameter_count
@@ -29,17 +29,6 @@ def trace_report(
     explorer = explorer_element(
         trace, verification, name=name, height="calc(100vh - 130px)", page_keys=True, rules=rules
     )
-    verdicts = {} if verification is None else verification.steps
-    steps = [
-        {
-            "label": step_label(step),
-            "rewrites": len(step.rewrites),
-            "nodes": step.after.op_counts().total(),
-            "status": verdicts[at].status if at in verdicts else "not checked",
-        }
-        for at, step in enumerate(trace.steps)
-        if step.changed
-    ]
     return render(
         "optimization.html",
         title=name,
@@ -48,9 +37,9 @@ def trace_report(
         script=explorer_script(),
         verification=verification,
         latency=latency and _latency(latency.timings),
-        steps=steps,
+        steps=list(_steps(trace, verification)),
         converged=trace.converged,
-        op_counts=op_count_table(trace.original, trace.model),
+        op_counts=_op_counts(trace),
     )
 
 
@@ -60,6 +49,19 @@ def headline(trace: Trace) -> str:
     parameters = " → ".join(dict.fromkeys(f"{parameter_count(model):,}" for model in ends))
     opsets = " → ".join(dict.fromkeys(str(model.opset) for model in ends))
     return f"{nodes} nodes · {parameters} parameters · opset {opsets}"
+
+
+def _steps(trace: Trace, verification: Verdict | None) -> Iterator[tuple[object, ...]]:
+    verdicts = {} if verification is None else verification.steps
+    for at, step in enumerate(trace.steps):
+        if step.changed:
+            status = verdicts[at].status if at in verdicts else "not checked"
+            yield step_label(step), len(step.rewrites), step.after.op_counts().total(), status
+
+
+def _op_counts(trace: Trace) -> tuple[Sequence[str], list[list[object]]]:
+    header, rows = op_count_table(trace.original, trace.model)
+    return header, [[*row, f"{n:+,}".replace("-", "−") if n else ""] for *row, n in rows]
 
 
 def _latency(timings: Sequence[Timing]) -> dict[str, object]:
