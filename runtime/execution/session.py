@@ -9,7 +9,7 @@ from typing import Any
 
 from passlens.runtime.errors import PasslensError, unknown_name
 from passlens.runtime.execution.builtin.backend import BuiltinBackend
-from passlens.runtime.execution.builtin.observers import NodeTime, Observer, Profiler, Report
+from passlens.runtime.execution.builtin.observers import NodeEvent, NodeTime, Observer, Profiler
 from passlens.runtime.execution.onnxruntime_backend import OnnxRuntimeBackend
 from passlens.runtime.execution.options import Options, ProviderOptions
 from passlens.runtime.execution.providers import BUILTIN, resolve_provider
@@ -78,7 +78,7 @@ class Session(Runner):
         The observer may keep the outputs, but not write to them. They are in any memory order.
         """
 
-        def report(step: Report) -> None:
+        def report(step: NodeEvent) -> None:
             observer(step.scope, step.node, step.outputs, step.seconds)
 
         return self._builtin.watch(feeds, report, cancel, timeout, as_drawn=True)

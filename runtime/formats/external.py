@@ -8,7 +8,6 @@ import os
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path, PureWindowsPath
 
 from onnx import TensorProto
@@ -45,10 +44,6 @@ class DataFiles:
 
     locate: Callable[[str], Path | None]
     _opened: dict[str, memoryview | str] = field(default_factory=dict)
-
-    @classmethod
-    def in_folder(cls, folder: Path) -> DataFiles:
-        return cls(partial(inside, folder))
 
     def find(self, proto: TensorProto, nbytes: int) -> memoryview | str:
         """The tensor's bytes, or the reason why they cannot be had."""

@@ -20,7 +20,7 @@ from passlens.runtime.errors import (
     unknown_name,
 )
 from passlens.runtime.formats.archive import is_model_name, is_zip, pick_model, unzip
-from passlens.runtime.formats.external import DataFiles
+from passlens.runtime.formats.external import DataFiles, inside
 from passlens.runtime.formats.hub import HUB_PREFIX, HubFile, OnProgress
 from passlens.runtime.formats.sniffing import explain_foreign, looks_truncated, text_form
 from passlens.runtime.formats.text import parse_proto
@@ -94,7 +94,7 @@ def _load_file(path: Path, files: DataFiles | None = None, *, in_zip: bool = Fal
     subject = f'"{path.name}"'
     check_file(path)
     if not is_zip(path):
-        files = files or DataFiles.in_folder(path.parent)
+        files = files or DataFiles(lambda location: inside(path.parent, location))
         return decode_model(_parse(read_bytes(path), subject), files.find)
     if in_zip:
         raise ModelError(f"{subject} is a zip inside a zip. Unpack the outer one first.")

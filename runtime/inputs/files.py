@@ -18,6 +18,7 @@ import numpy as np
 import onnx
 
 from passlens.runtime.errors import LimitError, PasslensError, one_line, unknown_name
+from passlens.runtime.formats.archive import is_zip
 from passlens.runtime.formats.textfile import decode_text, read_bytes
 from passlens.runtime.graph.model import Model, Value
 from passlens.runtime.graph.tensor import Array
@@ -155,7 +156,7 @@ def _tensors(
         raise TensorError("It is empty.")
     if content.startswith(b"\x93NUMPY"):
         return lambda declared: fit(_read_npy(io.BytesIO(content)), declared)
-    if content.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+    if is_zip(content):
         return _read_npz(content)
     if _PICKLE.match(content):
         raise TensorError(_PICKLED)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -68,11 +69,12 @@ def fit(
             f'Its shape is {format_shape(values.shape)}, but "{declared.name}" takes '
             f"{format_shape(wanted.shape)}. {_shape_advice(values.shape, wanted.shape)}"
         )
+    locate = locate or partial(element_label, values.shape)
+    return _cast(values.reshape(-1), wanted, locate).reshape(shape)
 
-    def by_index(index: int) -> str:
-        return f"Element {[int(at) for at in np.unravel_index(index, values.shape)]}"
 
-    return _cast(values.reshape(-1), wanted, locate or by_index).reshape(shape)
+def element_label(shape: Sequence[int], index: int) -> str:
+    return f"Element {[int(at) for at in np.unravel_index(index, shape)]}" if shape else "The value"
 
 
 def fitted_shape(

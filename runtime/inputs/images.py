@@ -30,11 +30,11 @@ _MODES: dict[Dim, str] = {1: "L", 3: "RGB", 4: "RGBA"}
 
 @dataclass(frozen=True)
 class Normalization:
-    """Each value becomes (pixel - mean) / spread, with pixels from 0 to 255."""
+    """Each value becomes (pixel - mean) / stddev, with pixels from 0 to 255."""
 
     label: str
     mean: tuple[float, ...]
-    spread: tuple[float, ...]
+    stddev: tuple[float, ...]
 
 
 NORMALIZATIONS = {
@@ -170,5 +170,5 @@ def _normalized(pixels: Array, declared: Value, options: ImageOptions) -> Array:
         raise TensorError(f"{scheme.label} normalization is for 3 channels, not {channels}.")
     if options.invert:
         pixels[..., :3] = 255 - pixels[..., :3]
-    pixels = (pixels - scheme.mean) / scheme.spread
+    pixels = (pixels - scheme.mean) / scheme.stddev
     return pixels[..., [2, 1, 0, 3][:channels]] if options.bgr and channels > 1 else pixels

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import re
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,17 +13,17 @@ from onnx import TensorProto
 
 from passlens.runtime.graph.model import Value
 from passlens.runtime.graph.tensor import Array
-from passlens.runtime.inputs.fitting import TensorError, fit, tensor_type
+from passlens.runtime.inputs.fitting import TensorError, element_label, fit, tensor_type
 from passlens.runtime.inputs.numerals import parse_number, quoted, tidy
 
 MAX_RANK = 32
 
 
 def parse_json(text: str) -> Any:
-    """Numbers come back as `Spelled`, so that none is rounded before its type is known."""
+    """Numbers come back as `NumberLiteral`, so that none is rounded before its type is known."""
     try:
         return json.loads(
-            text, object_pairs_hook=_unique_keys, parse_int=Spelled, parse_float=Spelled
+            text, object_pairs_hook=_unique_keys, parse_int=NumberLiteral, parse_float=NumberLiteral
         )
     except json.JSONDecodeError as error:
         place = f"Line {error.lineno}, column {error.colno}"
@@ -31,7 +32,7 @@ def parse_json(text: str) -> Any:
         raise TensorError("Its lists are nested too deeply to be a tensor.") from None
 
 
-class Spelled(str):
+class NumberLiteral(str):
     """A number, as it was written."""
 
 
@@ -77,10 +78,7 @@ def tensor_from_json(document: Any, declared: Value) -> Array:
     if isinstance(document, dict) and "data" in document:
         document, stated = document["data"], document.get("shape", document.get("dims"))
     shape, leaves = _flatten(_records_as_rows(document))
-
-    def locate(index: int) -> str:
-        return _element(index, shape)
-
+    locate = partial(element_label, shape)
     is_text = tensor_type(declared).elem_type == TensorProto.STRING
     values = np.empty(len(leaves), object)
     for index, leaf in enumerate(leaves):
@@ -124,7 +122,7 @@ def _flatten(document: Any) -> tuple[list[int], list[Any]]:
         for index, item in enumerate(level):
             if not isinstance(item, list) or len(item) != size:
                 raise TensorError(
-                    f"{_element(index, shape)} is not a list of {size}, as the first one is. "
+                    f"{element_label(shape, index)} is not a list of {size}, as the first one is. "
                     "All lists at one depth need the same length."
                 )
         shape.append(size)
@@ -132,10 +130,6 @@ def _flatten(document: Any) -> tuple[list[int], list[Any]]:
             raise TensorError("Its lists are nested too deeply to be a tensor.")
         level = [element for item in level for element in item]
     return shape, level
-
-
-def _element(index: int, shape: list[int]) -> str:
-    return f"Element {[int(at) for at in np.unravel_index(index, shape)]}" if shape else "The value"
 
 
 def _stated_shape(stated: Any, size: int) -> list[int]:

@@ -6,7 +6,7 @@ import math
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -16,14 +16,13 @@ from typing import Any
 from passlens.runtime.errors import PasslensError
 from passlens.runtime.execution.options import Options
 from passlens.runtime.execution.runs import Run, start_provider
+from passlens.runtime.formats.hub import OnProgress
 from passlens.runtime.formats.reading import Source, load
 from passlens.runtime.kernels.interruption import Cancelled
 from passlens.runtime.timing.rounds import FEWEST_ROUNDS, take_turns
 from passlens.runtime.timing.statistics import Speedup, Timing, speedup
 from passlens.runtime.timing.table import timing_table, verdicts
 from passlens.runtime.timing.workload import shared_inputs
-
-Report = Callable[[float | None, str], None]
 
 _TIMING = threading.Lock()
 """Two benchmarks at once would measure each other."""
@@ -87,7 +86,7 @@ def time_runs(
     *,
     cancel: threading.Event | None = None,
     round_limit: float | None = None,
-    on_progress: Report = lambda fraction, text: None,
+    on_progress: OnProgress = lambda fraction, text: None,
 ) -> Benchmark:
     """Time named runs in turns. Once `cancel` is set, the samples so far are the result.
 
@@ -112,14 +111,14 @@ def time_runs(
         return not cancel.is_set()
 
     with _alone(cancel, on_progress):
-        rounds = take_turns(calls, seconds, proceed=proceed)
-    if len(rounds.samples) < FEWEST_ROUNDS:
+        samples, batches = take_turns(calls, seconds, proceed=proceed)
+    if len(samples) < FEWEST_ROUNDS:
         raise Cancelled("The benchmark was stopped before it had any samples.")
-    return Benchmark(tuple(map(Timing, runs, rounds.samples.T, rounds.batches, planning)))
+    return Benchmark(tuple(map(Timing, runs, samples.T, batches, planning)))
 
 
 @contextmanager
-def _alone(cancel: threading.Event, on_progress: Report) -> Iterator[None]:
+def _alone(cancel: threading.Event, on_progress: OnProgress) -> Iterator[None]:
     while not _TIMING.acquire(timeout=0.1):
         on_progress(None, "waiting for another benchmark to end")
         if cancel.is_set():

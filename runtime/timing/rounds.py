@@ -6,7 +6,6 @@ import math
 import random
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -25,22 +24,16 @@ _LONGEST_BATCH = 5e-3
 _TICK = 1e-9
 
 
-@dataclass(frozen=True)
-class Rounds:
-    samples: Array
-    """Seconds a call, with a row for each round and a column for each call."""
-    batches: list[int]
-
-
 def take_turns(
     calls: Sequence[Callable[[], object]],
     seconds: float,
     *,
     proceed: Callable[[float], bool] = lambda fraction: True,
     clock: Callable[[], float] = time.perf_counter,
-) -> Rounds:
+) -> tuple[Array, list[int]]:
     """Warm up, then time each call once a round until `seconds` are spent.
 
+    Returns the seconds of a call, by round and call, and the size of each call's batches.
     `proceed` hears the fraction spent after each round, and ends the timing by returning False.
     """
 
@@ -78,7 +71,7 @@ def take_turns(
         spent = (now - start) / seconds
         if len(rows) >= FEWEST_ROUNDS and spent + (now - began) / seconds > 1:
             break
-    return Rounds(np.array(rows).reshape(-1, len(calls)), batches)
+    return np.array(rows).reshape(-1, len(calls)), batches
 
 
 def _batch_sizes(durations: Sequence[float]) -> list[int]:

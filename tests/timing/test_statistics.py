@@ -28,9 +28,8 @@ class Machine:
 
     def time(self, *durations, seconds=0.4, **options):
         calls = [self.call(at, duration) for at, duration in enumerate(durations)]
-        rounds = take_turns(calls, seconds, clock=lambda: self.now, **options)
-        columns = zip(rounds.samples.T, rounds.batches, strict=True)
-        return [Timing("", samples, batch) for samples, batch in columns]
+        samples, batches = take_turns(calls, seconds, clock=lambda: self.now, **options)
+        return [Timing("", *column) for column in zip(samples.T, batches, strict=True)]
 
 
 def jitter(machine):

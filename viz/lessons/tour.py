@@ -11,6 +11,7 @@ from passlens.runtime.checking.verdict import Verdict
 from passlens.runtime.checking.verification import verify
 from passlens.runtime.editing.editor import Editor
 from passlens.runtime.execution.runs import Run
+from passlens.runtime.formats.hub import OnProgress
 from passlens.runtime.graph.model import Model
 from passlens.runtime.inputs.generation import generate_inputs
 from passlens.runtime.passes.catalog import find_rule
@@ -18,7 +19,7 @@ from passlens.runtime.passes.manager import optimize
 from passlens.runtime.passes.rule import Rule
 from passlens.runtime.passes.trace import NearMiss, Rewrite, Step
 from passlens.runtime.passes.user_rules import load_rules
-from passlens.runtime.timing.benchmarking import Benchmark, Report, time_runs
+from passlens.runtime.timing.benchmarking import Benchmark, time_runs
 from passlens.viz.explorer.timeline import standing_misses
 from passlens.viz.lessons.catalog import Experiment, Lesson
 
@@ -86,7 +87,7 @@ class Tour:
         name = rewrite.rule if rewrite else next(iter([*names, *self.fired]), "")
         return find_rule(name, self.rules)
 
-    def measure(self, cancel: threading.Event, on_progress: Report) -> Benchmark:
+    def measure(self, cancel: threading.Event, on_progress: OnProgress) -> Benchmark:
         feeds = generate_inputs(self.trace.original)
         runs = {"Before": Run(self.trace.original, feeds), "After": Run(self.trace.model, feeds)}
         return time_runs(runs, MEASURING_SECONDS, cancel=cancel, on_progress=on_progress)

@@ -64,7 +64,7 @@ def _op_counts(trace: Trace) -> tuple[Sequence[str], list[list[object]]]:
     return header, [[*row, f"{n:+,}".replace("-", "−") if n else ""] for *row, n in rows]
 
 
-def _latency(timings: Sequence[Timing]) -> dict[str, object]:
+def _latency(timings: Sequence[Timing]) -> tuple[list[str], list[list[str]], str, str]:
     from passlens.runtime.timing.table import legend, timing_table, verdicts
     from passlens.viz.charts.latency import latency_histogram
 
@@ -76,11 +76,5 @@ def _latency(timings: Sequence[Timing]) -> dict[str, object]:
         xaxis={"automargin": True, "showgrid": False},
         yaxis={"automargin": True, "gridcolor": "rgba(128,128,128,0.2)"},
     )
-    return {
-        "verdicts": verdicts(timings),
-        "table": timing_table(timings),
-        "legend": legend(timings),
-        "chart": figure.to_html(
-            full_html=False, div_id="latency", config={"displayModeBar": False}
-        ),
-    }
+    chart = figure.to_html(full_html=False, div_id="latency", config={"displayModeBar": False})
+    return verdicts(timings), timing_table(timings), legend(timings), chart

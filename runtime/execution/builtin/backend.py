@@ -13,7 +13,7 @@ from numpy import ndarray
 
 from passlens.runtime.errors import unknown_name
 from passlens.runtime.execution.builtin.fast_paths import UFUNCS
-from passlens.runtime.execution.builtin.observers import ObserverFailed, Report, Stopwatch
+from passlens.runtime.execution.builtin.observers import NodeEvent, ObserverFailed, Stopwatch
 from passlens.runtime.execution.builtin.ownership import VIEWS
 from passlens.runtime.execution.builtin.plan import QUIET, WATCHER, Plan
 from passlens.runtime.execution.builtin.planner import plan_model
@@ -45,7 +45,7 @@ class BuiltinBackend:
     def watch(
         self,
         feeds: Mapping[str, Any],
-        report: Callable[[Report], object],
+        report: Callable[[NodeEvent], object],
         cancel: threading.Event | None,
         timeout: float | None,
         *,

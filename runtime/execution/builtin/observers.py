@@ -30,7 +30,7 @@ class NodeTime:
     """Of the tensors that the run holds as the step ends, without weights and inputs."""
 
 
-class Report(NamedTuple):
+class NodeEvent(NamedTuple):
     scope: Scope
     node: Node
     inputs: Sequence[Any]
@@ -49,7 +49,7 @@ class ObserverFailed(BaseException):
 class Stopwatch:
     """A watcher that leaves the time spent in `report` out of the times that it reports."""
 
-    def __init__(self, report: Callable[[Report], object]) -> None:
+    def __init__(self, report: Callable[[NodeEvent], object]) -> None:
         self._report = report
         self._origin = perf_counter()
         self._paused = 0.0
@@ -70,7 +70,7 @@ class Stopwatch:
         seconds = max(end - start - (self._paused - marks[depth]), 0.0)
         start -= self._origin + marks[depth]
         try:
-            self._report(Report(scope, node, inputs, outputs, start, seconds))
+            self._report(NodeEvent(scope, node, inputs, outputs, start, seconds))
         except Exception as error:
             raise ObserverFailed(error) from None
         self._paused += perf_counter() - end
@@ -83,7 +83,7 @@ class Profiler:
         self._live: dict[int, weakref.ref[Array]] = {}
         self._live_bytes = 0
 
-    def record(self, step: Report) -> None:
+    def record(self, step: NodeEvent) -> None:
         given = {id(buffer) for buffer in _buffers(step.inputs)}
         for buffer in _buffers(step.outputs):
             if id(buffer) not in given and id(buffer) not in self._live:

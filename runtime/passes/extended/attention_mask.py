@@ -17,7 +17,7 @@ import numpy as np
 from passlens.runtime.graph.model import Node
 from passlens.runtime.graph.tensor import Array
 from passlens.runtime.graph.value_types import Dim, Shape, to_dtype
-from passlens.runtime.passes.extended.mask_values import Values, possible_values
+from passlens.runtime.passes.extended.mask_values import ValueSet, possible_values
 from passlens.runtime.passes.operands import broadcasts_into, rank, same_dims, scalar
 from passlens.runtime.passes.wording import show_shape
 from passlens.runtime.rewriting.patch import Refusal
@@ -103,10 +103,10 @@ class AttentionMask:
         columns = zip_longest(*shapes, fillvalue=1)
         return tuple(next((size for size in column if size != 1), 1) for column in columns)[::-1]
 
-    def _mask_zeros(self, dtype: np.dtype[Any], count: int) -> Values | Refusal:
+    def _mask_zeros(self, dtype: np.dtype[Any], count: int) -> ValueSet | Refusal:
         """Make `name` what the maskings would make of scores of 0, and say what it may hold."""
         graph, zero = self.graph, np.zeros((), dtype)
-        values, alone = Values.of(zero), len(self.maskings) == 1
+        values, alone = ValueSet.of(zero), len(self.maskings) == 1
         for masking in self.maskings:
             node, operand = masking.node, masking.operand
             if node.op == "Add":
@@ -120,7 +120,7 @@ class AttentionMask:
             choices = [self.name or self._constant(zero), self._constant(filling)]
             order = 1 if node.inputs[1] == masking.scores else -1
             self.name = self._add("Where", masking.source, *choices[::order])
-            values = Values.either([values, Values.of(filling)])
+            values = ValueSet.either([values, ValueSet.of(filling)])
         return values
 
     def _is_computed_for_each_score(self, shape: Shape, sizes: Shape) -> bool:
@@ -131,7 +131,7 @@ class AttentionMask:
         return own and len(sizes) == 4 and sizes[1] != 1 and shape == sizes
 
     def _keep_masked_rows(
-        self, values: Values, dtype: np.dtype[Any], shape: Shape, guarded: bool
+        self, values: ValueSet, dtype: np.dtype[Any], shape: Shape, guarded: bool
     ) -> None:
         infinite = -np.inf in values
         if (constant := self.graph.constant(self.name)) is not None and constant.size:

@@ -72,7 +72,7 @@ def read_formula(graph: Workspace, value: str, x: str, *others: str) -> Formula 
     None if it is too long, or if terms cancel: `a - a` is not 0 where `a` is NaN. A constant that
     could raise the rank of `x` is not a coefficient, but a value like any other.
     """
-    reader = _Reader(graph, {x, *others}, rank(graph, x) or 0)
+    reader = _FormulaReader(graph, {x, *others}, rank(graph, x) or 0)
     try:
         formula = Formula(reader.read(value), reader.nodes)
     except _Unreadable:
@@ -106,7 +106,7 @@ class _Unreadable(Exception):
     pass
 
 
-class _Reader:
+class _FormulaReader:
     def __init__(self, graph: Workspace, variables: Collection[str], rank: int) -> None:
         self.graph, self.variables, self.rank = graph, variables, rank
         self.nodes: dict[int, Node] = {}

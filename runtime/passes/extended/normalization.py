@@ -16,7 +16,7 @@ from passlens.runtime.passes.extended.formula import (
     read_formula,
     results,
 )
-from passlens.runtime.passes.extended.stddev import REDUCTIONS, Spread, read_spread
+from passlens.runtime.passes.extended.stddev import REDUCTIONS, StdDev, read_stddev
 from passlens.runtime.passes.operands import (
     in_place_of,
     is_private,
@@ -40,19 +40,19 @@ def fuse_layer_norm(match: Match) -> Patch | Refusal | None:
     The arithmetic may come in any order, and scale and bias are optional. The variance may be
     `mean(x^2) - mean^2`, as in Flax. Both means must be over the same last axes, and keep them.
     """
-    spread = read_spread(match.graph, match.root)
-    if not spread or not spread.variance.mean:
+    stddev = read_stddev(match.graph, match.root)
+    if not stddev or not stddev.variance.mean:
         return None
-    return _fuse(match.graph, spread, "LayerNormalization")
+    return _fuse(match.graph, stddev, "LayerNormalization")
 
 
 @rule(op(REDUCTIONS))
 def fuse_rms_norm(match: Match) -> Patch | Refusal | None:
     """`x / sqrt(mean(x^2) + epsilon) * scale` is RMSNormalization, if over the last axes."""
-    spread = read_spread(match.graph, match.root)
-    if not spread or spread.variance.mean:
+    stddev = read_stddev(match.graph, match.root)
+    if not stddev or stddev.variance.mean:
         return None
-    return _fuse(match.graph, spread, "RMSNormalization")
+    return _fuse(match.graph, stddev, "RMSNormalization")
 
 
 @rule(op(("ReduceMean", "GlobalAveragePool")))
@@ -61,16 +61,16 @@ def fuse_instance_norm(match: Match) -> Patch | Refusal | None:
 
     It is taken where their sizes are not fixed, as with time in speech, which rules out the others.
     """
-    graph, spread = match.graph, read_spread(match.graph, match.root)
-    if not spread or not spread.variance.mean or graph.opset < 7:
+    graph, stddev = match.graph, read_stddev(match.graph, match.root)
+    if not stddev or not stddev.variance.mean or graph.opset < 7:
         return None
-    x, variance = spread.variance.x, spread.variance
+    x, variance = stddev.variance.x, stddev.variance
     match shape := graph.shape(x) or ():
         case (_, int(channels), *rest) if not all(isinstance(size, int) for size in rest):
-            axes = _shared_axes(graph, spread, "InstanceNormalization")
+            axes = _shared_axes(graph, stddev, "InstanceNormalization")
         case _:
             return None
-    endings = (_ending(graph, spread, y) for y in results(graph, spread.root.outputs[0]))
+    endings = (_ending(graph, stddev, y) for y in results(graph, stddev.root.outputs[0]))
     ending = next((e for e in endings if e and not e.scale and not e.bias), None)
     if not ending or axes != list(range(2, len(shape))) or not 0 < channels <= MAX_NEW_SCALE:
         return None
@@ -81,12 +81,12 @@ def fuse_instance_norm(match: Match) -> Patch | Refusal | None:
         graph.fresh(f"{ending.result}_{role}"): np.full(channels, value, dtype)
         for role, value in (("scale", ending.factor), ("bias", ending.offset))
     }
-    attributes = {"epsilon": spread.epsilon}
+    attributes = {"epsilon": stddev.epsilon}
     fused = Node("InstanceNormalization", (x, *initializers), (ending.result,), attributes)
-    nodes = _spelling(spread, ending)
+    nodes = _spelling(stddev, ending)
     reason = (
         f'{len(nodes)} nodes from "{x}" to "{ending.result}" compute InstanceNormalization '
-        f"of {channels} channels with epsilon {spread.epsilon:.6g}."
+        f"of {channels} channels with epsilon {stddev.epsilon:.6g}."
     )
     return Patch(
         reason, remove=nodes, add=[in_place_of(variance.squares, fused)], initializers=initializers
@@ -94,7 +94,7 @@ def fuse_instance_norm(match: Match) -> Patch | Refusal | None:
 
 
 @dataclass(frozen=True)
-class _Ending:
+class _ScaleAndBias:
     """`result` is the normalized value * factor * scale + offset + bias; "" for none."""
 
     result: str
@@ -105,14 +105,14 @@ class _Ending:
     bias: str
 
 
-def _fuse(graph: Workspace, spread: Spread, op_type: str) -> Patch | Refusal | None:
-    x = spread.variance.x
+def _fuse(graph: Workspace, stddev: StdDev, op_type: str) -> Patch | Refusal | None:
+    x = stddev.variance.x
     endings = [
-        e for y in results(graph, spread.root.outputs[0]) if (e := _ending(graph, spread, y))
+        e for y in results(graph, stddev.root.outputs[0]) if (e := _ending(graph, stddev, y))
     ]
     if not endings or graph.opset < 7:
         return None
-    sizes = _normalized_sizes(graph, spread, op_type)
+    sizes = _normalized_sizes(graph, stddev, op_type)
     if isinstance(sizes, Refusal):
         return sizes
     if refusal := wrong_type(graph, x, op_type):
@@ -122,7 +122,7 @@ def _fuse(graph: Workspace, spread: Spread, op_type: str) -> Patch | Refusal | N
     fitting = [e for e in endings if all(_fits(graph, n, x, sizes) for n in (e.scale, e.bias) if n)]
     if not fitting:
         return Refusal(f'The scale or bias of "{endings[0].result}" is not of shape {[*sizes]}.')
-    private = [e for e in fitting if is_private(graph, [*spread.nodes, *e.nodes], e.result)]
+    private = [e for e in fitting if is_private(graph, [*stddev.nodes, *e.nodes], e.result)]
     ending = private[-1] if private else fitting[0]
 
     inputs, initializers = [x], dict[str, Array]()
@@ -140,9 +140,9 @@ def _fuse(graph: Workspace, spread: Spread, op_type: str) -> Patch | Refusal | N
         inputs.append(graph.fresh(f"{ending.result}_{role}"))
         dtype = to_dtype(graph.elem_type(x) or 0)
         initializers[inputs[-1]] = np.broadcast_to(values, sizes).astype(dtype)
-    epsilon = spread.epsilon
+    epsilon = stddev.epsilon
     fused = Node(op_type, (*inputs,), (ending.result,), {"axis": -len(sizes), "epsilon": epsilon})
-    nodes = _spelling(spread, ending)
+    nodes = _spelling(stddev, ending)
     reason = (
         f'{len(nodes)} nodes from "{x}" to "{ending.result}" compute {op_type} '
         f"over the last {[*sizes]} values with epsilon {epsilon:.6g}."
@@ -150,36 +150,36 @@ def _fuse(graph: Workspace, spread: Spread, op_type: str) -> Patch | Refusal | N
     return Patch(
         reason,
         remove=nodes,
-        add=[in_place_of(spread.variance.squares, fused)],
+        add=[in_place_of(stddev.variance.squares, fused)],
         initializers=initializers,
     )
 
 
-def _spelling(spread: Spread, ending: _Ending) -> list[Node]:
-    return list({node.id: node for node in (*spread.nodes, *ending.nodes)}.values())
+def _spelling(stddev: StdDev, ending: _ScaleAndBias) -> list[Node]:
+    return list({node.id: node for node in (*stddev.nodes, *ending.nodes)}.values())
 
 
-def _normalized_sizes(graph: Workspace, spread: Spread, op_type: str) -> tuple[int, ...] | Refusal:
-    axes = _shared_axes(graph, spread, op_type)
+def _normalized_sizes(graph: Workspace, stddev: StdDev, op_type: str) -> tuple[int, ...] | Refusal:
+    axes = _shared_axes(graph, stddev, op_type)
     if isinstance(axes, Refusal):
         return axes
-    last = (graph.shape(spread.variance.x) or ())[axes[0] :]
+    last = (graph.shape(stddev.variance.x) or ())[axes[0] :]
     sizes = tuple(size for size in last if isinstance(size, int) and size)
     if len(sizes) < len(axes):
         return Refusal(f"{op_type} needs fixed sizes, not {show_shape(last)}.")
     return sizes
 
 
-def _shared_axes(graph: Workspace, spread: Spread, op_type: str) -> list[int] | Refusal:
+def _shared_axes(graph: Workspace, stddev: StdDev, op_type: str) -> list[int] | Refusal:
     """The last axes of x, if the reductions are true means over just those."""
-    variance = spread.variance
+    variance = stddev.variance
     if not (shape := graph.shape(variance.x)):
         return Refusal(f'The rank of "{variance.x}" is unknown.')
-    exponent = spread.root.input(1)
+    exponent = stddev.root.input(1)
     if exponent and len(graph.shape(exponent) or ()) > len(shape):
         return Refusal(f'"{exponent}" raises the rank of the result.')
-    factor = spread.radicand.terms[product(variance.value)]
-    if variance.value != variance.squares.outputs[0] and not spread.radicand.close(factor, 1):
+    factor = stddev.radicand.terms[product(variance.value)]
+    if variance.value != variance.squares.outputs[0] and not stddev.radicand.close(factor, 1):
         return Refusal(f'The variance "{variance.value}" is scaled by {factor:.6g}.')
     weights = [(variance.squares, variance.weight * factor)]
     weights += [(variance.mean, variance.centre)] if variance.mean else []
@@ -193,7 +193,7 @@ def _shared_axes(graph: Workspace, spread: Spread, op_type: str) -> list[int] | 
             return Refusal(f"{node} reduces the axes {axes}; {op_type} takes only the last ones.")
         summed = shape[axes[0] :] if node.op == "ReduceSum" else ()
         count = math.prod(size if isinstance(size, int) else math.nan for size in summed)
-        if not spread.radicand.close(weight * count, 1):
+        if not stddev.radicand.close(weight * count, 1):
             return Refusal(f"{node} times {weight:.6g} is not the mean that {op_type} takes.")
         reduced.append(axes)
     if reduced[0] != reduced[-1]:
@@ -201,8 +201,8 @@ def _shared_axes(graph: Workspace, spread: Spread, op_type: str) -> list[int] | 
     return reduced[0]
 
 
-def _ending(graph: Workspace, spread: Spread, result: str) -> _Ending | None:
-    x, mean, root = spread.variance.x, spread.variance.mean, spread.root.outputs[0]
+def _ending(graph: Workspace, stddev: StdDev, result: str) -> _ScaleAndBias | None:
+    x, mean, root = stddev.variance.x, stddev.variance.mean, stddev.root.outputs[0]
     means = mean.outputs[:1] if mean else ()
     if not (formula := read_formula(graph, result, x, root, *means)):
         return None
@@ -211,17 +211,17 @@ def _ending(graph: Workspace, spread: Spread, result: str) -> _Ending | None:
     if main is None or len(scales) > 1:
         return None
     factor = formula.terms[main]
-    wanted = {spread.normalized(x, *scales): factor}
+    wanted = {stddev.normalized(x, *scales): factor}
     offset, bias = 0.0, ""
     if means:  # RMSNormalization has no bias.
-        wanted[spread.normalized(*means, *scales)] = -factor * spread.variance.centre
+        wanted[stddev.normalized(*means, *scales)] = -factor * stddev.variance.centre
         for term in formula.terms.keys() - wanted.keys():
             offset, bias = formula.terms[term], next((name for name, _ in term), "")
         if offset:
             wanted[product(bias) if bias else ONE] = offset
     if not formula.equals(wanted) or bias in (x, root, *means):
         return None
-    return _Ending(result, [*formula.nodes.values()], factor, "".join(scales), offset, bias)
+    return _ScaleAndBias(result, [*formula.nodes.values()], factor, "".join(scales), offset, bias)
 
 
 def _fits(graph: Workspace, operand: str, x: str, sizes: tuple[int, ...]) -> bool:

@@ -44,7 +44,7 @@ class Variance:
 
 
 @dataclass(frozen=True)
-class Spread:
+class StdDev:
     """`root` is sqrt(variance + epsilon), or its inverse."""
 
     variance: Variance
@@ -65,7 +65,7 @@ class Spread:
         return product(*factors, root) if self.inverse else product(*factors, over=root)
 
 
-def read_spread(graph: Workspace, squares: Node) -> Spread | None:
+def read_stddev(graph: Workspace, squares: Node) -> StdDev | None:
     for variance in _read_variances(graph, squares):
         for value in (variance.value, *results(graph, variance.value)):
             for root in graph.consumers(value):
@@ -74,7 +74,7 @@ def read_spread(graph: Workspace, squares: Node) -> Spread | None:
                     continue
                 radicand = read_formula(graph, value, variance.x, variance.value)
                 if radicand and radicand.terms.keys() - {ONE} == {product(variance.value)}:
-                    return Spread(variance, root, power == -0.5, radicand)
+                    return StdDev(variance, root, power == -0.5, radicand)
     return None
 
 
