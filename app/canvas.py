@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import streamlit as st
 
@@ -30,6 +29,21 @@ class Selection:
     """Which model `node` is from: "before" or "after"."""
 
 
+@dataclass
+class CanvasState:
+    subject: object = None
+    explorer: Explorer = field(init=False)
+    focus: str | None = None
+    selected: Json | None = None
+    said: Json | None = None
+    """The selection that the browser last reported."""
+    responses: dict[str, Json] = field(default_factory=dict)
+
+
+class Canvases(dict[str, CanvasState]):
+    """By key."""
+
+
 def graph_canvas(
     before: Model,
     after: Model | None = None,
@@ -48,21 +62,21 @@ def graph_canvas(
     `height` is in pixels, or a CSS length. With `overlay`, it opens on both models in one picture.
     Only a change of selection reruns the caller.
     """
-    kept = canvas_memory(key)
+    state = canvas_state(key)
     subject = (before, after, tuple(rewrites), heat and dict(heat))
-    if kept.get("subject") != subject:
+    if state.subject != subject:
         steps = () if after is None else (Step("after", before, after, tuple(rewrites)),)
-        kept.update(subject=subject, explorer=Explorer(Trace(before, steps), heat=heat))
-    explorer: Explorer = kept["explorer"]
+        state.subject, state.explorer = subject, Explorer(Trace(before, steps), heat=heat)
+    explorer = state.explorer
     focused = None if focus is None else f"n{focus}"
-    if kept.get("focus") != focused and focused:
-        kept["selected"] = {"key": focused, "scope": [], "pane": "after"}
-    kept["focus"] = focused
-    _hear_selection(key, kept)
+    if state.focus != focused and focused:
+        state.selected = {"key": focused, "scope": [], "pane": "after"}
+    state.focus = focused
+    _hear_selection(key, state)
 
     def start() -> Json:
         opening = {"from": 0, "to": len(explorer.trace.steps), "place": {}}
-        if not (selected := kept.get("selected")) or not _selection(explorer, selected):
+        if not (selected := state.selected) or not _selection(explorer, selected):
             return opening
         return opening | {"selection": selected, "place": {"reveal": selected["key"]}}
 
@@ -71,16 +85,16 @@ def graph_canvas(
         options = {"height": f"{height}px" if isinstance(height, int) else height}
         switches = {"inspector": inspector, "overlay": overlay}
         mount(explorer, key, options | switches, start, focus=focused)
-        if _hear_selection(key, kept):
+        if _hear_selection(key, state):
             st.rerun()
 
     canvas()
-    return _selection(explorer, kept.get("selected"))
+    return _selection(explorer, state.selected)
 
 
 def selected_value(key: str) -> str | None:
     """The name of the main graph's input or output that is selected on that canvas, if one is."""
-    return _value_name(canvas_memory(key).get("selected"))
+    return _value_name(canvas_state(key).selected)
 
 
 def _value_name(selected: Json | None) -> str | None:
@@ -89,14 +103,8 @@ def _value_name(selected: Json | None) -> str | None:
     return str(selected["key"][2:])
 
 
-def canvas_memory(key: str) -> dict[str, Any]:
-    """What a canvas keeps between runs. It goes with the session, or with the open model."""
-    by_document = st.session_state.setdefault("canvases", WeakKeyDictionary())
-    canvases: dict[str, dict[str, Any]] = by_document.setdefault(workbench().editor, {})
-    canvases[key] = canvases.pop(key, {})
-    if len(canvases) > 8:
-        del canvases[next(iter(canvases))]
-    return canvases[key]
+def canvas_state(key: str) -> CanvasState:
+    return workbench().page(Canvases).setdefault(key, CanvasState())
 
 
 def page_state(key: str, explorer: Explorer) -> Json:
@@ -109,10 +117,9 @@ def mount(
     explorer: Explorer, key: str, options: Json, start: Callable[[], Json], **news: Any
 ) -> str | None:
     """Show the explorer and respond to its queries. Returns the key of a node to edit, if asked."""
-    page, kept = page_state(key, explorer), canvas_memory(key)
-    earlier = kept.get("responses", {})
-    kept["responses"] = responses = {
-        number: earlier.get(number) or explorer.respond(query)
+    page, state = page_state(key, explorer), canvas_state(key)
+    state.responses = responses = {
+        number: state.responses.get(number) or explorer.respond(query)
         for number, query in page.get("queries", {}).items()
     }
     data: Json = {
@@ -143,19 +150,19 @@ def _ignore() -> None:
     """Streamlit passes on only the state that has a callback."""
 
 
-def _hear_selection(key: str, kept: dict[str, Any]) -> bool:
+def _hear_selection(key: str, state: CanvasState) -> bool:
     """Take in a selection that the browser has made since it last spoke, if it has."""
-    view = page_state(key, kept["explorer"]).get("view")
+    view = page_state(key, state.explorer).get("view")
     if not view:
         return False
     said = view["selection"] and {name: view["selection"].get(name) for name in ("key", "pane")}
-    if said == kept.get("said"):
+    if said == state.said:
         return False
     known, heard = (
-        _selection(kept["explorer"], selected) or _value_name(selected)
-        for selected in (kept.get("selected"), view["selection"])
+        _selection(state.explorer, selected) or _value_name(selected)
+        for selected in (state.selected, view["selection"])
     )
-    kept.update(said=said, selected=view["selection"])
+    state.said, state.selected = said, view["selection"]
     return heard != known
 
 

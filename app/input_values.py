@@ -26,8 +26,8 @@ class InputValues:
         self.dims: dict[str, int] = {}
         self._names: list[str] = []
         """Of the model's inputs when it was last seen."""
-        self._fitted: dict[str, tuple[Array, Value, Array | None]] = {}
-        """Kept so that the same arrays come back, by which a verification knows its inputs."""
+        self.revision = 0
+        """Counts the changes, so that a result can tell which values it was computed from."""
 
     @property
     def any_chosen(self) -> bool:
@@ -69,6 +69,7 @@ class InputValues:
         self._regenerate(model)
 
     def _regenerate(self, model: Model) -> None:
+        self.revision += 1
         sizes = self.sizes(model)
         for value in model.graph.inputs:
             if value.name in self.feeds and isinstance(
@@ -87,13 +88,7 @@ class InputValues:
 
     def _fit(self, value: Value) -> Array | None:
         given = self.feeds[value.name]
-        if accepts(value, given):
-            return given
-        known = self._fitted.get(value.name)
-        if known is None or known[0] is not given or known[1] != value:
-            try:
-                known = given, value, fit(given, value)
-            except PasslensError:
-                known = given, value, None
-            self._fitted[value.name] = known
-        return known[2]
+        try:
+            return given if accepts(value, given) else fit(given, value)
+        except PasslensError:
+            return None

@@ -1,4 +1,4 @@
-"""Long work in a thread of its own, so that no page waits for it."""
+"""Background jobs, each in a thread, with progress and cancellation."""
 
 from __future__ import annotations
 

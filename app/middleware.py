@@ -15,7 +15,7 @@ from passlens.app.visitors import COOKIE, VISITORS
 from passlens.runtime.limits import VISITOR_SECONDS
 
 
-class Gate:
+class VisitorMiddleware:
     def __init__(self, app: ASGIApp) -> None:
         self.app = app
 

@@ -21,7 +21,7 @@ from threadpoolctl import threadpool_limits
 
 from passlens.app.cli.console import say
 from passlens.app.main import main
-from passlens.app.middleware import Gate
+from passlens.app.middleware import VisitorMiddleware
 from passlens.app.settings import Settings, configure
 from passlens.app.state import first_document
 from passlens.app.theme import THEME
@@ -59,7 +59,7 @@ def serve(settings: Settings, host: str, port: int, *, open_browser: bool) -> No
             _announce(host, port, open_browser)
         yield
 
-    app = st.App(main, lifespan=lifespan, middleware=[Middleware(Gate)])
+    app = st.App(main, lifespan=lifespan, middleware=[Middleware(VisitorMiddleware)])
     app.run(config=streamlit_config(settings, host, port))
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Another Ctrl-C ends a slow exit.
 

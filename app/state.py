@@ -1,4 +1,4 @@
-"""The current visitor's state, for the pages."""
+"""Finds the current visitor's workbench."""
 
 from __future__ import annotations
 

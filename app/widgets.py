@@ -1,15 +1,16 @@
-"""Small pieces that several pages use."""
+"""Widgets that several pages use: escaped text, errors, progress and charts."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import streamlit as st
 
 from passlens.app.jobs import Job
+from passlens.app.state import workbench
 from passlens.runtime.errors import PasslensError
 
 if TYPE_CHECKING:
@@ -55,6 +56,27 @@ def await_job(job: Job[T], label: str, stoppable: bool = False) -> T:
             bar.progress(min(max(job.fraction or 0.0, 0.0), 1.0), plain(text))
         place.empty()
     return job.result()
+
+
+def job_result(job: Job[T], label: str) -> T | None:
+    """Wait, with a Stop button. If there is no result, say why and return None."""
+    try:
+        return await_job(job, label, stoppable=True)
+    except PasslensError as error:
+        if job.cancel.is_set():
+            st.info("Stopped.", icon=":material/stop_circle:")
+        else:
+            st.error(plain(error), icon=":material/error:")
+        return None
+
+
+def computed(name: str, key: object, work: Callable[[Job[T]], T], label: str) -> T | None:
+    """The result of `work`, which starts by itself whenever `key` is a new one."""
+    jobs = workbench().jobs
+    result = job_result(job := jobs.get(name, key, work), label)
+    if result is None and job.cancel.is_set():
+        st.button("Start again", key=f"again {name}", on_click=jobs.forget, args=(name,))
+    return result
 
 
 def chart(figure: Figure, key: str) -> None:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
-from typing import Any
-from weakref import WeakKeyDictionary
+from typing import Any, TypeVar, cast
 
 from passlens.app.input_values import InputValues
+from passlens.app.job_cache import JobCache
 from passlens.app.jobs import Job
 from passlens.runtime.checking.verdict import Verdict
 from passlens.runtime.editing.editor import Editor
@@ -22,6 +21,8 @@ from passlens.runtime.passes.rule import Rule
 from passlens.runtime.passes.trace import Step, Trace
 from passlens.sample_models import SAMPLES, sample_inputs
 
+T = TypeVar("T")
+
 KEPT_TRACES = 3
 """Enough for undo, and for switching a level back, to be instant."""
 
@@ -32,36 +33,12 @@ class Document:
     editor: Editor
     sample: str | None = None
     values: InputValues = field(default_factory=InputValues)
-    drafts: WeakKeyDictionary[Model, str] = field(default_factory=WeakKeyDictionary)
+    drafts: dict[Model, str] = field(default_factory=dict)
     """Text that was typed over a model's, and not yet applied."""
 
     @property
     def has_edits(self) -> bool:
         return bool(self.editor.steps or self.editor.staged)
-
-
-@dataclass(frozen=True)
-class Other:
-    """The model that the Compare page sets against the open one."""
-
-    model: Model
-    name: str
-    is_earlier: bool = False
-
-
-@dataclass
-class Optimization:
-    tracing: Job[Trace]
-    verifying: Job[Verdict] | None = None
-    verified_with: dict[str, Any] = field(default_factory=dict)
-
-    def cancel(self) -> None:
-        self.tracing.cancel.set()
-        self.pause_verifying()
-
-    def pause_verifying(self) -> None:
-        if self.verifying and not self.verifying.done:
-            self.verifying.cancel.set()
 
 
 class Workbench:
@@ -72,11 +49,14 @@ class Workbench:
         self.level = level
         self.passes: tuple[str, ...] | None = None
         self.rules = tuple(rules)
-        self.other: Other | None = None
-        self.jobs: dict[str, Job[Any]] = {}
-        """Pages keep their long work here, so that it stops when the visitor leaves."""
-        self._optimizations: dict[Hashable, Optimization] = {}
-        self._lock = threading.RLock()
+        self.address: dict[str, str] = {}
+        """The query that Explore last wrote. Any other is a link that was followed."""
+        self.jobs = JobCache()
+        self._pages: dict[type, object] = {}
+
+    def page(self, state: type[T]) -> T:
+        """The one instance of a page's dataclass. It lasts until another model is opened."""
+        return cast(T, self._pages.setdefault(state, state()))
 
     @property
     def name(self) -> str:
@@ -113,78 +93,52 @@ class Workbench:
         if self.document.has_edits:
             self.shelf.append(self.document)
         self.close()
-        self.document, self.other = document, None
+        self.document = document
 
     def close(self) -> None:
         """Stop all work, and let go of its results."""
-        with self._lock:
-            for optimization in self._optimizations.values():
-                optimization.cancel()
-            for job in self.jobs.values():
-                job.cancel.set()
-            self._optimizations, self.jobs = {}, {}
+        self.jobs.forget()
+        self._pages = {}
 
     def pause_verifying(self) -> None:
-        """Clear the processor for a measurement. `verifying` starts again when next asked."""
-        with self._lock:
-            for optimization in self._optimizations.values():
-                optimization.pause_verifying()
+        """Clear the processor for a measurement."""
+        self.jobs.stop("verdict")
 
     def inputs(self) -> dict[str, Any]:
         """The user's input values, completed by generated ones."""
         return self.values.completed(self.model)
 
     def tracing(self) -> Job[Trace]:
-        return self._optimization().tracing
-
-    def verifying(self) -> Job[Verdict]:
-        with self._lock:
-            optimization, feeds = self._optimization(), self.values.fitting(self.model)
-            known, job = optimization.verified_with, optimization.verifying
-            same = known.keys() == feeds.keys() and all(known[n] is feeds[n] for n in feeds)
-            if job and same and not job.cancel.is_set():
-                return job
-            if job:
-                job.cancel.set()
-            tracing = optimization.tracing
-            optimization.verified_with = feeds
-            optimization.verifying = Job(
-                lambda job: verify_trace(
-                    tracing.result(),
-                    inputs=[feeds] if feeds else (),
-                    each_step=True,
-                    provider=first_provider([tracing.result().original]),
-                    cancel=job.cancel,
-                    on_progress=job.report,
-                )
-            )
-            return optimization.verifying
-
-    def _optimization(self) -> Optimization:
-        with self._lock:
-            key = (self.model, self.level, self.passes)
-            current = self._optimizations.pop(key, None) or Optimization(self._start_tracing())
-            for other_key, other in list(self._optimizations.items()):
-                if not other.tracing.done or len(self._optimizations) >= KEPT_TRACES:
-                    self._optimizations.pop(other_key).cancel()
-                else:
-                    other.pause_verifying()
-            self._optimizations[key] = current
-            return current
-
-    def _start_tracing(self) -> Job[Trace]:
         model, level, passes, rules = self.model, self.level, self.passes, self.rules
-        if self.sample and not self.editor.steps:
-            return Job(lambda _: _sample_trace(model, level, passes, rules))
+        is_sample = self.sample and not self.editor.steps
 
         def work(job: Job[Trace]) -> Trace:
             def on_step(step: Step) -> None:
                 job.stop_if_cancelled()
                 job.report(None, f"round {step.round}, {step.name}")
 
+            if is_sample:
+                return _sample_trace(model, level, passes, rules)
             return optimize(model, level, passes=passes, rules=rules, on_step=on_step)
 
-        return Job(work)
+        if not self.jobs.find("trace", key := (model, level, passes)):
+            self.pause_verifying()
+        return self.jobs.get("trace", key, work, KEPT_TRACES)
+
+    def verifying(self) -> Job[Verdict]:
+        tracing, feeds = self.tracing(), self.values.fitting(self.model)
+
+        def work(job: Job[Verdict]) -> Verdict:
+            return verify_trace(
+                tracing.result(),
+                inputs=[feeds] if feeds else (),
+                each_step=True,
+                provider=first_provider([tracing.result().original]),
+                cancel=job.cancel,
+                on_progress=job.report,
+            )
+
+        return self.jobs.get("verdict", (tracing, self.values.revision), work, KEPT_TRACES)
 
 
 def new_document(model: Model, name: str) -> Document:

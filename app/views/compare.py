@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from dataclasses import dataclass
 
 import streamlit as st
 
-from passlens.app import job_cache
 from passlens.app.canvas import graph_canvas
 from passlens.app.jobs import Job
 from passlens.app.state import workbench
 from passlens.app.views.forms.model_picker import model_picker
 from passlens.app.views.forms.provider_form import parse_options, provider_form
-from passlens.app.widgets import await_job, columns_of, plain
-from passlens.app.workbench import Other, Workbench
+from passlens.app.widgets import await_job, columns_of, computed, plain
+from passlens.app.workbench import Workbench
 from passlens.runtime.checking.model_comparison import ModelComparison, compare_results
 from passlens.runtime.diff.structure import ModelDiff, diff_models
 from passlens.runtime.errors import PasslensError
@@ -23,30 +23,38 @@ from passlens.viz.tables import op_count_table
 HEIGHT = 560
 
 
+@dataclass
+class CompareState:
+    other: tuple[Model, str] | None = None
+    """The model that is set against the open one, and its name."""
+    is_earlier: bool = False
+
+
 def show() -> None:
     bench = workbench()
-    if bench.other is None:
+    state = bench.page(CompareState)
+    if state.other is None:
         with st.columns([1, 1.4])[0]:
             st.subheader(f"Compare {plain(bench.name)} with another model", anchor=False)
             st.caption(
                 "Another tool's output, say, or a second export. You get what changed in the "
                 "structure, whether the results are the same, and the first tensor that diverges."
             )
-            _choose(bench)
+            _choose(bench, state)
         return
-    sides = [(bench.model, bench.name), (bench.other.model, bench.other.name)]
-    if bench.other.is_earlier:
+    sides = [(bench.model, bench.name), state.other]
+    if state.is_earlier:
         sides.reverse()
     (a, first_name), (b, second_name) = sides
     with st.container(horizontal=True, vertical_alignment="center"):
         st.subheader(plain(f"{first_name} against {second_name}"), anchor=False)
         with st.popover("Provider", icon=":material/memory:"), st.container(width=420):
             typed = provider_form("compare", [a, b], several=False)
-        st.button("Choose another", on_click=_choose_another, args=(bench,))
+        st.button("Choose another", on_click=_choose_another, args=(bench, state))
     [(provider, options)] = parse_options(typed).items()
     feeds = bench.values.completed(a) if bench.values.any_chosen else {}
 
-    diff = job_cache.answer("diff", (a, b), lambda job: _aligned_diff(a, b), "Matching nodes")
+    diff = computed("diff", (a, b), lambda job: _aligned_diff(a, b), "Matching nodes")
     if diff is None:
         return
 
@@ -60,8 +68,8 @@ def show() -> None:
             on_progress=job.report,
         )
 
-    question = diff, provider, options, job_cache.digests(feeds)
-    job = job_cache.current("compare", question) or job_cache.start("compare", question, work)
+    key = diff, provider, options, bench.values.revision
+    job = bench.jobs.get("compare", key, work)
     structure, results = st.columns([1, 2])
     with structure, st.container(border=True, height="stretch", gap="xsmall"):
         _structure(diff)
@@ -72,30 +80,28 @@ def show() -> None:
             focus = divergence.node.id
     _changes(diff, focus)
     with results, st.container(border=True, height="stretch", gap="xsmall"):
-        if comparison := job_cache.answer("compare", question, work, "Comparing"):
+        if comparison := computed("compare", key, work, "Comparing"):
             _results(comparison)
             if pending and comparison.divergence:
                 st.rerun()
 
 
-def _choose(bench: Workbench) -> None:
-    if picked := model_picker("compare"):
-        bench.other = Other(*picked)
+def _choose(bench: Workbench, state: CompareState) -> None:
+    state.other = model_picker("compare")
     st.divider()
     with st.container(horizontal=True):
         if st.button("With its optimized form"):
-            optimized = await_job(bench.tracing(), "Optimizing").model
-            bench.other = Other(optimized, "its optimized form")
+            state.other = await_job(bench.tracing(), "Optimizing").model, "its optimized form"
         if bench.editor.steps and st.button("With itself before the edits"):
-            bench.other = Other(bench.editor.steps[0].before, "The unedited model", is_earlier=True)
-    if bench.other:
+            state.other = bench.editor.steps[0].before, "The unedited model"
+            state.is_earlier = True
+    if state.other:
         st.rerun()
 
 
-def _choose_another(bench: Workbench) -> None:
-    bench.other = None
-    job_cache.forget("diff")
-    job_cache.forget("compare")
+def _choose_another(bench: Workbench, state: CompareState) -> None:
+    state.other, state.is_earlier = None, False
+    bench.jobs.forget("diff", "compare")
 
 
 def _aligned_diff(a: Model, b: Model) -> ModelDiff:

@@ -6,12 +6,10 @@ from typing import Any
 
 import streamlit as st
 
-from passlens.app.jobs import Job
 from passlens.app.state import go_to, workbench
 from passlens.app.views.forms.model_picker import model_picker
 from passlens.app.widgets import await_job, columns_of, plain
 from passlens.app.workbench import Workbench
-from passlens.runtime.graph.model import Model
 from passlens.runtime.wording import counted, show_bytes
 from passlens.viz.labels import clip
 from passlens.viz.model_summary import summarize
@@ -48,7 +46,8 @@ def _describe(bench: Workbench) -> None:
         st.subheader(plain(bench.name), anchor=False)
         if st.button("Explore the passes", type="primary", icon=":material/account_tree:"):
             go_to("explore")
-    facts = _facts(bench.model)
+    model = bench.model
+    facts = await_job(bench.jobs.get("facts", model, lambda _: summarize(model)), "Checking")
     if facts["doc"]:
         st.caption(plain(facts["doc"][:600]))
     with st.container(horizontal=True):
@@ -76,15 +75,6 @@ def _describe(bench: Workbench) -> None:
             hide_index=True,
             height="content" if len(counts) <= 18 else 620,
         )
-
-
-def _facts(model: Model) -> dict[str, Any]:
-    known, job = st.session_state.get("model_facts", (None, None))
-    if known is not model:
-        job = Job(lambda _: summarize(model))
-        st.session_state["model_facts"] = model, job
-    facts: dict[str, Any] = await_job(job, "Checking the model")
-    return facts
 
 
 def _list_problems(problems: list[str]) -> None:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import streamlit as st
 
-from passlens.app import job_cache
 from passlens.app.canvas import graph_canvas
 from passlens.app.jobs import Job
 from passlens.app.settings import settings
@@ -23,10 +22,15 @@ JOB = "review"
 COLOURS = {"same": "green", "recorded": "green", "missing": "orange"}
 
 
+@dataclass
+class ReviewState:
+    folders: tuple[str, str] | None = None
+
+
 def show() -> None:
     if not _folders():
         return
-    job: Job[Results] | None = workbench().jobs.get(JOB)
+    job: Job[Results] | None = workbench().jobs.find(JOB, None)
     if job is None:
         st.caption(
             "A baseline records how a model is optimized, step by step. Check a folder of models "
@@ -44,7 +48,7 @@ def show() -> None:
 
 def _folders() -> bool:
     """Visitors of a shared server can check only the folders that it was started with."""
-    preset = settings()
+    preset, state = settings(), workbench().page(ReviewState)
     given = [str(folder or "") for folder in (preset.models, preset.baselines)]
     if preset.shared and not all(given):
         st.info("On a shared server, this page needs `--models` and `--baselines` at the start.")
@@ -53,12 +57,12 @@ def _folders() -> bool:
         horizontal=True, vertical_alignment="bottom"
     )
     if not preset.shared:
-        last = job_cache.question_of(JOB) or given  # The folders outlive a reload with the results.
+        last = state.folders or given
         labels = ("Folder of models", "Folder of baselines")
         typed = (row.text_input(label, text) for label, text in zip(labels, last, strict=True))
         given = [text.strip().strip('"') for text in typed]
     pressed = row.form_submit_button("Check", type="primary", icon=":material/fact_check:")
-    if pressed or (preset.models and preset.baselines and JOB not in workbench().jobs):
+    if pressed or (preset.models and preset.baselines and not state.folders):
         with reporting_errors():
             _start(*given)
     return True
@@ -80,7 +84,8 @@ def _start(models: str, baselines: str) -> None:
 
         return run_suite(suite, checker, on_outcome=on_outcome)
 
-    job_cache.start(JOB, (models, baselines), work)
+    bench.page(ReviewState).folders = models, baselines
+    bench.jobs.start(JOB, None, work)
 
 
 def _choose(results: Results) -> CheckResult:
@@ -118,8 +123,7 @@ def _outcome(results: Results, outcome: CheckResult) -> None:
         )
         if accepted:
             outcomes = [accept(other) if other is outcome else other for other in results.outcomes]
-            folders = job_cache.question_of(JOB)
-            job_cache.start(JOB, folders, lambda job: replace(results, outcomes=outcomes))
+            workbench().jobs.start(JOB, None, lambda job: replace(results, outcomes=outcomes))
             st.rerun()
     if outcome.verification[0] == "equal":
         st.caption(plain(f"The model against its optimized form: {outcome.verification[1]}"))

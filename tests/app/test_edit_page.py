@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from streamlit.testing.v1 import AppTest
 
+from passlens.app.views.edit.actions import EditState
 from passlens.app.workbench import Document, Workbench
 from tests.editing.models import BRANCHES, CHAIN, editor, result
 
@@ -16,11 +17,12 @@ def script():
     edit.show()
 
 
-def start(editing, section, op=None, **state):
+def start(editing, section, op=None, input_at=0, **state):
     app = AppTest.from_function(script, default_timeout=60)
-    app.session_state["workbench"] = Workbench(Document("model.onnx", editing), "none", ())
+    bench = app.session_state["workbench"] = Workbench(Document("model.onnx", editing), "none", ())
     node = next((node.id for node in editing.model.graph.walk() if node.op == op), None)
-    for key, value in {"section": section, "node": node, **state}.items():
+    bench.page(EditState).node, bench.page(EditState).positions["Input"] = node, input_at
+    for key, value in {"section": section, **state}.items():
         app.session_state[f"edit_{key}"] = value
     assert not app.run().exception
     return app
@@ -69,7 +71,7 @@ def test_a_weight_is_typed_read_from_a_file_and_made_an_input_and_back():
     press(app, "Replace")
     press(start(editing, "Weights", small_weight="Make it an input"), "Turn into an input")
     assert result(editing, x=X, w=[0, 0]) == [[1, -4]]
-    press(start(editing, "Inputs", Input_at=1), "Turn into a weight")
+    press(start(editing, "Inputs", input_at=1), "Turn into a weight")
     assert result(editing, x=X) == [[-2, -8]]
 
 

@@ -1,17 +1,39 @@
-"""What the Edit page's panels share: the model that they show, and the way they make an edit."""
+"""The Edit page's state, and the way in which its panels make an edit."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field
 
 import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
 
 from passlens.app.state import workbench
 from passlens.app.widgets import plain
 from passlens.runtime.editing.editor import Editor
 from passlens.runtime.errors import PasslensError
 from passlens.runtime.graph.model import Model
+
+
+@dataclass
+class EditState:
+    node: int | None = None
+    """The id of the node that the forms are for."""
+    clicked: int | None = None
+    """The id of the node that is selected on the canvas."""
+    view: str = "Last edit"
+    positions: dict[str, int] = field(default_factory=dict)
+    """Of the chosen "Input" and "Output": a position survives a renaming."""
+    weight: tuple[int | None, str] = (None, "")
+    """The chosen weight's name, after the node for which it was chosen."""
+    replays: int = 0
+    tried_recipe: str = ""
+    messages: DeltaGenerator = field(init=False)
+
+
+def edit_state() -> EditState:
+    return workbench().page(EditState)
 
 
 def shown_model() -> Model:
@@ -30,7 +52,7 @@ def editing(on_error: Callable[[PasslensError], None] | None = None) -> Iterator
     """The edits in the block make one step, and redraw the page. A refusal shows above."""
     editor, before = workbench().editor, shown_model()
     together = editor.stage if editor.staged is None else nullcontext
-    with st.session_state["edit_messages"]:
+    with edit_state().messages:
         try:
             with st.spinner("Checking"), together():
                 yield editor

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import streamlit as st
 
 from passlens.app.state import workbench
-from passlens.app.views.edit.actions import editing, form_key, shown_model, subsection
+from passlens.app.views.edit.actions import edit_state, editing, form_key, shown_model, subsection
 from passlens.app.views.forms.input_form import input_form
 from passlens.app.widgets import plain
 from passlens.runtime.editing.dimensions import dimension_choices
@@ -38,11 +38,10 @@ def element_type_box(current: str) -> str:
 
 
 def _choose(kind: str, values: Sequence[Value]) -> Value:
-    """The choice is kept by position, so that it survives a renaming."""
-    at = st.session_state[f"edit_{kind}_at"] = st.selectbox(
+    at = edit_state().positions[kind] = st.selectbox(
         kind,
         range(len(values)),
-        min(st.session_state.get(f"edit_{kind}_at", 0), len(values) - 1),
+        min(edit_state().positions.get(kind, 0), len(values) - 1),
         format_func=lambda at: f"{values[at].name}  {values[at].type}",
         key=form_key(kind),
     )
@@ -110,10 +109,9 @@ def _sizes(model: Model) -> None:
         left, right = st.columns(2)
         dim = left.selectbox("Dimension", list(choices), format_func=choices.__getitem__)
         size = right.text_input("New size", placeholder="4, or batch")
-        submitted = st.form_submit_button("Apply", type="primary")
-    if submitted:
-        with editing() as editor:
-            editor.set_dim(dim, size)
+        if st.form_submit_button("Apply", type="primary"):
+            with editing() as editor:
+                editor.set_dim(dim, size)
 
 
 def _values(model: Model) -> None:
@@ -129,10 +127,9 @@ def _add_input(model: Model) -> None:
             "float32[batch,4]",
             help=plain("Also sequence(int64[?]), optional(...), sparse(...) or map(string, ...)."),
         )
-        submitted = st.form_submit_button("Add input", type="primary")
-    if submitted:
-        with editing() as editor:
-            editor.add_input(name, declared)
+        if st.form_submit_button("Add input", type="primary"):
+            with editing() as editor:
+                editor.add_input(name, declared)
 
 
 def _add_output(model: Model) -> None:
@@ -142,10 +139,9 @@ def _add_output(model: Model) -> None:
             "Value", list(values), None, format_func=lambda n: f"{n}  {values[n] or ''}"
         )
         declared = st.text_input("Type", placeholder="Inferred")
-        submitted = st.form_submit_button("Add output", type="primary")
-    if submitted and name:
-        with editing() as editor:
-            editor.add_output(name, declared.strip() or None)
+        if st.form_submit_button("Add output", type="primary") and name:
+            with editing() as editor:
+                editor.add_output(name, declared.strip() or None)
 
 
 def _extract(model: Model) -> None:
@@ -153,7 +149,8 @@ def _extract(model: Model) -> None:
     with st.form(form_key("extract"), border=False):
         inputs = st.multiselect("From", names, placeholder="The model's inputs")
         outputs = st.multiselect("To", names, placeholder="The model's outputs")
-        submitted = st.form_submit_button("Keep only this part", type="primary")
-    if submitted:
-        with editing() as editor:
-            editor.extract(inputs=inputs, outputs=outputs or [v.name for v in model.graph.outputs])
+        if st.form_submit_button("Keep only this part", type="primary"):
+            with editing() as editor:
+                editor.extract(
+                    inputs=inputs, outputs=outputs or [v.name for v in model.graph.outputs]
+                )

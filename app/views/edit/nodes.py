@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import streamlit as st
 
-from passlens.app.views.edit.actions import editing, form_key, shown_model, subsection
+from passlens.app.views.edit.actions import edit_state, editing, form_key, shown_model, subsection
 from passlens.app.widgets import plain
 from passlens.runtime.editing.attributes import (
     Field,
@@ -22,7 +22,7 @@ from passlens.runtime.graph.model import Model, Node, Scope
 
 
 def selected_node(model: Model) -> tuple[Scope, Node] | None:
-    wanted = st.session_state.get("edit_node")
+    wanted = edit_state().node
     found = ((s, n) for s, graph in model.graph.scopes() for n in graph.nodes if n.id == wanted)
     return next(found, None)
 
@@ -39,9 +39,7 @@ def node_panel() -> None:
         format_func=labels.__getitem__,
         placeholder="Click a node in the graph, or search here",
         key=key,
-        on_change=lambda: st.session_state.update(
-            edit_node=st.session_state[key], edit_clicked=None
-        ),
+        on_change=lambda: setattr(edit_state(), "node", st.session_state[key]),
         label_visibility="collapsed",
     )
     if not selected:
@@ -52,17 +50,15 @@ def node_panel() -> None:
 
 
 def add_panel() -> None:
-    model, key = shown_model(), form_key("add")
     forms = {"Node": _add, "Domain": _add_domain}
-    forms[subsection("addition", list(forms))](model, key)
+    forms[subsection("addition", list(forms))](shown_model(), form_key("add"))
 
 
 def _change(model: Model, scope: Scope, node: Node) -> None:
     key = form_key(node.id)
     op = _operator(model, key, node.op) or node.op
     with st.form(f"{key} {op}", border=False):
-        fields = attribute_fields(op, model.opsets, node)
-        texts = _attribute_inputs(fields, f"{key} {op}")
+        texts = _attribute_inputs(attribute_fields(op, model.opsets, node), f"{key} {op}")
         inputs = _connections(model, scope, op, node.inputs, f"{key} {op}")
         left, right = st.columns(2)
         name = left.text_input("Node name", node.name, key=f"{key} name")
@@ -74,7 +70,7 @@ def _change(model: Model, scope: Scope, node: Node) -> None:
         submitted = st.form_submit_button("Apply", type="primary")
     if submitted:
         with editing() as editor:
-            changed = _parsed(fields, texts)
+            changed = _parsed(texts)
             if op != node.op:
                 editor.set_op(node, op, **changed)
             elif changed:
@@ -103,15 +99,13 @@ def _insert(model: Model, scope: Scope, node: Node) -> None:
     if not (op := _operator(model, key)):
         return
     with st.form(f"{key} {op}", border=False):
-        fields = attribute_fields(op, model.opsets)
-        texts = _attribute_inputs(fields, f"{key} {op}")
+        texts = _attribute_inputs(attribute_fields(op, model.opsets), f"{key} {op}")
         inputs = _connections(model, scope, op, [value], f"{key} {op}", first=1)
-        submitted = st.form_submit_button("Insert", type="primary")
-    if submitted:
-        with editing() as editor:
-            _, *operands = read_operands(model, scope, op, [value, *inputs])
-            source = value_ref(model, scope, value)
-            editor.insert_node(source, op, *operands, before=before, **_parsed(fields, texts))
+        if st.form_submit_button("Insert", type="primary"):
+            with editing() as editor:
+                _, *operands = read_operands(model, scope, op, [value, *inputs])
+                source = value_ref(model, scope, value)
+                editor.insert_node(source, op, *operands, before=before, **_parsed(texts))
 
 
 def _delete(model: Model, scope: Scope, node: Node) -> None:
@@ -146,8 +140,7 @@ def _add(model: Model, key: str) -> None:
     if not (op := _operator(model, key)):
         return
     with st.form(f"{key} {op}", border=False):
-        fields = attribute_fields(op, model.opsets)
-        texts = _attribute_inputs(fields, f"{key} {op}")
+        texts = _attribute_inputs(attribute_fields(op, model.opsets), f"{key} {op}")
         inputs = _connections(model, scope, op, (), f"{key} {op}")
         outputs = st.text_input("Output names", placeholder="Made up", help="Separated by commas.")
         expose = not scope and st.checkbox(
@@ -161,7 +154,7 @@ def _add(model: Model, key: str) -> None:
                 *read_operands(model, scope, op, inputs),
                 outputs=[name.strip() for name in outputs.split(",")] if outputs.strip() else "",
                 inside=graph_path(model, scope),
-                **_parsed(fields, texts),
+                **_parsed(texts),
             )
             if expose:
                 editor.add_output(result)
@@ -174,10 +167,9 @@ def _add_domain(model: Model, key: str) -> None:
         left, right = st.columns([2, 1])
         domain = left.text_input("Domain", placeholder="ai.onnx.ml")
         version = right.number_input("Version", min_value=1)
-        submitted = st.form_submit_button("Add domain", type="primary")
-    if submitted:
-        with editing() as editor:
-            editor.add_domain(domain.strip(), version)
+        if st.form_submit_button("Add domain", type="primary"):
+            with editing() as editor:
+                editor.add_domain(domain.strip(), version)
 
 
 def _operator(model: Model, key: str, current: str | None = None) -> str | None:
@@ -195,13 +187,13 @@ def _operator(model: Model, key: str, current: str | None = None) -> str | None:
     return op
 
 
-def _attribute_inputs(fields: Sequence[Field], key: str) -> dict[str, str]:
-    texts = {}
+def _attribute_inputs(fields: Sequence[Field], key: str) -> list[tuple[Field, str]]:
+    texts = []
     for at, field in enumerate(fields):
         if at % 2 == 0:
             columns = st.columns(2)
         kind = field.kind + (", required" if field.required else "")
-        texts[field.name] = columns[at % 2].text_input(
+        text = columns[at % 2].text_input(
             f"{plain(field.name)} :gray[{plain(kind)}]",
             field.text,
             placeholder=f"{field.default} (default)" if field.default else None,
@@ -209,12 +201,13 @@ def _attribute_inputs(fields: Sequence[Field], key: str) -> dict[str, str]:
             disabled=not field.typeable,
             key=f"{key} attribute {field.name}",
         )
+        texts.append((field, text))
     return texts
 
 
-def _parsed(fields: Sequence[Field], texts: Mapping[str, str]) -> dict[str, Any]:
+def _parsed(texts: Sequence[tuple[Field, str]]) -> dict[str, Any]:
     """Only what was typed over, so that all else keeps its exact value."""
-    return {f.name: f.parse(texts[f.name]) for f in fields if texts[f.name] != f.text}
+    return {field.name: field.parse(text) for field, text in texts if text != field.text}
 
 
 def _connections(

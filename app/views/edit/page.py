@@ -11,7 +11,7 @@ from passlens.app.canvas import graph_canvas
 from passlens.app.state import workbench
 from passlens.app.theme import BACKGROUND
 from passlens.app.views.edit import interface, nodes, text, weights
-from passlens.app.views.edit.actions import shown_model
+from passlens.app.views.edit.actions import edit_state, shown_model
 from passlens.app.widgets import plain, reporting_errors
 from passlens.runtime.editing.checking import faults, missing_data
 from passlens.runtime.editing.editor import Editor
@@ -61,7 +61,7 @@ def show() -> None:
             width="stretch",
         )
         side = st.container(key="edit_side")
-        st.session_state["edit_messages"] = side.container()  # Outside the part that scrolls.
+        edit_state().messages = side.container()  # Outside the part that scrolls.
         with side.container(key="edit_panel"), reporting_errors():
             panels[section or "Node"]()
 
@@ -108,7 +108,7 @@ def _toolbar() -> None:
 
 def _new_model() -> None:
     workbench().open(Editor().model, "new_model.onnx")
-    st.session_state.update(edit_section="Inputs", edit_node=None)
+    st.session_state["edit_section"] = "Inputs"
 
 
 def _recipe(editor: Editor, stem: str) -> None:
@@ -122,19 +122,19 @@ def _recipe(editor: Editor, stem: str) -> None:
         disabled=not editor.steps,
         on_click="ignore",
     )
-    number = st.session_state.get("edit_replays", 0)
-    file = st.file_uploader("Replay a recipe", key=f"edit_recipe_{number}")
+    state = edit_state()
+    file = st.file_uploader("Replay a recipe", key=f"edit_recipe_{state.replays}")
     # A refused file stays in the uploader, and must not be tried again at every click.
-    if file and st.session_state.get("edit_tried") != file.file_id:
-        st.session_state["edit_tried"] = file.file_id
+    if file and state.tried_recipe != file.file_id:
+        state.tried_recipe = file.file_id
         with reporting_errors(), st.spinner("Replaying"):
             editor.replay(file.getvalue())
-            st.session_state["edit_replays"] = number + 1
+            state.replays += 1
             st.rerun()
 
 
 def _picture() -> None:
-    editor, state = workbench().editor, st.session_state
+    editor, state = workbench().editor, edit_state()
     last = editor.steps[-1] if editor.steps else None
     if editor.staged:
         rewrites = tuple(rewrite for step in editor.staged for rewrite in step.rewrites)
@@ -145,13 +145,13 @@ def _picture() -> None:
     view = row.segmented_control(
         "View",
         views,
-        default=state.get("edit_view", "Model") if last else "Model",
+        default=state.view if last else "Model",
         required=True,
         disabled=last is None,
         key=f"edit_view {id(shown_model())}",
         label_visibility="collapsed",
     )
-    state["edit_view"] = view if last else "Last edit"
+    state.view = view if last else "Last edit"
     hint = "Click a node to edit it. Every edit is checked before it is accepted."
     if not shown_model().graph.defined:
         hint = "The model is empty. Add an input and then nodes, or write it under Text."
@@ -160,7 +160,7 @@ def _picture() -> None:
         st.warning(plain(warning), icon=":material/build:")
 
     # A node chosen anywhere but on the canvas is brought into view.
-    focus = state.get("edit_node") if state.get("edit_node") != state.get("edit_clicked") else None
+    focus = None if state.node == state.clicked else state.node
     diff = last if view == "Last edit" else None
     selection = graph_canvas(
         diff.before if diff else shown_model(),
@@ -171,12 +171,12 @@ def _picture() -> None:
         height=f"calc(100vh - {267 if warning else 195}px)",
     )
     selected = selection.node.id if selection else None
-    if selected != state.get("edit_selected"):
-        state["edit_selected"] = selected
-        if selected is not None and selected != state.get("edit_node"):
-            state.update(edit_node=selected, edit_clicked=selected)
-            if state.get("edit_section") not in ("Weights", "Text"):
-                state["edit_section"] = "Node"
+    if selected != state.clicked:
+        state.clicked = selected
+        if selected not in (None, state.node):
+            state.node = selected
+            if st.session_state.get("edit_section") not in ("Weights", "Text"):
+                st.session_state["edit_section"] = "Node"
 
 
 def _warning(editor: Editor) -> str:

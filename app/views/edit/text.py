@@ -5,7 +5,7 @@ from __future__ import annotations
 import streamlit as st
 
 from passlens.app.state import workbench
-from passlens.app.views.edit.actions import editing, form_key, shown_model
+from passlens.app.views.edit.actions import edit_state, editing, form_key, shown_model
 from passlens.app.widgets import plain
 from passlens.runtime.editing.text import editable_text, excerpt
 from passlens.runtime.errors import ModelError, PasslensError
@@ -22,7 +22,7 @@ def panel() -> None:
         return
     text = drafts[model] = st.session_state.setdefault(key, drafts.get(model, shown))
     # Leaving the text clears a refusal. The buttons go above it, so that they do not then move.
-    with st.session_state["edit_messages"].container(horizontal=True, vertical_alignment="center"):
+    with edit_state().messages.container(horizontal=True, vertical_alignment="center"):
         kept = "A large weight is not spelled out: `kept` names the one whose values it has."
         st.caption(kept if '["kept":' in shown else "", width="stretch")
         st.button(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import streamlit as st
 
-from passlens.app.views.edit.actions import editing, form_key, shown_model, subsection
+from passlens.app.views.edit.actions import edit_state, editing, form_key, shown_model, subsection
 from passlens.app.views.edit.interface import element_type_box
 from passlens.app.views.edit.nodes import selected_node
 from passlens.app.views.forms.value_grid import TEXT_EXAMPLE, TEXT_LABEL, fits_grid, value_grid
@@ -33,7 +33,7 @@ def panel() -> None:
     selected = selected_node(model)
     near = (*selected[1].inputs, *selected[1].outputs) if selected else ()
     names = [name for _, name, _ in weights]
-    last_node, last_name = st.session_state.get("edit_weight", (None, None))
+    last_node, last_name = edit_state().weight
     node_id = selected[1].id if selected else None
     wishes = (last_name, *near) if last_node == node_id else (*near, last_name)
     at = st.selectbox(
@@ -44,7 +44,7 @@ def panel() -> None:
         key=form_key("weight", node_id),
     )
     scope, name, tensor = weights[at]
-    st.session_state["edit_weight"] = node_id, name
+    edit_state().weight = node_id, name
     ref, key = value_ref(model, scope, name), form_key("weight", at)
     forms = {"File": _file, "Make it an input": _to_input}
     is_small = fits_grid(tensor)
@@ -57,21 +57,19 @@ def panel() -> None:
 def _grid(ref: Ref, declared: Value, tensor: Tensor, key: str) -> None:
     with st.form(f"{key} grid form", border=False):
         cells = value_grid(tensor.array, f"{key} grid", most_rows=11)
-        submitted = st.form_submit_button("Apply", type="primary")
-    if submitted:
-        with editing() as editor:
-            if cells is not None:
-                editor.set_weight(ref, from_grid(cells, tensor.shape, declared))
+        if st.form_submit_button("Apply", type="primary"):
+            with editing() as editor:
+                if cells is not None:
+                    editor.set_weight(ref, from_grid(cells, tensor.shape, declared))
 
 
 def _text(ref: Ref, declared: Value, tensor: Tensor, key: str) -> None:
     with st.form(f"{key} text", border=False):
         text = st.text_area(TEXT_LABEL, to_text(tensor.array))
-        submitted = st.form_submit_button("Apply", type="primary")
-    if submitted:
-        with editing() as editor:
-            any_sizes = TensorType(tensor.elem_type, (None,) * len(tensor.shape))
-            editor.set_weight(ref, parse_tensor(text, Value(declared.name, any_sizes)))
+        if st.form_submit_button("Apply", type="primary"):
+            with editing() as editor:
+                any_sizes = TensorType(tensor.elem_type, (None,) * len(tensor.shape))
+                editor.set_weight(ref, parse_tensor(text, Value(declared.name, any_sizes)))
 
 
 def _file(ref: Ref, declared: Value, tensor: Tensor, key: str) -> None:

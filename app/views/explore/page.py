@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import logging
-from typing import Any
+from dataclasses import dataclass, field
 
 import streamlit as st
 
-from passlens.app.canvas import canvas_memory, mount, page_state
+from passlens.app.canvas import mount, page_state
 from passlens.app.state import go_to, workbench
+from passlens.app.views.edit.actions import edit_state
 from passlens.app.views.explore.toolbar import pipeline_link, restore_pipeline, toolbar
 from passlens.app.widgets import reporting_errors
 from passlens.app.workbench import Workbench
@@ -32,13 +33,25 @@ SMALL_MODEL = 300
 """The passes are over so soon on this many nodes that the page may as well open on them."""
 
 
+@dataclass
+class ExploreState:
+    link: dict[str, str] = field(default_factory=dict)
+    """The step, the graph and the node on show."""
+    explorer: Explorer | None = None
+    follows: str | None = None
+    """The serial of the explorer that showed the original while the passes ran."""
+    traced: bool = False
+    failed: bool = False
+    logged: str = ""
+
+
 def show() -> None:
     _follow_link()
     # The canvas goes first, so that the browser fetches its code before that of the widgets.
     above = st.container()
     _explorer()
     with above:
-        toolbar(has_result=not canvas_memory(KEY).get("failed"))
+        toolbar(has_result=not workbench().page(ExploreState).failed)
 
 
 def prepare(model: Model) -> None:
@@ -49,66 +62,63 @@ def prepare(model: Model) -> None:
 
 
 def _follow_link() -> None:
-    """An address that this page did not write is a link that the visitor followed."""
     link = st.query_params.to_dict()
-    if link and link != st.session_state.get("explorer_link"):
-        st.session_state["explorer_link"] = link
+    if link and link != workbench().address:
         with reporting_errors():
             restore_pipeline(link)
-        canvas_memory(KEY).clear()
-        canvas_memory(KEY)["link"] = {name: link[name] for name in LINK_FIELDS if name in link}
+        state = workbench().page(ExploreState)
+        state.explorer, workbench().address = None, link
+        state.link = {name: link[name] for name in LINK_FIELDS if name in link}
 
 
 @st.fragment
 def _explorer() -> None:
-    bench, kept = workbench(), canvas_memory(KEY)
-    view = page_state(KEY, kept["explorer"]).get("view") if "explorer" in kept else None
+    bench, state = workbench(), workbench().page(ExploreState)
+    view = state.explorer and page_state(KEY, state.explorer).get("view")
     # Until the passes are done only the original is on show, and the link may name a later step.
-    if view and (kept["traced"] or kept.get("failed")):
-        kept["link"] = link_to(kept["explorer"], view)
-    trace, news = _progress(bench, kept)
-    shown = _explorer_of(trace or Trace(bench.model), bench, kept)
-    kept["traced"] = trace is not None
-    news["follows"] = kept["follows"]
-    link = kept.get("link", {})
-    edited = mount(shown, KEY, OPTIONS, lambda: start_at(shown, link), **news)
-    address = pipeline_link(bench) | link
-    if address != st.query_params.to_dict():
-        st.query_params.from_dict(address)
-    st.session_state["explorer_link"] = address
-    if edited:
-        _edit(shown, edited)
+    if state.explorer and view and (state.traced or state.failed):
+        state.link = link_to(state.explorer, view)
+    trace, news = _progress(bench, state)
+    shown = _explorer_of(trace or Trace(bench.model), bench, state)
+    state.traced = trace is not None
+    news["follows"] = state.follows
+    edited = mount(shown, KEY, OPTIONS, lambda: start_at(shown, state.link), **news)
+    bench.address = pipeline_link(bench) | state.link
+    if bench.address != st.query_params.to_dict():
+        st.query_params.from_dict(bench.address)
+    if edited and (found := shown.find(edited, (0, 0))):
+        edit_state().node = found[0].id
+        go_to("edit")
     failed = trace is None and not news["status"].get("busy")
-    if failed != kept.get("failed", False):
-        kept["failed"] = failed
+    if failed != state.failed:
+        state.failed = failed
         st.rerun()  # The download button is outside this fragment.
 
 
-def _explorer_of(trace: Trace, bench: Workbench, kept: dict[str, Any]) -> Explorer:
-    """A new one `follows` one that showed its original while the passes ran."""
-    earlier: Explorer | None = kept.get("explorer")
+def _explorer_of(trace: Trace, bench: Workbench, state: ExploreState) -> Explorer:
+    earlier = state.explorer
     if earlier and _shows(earlier, trace):
         return earlier
-    stood_in = earlier and not kept["traced"] and earlier.trace.original is trace.original
-    explorer = Explorer(trace, rules=bench.rules)
-    kept.update(explorer=explorer, follows=earlier.serial if earlier and stood_in else None)
-    return explorer
+    stood_in = earlier and not state.traced and earlier.trace.original is trace.original
+    state.follows = earlier.serial if earlier and stood_in else None
+    state.explorer = Explorer(trace, rules=bench.rules)
+    return state.explorer
 
 
 def _shows(explorer: Explorer, trace: Trace) -> bool:
     return (explorer.trace.original, explorer.trace.steps) == (trace.original, trace.steps)
 
 
-def _progress(bench: Workbench, kept: dict[str, Any]) -> tuple[Trace | None, Json]:
+def _progress(bench: Workbench, state: ExploreState) -> tuple[Trace | None, Json]:
     """The trace if it is ready, and news of the work. Each job waits for the picture before it."""
-    shown: Explorer | None = kept.get("explorer")
+    shown = state.explorer
     is_drawn = shown is not None and bool(page_state(KEY, shown))
     is_small = len(bench.model.graph.nodes) <= SMALL_MODEL
     if shown is None and not is_small:
         return None, _busy("Optimizing")
     trace = None
     try:
-        if not (tracing := bench.tracing()).wait(0 if is_drawn and not kept["traced"] else 0.4):
+        if not (tracing := bench.tracing()).wait(0 if is_drawn and not state.traced else 0.4):
             return None, _busy(f"Optimizing: {tracing.text}" if tracing.text else "Optimizing")
         trace = tracing.result()
         if not any(step.changed for step in trace.steps):
@@ -119,8 +129,8 @@ def _progress(bench: Workbench, kept: dict[str, Any]) -> tuple[Trace | None, Jso
             return trace, _busy(verifying.text or "Verifying")
         return trace, {"verdicts": verdicts(trace, verifying.result())}
     except Exception as error:  # Whatever a pass or a kernel does, the model is still drawn.
-        if not isinstance(error, PasslensError | MemoryError) and kept.get("logged") != repr(error):
-            kept["logged"] = repr(error)
+        if not isinstance(error, PasslensError | MemoryError) and state.logged != repr(error):
+            state.logged = repr(error)
             logging.getLogger(__name__).exception("The work behind the explorer failed.")
         failed = "Not verified" if trace else "Not optimized"
         return trace, {"status": {"text": f"{failed}. {one_line(error)}"}}
@@ -128,9 +138,3 @@ def _progress(bench: Workbench, kept: dict[str, Any]) -> tuple[Trace | None, Jso
 
 def _busy(text: str) -> Json:
     return {"status": {"text": text, "busy": True}}
-
-
-def _edit(explorer: Explorer, key: str) -> None:
-    if found := explorer.find(key, (0, 0)):
-        st.session_state["edit_node"] = found[0].id
-        go_to("edit")

@@ -3,11 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 import streamlit as st
 
-PLAYING = "lesson_playing"
-"""In the session state while the rewrites play: the time at which the next one is due."""
+from passlens.app.state import workbench
+from passlens.viz.lessons.tour import Stop
+
+
+@dataclass
+class LearnState:
+    next_due: float | None = None
+    """While the rewrites play: the time at which the next one is shown."""
+    selection: tuple[Stop | None, int | None, str | None] = (None, None, None)
+    """The stop on show, the node that its link led to, and the node now in the address."""
+
+
+def learn_state() -> LearnState:
+    return workbench().page(LearnState)
 
 
 def change_link(fields: Mapping[str, str | None]) -> None:
@@ -15,7 +28,7 @@ def change_link(fields: Mapping[str, str | None]) -> None:
     link: dict[str, str | None] = {**st.query_params.to_dict(), **fields}
     if "rewrite" in fields:  # Another picture, so the selection and the playing end.
         link["node"] = None
-        st.session_state.pop(PLAYING, None)
+        learn_state().next_due = None
     st.query_params.from_dict({name: value for name, value in link.items() if value is not None})
 
 

@@ -1,4 +1,4 @@
-"""The live half of a lesson: its rewrites one at a time, with their reasons and their rules."""
+"""Steps through a lesson's rewrites, with their reasons and their rules."""
 
 from __future__ import annotations
 
@@ -6,10 +6,10 @@ import time
 
 import streamlit as st
 
-from passlens.app import job_cache
 from passlens.app.canvas import graph_canvas
-from passlens.app.views.learn.link import PLAYING, change_link, link_toggle
-from passlens.app.widgets import chart, plain
+from passlens.app.state import workbench
+from passlens.app.views.learn.link import change_link, learn_state, link_toggle
+from passlens.app.widgets import chart, job_result, plain
 from passlens.viz.lessons.catalog import Lesson
 from passlens.viz.lessons.tour import Stop, Tour
 
@@ -55,7 +55,7 @@ def stepper(lesson: Lesson, tour: Tour, presenting: bool) -> None:
         _source(tour, at)
     elif lesson.latency:
         _latency(tour)
-    if PLAYING in st.session_state:
+    if learn_state().next_due:
         _play(tour, at)
 
 
@@ -70,9 +70,12 @@ def _buttons(tour: Tour, at: int, presenting: bool) -> None:
             on_click=_go,
             args=(tour, to),
         )
-    if PLAYING in st.session_state:
+    if learn_state().next_due:
         st.button(
-            "Pause", icon=":material/pause:", on_click=st.session_state.pop, args=(PLAYING, 0)
+            "Pause",
+            icon=":material/pause:",
+            on_click=setattr,
+            args=(learn_state(), "next_due", None),
         )
     elif not presenting:
         st.button(
@@ -93,12 +96,12 @@ def _buttons(tour: Tour, at: int, presenting: bool) -> None:
 def _go(tour: Tour, to: int, playing: bool = False) -> None:
     change_link({"rewrite": tour.stops[to].name if to else None})
     if playing and to < len(tour.stops) - 1:
-        st.session_state[PLAYING] = time.monotonic() + PAUSE_SECONDS
+        learn_state().next_due = time.monotonic() + PAUSE_SECONDS
 
 
 @st.fragment(run_every=PAUSE_SECONDS / 6)
 def _play(tour: Tour, at: int) -> None:
-    if time.monotonic() >= st.session_state.get(PLAYING, float("inf")):
+    if time.monotonic() >= (learn_state().next_due or float("inf")):
         _go(tour, min(at + 1, len(tour.stops) - 1), playing=True)
         st.rerun()
 
@@ -122,7 +125,7 @@ def _explain(tour: Tour, at: int) -> None:
 def _canvas(stop: Stop, height: str, presenting: bool) -> None:
     """A node in the address is selected when the page opens. After that the visitor selects."""
     linked = st.query_params.get("node")
-    shown, focus, written = st.session_state.get("lesson_focus", (None, None, None))
+    shown, focus, written = learn_state().selection
     if shown is not stop or linked != written:
         focus = stop.node_id(linked)
     inspector = "inspector" in st.query_params
@@ -136,7 +139,7 @@ def _canvas(stop: Stop, height: str, presenting: bool) -> None:
         overlay=presenting,  # One picture can be twice as wide as two.
     )
     label = selection.node.label if selection and (shown is stop or focus is not None) else None
-    st.session_state["lesson_focus"] = (stop, focus, label)
+    learn_state().selection = (stop, focus, label)
     if label != linked:
         change_link({"node": label})
 
@@ -153,10 +156,10 @@ def _latency(tour: Tour) -> None:
 
     side, picture = st.columns([1, 4])
     if side.button("Measure", icon=":material/timer:", type="primary"):
-        job_cache.start("lesson", tour, lambda job: tour.measure(job.cancel, job.report))
+        workbench().jobs.start("lesson", tour, lambda job: tour.measure(job.cancel, job.report))
     with picture:
-        job = job_cache.current("lesson", tour)
-        if job is None or (result := job_cache.outcome(job, "Measuring")) is None:
+        job = workbench().jobs.find("lesson", tour)
+        if job is None or (result := job_result(job, "Measuring")) is None:
             return
         figure = latency_histogram(result.timings).update_layout(height=PANEL_HEIGHT)
         chart(figure, "lesson_chart")

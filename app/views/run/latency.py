@@ -7,11 +7,10 @@ from dataclasses import dataclass
 
 import streamlit as st
 
-from passlens.app import job_cache
 from passlens.app.jobs import Job
 from passlens.app.state import workbench
 from passlens.app.views.run.setup import Setup, time_limit
-from passlens.app.widgets import chart, columns_of, plain
+from passlens.app.widgets import chart, columns_of, job_result, plain
 from passlens.runtime.execution.runs import Run
 from passlens.runtime.graph.model import Model
 from passlens.runtime.timing.benchmarking import Benchmark, time_runs
@@ -56,10 +55,10 @@ def show_latency(setup: Setup) -> None:
         if st.button("Time every pass", icon=":material/stairs:"):
             _start(setup, models_after_each_pass(setup.trace), seconds, stepwise=True)
 
-    job = job_cache.current("latency", setup)
+    job = workbench().jobs.find("latency", setup)
     if job is None:
         st.caption("The steps take turns, so that whatever else the machine does hits all alike.")
-    elif measured := job_cache.outcome(job, "Measuring"):
+    elif measured := job_result(job, "Measuring"):
         _show(measured, stopped=job.cancel.is_set())
 
 
@@ -74,7 +73,7 @@ def _start(setup: Setup, models: dict[str, Model], seconds: float, *, stepwise: 
         return Measured(result, runs, stepwise)
 
     workbench().pause_verifying()
-    job_cache.start("latency", setup, work)
+    workbench().jobs.start("latency", setup, work)
 
 
 def _show(measured: Measured, *, stopped: bool) -> None:

@@ -6,7 +6,6 @@ from typing import Any
 
 import streamlit as st
 
-from passlens.app.job_cache import answer, digests
 from passlens.app.jobs import Job
 from passlens.app.state import workbench
 from passlens.app.views.forms.input_form import input_form
@@ -15,7 +14,7 @@ from passlens.app.views.run.latency import show_latency
 from passlens.app.views.run.profile import show_profile
 from passlens.app.views.run.setup import Setup
 from passlens.app.views.run.tensors import show_tensors
-from passlens.app.widgets import await_job, plain
+from passlens.app.widgets import await_job, computed, plain
 from passlens.runtime.checking.judge import judge
 from passlens.runtime.checking.seeding import seeded, seeded_like
 from passlens.runtime.checking.trials import Trial
@@ -35,7 +34,7 @@ def show() -> None:
             typed = provider_form("run", [bench.model], several=True)
     providers, feeds = parse_options(typed), bench.inputs()
     trace = await_job(bench.tracing(), "Optimizing")
-    setup = Setup(trace, providers, digests(feeds), feeds)
+    setup = Setup(trace, providers, bench.values.revision, feeds)
     shapes = ", ".join(f"{name} {describe(value)}" for name, value in list(feeds.items())[:3])
     where = " and ".join(map(short_provider, providers))
     summary.caption(plain(f"On {where}, with {shapes or 'no inputs'}" + ", ..." * (len(feeds) > 3)))
@@ -57,7 +56,7 @@ def _results(setup: Setup) -> None:
         return old, new, judge(original, [Trial(setup.feeds, before)], lambda _: after)
 
     with st.container():
-        found = answer("outputs", setup, work, "Running")
+        found = computed("outputs", setup, work, "Running")
         if found is None:
             return
         old, new, verdict = found

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import streamlit as st
 
-from passlens.app import job_cache
 from passlens.app.canvas import graph_canvas
 from passlens.app.jobs import Job
 from passlens.app.state import workbench
 from passlens.app.views.run.setup import Setup
-from passlens.app.widgets import chart, columns_of
+from passlens.app.widgets import chart, columns_of, computed
 from passlens.runtime.execution.providers import BUILTIN, first_provider
 from passlens.runtime.timing.profile import Profile, profile_runs
 from passlens.runtime.timing.statistics import format_seconds
@@ -38,7 +37,7 @@ def show_profile(setup: Setup) -> None:
         return dict(zip(models, profile_runs(runs), strict=True))
 
     workbench().pause_verifying()
-    profiles = job_cache.answer("profile", setup, work, "Profiling")
+    profiles = computed("profile", setup, work, "Profiling")
     if profiles is None:
         return
     _totals(profiles)
@@ -59,7 +58,7 @@ def _totals(profiles: dict[str, Profile]) -> None:
     with st.container(horizontal=True, vertical_alignment="center"):
         for label, values in figures.items():
             st.metric(label, " → ".join(values))
-        st.button("Profile again", on_click=job_cache.forget, args=("profile",))
+        st.button("Profile again", on_click=workbench().jobs.forget, args=("profile",))
         st.download_button(
             "Chrome trace",
             lambda: chrome_trace(profiles),

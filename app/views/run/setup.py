@@ -21,7 +21,7 @@ class Setup:
 
     trace: Trace
     providers: dict[str, ProviderOptions]
-    digests: tuple[object, ...]
+    feeds_revision: int
     feeds: Mapping[str, Any] = field(compare=False)
 
     def run(self, model: Model, job: Job[Any], provider: str | None = None) -> Run:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import streamlit as st
 
-from passlens.app import job_cache
 from passlens.app.canvas import graph_canvas, selected_value
+from passlens.app.state import workbench
 from passlens.app.views.run.setup import Setup
 from passlens.app.views.run.value import show_value
-from passlens.app.widgets import plain, reporting_errors
+from passlens.app.widgets import computed, job_result, plain, reporting_errors
 from passlens.runtime.execution.probing import NonFinite, capture, first_non_finite
 from passlens.runtime.graph.model import Model, Node
 from passlens.viz.charts.latency_steps import named_models
@@ -42,9 +42,9 @@ def show_tensors(setup: Setup) -> None:
 def _non_finite(setup: Setup, model: Model, search: bool) -> list[NonFinite]:
     question = setup, model
     if search:
-        job_cache.start("nan", question, lambda job: first_non_finite(setup.run(model, job)))
-    job = job_cache.current("nan", question)
-    found: list[NonFinite] | None = job_cache.outcome(job, "Searching") if job else None
+        workbench().jobs.start("nan", question, lambda job: first_non_finite(setup.run(model, job)))
+    job = workbench().jobs.find("nan", question)
+    found: list[NonFinite] | None = job_result(job, "Searching") if job else None
     if found == []:
         st.success("No node produces NaN or infinity.", icon=":material/check_circle:")
     for finding in found or ():
@@ -60,7 +60,7 @@ def _show_node(setup: Setup, model: Model, node: Node, first_turn: int, wanted: 
     st.markdown(f"**{plain(node.op)}** {plain(node.label)}")
     key = f"turn {node.id} {first_turn}"
     turn = st.session_state.get(key, first_turn)
-    captured = job_cache.answer(
+    captured = computed(
         "tensor",
         (setup, model, node.id, turn),
         lambda job: capture(setup.run(model, job), node, turn),
