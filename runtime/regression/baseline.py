@@ -126,12 +126,7 @@ def _natural(label: str) -> tuple[str, int, str]:
 
 
 def read_baseline(path: Path) -> Baseline:
-    content = read_bytes(path)
-    try:
-        text = decode_text(content)
-    except PasslensError as error:
-        raise BaselineError(f'The baseline "{path.name}" is not text.') from error
-    return parse_baseline(text, f'The baseline "{path.name}"')
+    return parse_baseline(decode_text(read_bytes(path)), f'The baseline "{path.name}"')
 
 
 def parse_baseline(text: str, subject: str = "The baseline") -> Baseline:

@@ -36,15 +36,7 @@ from passlens.runtime.regression.fingerprint import (
     short_digest,
 )
 from passlens.runtime.regression.line_text import escape, format_term, with_dims
-from passlens.runtime.regression.lines import (
-    OMITTED,
-    UNDEFINED,
-    Line,
-    LineTerm,
-    SparseParts,
-    Symbol,
-    Wire,
-)
+from passlens.runtime.regression.lines import Line, LineTerm, Symbol, Wire
 
 _MADE_UP = re.compile(r"(?<![^./:+*-])unk__\d+\b", re.ASCII)
 """How onnx's shape inference names a size that it does not know. The number means nothing."""
@@ -178,7 +170,7 @@ class _Writer:
             yield f"input{at}", Line(keywords.INPUT, default, _declaration(at, value, made_up))
         yield from self._graph_lines(graph, terms, model.opsets, "")
         for at, value in enumerate(graph.outputs):
-            source = terms.get(value.name, UNDEFINED)
+            source = terms.get(value.name, keywords.UNDEFINED)
             yield f"output{at}", Line(keywords.OUTPUT, (source,), _declaration(at, value, made_up))
 
         for function in model.functions:
@@ -204,7 +196,7 @@ class _Writer:
         terms = outer.new_child(self._stored_terms(graph))
         terms.update({value.name: Wire(key, at) for at, value in enumerate(graph.inputs)})
         yield from self._graph_lines(graph, terms, opsets, key)
-        results = tuple(terms.get(value.name, UNDEFINED) for value in graph.outputs)
+        results = tuple(terms.get(value.name, keywords.UNDEFINED) for value in graph.outputs)
         yield key, Line(head.op, results, (*head.attributes, (keywords.ARITY, len(graph.inputs))))
 
     def _graph_lines(
@@ -219,7 +211,7 @@ class _Writer:
                 computing.append(node)
                 for at, name in enumerate(node.outputs):
                     terms[name] = Wire(f"n{node.id}", at or None)
-        terms[""] = OMITTED
+        terms[""] = keywords.OMITTED
         for node in computing:
             attributes = {
                 name: _term(value)
@@ -238,7 +230,7 @@ def _term(value: Any) -> LineTerm:
         case Tensor():
             return fingerprint_of(value)
         case SparseTensor():
-            return SparseParts(tuple(map(_term, (value.shape, value.indices, value.values))))
+            return keywords.SPARSE, *map(_term, (value.shape, value.indices, value.values))
         case tuple():
             return tuple(map(_term, value))
         case Reference():
@@ -259,8 +251,8 @@ def _node_line(
         settings.append((keywords.OUTPUTS, made))
     if home:
         settings.append((keywords.HOME, Wire(home)))
-    inputs = [terms.get(name, UNDEFINED) for name in node.inputs]
-    while inputs and inputs[-1] == OMITTED:
+    inputs = [terms.get(name, keywords.UNDEFINED) for name in node.inputs]
+    while inputs and inputs[-1] == keywords.OMITTED:
         inputs.pop()
     op = Symbol(f"{node.op}:{node.overload}" if node.overload else node.op)
     return Line(op, tuple(inputs), tuple(settings))
@@ -281,5 +273,5 @@ def _declaration(
     return (
         (keywords.POSITION, at),
         (keywords.VALUE_NAME, Symbol(value.name)),
-        (keywords.VALUE_TYPE, with_dims(value.type, renamed) or UNDEFINED),
+        (keywords.VALUE_TYPE, with_dims(value.type, renamed) or keywords.UNDEFINED),
     )

@@ -65,7 +65,7 @@ def _number(lines: Mapping[str, Line], starts: list[str], order: dict[str, int])
 
 def _number_dead(lines: Mapping[str, Line], order: dict[str, int]) -> None:
     """No output leads to these nodes, so they go by what they compute and what reads them."""
-    dead = _number(lines, sorted(lines.keys() - order.keys()), dict(order))
+    dead = _number(lines, [label for label in lines if label not in order], dict(order))
     readers: defaultdict[str, list[tuple[str, int]]] = defaultdict(list)
     members: defaultdict[str, list[str]] = defaultdict(list)
     for label in dead:

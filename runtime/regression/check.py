@@ -11,12 +11,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal, TypeAlias
 
-from passlens.runtime.checking.verdict import Cause, Feeds, Verdict
+from passlens.runtime.checking.verdict import Feeds, Verdict
 from passlens.runtime.errors import PasslensError, one_line
 from passlens.runtime.execution.providers import first_provider
 from passlens.runtime.formats.atomic import write_file
 from passlens.runtime.formats.reading import Source, load
-from passlens.runtime.operators.problems import wiring_problems
 from passlens.runtime.passes import manager
 from passlens.runtime.passes.blame import verify_trace
 from passlens.runtime.passes.external.command import CommandOptimizer
@@ -127,7 +126,8 @@ class Checker:
             outcome = replace(outcome, proposal=format_baseline(actual))
         if not self.verify:
             return outcome
-        verdict = self._verify(trace)
+        provider = first_provider([trace.original, trace.model])
+        verdict = verify_trace(trace, inputs=self.inputs, provider=provider)
         outcome = replace(outcome, verification=(verdict.status, verdict.reason))
         return _blame(outcome, trace, verdict) if verdict.status == "different" else outcome
 
@@ -163,26 +163,6 @@ class Checker:
             *(CommandOptimizer(text, f"command{at}") for at, text in enumerate(self.commands, 1)),
         ]
 
-    def _verify(self, trace: Trace) -> Verdict:
-        provider = first_provider([trace.original, trace.model])
-        verdict = verify_trace(trace, inputs=self.inputs, provider=provider)
-        if verdict.status == "not checked":
-            return _broken_step(trace) or verdict
-        return verdict
-
-
-def _broken_step(trace: Trace) -> Verdict | None:
-    """A result that cannot be run is no better than a wrong one, if a step cut its wires."""
-    if any(wiring_problems(trace.original.graph)) or not any(wiring_problems(trace.model.graph)):
-        return None
-    at, problem = next(
-        (at, problem)
-        for at, step in enumerate(trace.steps)
-        for problem in wiring_problems(step.after.graph)
-    )
-    reason = f'The step "{trace.steps[at].name}" gives a broken model: {problem.message}'
-    return Verdict(Cause.RESULT_FAILS, reason, guilty_step=at)
-
 
 def _compare(outcome: CheckResult, expected: Baseline | None, actual: Baseline) -> CheckResult:
     first, last = actual.steps[0][1], actual.steps[-1][1]
@@ -192,13 +172,13 @@ def _compare(outcome: CheckResult, expected: Baseline | None, actual: Baseline) 
     notes = []
     if expected.pipeline != actual.pipeline:
         notes.append(f'The pipeline is "{actual.pipeline}", not "{expected.pipeline}".')
-    for wanted, found in itertools.zip_longest(expected.steps, actual.steps):
+    for at, (wanted, found) in enumerate(itertools.zip_longest(expected.steps, actual.steps)):
         if wanted and found and wanted[0] == found[0] and same_form(wanted[1], found[1]):
             continue
         step, summary = _first_difference(wanted and wanted[0], found and found[0], actual)
         if same_form(expected.steps[-1][1], last):
             summary += " The final graph is the same."
-        forms = _forms_at(step, wanted, found, expected, actual)
+        forms = _form_after(step, at, expected), _form_after(step, at, actual)
         return replace(
             outcome,
             status="changed",
@@ -224,22 +204,9 @@ def _first_difference(wanted: str | None, found: str | None, actual: Baseline) -
     return str(found), f'The step "{found}" changes the graph at a point where it did not.'
 
 
-def _forms_at(
-    step: str,
-    wanted: tuple[str, Form] | None,
-    found: tuple[str, Form] | None,
-    expected: Baseline,
-    actual: Baseline,
-) -> tuple[Form, Form]:
-    """Each side just after `step`. A side on which it did nothing stays as it was before."""
-
-    def at(entry: tuple[str, Form] | None, baseline: Baseline) -> Form:
-        if entry and entry[0] == step:
-            return entry[1]
-        position = next((i for i, other in enumerate(baseline.steps) if other is entry), 0)
-        return baseline.steps[position - 1][1]
-
-    return at(wanted, expected), at(found, actual)
+def _form_after(step: str, at: int, baseline: Baseline) -> Form:
+    """A side on which `step` did nothing at that point stays as it was before."""
+    return dict(baseline.steps[at : at + 1]).get(step, baseline.steps[at - 1][1])
 
 
 def _blame(outcome: CheckResult, trace: Trace, verdict: Verdict) -> CheckResult:

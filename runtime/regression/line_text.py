@@ -15,7 +15,7 @@ from passlens.runtime.graph.value_types import Dim, SparseType, TensorType, Valu
 from passlens.runtime.limits import NESTING
 from passlens.runtime.regression import lines
 from passlens.runtime.regression.fingerprint import TOLERANCES, Fingerprint, Real, sketch_digits
-from passlens.runtime.regression.lines import Line, LineTerm, SparseParts, Symbol, Wire
+from passlens.runtime.regression.lines import Line, LineTerm, Symbol, Wire
 
 _ESCAPE = re.compile(r"\\x[0-9a-f]{2}|\\u[0-9a-f]{4}|\\U000[0-9a-f]{5}|\\U0010[0-9a-f]{4}")
 _CONSTANT = re.compile(r"(\w+\[[-\d,]*\])\{([^{}]*)\}")
@@ -54,8 +54,8 @@ def format_term(term: LineTerm) -> str:
             return f"%{label}" if index is None else f"%{label}#{index}"
         case Fingerprint():
             return f"{term.type}{{{_format_contents(term)}}}"
-        case SparseParts(parts):
-            return f"sparse{format_term(parts)}"
+        case (lines.SPARSE, *parts):
+            return f"sparse{format_term(tuple(parts))}"
         case tuple():
             return f"[{','.join(map(format_term, term))}]"
         case float():
@@ -128,11 +128,11 @@ def _term(word: str, weights: Mapping[str, Fingerprint], depth: int) -> LineTerm
         if word not in weights:
             raise PasslensError(f"nothing defines {word[:40]}")
         return weights[word]
-    if not depth and (wire := re.fullmatch(r"%(\w+)(?:#(\d+))?", word)):
+    if wire := re.fullmatch(r"%(\w+)(?:#(\d+))?", word):
         return Wire(wire[1], int(wire[2]) if wire[2] else None)
     if listed := re.fullmatch(r"(sparse)?\[(.*)\]", word):
         items = tuple(_term(item, weights, depth + 1) for item in _items(listed[2]))
-        return SparseParts(items) if listed[1] else items
+        return (lines.SPARSE, *items) if listed[1] else items
     if string := re.fullmatch('"(.*)"', word):
         return unescape(string[1])
     if word.endswith("}"):

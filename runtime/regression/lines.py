@@ -24,6 +24,8 @@ MODEL, INPUT, OUTPUT, FUNCTION, GRAPH, HOME, NAME, ARITY, OUTPUTS = (
 )
 POSITION, VALUE_NAME, VALUE_TYPE = Symbol("at"), Symbol("name"), Symbol("type")
 OMITTED, UNDEFINED = Symbol("", "-"), Symbol("", "?")
+SPARSE = Symbol("sparse")
+"""Heads the tuple of a sparse tensor's shape, indices and values."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,14 +36,7 @@ class Wire:
     index: int | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class SparseParts:
-    parts: tuple[LineTerm, ...]
-
-
-LineTerm: TypeAlias = (
-    float | str | Symbol | Wire | Fingerprint | SparseParts | ValueType | tuple["LineTerm", ...]
-)
+LineTerm: TypeAlias = float | str | Symbol | Wire | Fingerprint | ValueType | tuple["LineTerm", ...]
 
 
 @dataclass(frozen=True)
@@ -57,8 +52,6 @@ class Line:
         """`change` is given each term that holds no others."""
 
         def changed(term: LineTerm) -> LineTerm:
-            if isinstance(term, SparseParts):
-                return SparseParts(tuple(map(changed, term.parts)))
             return tuple(map(changed, term)) if isinstance(term, tuple) else change(term)
 
         attributes = tuple((key, changed(term)) for key, term in self.attributes)
@@ -66,12 +59,11 @@ class Line:
 
     @cached_property
     def wires(self) -> list[Wire]:
-        terms = (*self.inputs, *(term for _, term in self.attributes))
-        return [term for term in terms if isinstance(term, Wire)]
+        return [term for term in _flat((self.inputs, self.attributes)) if isinstance(term, Wire)]
 
     @property
-    def constants(self) -> Iterator[Fingerprint]:
-        return _constants((*self.inputs, *(term for _, term in self.attributes)))
+    def constants(self) -> list[Fingerprint]:
+        return [t for t in _flat((self.inputs, self.attributes)) if isinstance(t, Fingerprint)]
 
     @property
     def skeleton(self) -> Line:
@@ -85,9 +77,6 @@ class Line:
         return self.with_terms(bare)
 
 
-def _constants(terms: tuple[LineTerm, ...]) -> Iterator[Fingerprint]:
+def _flat(terms: tuple[LineTerm, ...]) -> Iterator[LineTerm]:
     for term in terms:
-        if isinstance(term, Fingerprint):
-            yield term
-        elif isinstance(term, tuple | SparseParts):
-            yield from _constants(term if isinstance(term, tuple) else term.parts)
+        yield from _flat(term) if isinstance(term, tuple) else [term]

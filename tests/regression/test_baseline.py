@@ -6,7 +6,18 @@ import pytest
 
 from passlens.runtime.errors import PasslensError
 from passlens.runtime.formats.reading import load
+from passlens.runtime.graph.model import Graph, Model, Node, Value
+from passlens.runtime.graph.tensor import SparseTensor, Tensor
+from passlens.runtime.graph.value_types import (
+    MapType,
+    OpaqueType,
+    OptionalType,
+    SequenceType,
+    SparseType,
+    TensorType,
+)
 from passlens.runtime.passes.manager import optimize
+from passlens.runtime.passes.trace import Trace
 from passlens.runtime.regression.baseline import (
     Pipeline,
     format_baseline,
@@ -33,6 +44,32 @@ def test_version_1_still_reads_and_matches_its_model():
 @pytest.mark.parametrize("source", ["sample:tiny_transformer", *TRAPS], ids=lambda s: Path(s).stem)
 def test_what_is_written_reads_back(source):
     baseline = record(optimize(source), Pipeline("all", None, ("a b",), ("basic",), 2))
+    assert parse_baseline(format_baseline(baseline)) == baseline
+
+
+@pytest.mark.parametrize(
+    "declared",
+    [
+        None,
+        OpaqueType("a.b", "c.d"),
+        TensorType(0, (2,)),
+        TensorType(99),
+        TensorType(1, ("-1", -2, None, "...", "3", "(n, m)", "2*unk__3")),
+        SequenceType(None),
+        MapType(7, OptionalType(SparseType(1, ("n",)))),
+    ],
+    ids=str,
+)
+def test_every_kind_of_type_and_attribute_reads_back(declared):
+    attributes = {
+        "floats": (1.0, -0.0, 1e-9, 1e20, float("inf"), float("nan")),
+        "a b": ("", "x,]", "x" * 300),
+        "tensors": (Tensor.of([0.1, 1e16]), Tensor.of([], bool), Tensor.of([float("nan")] * 9)),
+        "sparse": SparseTensor(values=Tensor.of([2.0]), indices=Tensor.of([1]), shape=(4,)),
+    }
+    node = Node("@model", ("x", "", "nowhere"), ("y", "", "z"), attributes)
+    graph = Graph("g", (node,), (Value("x", declared),), (Value("y", declared),))
+    baseline = record(Trace(Model(graph, {"": 18}, 8)), Pipeline())
     assert parse_baseline(format_baseline(baseline)) == baseline
 
 
