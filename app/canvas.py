@@ -11,8 +11,8 @@ import streamlit as st
 
 from passlens.app.state import workbench
 from passlens.runtime.graph.model import Model, Node, Scope
+from passlens.runtime.graph.wiring import FUNCTION_BODY
 from passlens.runtime.passes.trace import Rewrite, Step, Trace
-from passlens.viz.drawing.graph_index import FUNCTION_BODY
 from passlens.viz.drawing.graphviz_pool import warm_up
 from passlens.viz.explorer.api import Explorer, Json
 from passlens.viz.explorer.assets import script, styles

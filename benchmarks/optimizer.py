@@ -13,6 +13,7 @@ are on, as in a deployment; `--plain` turns them off, to show the graphs as they
 Scaling is the CPU time of `optimize` at level extended on a synthetic stack of blocks, each of
 which has work for folding, shape folding, CSE, no-ops, chains and fusions. Ten runs on 5,000 nodes
 and one on 50,000 take five turns each, so that both meet the same drift in the machine's speed.
+Width is measured in the same way, on graphs in which 800 and 8,000 values meet in one place.
 """
 
 from __future__ import annotations
@@ -138,7 +139,51 @@ def stack(nodes: int) -> passlens.Model:
     return passlens.load(onnx.helper.make_model(graph, opset_imports=opsets))
 
 
-def time_stacks(small: int, large: int) -> tuple[float, float]:
+WIDE = {
+    "Relus into one Sum": ("x", ["Relu"], "Sum"),
+    "Identities into one Concat": ("x", ["Identity"], "Concat"),
+    "Constants into one Concat": ("", ["Constant"], "Concat"),
+    "Transposes into one Sum": ("Split", ["Transpose"], "Sum"),
+    "Concats into one Concat": ("Split", ["Relu", "Concat"], "Concat"),
+    "parts of one Split into one Sum": ("Split", ["Identity"], "Sum"),
+    "parts of one Split into outputs": ("Split", ["Identity"], "outputs"),
+    "parts of one Split into nothing": ("Split", ["Relu"], ""),
+    "Identities into outputs": ("x", ["Identity"], "outputs"),
+    "Relus into outputs": ("x", ["Relu"], "outputs"),
+}
+"""Where the branches start, the operators on each, and where they end."""
+
+
+def wide(kind: str, width: int) -> passlens.Model:
+    start, ops, end = WIDE[kind]
+    attributes: dict[str, dict[str, Any]] = {
+        "Concat": {"axis": 0},
+        "Split": {"num_outputs": width},
+        "Constant": {"value": onnx.numpy_helper.from_array(np.ones((1, 2), np.float32))},
+    }
+    made = []
+
+    def add(op: str, inputs: list[str], count: int = 1) -> list[str]:
+        outputs = [f"v{len(made)}_{at}" for at in range(count)]
+        made.append(onnx.helper.make_node(op, inputs, outputs, **attributes.get(op, {})))
+        return outputs
+
+    values = add("Split", ["x"], width) if start == "Split" else [start] * width
+    for op in ops:
+        copies = 2 if op == "Concat" else 1
+        values = [add(op, [value] * copies if value else [])[0] for value in values]
+    if end != "outputs":
+        values = add(end, values) if end else values[-1:]
+    x = onnx.helper.make_tensor_value_info("x", 1, [width, 2])
+    results = [onnx.helper.make_tensor_value_info(name, 1, [None, None]) for name in values]
+    graph = onnx.helper.make_graph(made, "wide", [x], results)
+    opsets = [onnx.helper.make_opsetid("", 18)]
+    return passlens.load(onnx.helper.make_model(graph, opset_imports=opsets))
+
+
+def time_sizes(
+    build: Callable[[int], passlens.Model], small: int, large: int
+) -> tuple[float, float]:
     """The median CPU time of one `optimize` at each size."""
 
     def mean_time(model: passlens.Model, repeats: int) -> float:
@@ -150,8 +195,8 @@ def time_stacks(small: int, large: int) -> tuple[float, float]:
             total += time.process_time() - started
         return total / repeats
 
-    passlens.optimize(stack(100))
-    few, many = stack(small), stack(large)
+    passlens.optimize(build(100))
+    few, many = build(small), build(large)
     turns = [(mean_time(few, large // small), mean_time(many, 1)) for _ in range(5)]
     return statistics.median(t for t, _ in turns), statistics.median(t for _, t in turns)
 
@@ -194,8 +239,11 @@ def check_targets(
         rows.append(
             row(f"Total seconds, {label}, against onnxsim", totals[label], totals["onnxsim"])
         )
-    small, large = in_new_process(time_stacks, 5_000, 50_000)
+    small, large = in_new_process(time_sizes, stack, 5_000, 50_000)
     rows.append(row(f"50,000 nodes ({large:.2f} s) over 5,000 ({small:.2f} s)", large / small, 13))
+    for kind in WIDE:
+        small, large = in_new_process(time_sizes, partial(wide, kind), 800, 8_000)
+        rows.append(row(f"8,000 {kind} ({large:.2f} s) over 800", large / small, 15))
     if "vit" in results and Path("/proc/self/status").exists():
         path = fetch("vit", folder)
         for level in ("extended", "all"):

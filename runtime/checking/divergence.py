@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 
 from passlens.runtime.checking.evidence import Evidence, gather_evidence
 from passlens.runtime.diff.changes import Change
+from passlens.runtime.diff.dataflow import Source
 from passlens.runtime.diff.structure import ModelDiff
-from passlens.runtime.diff.wiring import Source
 from passlens.runtime.execution.runs import Run
 from passlens.runtime.graph.model import Node
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from passlens.runtime.checking.comparer import Difference, Policy, compare, is_float
 from passlens.runtime.checking.tolerance import policy_for
+from passlens.runtime.diff.dataflow import Source
 from passlens.runtime.diff.matching import Matching
-from passlens.runtime.diff.wiring import Source
 from passlens.runtime.execution.runs import Enough, Run
 from passlens.runtime.execution.tensor_summary import arrays_in
 from passlens.runtime.graph.model import Node

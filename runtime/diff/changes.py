@@ -10,11 +10,17 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
+from passlens.runtime.diff.dataflow import Dataflow, Port, Source
 from passlens.runtime.diff.matching import Matching
-from passlens.runtime.diff.wiring import Port, Source, Wiring, fingerprint
-from passlens.runtime.graph.constants import dense_initializers
+from passlens.runtime.graph.constants import constant_tensor, dense_initializers
 from passlens.runtime.graph.model import Node, Value
 from passlens.runtime.graph.tensor import Tensor
+from passlens.runtime.operators.same_attribute import (
+    changed_attributes,
+    fingerprint,
+    holds_graphs,
+    same_value,
+)
 
 KINDS = ("interface", "opset", "attribute", "weights", "wiring", "operator", "function")
 
@@ -68,15 +74,15 @@ class ChangeFinder:
     def _opsets(self) -> Iterator[Change]:
         """Only domains that both models use count: tools add imports that nothing needs."""
         ours, theirs = (
-            {"", *(node.domain for node in wiring.nodes.values())} for wiring in (self.a, self.b)
+            {"", *(node.domain for node in flow.nodes.values())} for flow in (self.a, self.b)
         )
         for domain in sorted(ours & theirs):
-            old, new = (wiring.model.opsets.get(domain, "none") for wiring in (self.a, self.b))
+            old, new = (flow.model.opsets.get(domain, "none") for flow in (self.a, self.b))
             if old != new:
                 yield Change("opset", f"Opset{domain and ' of ' + domain}: {old} -> {new}")
 
     def _defaults(self) -> Iterator[Change]:
-        ours, theirs = (dense_initializers(wiring.model.graph) for wiring in (self.a, self.b))
+        ours, theirs = (dense_initializers(flow.model.graph) for flow in (self.a, self.b))
         for name, other in self.matching.inputs.items():
             if (name in ours) != (other in theirs):
                 verb = "loses its" if name in ours else "gains a"
@@ -97,11 +103,13 @@ class ChangeFinder:
     def _differences(self, ours: Node, theirs: Node) -> Iterator[tuple[str, str]]:
         if (ours.op, ours.overload) != (theirs.op, theirs.overload):
             yield "operator", f"becomes {theirs.op} {theirs.overload}".rstrip()
-        else:
-            old, new = self.a.settings(ours), self.b.settings(theirs)
-            # The default of an attribute that only one opset has means what the other opset does.
-            names = old.keys() & new.keys() | ours.attributes.keys() | theirs.attributes.keys()
-            yield from _attributes(old, new, names)
+        elif not (constant_tensor(ours) and constant_tensor(theirs)):
+            changed = changed_attributes(ours, self.a.model.opsets, theirs, self.b.model.opsets)
+            for name, (old, new) in changed.items():
+                if isinstance(old, Tensor) and isinstance(new, Tensor):
+                    yield "attribute", f"{name}: {tensor_change(old, new)}"
+                elif not (holds_graphs(old) or holds_graphs(new)):
+                    yield "attribute", f"{name}: {_show(old)} -> {_show(new)}"
         made, others = self.a.results(ours.id), self.b.results(theirs.id)
         if made.keys() != others.keys():
             yield "wiring", f"gives outputs {list(others)} in place of {list(made)}"
@@ -148,26 +156,12 @@ def _interface(
         yield Change("interface", f"The {what}s are in another order")
 
 
-def _attributes(
-    ours: dict[str, Any], theirs: dict[str, Any], names: set[str]
-) -> Iterator[tuple[str, str]]:
-    for name in sorted(names):
-        old, new = ours.get(name), theirs.get(name)
-        if isinstance(old, Tensor) and isinstance(new, Tensor):
-            if text := tensor_change(old, new):
-                yield "attribute", f"{name}: {text}"
-        elif fingerprint(old) != fingerprint(new):
-            yield "attribute", f"{name}: {_show(old)} -> {_show(new)}"
-
-
 def tensor_change(ours: Tensor, theirs: Tensor) -> str:
     """How one constant became another, or "" if it did not."""
-    if ours is theirs:
+    if same_value(ours, theirs):
         return ""
     if ours.type != theirs.type:
         return f"{ours.type} -> {theirs.type}"
-    if ours.unavailable or theirs.unavailable or ours.digest == theirs.digest:
-        return ""
     if ours.size <= _SPELLED_OUT:
         return f"{_show(ours)} -> {_show(theirs)}"
     left, right = ours.array.reshape(-1), theirs.array.reshape(-1)
@@ -206,20 +200,20 @@ def _port(port: Port) -> str:
     return f"input {port}" if isinstance(port, int) else f"output {port[1]} of {port[0]}"
 
 
-def _origin(wiring: Wiring, source: Source) -> str:
-    if producer := wiring.producer(source):
+def _origin(flow: Dataflow, source: Source) -> str:
+    if producer := flow.producer(source):
         return f"output {source.port} of {producer}" if source.port else str(producer)
     return f'{"the constant" if source.constant else "the input"} "{source.name}"'
 
 
-def _is_unread(wiring: Wiring, source: Source) -> bool:
-    return source not in wiring.consumers and source not in wiring.outputs
+def _is_unread(flow: Dataflow, source: Source) -> bool:
+    return source not in flow.consumers and source not in flow.outputs
 
 
-def _unused(wiring: Wiring) -> Counter[Any]:
+def _unused(flow: Dataflow) -> Counter[Any]:
     return Counter(
         fingerprint(source.constant)
-        for own in wiring.defined.values()
+        for own in flow.defined.values()
         for source in own.values()
-        if source.constant and source.node is None and _is_unread(wiring, source)
+        if source.constant and source.node is None and _is_unread(flow, source)
     )

@@ -10,8 +10,8 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
 from typing import TypeAlias
 
+from passlens.runtime.diff.dataflow import Dataflow, Source
 from passlens.runtime.diff.signatures import Signatures
-from passlens.runtime.diff.wiring import Source, Wiring
 from passlens.runtime.graph.model import Value
 
 _GAP = 10
@@ -26,7 +26,7 @@ class Matching:
     def __init__(
         self, a: Signatures, b: Signatures, inputs: dict[str, str], outputs: dict[str, str]
     ) -> None:
-        self.a, self.b = a.wiring, b.wiring
+        self.a, self.b = a.flow, b.flow
         self.inputs, self.outputs = inputs, outputs
         self.pairs: dict[int, int] = {}
         self.reverse: dict[int, int] = {}
@@ -42,7 +42,7 @@ class Matching:
         return False
 
     def output_sources(self) -> list[tuple[Source, Source]]:
-        ours, theirs = ({s.name: s for s in wiring.outputs} for wiring in (self.a, self.b))
+        ours, theirs = ({s.name: s for s in flow.outputs} for flow in (self.a, self.b))
         return [(ours[name], theirs[other]) for name, other in self.outputs.items()]
 
     def solve(self, trust_names: bool) -> None:
@@ -93,11 +93,11 @@ class Matching:
 
     def _pair_by_names(self) -> None:
         def named(side: Signatures, node: int) -> Hashable:
-            name = side.wiring.nodes[node].name
+            name = side.flow.nodes[node].name
             return (side.kind[node], name) if name else None
 
         self._pair_unique(named)
-        self._pair_unique(lambda side, node: (side.kind[node], side.wiring.nodes[node].outputs))
+        self._pair_unique(lambda side, node: (side.kind[node], side.flow.nodes[node].outputs))
 
     def _inputs(self, ours: int, theirs: int) -> list[tuple[Source, Source]]:
         others = self.b.sources[theirs]
@@ -150,7 +150,7 @@ class Matching:
             paired = self.pairs.get(source.node, "none") if side is self._a else source.node
             return paired, source.port
 
-        return frozenset((port, origin(s)) for port, s in side.wiring.sources[node].items())
+        return frozenset((port, origin(s)) for port, s in side.flow.sources[node].items())
 
     def _pair_twins(self) -> None:
         """Pair the equal computations that are left, such as repeated ones that nothing reads."""
@@ -209,12 +209,12 @@ def _nearest(
     side: Signatures, values: Iterable[Source], paired: Container[int]
 ) -> Iterator[list[int]]:
     """The nearest unpaired nodes of each kind downstream, looking a node further each time."""
-    wiring = side.wiring
+    flow = side.flow
     reached: set[int] = set()
     kinds: set[Hashable] = set()
     found: list[int] = []
     for _ in range(_GAP):
-        readers = (node for value in values for node, _ in wiring.consumers.get(value, ()))
+        readers = (node for value in values for node, _ in flow.consumers.get(value, ()))
         new = [
             node for node in dict.fromkeys(readers) if node not in paired and node not in reached
         ]
@@ -223,11 +223,11 @@ def _nearest(
         found += (node for node in new if side.kind[node] not in kinds)
         reached.update(new)
         kinds.update(side.kind[node] for node in new)
-        values = [value for node in new for value in wiring.results(node).values()]
+        values = [value for node in new for value in flow.results(node).values()]
         yield found
 
 
-def matchings(a: Wiring, b: Wiring) -> Iterator[Matching]:
+def matchings(a: Dataflow, b: Dataflow) -> Iterator[Matching]:
     """One matching that believes equal names, then one that believes the structure first.
 
     Either can be the better: exporters number their nodes, so equal names may be an accident.

@@ -6,11 +6,16 @@ from collections import ChainMap
 from collections.abc import Set
 from dataclasses import replace
 
+from passlens.runtime.diff.dataflow import Source
 from passlens.runtime.diff.matching import Matching
-from passlens.runtime.diff.wiring import Source, fingerprint
+from passlens.runtime.graph.constants import constant_tensor
 from passlens.runtime.graph.model import Graph, Model, Node, Scope, Value
-from passlens.runtime.graph.naming import Names
+from passlens.runtime.graph.naming import Names, renamed
 from passlens.runtime.graph.tensor import Tensor
+from passlens.runtime.operators.same_attribute import (
+    fingerprint,
+    same_value,
+)
 
 
 class Alignment:
@@ -81,21 +86,17 @@ class Alignment:
             key: self._graph(body, (*scope, (node.id, key)), names)
             for key, body in node.subgraphs.items()
         }
-        renamed = replace(
+        new = replace(
             node.with_subgraphs(bodies) if bodies else node,
-            inputs=tuple(names.get(name, name) for name in node.inputs),
-            outputs=tuple(names.get(name, name) for name in node.outputs),
+            inputs=renamed(node.inputs, names),
+            outputs=renamed(node.outputs, names),
         )
         if node.id not in self.matching.reverse:
-            return renamed.with_new_id() if node.id in self.a.nodes else renamed
+            return new.with_new_id() if node.id in self.a.nodes else new
         twin = self.a.nodes[self.matching.reverse[node.id]]
-        same_wires = (twin.inputs, twin.outputs) == (renamed.inputs, renamed.outputs)
+        same_wires = (twin.inputs, twin.outputs) == (new.inputs, new.outputs)
         # A Constant's changed value is reported where it is read, so `changed` does not hold it.
-        same_value = node.op != "Constant" or _value(twin) == _value(node)
-        if same_wires and same_value and not bodies and twin.id not in self.changed:
+        same_constant = same_value(constant_tensor(twin), constant_tensor(node))
+        if same_wires and same_constant and not bodies and twin.id not in self.changed:
             return twin
-        return replace(renamed, id=twin.id, name=twin.name, metadata=twin.metadata)
-
-
-def _value(constant: Node) -> object:
-    return fingerprint(tuple(constant.attributes.values()))
+        return replace(new, id=twin.id, name=twin.name, metadata=twin.metadata)

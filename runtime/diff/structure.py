@@ -8,10 +8,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from passlens.runtime.diff.changes import KINDS, Change, ChangeFinder
+from passlens.runtime.diff.dataflow import Dataflow
 from passlens.runtime.diff.matching import Matching, matchings
 from passlens.runtime.diff.renaming import Alignment
-from passlens.runtime.diff.wiring import Wiring, fingerprint
 from passlens.runtime.graph.model import Function, Model
+from passlens.runtime.operators.same_attribute import (
+    fingerprint,
+)
 from passlens.runtime.wording import counted
 
 
@@ -64,8 +67,8 @@ class ModelDiff:
         ]
         unread = sum(
             bool(source.constant and source.constant.unavailable)
-            for wiring in (matching.a, matching.b)
-            for own in wiring.defined.values()
+            for flow in (matching.a, matching.b)
+            for own in flow.defined.values()
             for source in own.values()
         )
         if unread:
@@ -76,7 +79,7 @@ class ModelDiff:
 def diff_models(a: Model, b: Model) -> ModelDiff:
     """Pair the nodes of two models, by name or by structure, and list what differs."""
     readings = []
-    for matching in matchings(Wiring(a), Wiring(b)):
+    for matching in matchings(Dataflow(a), Dataflow(b)):
         readings.append((list(ChangeFinder(matching).changes()), matching))
         if not readings[-1][0]:
             break
@@ -100,8 +103,7 @@ def _function_changes(a: Model, b: Model) -> Iterator[Change]:
 
 
 def _parameters(function: Function) -> object:
-    defaults = {name: fingerprint(value) for name, value in function.defaults.items()}
-    return set(function.parameters), defaults
+    return set(function.parameters), fingerprint(function.defaults)
 
 
 def _body(function: Function, model: Model) -> Model:

@@ -15,6 +15,7 @@ from passlens.runtime.graph.model import Model, Node, Value
 from passlens.runtime.graph.naming import Names, rename_node, rename_uses, rename_values
 from passlens.runtime.graph.type_text import parse_type
 from passlens.runtime.graph.value_types import TensorType, ValueType, elem_name, to_elem_type
+from passlens.runtime.graph.wiring import Wiring
 
 
 def rename_value(model: Model, value: Ref, name: str) -> Edited:
@@ -103,11 +104,11 @@ def extract(model: Model, inputs: list[str], outputs: list[str]) -> Edited:
         raise ModelError("Choose at least one value as an output of the part.")
     for name in (*inputs, *outputs):
         _in_main_graph(model, name)
-    producers = {name: node for node in graph.nodes for name in node.outputs}
+    wiring = Wiring(model)
     needed, kept, pending = set(outputs), set(), list(outputs)
     while pending:
         name = pending.pop()
-        if name not in inputs and (node := producers.get(name)) and node.id not in kept:
+        if name not in inputs and (node := wiring.producer(name)) and node.id not in kept:
             kept.add(node.id)
             pending += node.uses
             needed.update(node.uses)

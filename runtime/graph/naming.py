@@ -29,23 +29,26 @@ class Names:
         return name
 
 
+def renamed(values: tuple[str, ...], names: Mapping[str, str]) -> tuple[str, ...]:
+    return tuple(map(names.get, values, values))
+
+
 def rename_uses(node: Node, names: Mapping[str, str]) -> Node:
     """`node` reading `names[old]` in place of each `old`, inside its subgraphs too."""
-    renamed = replace(node, inputs=tuple(names.get(name, name) for name in node.inputs))
+    node = replace(node, inputs=renamed(node.inputs, names))
     graphs = {
         key: rename_values(graph, captured)
         for key, graph in node.subgraphs.items()
         if (captured := {name: names[name] for name in graph.captures if name in names})
     }
-    return renamed.with_subgraphs(graphs) if graphs else renamed
+    return node.with_subgraphs(graphs) if graphs else node
 
 
 def rename_node(node: Node, names: Mapping[str, str]) -> Node:
     """`node` with both its uses and its outputs renamed; the same object if none is."""
     if not any(name in names for name in (*node.uses, *node.outputs)):
         return node
-    outputs = tuple(names.get(name, name) for name in node.outputs)
-    return replace(rename_uses(node, names), outputs=outputs)
+    return replace(rename_uses(node, names), outputs=renamed(node.outputs, names))
 
 
 def rename_values(graph: Graph, names: Mapping[str, str]) -> Graph:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from functools import cached_property
 from typing import Any, Self
 
@@ -10,31 +9,23 @@ from passlens.runtime.graph.constants import constant_tensor
 from passlens.runtime.graph.model import Model, Node, Scope
 from passlens.runtime.graph.naming import Names
 from passlens.runtime.graph.tensor import Array, Tensor
-from passlens.runtime.graph.use_index import UseIndex
 from passlens.runtime.graph.value_types import Shape, TensorType, ValueType
+from passlens.runtime.graph.wiring import Wiring
 from passlens.runtime.operators.schema import attribute_defaults
 from passlens.runtime.operators.shapes.facts import UNKNOWN, Facts
 from passlens.runtime.operators.shapes.inference import Inference
 
 
-class KnownGraph(UseIndex):
+class KnownGraph(Wiring):
     """A graph, and what is certain about its values. Nothing here changes it: see `Workspace`."""
 
     def __init__(self, model: Model, scope: Scope = (), parent: Self | None = None) -> None:
-        self.model, self.scope = model, scope
-        self.parent: Self | None = parent
+        super().__init__(model, scope, parent)
         self.opsets: dict[str, int] = parent.opsets if parent else dict(model.opsets)
-        graph = parent.nodes[scope[-1][0]].subgraphs[scope[-1][1]] if parent else model.graph
-        super().__init__(graph.nodes)
-        self._graph = graph
-        self.inputs = frozenset(value.name for value in graph.inputs)
-        self.declared_outputs = {value.name: value for value in graph.outputs}
-        self.outputs = frozenset(self.declared_outputs)
-        self.declared = {value.name: value for value in graph.value_info}
+        self.declared_outputs = {value.name: value for value in self.graph.outputs}
+        self.declared = {value.name: value for value in self.graph.value_info}
         self._inference: Inference = parent._inference if parent else Inference(model, self.opsets)
         self._facts: dict[str, Facts] = {}
-        self.initializers = dict(graph.initializers)
-        self.sparse_initializers = dict(graph.sparse_initializers)
 
     @property
     def root(self) -> Self:
@@ -43,27 +34,6 @@ class KnownGraph(UseIndex):
     @property
     def opset(self) -> int:
         return self.opsets.get("", 0)
-
-    def reader_count(self, name: str) -> int:
-        """How many nodes read `name`, with one more if it is a graph output."""
-        return len(self._consumers.get(name, ())) + (name in self.outputs)
-
-    def is_used(self, name: str) -> bool:
-        return name in self.outputs or bool(self._consumers.get(name))
-
-    def defines(self, name: str) -> bool:
-        return (
-            name in self._producers
-            or name in self.initializers
-            or name in self.inputs
-            or name in self.sparse_initializers
-        )
-
-    def home(self, name: str) -> Self | None:
-        """The innermost graph, from this one outwards, that defines `name`."""
-        if self.defines(name):
-            return self
-        return self.parent.home(name) if self.parent else None
 
     def tensor(self, name: str) -> Tensor | None:
         """The constant `name`. A default that the caller may override is not one."""
@@ -148,17 +118,10 @@ class KnownGraph(UseIndex):
 
     @cached_property
     def _input_facts(self) -> dict[str, Facts]:
-        if self.parent:
-            owner, key = self.parent.nodes[self.scope[-1][0]], self.scope[-1][1]
-            facts = self._inference.subgraph_inputs(owner, key, self.parent.facts)
+        if self.parent and self.owner:
+            facts = self._inference.subgraph_inputs(
+                self.owner, self.scope[-1][1], self.parent.facts
+            )
         else:
-            facts = self._inference.main_inputs(self._graph)
-        return dict(zip((value.name for value in self._graph.inputs), facts, strict=True))
-
-    def _forget(self, names: Iterable[str]) -> None:
-        """Drop the facts about `names`, and all that were derived from them."""
-        pending = list(names)
-        while pending:
-            if self._facts.pop(name := pending.pop(), None) is not None:
-                for node_id in self._consumers.get(name, ()):
-                    pending += self.nodes[node_id].outputs
+            facts = self._inference.main_inputs(self.graph)
+        return dict(zip((value.name for value in self.graph.inputs), facts, strict=True))

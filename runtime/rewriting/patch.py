@@ -7,7 +7,7 @@ from dataclasses import KW_ONLY, dataclass, field
 
 from passlens.runtime.errors import ModelError
 from passlens.runtime.graph.model import Model, Node, Scope
-from passlens.runtime.graph.naming import rename_node, rename_uses, would_shadow
+from passlens.runtime.graph.naming import would_shadow
 from passlens.runtime.graph.tensor import Array, Tensor
 from passlens.runtime.graph.value_types import ValueType
 from passlens.runtime.operators.schema import conform, first_opset, schema_of
@@ -88,8 +88,7 @@ def apply_patch(graph: Workspace, patch: Patch) -> AppliedPatch | Refusal:
     last = max((graph.positions[node_id] for node_id in going), default=len(graph.nodes))
     positions = {node.id: graph.delete(node) for node in going.values()}
     for old, new in patch.rewire.items():
-        for consumer in graph.consumers(old):
-            graph.update(rename_uses(consumer, {old: new}))
+        graph.rewire(old, new)
     for name in patch.remove_initializers:
         graph.discard(name)
     for name, values in patch.initializers.items():
@@ -98,7 +97,7 @@ def apply_patch(graph: Workspace, patch: Patch) -> AppliedPatch | Refusal:
         named = node if node.id in going else graph.with_free_name(node)
         graph.insert(named, positions.get(node.id, last))
     for new, output in renames.items():
-        _rename(graph, new, output)
+        graph.rename(new, output)
     for name, value_type in patch.declare.items():
         graph.declare(name, value_type)
 
@@ -160,8 +159,8 @@ def _check_values(
             return Refusal(f"{subject} is also read by {other}.")
 
     for old, name in patch.rewire.items():
-        for consumer in graph.consumers(old):
-            if consumer.id not in going and would_shadow(consumer, old, name):
+        for consumer in graph.shadowing(old, name):
+            if consumer.id not in going:
                 return Refusal(f'A subgraph of {consumer} has its own value named "{name}".')
     return None
 
@@ -176,12 +175,12 @@ def _keep_output_names(
     for output, new in patch.rewire.items():
         if output not in graph.outputs or output not in lost:
             continue
-        readers = (*graph.consumers(new), *graph.consumers(output), *patch.add)
         if (
-            (new in added or graph.producer(new))
+            (new in added or graph.is_produced(new))
             and new not in graph.outputs
             and new not in renames
-            and not any(would_shadow(node, new, output) for node in readers)
+            and not any(graph.shadowing(new, output))
+            and not any(would_shadow(node, new, output) for node in patch.add)
         ):
             renames[new] = output
         else:
@@ -192,15 +191,6 @@ def _keep_output_names(
 def _is_trivial(nodes: Iterable[Node]) -> bool:
     """Trading an Identity for an Identity would never end."""
     return all(node.op == "Identity" for node in nodes)
-
-
-def _rename(graph: Workspace, old: str, new: str) -> None:
-    if old in graph.initializers:
-        graph.store(new, graph.initializers[old])
-        graph.discard(old)
-    producer = graph.producer(old)
-    for node in [*graph.consumers(old), *([producer] if producer else [])]:
-        graph.update(rename_node(node, {old: new}))
 
 
 def _opset_refusal(patch: Patch, opsets: Mapping[str, int]) -> Refusal | None:

@@ -10,8 +10,8 @@ from collections.abc import Mapping
 from passlens.runtime.graph.cache import derived
 from passlens.runtime.graph.model import Model, Scope
 from passlens.runtime.graph.value_types import ValueType
+from passlens.runtime.graph.wiring import FUNCTION_BODY
 from passlens.runtime.operators.shapes.model_types import Types, infer_types
-from passlens.viz.drawing.graph_index import FUNCTION_BODY
 
 QUICK_NODES = 1500
 """Up to this size inference is worth a short wait, which saves drawing the view twice."""

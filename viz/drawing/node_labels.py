@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 from passlens.runtime.graph.model import Graph, Node
 from passlens.runtime.graph.value_types import ValueType
+from passlens.runtime.operators.same_attribute import same_value
 from passlens.runtime.operators.schema import attribute_defaults, schema_of
 from passlens.runtime.wording import counted
-from passlens.viz.drawing.comparison import same_value
 from passlens.viz.drawing.families import family_of
-from passlens.viz.drawing.graph_index import GraphIndex
+from passlens.viz.drawing.keys import KeyedGraph
 from passlens.viz.labels import attribute_text, clip, tensor_text, text_width, type_text
 
 TITLE_SIZE, ROW_SIZE = 13, 10.5
@@ -45,13 +45,11 @@ class Face:
 
 
 def node_face(
-    side: GraphIndex, key: str, types: Mapping[str, ValueType], other: Node | None
+    side: KeyedGraph, key: str, types: Mapping[str, ValueType], other: Node | None
 ) -> Face:
     """`other` is the node on the other side. Attributes that differ from it are always shown."""
-    node = side.nodes[key]
-    constants = {
-        at: t for at, name in enumerate(node.inputs) if name and (t := side.constant(name))
-    }
+    node = side.by_key[key]
+    constants = {at: t for at, name in enumerate(node.inputs) if name and (t := side.stored(name))}
     rows = [(input_name(side, node, at), tensor_text(t)) for at, t in constants.items()]
     if len(rows) > 2 and len({text for _, text in rows}) == 1:
         rows = [(f"{len(rows)} constants", rows[0][1])]
@@ -72,13 +70,13 @@ def node_face(
     )
 
 
-def node_family(side: GraphIndex, key: str) -> str:
-    if side.model.function(side.nodes[key]):
+def node_family(side: KeyedGraph, key: str) -> str:
+    if side.model.function(side.by_key[key]):
         return "control"
-    return "shape" if key in side.shape_arithmetic else family_of(side.nodes[key].op_type)
+    return "shape" if key in side.shape_arithmetic else family_of(side.by_key[key].op_type)
 
 
-def input_name(side: GraphIndex, node: Node, position: int) -> str:
+def input_name(side: KeyedGraph, node: Node, position: int) -> str:
     """What the standard calls the node's input at `position`."""
     schema = schema_of(node, side.model.opsets)
     if schema is None or not (formal := schema.inputs):
@@ -88,7 +86,7 @@ def input_name(side: GraphIndex, node: Node, position: int) -> str:
     return formal[position].name if position < len(formal) else str(position)
 
 
-def _attributes_to_show(side: GraphIndex, node: Node, other: Node | None) -> list[str]:
+def _attributes_to_show(side: KeyedGraph, node: Node, other: Node | None) -> list[str]:
     attributes = node.attributes
     defaults = attribute_defaults(node.op_type, side.model.opsets.get(node.domain, 0), node.domain)
     differing = [
@@ -107,10 +105,10 @@ def _attributes_to_show(side: GraphIndex, node: Node, other: Node | None) -> lis
     return list(dict.fromkeys(differing[:4] + telling[:_MAX_ATTRIBUTES]))
 
 
-def value_face(side: GraphIndex, key: str, types: Mapping[str, ValueType]) -> Face:
+def value_face(side: KeyedGraph, key: str, types: Mapping[str, ValueType]) -> Face:
     """For a graph's input or output, or a weight that nothing reads."""
     name = key[2:]
-    declared = side.declared(key)
+    declared = side.declared.get(key)
     value_type = (declared.type if declared else None) or types.get(name)
     rows = []
     if tensor := side.weight(name):
@@ -119,8 +117,8 @@ def value_face(side: GraphIndex, key: str, types: Mapping[str, ValueType]) -> Fa
     return Face(clip(name, 30), "shape", tuple((n, clip(t, 30)) for n, t in rows), footer)
 
 
-def group_face(side: GraphIndex, label: str, members: Sequence[str]) -> Face:
-    ops = Counter(side.nodes[key].op_type for key in members if key in side.nodes)
+def group_face(side: KeyedGraph, label: str, members: Sequence[str]) -> Face:
+    ops = Counter(side.by_key[key].op_type for key in members if key in side.by_key)
     heavy = sorted(ops, key=lambda op: (family_of(op) not in ("linear", "attention"), -ops[op]))
     summary = ", ".join(f"{ops[op]:,} {clip(op, 14)}" for op in heavy[:2]) + ", …" * (len(ops) > 2)
     return Face(clip(label, 34), "group", (("", counted(ops.total(), "op")),), summary)

@@ -11,8 +11,8 @@ from passlens.runtime.graph.model import Scope
 from passlens.runtime.graph.value_types import ValueType
 from passlens.runtime.wording import counted
 from passlens.viz.drawing.comparison import Comparison
-from passlens.viz.drawing.graph_index import GraphIndex, body_label
 from passlens.viz.drawing.grouping import Group, Part, members_of
+from passlens.viz.drawing.keys import KeyedGraph, body_label
 from passlens.viz.drawing.layout import Point, lay_out
 from passlens.viz.drawing.node_labels import (
     PADDING,
@@ -142,8 +142,8 @@ def _box(comparison: Comparison, part: Part, types: Sequence[Mapping[str, ValueT
         change = "changed" if inside and all(faces) else _presence(faces)
         return Box(part.key, "group", faces, change, part.key[2:], inside=dict(inside))
     for side, other, known in zip(sides, reversed(sides), types, strict=True):
-        if part in side.nodes:
-            faces.append(node_face(side, part, known, other.nodes.get(part)))
+        if part in side.by_key:
+            faces.append(node_face(side, part, known, other.by_key.get(part)))
         else:
             faces.append(value_face(side, part, known) if side.has(part) else None)
     box = Box(part, _KINDS[part[0]], faces, changes.get(part, "kept"), part[2:])
@@ -151,7 +151,7 @@ def _box(comparison: Comparison, part: Part, types: Sequence[Mapping[str, ValueT
         box.name, box.op = node.label, node.op_type
         for name in comparison.body_names(part)[:_MAX_BODIES]:
             inner = comparison.inner(node.id, name)
-            old, new = len(inner.before.nodes), len(inner.after.nodes)
+            old, new = len(inner.before.by_key), len(inner.after.by_key)
             size = counted(new or old, "op")
             if old and new and old != new:
                 size = f"{old:,} → {size}"
@@ -202,18 +202,18 @@ class _Wiring:
                 if has_exits:
                     self._link_exits(at, side, key)
 
-    def _link_reads(self, at: int, side: GraphIndex, key: str, ports: bool) -> None:
+    def _link_reads(self, at: int, side: KeyedGraph, key: str, ports: bool) -> None:
         box = self._drawn_in[key]
         for name in side.reads(key):
-            if tail := self._drawn_in.get(side.sources.get(name, "")):
+            if tail := self._drawn_in.get(side.source(name)):
                 if tail != box or key == box:  # What a group does inside is no edge.
                     self._link(at, tail, box, name)
             elif ports and (source := _outside_source(side, name)):
                 self._link(at, self._port(at, "from", name, source), box, name)
 
-    def _link_exits(self, at: int, side: GraphIndex, key: str) -> None:
+    def _link_exits(self, at: int, side: KeyedGraph, key: str) -> None:
         for name in side.makes(key):
-            beyond = (r for r in side.readers.get(name, ()) if r not in self._drawn_in)
+            beyond = (r for r in side.readers(name) if r not in self._drawn_in)
             if reader := next(beyond, None):
                 port = self._port(at, "to", name, Address(key=reader, scope=side.scope))
                 self._link(at, self._drawn_in[key], port, name)
@@ -236,8 +236,8 @@ class _Wiring:
         return key
 
 
-def _outside_source(side: GraphIndex, name: str) -> Address | None:
+def _outside_source(side: KeyedGraph, name: str) -> Address | None:
     home = side.home(name)
-    if home is None or name not in home.sources or side.constant(name):
+    if home is None or not home.source(name) or side.stored(name):
         return None
-    return Address(key=home.sources[name], scope=home.scope)
+    return Address(key=home.source(name), scope=home.scope)

@@ -10,8 +10,8 @@ from typing import Generic, TypeAlias, TypeVar
 from passlens.runtime.graph.model import Model, Scope
 from passlens.runtime.passes.trace import Trace
 from passlens.viz.drawing.comparison import Comparison
-from passlens.viz.drawing.graph_index import GraphIndex, all_graphs, node_key
 from passlens.viz.drawing.grouping import MAX_BOXES, Hierarchy
+from passlens.viz.drawing.keys import KeyedGraph, all_graphs, node_key
 
 Moment: TypeAlias = tuple[int, int]
 """So many steps into the trace, and so many rewrites into the step after them."""
@@ -43,7 +43,7 @@ class Snapshots:
         self.models = [trace.original, *(step.after for step in trace.steps)]
         size = 4 if len(trace.original.graph.nodes) > 10_000 else 16
         self._midway: Recent[Model] = Recent(size)
-        self._indexes: Recent[GraphIndex] = Recent(size)
+        self._indexes: Recent[KeyedGraph] = Recent(size)
         self._scopes: Recent[dict[str, Scope]] = Recent(size)
         self._comparisons: Recent[Comparison] = Recent(size)
         self._hierarchies: Recent[Hierarchy] = Recent(size)
@@ -56,7 +56,7 @@ class Snapshots:
 
     def scope_of(self, model: Model, key: str) -> Scope | None:
         """Where the node with that key is, if the model has it."""
-        if key in self._index(model).nodes:
+        if key in self._index(model).by_key:
             return ()
 
         def locate() -> dict[str, Scope]:
@@ -81,5 +81,5 @@ class Snapshots:
     def hierarchy(self, comparison: Comparison) -> Hierarchy:
         return self._hierarchies.get(comparison, lambda: Hierarchy(comparison, self.limit))
 
-    def _index(self, model: Model) -> GraphIndex:
-        return self._indexes.get(model, lambda: GraphIndex(model))
+    def _index(self, model: Model) -> KeyedGraph:
+        return self._indexes.get(model, lambda: KeyedGraph(model))

@@ -8,8 +8,8 @@ from typing import Any
 
 from passlens.runtime.graph.model import Scope
 from passlens.viz.drawing.comparison import Comparison
-from passlens.viz.drawing.graph_index import body_label, node_key
 from passlens.viz.drawing.grouping import Group, Part
+from passlens.viz.drawing.keys import body_label, node_key
 from passlens.viz.drawing.snapshots import Moment, Snapshots
 from passlens.viz.labels import clip
 
@@ -92,8 +92,7 @@ def rewrite_view(snapshots: Snapshots, step: int, number: int) -> View:
     named = {node_key(node) for node in (*rewrite.removed, *rewrite.added, *rewrite.changed)}
     touched = named & comparison.changes.keys() or set(comparison.changes)
     if not touched and rewrite.patch:  # Only weights were exchanged.
-        readers = comparison.before.readers
-        touched = {key for name in rewrite.patch.rewire for key in readers.get(name, ())}
+        touched = {key for name in rewrite.patch.rewire for key in comparison.before.readers(name)}
     core = [key for key in comparison.keys if key in touched]
     if not core or len(core) > snapshots.limit:
         return step_view(snapshots, step, step + 1, rewrite.scope)
@@ -150,11 +149,11 @@ def _innermost_change(comparison: Comparison) -> Comparison:
 def _crumbs(comparison: Comparison, trail: list[Group]) -> list[dict[str, Any]]:
     crumbs: list[dict[str, Any]] = []
     before, after = comparison.before, comparison.after
-    while before.outer and after.outer:
+    while before.parent and after.parent:
         owner, name = after.owner or before.owner, before.scope[-1][1]
         label = f"{owner.op_type if owner else ''} {body_label(name)}"
         crumbs.insert(0, {"label": clip(label, 40), "scope": before.scope, "group": ""})
-        before, after = before.outer, after.outer
+        before, after = before.parent, after.parent
     crumbs.insert(0, {"label": "Main graph", "scope": (), "group": ""})
     scope = comparison.before.scope
     return crumbs + [

@@ -10,11 +10,11 @@ from typing import Any
 
 from passlens.runtime.errors import PasslensError
 from passlens.runtime.graph.model import Model, Node, Scope
+from passlens.runtime.graph.wiring import FUNCTION_BODY
 from passlens.runtime.operators.shapes.model_types import Types
 from passlens.runtime.passes.rule import Rule
 from passlens.runtime.passes.trace import Trace
 from passlens.viz.drawing.families import FAMILIES
-from passlens.viz.drawing.graph_index import FUNCTION_BODY, node_key
 from passlens.viz.drawing.inferred import (
     QUICK_NODES,
     BackgroundInference,
@@ -22,6 +22,7 @@ from passlens.viz.drawing.inferred import (
     types_of,
     visible_types,
 )
+from passlens.viz.drawing.keys import node_key
 from passlens.viz.drawing.scene import Scene, build_scene
 from passlens.viz.drawing.snapshots import Moment, Snapshots
 from passlens.viz.drawing.view import View, scope_from_json, view_for
@@ -103,7 +104,7 @@ class Explorer:
         scope = self.snapshots.scope_of(self.snapshots.model(moment), key)
         if scope is None:
             return None
-        return self.snapshots.compare(moment, moment, scope).after.nodes[key], scope
+        return self.snapshots.compare(moment, moment, scope).after.by_key[key], scope
 
     # Endpoints
 
@@ -164,7 +165,7 @@ class Explorer:
         (types,) = self._types([self._nearest(moment)], wait=0)
         known = visible_types(types or {}, scope)
         response = details.describe(side, key, known, statistics=not self.offline)
-        if node := side.nodes.get(key):
+        if node := side.by_key.get(key):
             response |= self._histories.of(node.id)
             original = self.snapshots.scope_of(self.trace.original, key)
             response["editable"] = (

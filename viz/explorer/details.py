@@ -10,10 +10,11 @@ from typing import Any
 
 from passlens.runtime.graph.model import Graph, Node
 from passlens.runtime.graph.value_types import ValueType
+from passlens.runtime.graph.wiring import bodies
 from passlens.runtime.operators.schema import attribute_defaults, find_schema, schema_of
 from passlens.runtime.passes.history import node_history
 from passlens.runtime.passes.trace import Trace
-from passlens.viz.drawing.graph_index import GraphIndex, bodies, node_key
+from passlens.viz.drawing.keys import KeyedGraph, node_key
 from passlens.viz.drawing.node_labels import input_name, node_family
 from passlens.viz.explorer.weights import weight_statistics
 from passlens.viz.labels import LONGEST_REASON, attribute_text, clip, tensor_text, type_text
@@ -27,14 +28,14 @@ _KINDS = {"i": "Input", "o": "Output", "w": "Weight"}
 
 
 def describe(
-    side: GraphIndex, key: str, types: Mapping[str, ValueType], *, statistics: bool
+    side: KeyedGraph, key: str, types: Mapping[str, ValueType], *, statistics: bool
 ) -> Json:
     """Without `statistics`, nothing is told of a weight beyond its type, unless it is tiny."""
     values = _Values(side, types, _MAX_HISTOGRAMS if statistics else 0)
-    if node := side.nodes.get(key):
+    if node := side.by_key.get(key):
         return _describe_node(side, node, values, long_lists=statistics)
     name = key[2:]
-    declared = side.declared(key)
+    declared = side.declared.get(key)
     entry = values.read(name, "") if key[0] == "o" else values.made(name, "")
     entry["type"] = type_text(declared.type if declared else None) or entry["type"]
     return {
@@ -50,24 +51,24 @@ def describe(
 class _Values:
     """Describes the values of one box. Only so many of its weights get `histograms`."""
 
-    side: GraphIndex
+    side: KeyedGraph
     types: Mapping[str, ValueType]
     histograms: int
 
     def read(self, name: str, role: str) -> Json:
         home = self.side.home(name)
-        links = [_link(home, home.sources[name])] if home and name in home.sources else []
+        links = [_link(home, home.source(name))] if home and home.source(name) else []
         return self._entry(name, role) | {"links": links}
 
     def made(self, name: str, role: str) -> Json:
-        readers = list(dict.fromkeys(self.side.readers.get(name, ())))
+        readers = self.side.readers(name)
         links = [_link(self.side, reader) for reader in readers[:_MAX_LINKS]]
         return self._entry(name, role) | {"links": links, "more": len(readers) - len(links)}
 
     def _entry(self, name: str, role: str) -> Json:
         entry: Json = {"role": role, "name": name, "type": type_text(self.types.get(name))}
         home = self.side.home(name) if name else None
-        if tensor := home and (home.constant(name) or home.weight(name)):
+        if tensor := home and (home.stored(name) or home.weight(name)):
             entry["type"] = type_text(tensor.type)
             if tensor.size <= _LISTED_ELEMENTS and len(tensor.shape) < 2 and not tensor.unavailable:
                 entry["values"] = tensor_text(tensor, _LISTED_ELEMENTS)
@@ -79,7 +80,7 @@ class _Values:
         return entry
 
 
-def _describe_node(side: GraphIndex, node: Node, values: _Values, *, long_lists: bool) -> Json:
+def _describe_node(side: KeyedGraph, node: Node, values: _Values, *, long_lists: bool) -> Json:
     schema = schema_of(node, side.model.opsets)
     roles = [formal.name for formal in schema.outputs] if schema else []
     inputs = [(name, input_name(side, node, at)) for at, name in enumerate(node.inputs)]
@@ -102,8 +103,8 @@ def _describe_node(side: GraphIndex, node: Node, values: _Values, *, long_lists:
     }
 
 
-def _link(side: GraphIndex, key: str) -> Json:
-    if node := side.nodes.get(key):
+def _link(side: KeyedGraph, key: str) -> Json:
+    if node := side.by_key.get(key):
         return _node_link(node)
     return {"key": key, "op": _KINDS[key[0]], "name": key[2:], "scope": side.scope}
 
@@ -112,7 +113,7 @@ def _node_link(node: Node) -> Json:
     return {"key": node_key(node), "op": node.op_type, "name": clip(node.label, 120)}
 
 
-def _attributes(side: GraphIndex, node: Node, *, long_lists: bool) -> list[Json]:
+def _attributes(side: KeyedGraph, node: Node, *, long_lists: bool) -> list[Json]:
     defaults = attribute_defaults(node.op_type, side.model.opsets.get(node.domain, 0), node.domain)
     return [
         {

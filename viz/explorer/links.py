@@ -10,8 +10,8 @@ from typing import Any
 from passlens.runtime.errors import PasslensError
 from passlens.runtime.graph.model import Scope
 from passlens.viz.drawing.comparison import Comparison
-from passlens.viz.drawing.graph_index import all_graphs, body_label, node_key
 from passlens.viz.drawing.grouping import GROUP_PREFIX
+from passlens.viz.drawing.keys import all_graphs, body_label, node_key
 from passlens.viz.drawing.view import scope_from_json
 from passlens.viz.explorer.api import Explorer, Json
 from passlens.viz.explorer.timeline import find_span, most_telling_step

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from passlens.runtime.passes.rule import Rule
 from passlens.runtime.passes.trace import Trace
-from passlens.viz.drawing.graph_index import all_graphs, node_key
+from passlens.viz.drawing.keys import all_graphs, node_key
 from passlens.viz.explorer.api import Explorer, Json
 from passlens.viz.explorer.assets import script, styles
 from passlens.viz.explorer.links import start_at

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from passlens.runtime.graph.model import Model, Scope
-from passlens.viz.drawing.graph_index import all_graphs, node_key
+from passlens.viz.drawing.keys import all_graphs, node_key
 
 
 @dataclass

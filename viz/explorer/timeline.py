@@ -12,7 +12,7 @@ from passlens.runtime.passes.catalog import PASSES, find_rule
 from passlens.runtime.passes.rule import Rule
 from passlens.runtime.passes.trace import NearMiss, Rewrite, Step, Trace
 from passlens.viz.drawing.families import family_of
-from passlens.viz.drawing.graph_index import node_key
+from passlens.viz.drawing.keys import node_key
 from passlens.viz.labels import LONGEST_REASON, clip
 from passlens.viz.tables import step_label
 

@@ -151,7 +151,7 @@ def _piece(graph: Workspace, node: Node) -> tuple[int, range] | None:
 def merge_concats(match: Match) -> Patch | None:
     """A Concat takes over the parts of another along the same axis, if nothing else reads that."""
     graph, outer = match.graph, match.root
-    for name in outer.inputs:
+    for name in outer.inputs if len(outer.inputs) <= MOST_PARTS else ():
         inner = graph.producer(name)
         if inner is None or inner.op != "Concat" or graph.reader_count(name) > 1:
             continue

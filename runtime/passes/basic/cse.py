@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
-from typing import Any
 
 from passlens.runtime.checking.seeding import RANDOM
-from passlens.runtime.graph.model import Graph, Node
-from passlens.runtime.graph.tensor import Tensor
-from passlens.runtime.operators.schema import attributes_with_defaults
+from passlens.runtime.graph.model import Node
+from passlens.runtime.operators.same_attribute import fingerprint, without_defaults
 from passlens.runtime.passes.basic.purity import is_pure
 from passlens.runtime.passes.pattern import COMMUTATIVE
 from passlens.runtime.passes.rule import graph_rule
@@ -53,7 +51,7 @@ def keep_random_draws_apart(graph: Workspace) -> Iterator[tuple[Node, Refusal]]:
 def _merge(graph: Workspace, node: Node, twin: Node) -> Patch | None:
     pairs = {old: new for old, new in zip(node.outputs, twin.outputs, strict=True) if old}
     if any(old in graph.outputs and new in graph.outputs for old, new in pairs.items()):
-        if not (read := {old: new for old, new in pairs.items() if graph.consumers(old)}):
+        if not (read := {old: new for old, new in pairs.items() if graph.is_read(old)}):
             return None
         reason = f"{node} repeats {twin}. It stays for its graph output, but its readers move."
         return Patch(reason, rewire=read)
@@ -69,42 +67,5 @@ def _signature(graph: Workspace, node: Node) -> Hashable:
     # Max and Min are left out: which operand wins between 0.0 and -0.0, or a NaN, is open.
     if len(inputs) == 2 and graph.opset >= 7 and (node.op in COMMUTATIVE or node.op == "Sum"):
         inputs.sort()
-    attributes = sorted(attributes_with_defaults(node, graph.opsets).items())
-    frozen = tuple((name, _frozen(value)) for name, value in attributes)
-    return node.op, tuple(inputs), frozen, tuple(map(bool, node.outputs))
-
-
-def _frozen(value: Any) -> Hashable:
-    match value:
-        case float():
-            return value.hex()  # Tells 0.0 from -0.0.
-        case tuple():
-            return tuple(map(_frozen, value))
-        case Tensor() if not value.unavailable:
-            return value.digest
-        case Graph():
-            return _frozen_graph(value)
-    hashable: Hashable = value
-    return hashable
-
-
-def _frozen_graph(graph: Graph) -> Hashable:
-    """Equal for subgraphs that differ only in the names of their own values."""
-    if graph.sparse_initializers or any(node.subgraphs for node in graph.nodes):
-        return graph
-    own = [value.name for value in graph.inputs] + list(graph.initializers)
-    own += (name for node in graph.nodes for name in node.outputs if name)
-    numbers = {name: number for number, name in enumerate(own)}
-
-    def numbered(names: tuple[str, ...]) -> Hashable:
-        return tuple(numbers.get(name, name) for name in names)
-
-    return (
-        tuple(value.type for value in (*graph.inputs, *graph.outputs)),
-        tuple(map(_frozen, graph.initializers.values())),
-        tuple(
-            (n.op, numbered(n.inputs), numbered(n.outputs), _frozen((*n.attributes.items(),)))
-            for n in graph.nodes
-        ),
-        numbered(tuple(value.name for value in graph.outputs)),
-    )
+    attributes = fingerprint(without_defaults(node, graph.opsets), strict=True)
+    return node.op, tuple(inputs), attributes, tuple(map(bool, node.outputs))

@@ -105,7 +105,7 @@ def drop_empty_parts(match: Match) -> Patch | None:
     kept = tuple(name for name in node.inputs if not is_empty(name))
     if len(kept) in (0, len(node.inputs)):
         return None
-    empty = next(name for name in node.inputs if name not in kept)
+    empty = next(name for name in node.inputs if is_empty(name))
     reason = f'"{empty}" is empty along axis {axis}, so {node} need not read it.'
     return Patch(reason, add=[replace(node, inputs=kept)])
 

@@ -39,7 +39,7 @@ def fold_known_sizes(graph: Workspace) -> Iterator[Patch]:
             reason = f"{node} gives {_show(facts)} for inputs of any size."
             if len(node.outputs) == 1:
                 yield Patch(reason, remove=[node], initializers={name: values})
-            elif graph.consumers(name):
+            elif graph.is_read(name):
                 stored = graph.fresh(name)
                 yield Patch(reason, initializers={stored: values}, rewire={name: stored})
 

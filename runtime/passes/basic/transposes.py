@@ -20,6 +20,7 @@ from passlens.runtime.wording import counted
 _ELEMENTWISE = frozenset(
     f"{UNARY} {ARITHMETIC} {PREDICATES} Cast Clip IsInf IsNaN PRelu Where".split()
 )
+_ONE_OPERAND = ("Clip", "Split", "Slice", "Pad")
 _ALONG_AN_AXIS = frozenset({"Concat", "Split", "Softmax", "LogSoftmax"})
 COPIED_SIZE = 256
 """A constant that is also read elsewhere is copied only up to this many elements."""
@@ -59,13 +60,17 @@ def _group(graph: Workspace, start: Node, rank: int) -> list[Node]:
             if name in visited or _is_uniform(graph, name) or graph.tensor(name):
                 continue
             visited.add(name)
-            pending += (n for n in graph.consumers(name) if name in _operands(n))
+            pending += (n for n in graph.consumers(name) if _is_operand(n, name))
             pending += filter(None, [graph.producer(name)])
     return sorted(found.values(), key=lambda node: graph.positions[node.id])
 
 
+def _is_operand(reader: Node, name: str) -> bool:
+    return reader.op not in _ONE_OPERAND or reader.inputs[0] == name
+
+
 def _operands(node: Node) -> Sequence[str]:
-    return node.inputs[:1] if node.op in ("Clip", "Split", "Slice", "Pad") else node.inputs
+    return node.inputs[:1] if node.op in _ONE_OPERAND else node.inputs
 
 
 def _is_uniform(graph: Workspace, name: str) -> bool:

@@ -7,12 +7,12 @@ import passlens
 from passlens.runtime.graph.model import Node
 from passlens.runtime.graph.tensor import Tensor
 from passlens.viz.drawing.comparison import Comparison
-from passlens.viz.drawing.graph_index import GraphIndex, node_key
+from passlens.viz.drawing.keys import KeyedGraph, node_key
 from tests.viz.drawn_models import model_of, with_nodes
 
 
 def changes(before, after):
-    comparison = Comparison(GraphIndex(before), GraphIndex(after), ())
+    comparison = Comparison(KeyedGraph(before), KeyedGraph(after), ())
     return {
         node.label if (node := comparison.node(key)) else key: change
         for key, change in comparison.changes.items()
@@ -69,7 +69,7 @@ def test_a_change_in_a_branch_changes_its_owner():
 def test_a_constant_sits_in_its_reader():
     constant = Node("Constant", (), ("k",), {"value_float": 2.0})
     reader = Node("Mul", ("x", "k"), ("y",))
-    index = GraphIndex(model_of([constant, reader]))
+    index = KeyedGraph(model_of([constant, reader]))
     comparison = Comparison(index, index, ())
     assert comparison.hosts == {node_key(constant): node_key(reader)}
     assert comparison.keys == ["i:x", node_key(reader), "o:y"]

@@ -5,8 +5,8 @@ import pytest
 import passlens
 from passlens.runtime.graph.model import Node
 from passlens.runtime.passes.trace import Trace
-from passlens.viz.drawing.graph_index import node_key
 from passlens.viz.drawing.grouping import MAX_BOXES, Group, scope_path
+from passlens.viz.drawing.keys import node_key
 from passlens.viz.drawing.snapshots import Snapshots
 from passlens.viz.drawing.view import step_view
 from tests.viz.drawn_models import chain, layers, model_of

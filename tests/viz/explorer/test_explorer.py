@@ -11,8 +11,8 @@ import passlens
 from passlens.runtime.graph.model import Node
 from passlens.runtime.graph.tensor import Tensor
 from passlens.runtime.passes.trace import Trace
-from passlens.viz.drawing.graph_index import node_key
 from passlens.viz.drawing.inferred import types_of
+from passlens.viz.drawing.keys import node_key
 from passlens.viz.explorer.api import Explorer
 from passlens.viz.explorer.links import link_to, start_at
 from passlens.viz.explorer.weights import weight_statistics

@@ -1,17 +1,16 @@
-"""A model as nodes and wires, with the names of values and the borders of subgraphs resolved."""
+"""The wiring of all of a model's graphs as one, port by port, across the borders of subgraphs."""
 
 from __future__ import annotations
 
-from collections import ChainMap, defaultdict
-from collections.abc import Hashable
+from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from passlens.runtime.errors import ModelError
 from passlens.runtime.graph.constants import constant_tensor, dense_initializers
 from passlens.runtime.graph.model import Graph, Model, Node, Scope
-from passlens.runtime.graph.order import sort_nodes
-from passlens.runtime.graph.tensor import SparseTensor, Tensor
+from passlens.runtime.graph.tensor import Tensor
+from passlens.runtime.graph.wiring import Wiring
+from passlens.runtime.operators.same_attribute import holds_graphs
 from passlens.runtime.operators.schema import attributes_with_defaults
 
 Port: TypeAlias = int | tuple[str, int]
@@ -29,7 +28,7 @@ class Source:
     constant: Tensor | None = field(default=None, compare=False)
 
 
-class Wiring:
+class Dataflow:
     """Every node of a model, with what it reads and who reads it.
 
     A subgraph's outputs count as inputs of the node that holds it, which makes one graph of all.
@@ -42,28 +41,28 @@ class Wiring:
         self.scopes: dict[int, Scope] = {}
         self.sources: dict[int, dict[Port, Source]] = {}
         self.defined: dict[Scope, dict[str, Source]] = {}
-        self.outputs = self._add(model.graph, (), ChainMap())
+        self.outputs = self._add(Wiring(model))
         self.consumers: dict[Source, list[tuple[int, Port]]] = defaultdict(list)
         for node_id, sources in self.sources.items():
             for port, source in sources.items():
                 self.consumers[source].append((node_id, port))
 
-    def _add(self, graph: Graph, scope: Scope, outer: ChainMap[str, Source]) -> list[Source]:
-        own = self.defined[scope] = _definitions(graph, scope)
-        visible = outer.new_child(own)
-        try:
-            nodes = sort_nodes(graph.nodes)
-        except ModelError:
-            nodes = graph.nodes  # A graph with a cycle can still be compared, in its own order.
-        for node in nodes:
+    def _add(self, wiring: Wiring) -> list[Source]:
+        scope = wiring.scope
+        self.defined[scope] = _definitions(wiring.graph, scope)
+        for node in wiring.in_order():
             sources: dict[Port, Source] = {
-                at: visible.get(name) or Source(name) for at, name in enumerate(node.inputs) if name
+                at: self._source(wiring, name) for at, name in enumerate(node.inputs) if name
             }
-            for key, body in node.subgraphs.items():
-                results = self._add(body, (*scope, (node.id, key)), visible)
+            for key in node.subgraphs:
+                results = self._add(Wiring(self.model, (*scope, (node.id, key)), wiring))
                 sources.update({(key, at): source for at, source in enumerate(results)})
             self.nodes[node.id], self.scopes[node.id], self.sources[node.id] = node, scope, sources
-        return [visible.get(value.name) or Source(value.name) for value in graph.outputs]
+        return [self._source(wiring, value.name) for value in wiring.graph.outputs]
+
+    def _source(self, wiring: Wiring, name: str) -> Source:
+        home = wiring.home(name)
+        return self.defined[home.scope][name] if home else Source(name)
 
     def results(self, node_id: int) -> dict[int, Source]:
         """What a node produces, by position."""
@@ -80,11 +79,8 @@ class Wiring:
         """A node's attributes, defaults included, without its subgraphs or a Constant's value."""
         if constant_tensor(node) is not None:
             return {}
-        return {
-            name: value
-            for name, value in attributes_with_defaults(node, self.model.opsets).items()
-            if not isinstance(value[0] if isinstance(value, tuple) and value else value, Graph)
-        }
+        attributes = attributes_with_defaults(node, self.model.opsets)
+        return {name: value for name, value in attributes.items() if not holds_graphs(value)}
 
 
 def _definitions(graph: Graph, scope: Scope) -> dict[str, Source]:
@@ -97,17 +93,3 @@ def _definitions(graph: Graph, scope: Scope) -> dict[str, Source]:
             if name:
                 own[name] = Source(name, scope, node.id, at, constant_tensor(node))
     return own
-
-
-def fingerprint(value: Any) -> Hashable:
-    """Equal for equal attributes or tensors. A tensor without its data has only its type."""
-    match value:
-        case SparseTensor():
-            return fingerprint(value.dense)
-        case Tensor():
-            return str(value.type) if value.unavailable else value.digest
-        case tuple():
-            return tuple(map(fingerprint, value))
-        case bytes():
-            return repr(value.decode(errors="surrogateescape"))
-    return repr(value)  # Unlike the number itself, this makes NaN equal to NaN and -1 hash apart.
