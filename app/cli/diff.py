@@ -137,14 +137,14 @@ def _record(comparison: ModelComparison) -> dict[str, Any]:
 
 
 def _divergence(divergence: Divergence) -> dict[str, Any]:
-    evidence = divergence.evidence
+    pair = divergence.pair
     return {
         "node": divergence.node.label,
         "op": divergence.node.op_type,
-        "tensor": {"a": divergence.value, "b": evidence.partner.name},
-        "iteration": evidence.turn,
-        "max_error": evidence.difference.max_error,
-        "relative_error": evidence.difference.relative_error,
+        "tensor": {"a": divergence.value, "b": pair.partner.name},
+        "iteration": pair.turn,
+        "max_error": pair.difference.max_error,
+        "relative_error": pair.difference.relative_error,
         "cause": "noise" if divergence.noise else "fault",
         "explanation": divergence.explanation,
     }

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
-from passlens.runtime.checking.evidence import Evidence, gather_evidence
+from passlens.runtime.checking.tensor_pairs import TensorPair, compare_tensors
 from passlens.runtime.diff.changes import Change
 from passlens.runtime.diff.dataflow import Source
 from passlens.runtime.diff.structure import ModelDiff
@@ -25,7 +25,7 @@ class Divergence:
 
     node: Node
     value: str
-    evidence: Evidence
+    pair: TensorPair
     incoming: float
     """The largest relative error among the tensors that lead to it."""
     changes: tuple[Change, ...]
@@ -35,20 +35,20 @@ class Divergence:
 
     @property
     def jumps(self) -> bool:
-        floor = max(self.incoming, self.evidence.epsilon)
-        return self.evidence.difference.relative_error > _JUMP * floor
+        floor = max(self.incoming, self.pair.epsilon)
+        return self.pair.difference.relative_error > _JUMP * floor
 
     @property
     def explanation(self) -> str:
         before = f"agree to a relative {self.incoming:.1e}" if self.incoming else "are identical"
-        if self.noise and self.evidence.converted:
+        if self.noise and self.pair.converted:
             return "Rounding noise: the models compute this tensor in different precisions."
         if self.noise:
             return (
                 "Rounding noise, magnified: the error grows with no change that explains it, and "
                 f"the tensors that lead to it {before}."
             )
-        if self.evidence.difference.equal:
+        if self.pair.difference.equal:
             return (
                 "A fault, not rounding: it is within the tolerance here and grows past it later, "
                 f"while the tensors that lead to it {before}."
@@ -57,7 +57,7 @@ class Divergence:
 
     @property
     def details(self) -> list[str]:
-        difference, turn = self.evidence.difference, self.evidence.turn
+        difference, turn = self.pair.difference, self.pair.turn
         how = difference.description or f"is off by a relative {difference.relative_error:.1e}"
         when = f", in iteration {turn}" if turn else ""
         lines = [f'In the second model, "{self.value}" {how}{when}.', self.explanation]
@@ -71,31 +71,33 @@ def first_divergence(diff: ModelDiff, first: Run, second: Run) -> Divergence | N
     That passes over differences that mend themselves, as a Conv's does when the
     BatchNormalization after it was folded in. Returns None if no computed tensor differs.
     """
-    evidence = gather_evidence(diff.matching, first, second)
-    search = _Search(diff, evidence)
+    tensors = compare_tensors(diff.matching, first, second)
+    search = _Search(diff, tensors)
     outputs = diff.matching.a.outputs
     suspects = search.upstream(outputs, lambda found: not found.difference.equal)
-    differing = [source for source in suspects if not evidence[source].difference.equal]
+    differing = [source for source in suspects if not tensors[source].difference.equal]
     if not differing:
         return None
-    divergence = search.describe(min(differing, key=lambda source: evidence[source].moment))
+    divergence = search.describe(min(differing, key=lambda source: tensors[source].moment))
     if divergence.noise or not divergence.jumps:
         # A fault may hide behind the noise, or be within the tolerance where it enters.
-        for source in sorted(search.unmended(outputs), key=lambda source: evidence[source].moment):
+        for source in sorted(search.unmended(outputs), key=lambda source: tensors[source].moment):
             if source.node in search.changes and (suspect := search.describe(source)).jumps:
                 return suspect
     return divergence
 
 
 class _Search:
-    def __init__(self, diff: ModelDiff, evidence: dict[Source, Evidence]) -> None:
-        self.matching, self.evidence = diff.matching, evidence
+    def __init__(self, diff: ModelDiff, tensors: dict[Source, TensorPair]) -> None:
+        self.matching, self.tensors = diff.matching, tensors
         self.changes: dict[int, list[Change]] = {}
         for change in diff.changes:
             if change.before:
                 self.changes.setdefault(change.before.id, []).append(change)
 
-    def upstream(self, start: Iterable[Source], passes: Callable[[Evidence], bool]) -> list[Source]:
+    def upstream(
+        self, start: Iterable[Source], passes: Callable[[TensorPair], bool]
+    ) -> list[Source]:
         """The compared values that can be reached through those that `passes` lets through."""
         waiting, seen, reached = list(start), set(), []
         while waiting:
@@ -103,9 +105,9 @@ class _Search:
             if source in seen or source.node is None:
                 continue
             seen.add(source)
-            if source in self.evidence:
+            if source in self.tensors:
                 reached.append(source)
-            if source not in self.evidence or passes(self.evidence[source]):
+            if source not in self.tensors or passes(self.tensors[source]):
                 waiting += self.matching.a.sources[source.node].values()
         return reached
 
@@ -115,7 +117,7 @@ class _Search:
         reached = set()
         while waiting:
             source, later = waiting.pop()
-            error = self.evidence[source].difference.relative_error
+            error = self.tensors[source].difference.relative_error
             if source not in reached and 0 < error <= _MENDED * later:
                 reached.add(source)
                 waiting += [(earlier, error) for earlier in self._leading_to(source)]
@@ -127,10 +129,10 @@ class _Search:
         return self.upstream(inputs, lambda _: False)
 
     def describe(self, source: Source) -> Divergence:
-        matching, found = self.matching, self.evidence[source]
+        matching, found = self.matching, self.tensors[source]
         node = matching.a.producer(source)
         assert node, "Only computed values are compared."
-        nearest = [self.evidence[earlier] for earlier in self._leading_to(source)]
+        nearest = [self.tensors[earlier] for earlier in self._leading_to(source)]
         # In a loop, what leads to a node goes wrong too, but only afterwards.
         earlier = [e for e in nearest if e.difference.equal or e.moment < found.moment]
         incoming = max((e.difference.relative_error for e in earlier), default=0.0)
@@ -147,7 +149,7 @@ class _Search:
         """False if, say, the second model has a new node in front of this one."""
         theirs = self.matching.b.sources[self.matching.pairs[node.id]]
         for port, source in self.matching.a.sources[node.id].items():
-            found = self.evidence.get(source)
+            found = self.tensors.get(source)
             same = found and found.partner == theirs[port] and found.difference.equal
             constant = source.constant and theirs[port].constant
             if not (same or constant or self.matching.corresponds(source, theirs[port])):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import passlens
-from passlens.runtime.checking import evidence
+from passlens.runtime.checking import tensor_pairs
 from passlens.runtime.checking.model_comparison import compare_results
 from passlens.runtime.checking.verdict import Cause
 from passlens.runtime.diff.structure import diff_models
@@ -84,7 +84,7 @@ def test_a_folded_batch_norm_is_not_blamed_for_a_later_fault(dress):
 
 
 def test_tensors_that_do_not_fit_in_memory_take_more_runs(transformer, monkeypatch):
-    monkeypatch.setattr(evidence, "HELD_BYTES", 8000)
+    monkeypatch.setattr(tensor_pairs, "HELD_BYTES", 8000)
     softmax = last_softmax(transformer)
     found = compare_models(transformer, with_node(transformer, softmax, attributes={"axis": 2}))
     assert found.divergence.node is softmax
@@ -146,7 +146,7 @@ def test_a_divergence_inside_a_loop_names_the_iteration():
         }}>
     }}"""
     found = compare_models(text_model(text.format(2.5)), text_model(text.format(3.5))).divergence
-    assert (found.value, found.evidence.turn, found.noise) == ("step", 3, False)
+    assert (found.value, found.pair.turn, found.noise) == ("step", 3, False)
 
 
 def test_random_nodes_draw_alike_under_other_names():

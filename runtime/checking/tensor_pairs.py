@@ -26,7 +26,7 @@ _TURNS = 256
 
 
 @dataclass(frozen=True)
-class Evidence:
+class TensorPair:
     """How a value of the first model compares with `partner` in the second."""
 
     partner: Source
@@ -40,11 +40,11 @@ class Evidence:
     """They are floats of different precision."""
 
 
-def gather_evidence(matching: Matching, first: Run, second: Run) -> dict[Source, Evidence]:
+def compare_tensors(matching: Matching, first: Run, second: Run) -> dict[Source, TensorPair]:
     """For each value that has counterparts: its worst turn, against the one that fits best."""
     counterparts, policy = _counterparts(matching), policy_for(first.model)
     wanted = {source for sources in counterparts.values() for source in sources}
-    worst: dict[tuple[Source, Source], Evidence] = {}
+    worst: dict[tuple[Source, Source], TensorPair] = {}
     held: dict[tuple[Source, int], tuple[int, Any]] = {}
 
     def watcher(node: Node, turn: int, outputs: list[Any]) -> None:
@@ -57,7 +57,7 @@ def gather_evidence(matching: Matching, first: Run, second: Run) -> dict[Source,
                 alike = _layout(value) == _layout(outputs[at])
                 if not alike and not matching.corresponds(ours, theirs):
                     continue
-                found = _evidence(policy, value, outputs[at], theirs, turn, moment)
+                found = _pair(policy, value, outputs[at], theirs, turn, moment)
                 known = worst.get((ours, theirs))
                 if not known or (
                     known.difference.equal and found.difference.severity > known.difference.severity
@@ -69,7 +69,7 @@ def gather_evidence(matching: Matching, first: Run, second: Run) -> dict[Source,
         held.clear()
         start = _hold(matching, first, wanted, start, held)
         second.watch(watcher)
-    best: dict[Source, Evidence] = {}
+    best: dict[Source, TensorPair] = {}
     for (ours, _), found in worst.items():
         if ours not in best or found.difference.severity < best[ours].difference.severity:
             best[ours] = found
@@ -127,16 +127,16 @@ def _layout(value: Any) -> list[object]:
     return [(is_float(array.dtype) or array.dtype, array.shape) for array in arrays_in(value)]
 
 
-def _evidence(
+def _pair(
     policy: Policy, ours: Any, theirs: Any, partner: Source, turn: int, at: int
-) -> Evidence:
+) -> TensorPair:
     dtype, other = (next(arrays_in(v), np.zeros(0, np.float32)).dtype for v in (ours, theirs))
     floats = is_float(dtype) and is_float(other)
     converted = floats and dtype != other and isinstance(theirs, np.ndarray)
     theirs = theirs.astype(dtype) if converted else theirs
     difference = compare(ours, theirs, policy)
     epsilon = max(_epsilon(dtype), _epsilon(other)) if floats else 0.0
-    return Evidence(partner, difference, turn, at, epsilon, converted)
+    return TensorPair(partner, difference, turn, at, epsilon, converted)
 
 
 def _epsilon(dtype: np.dtype[Any]) -> float:
