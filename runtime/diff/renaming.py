@@ -9,8 +9,8 @@ from dataclasses import replace
 from passlens.runtime.diff.dataflow import Source
 from passlens.runtime.diff.matching import Matching
 from passlens.runtime.graph.constants import constant_tensor
-from passlens.runtime.graph.model import Graph, Model, Node, Scope, Value
-from passlens.runtime.graph.naming import Names, renamed
+from passlens.runtime.graph.model import Graph, Model, Node, Scope
+from passlens.runtime.graph.naming import Names, rename_values, renamed
 from passlens.runtime.graph.tensor import Tensor
 from passlens.runtime.operators.same_attribute import (
     fingerprint,
@@ -62,19 +62,10 @@ class Alignment:
     def _graph(self, graph: Graph, scope: Scope, outer: ChainMap[str, str]) -> Graph:
         own = self.b.defined[scope]
         names = outer.new_child({name: self._name(source) for name, source in own.items()})
-
-        def values(declared: tuple[Value, ...]) -> tuple[Value, ...]:
-            return tuple(replace(v, name=names.get(v.name, v.name)) for v in declared)
-
         return replace(
-            graph,
+            rename_values(replace(graph, nodes=()), names),
             nodes=tuple(self._node(node, scope, names) for node in graph.nodes),
-            inputs=values(graph.inputs),
-            outputs=values(graph.outputs),
-            value_info=values(graph.value_info),
-            listed_inputs=values(graph.listed_inputs),
             initializers={names[n]: self._tensor(own[n], t) for n, t in graph.initializers.items()},
-            sparse_initializers={names[n]: t for n, t in graph.sparse_initializers.items()},
         )
 
     def _tensor(self, source: Source, tensor: Tensor) -> Tensor:

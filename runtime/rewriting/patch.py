@@ -71,7 +71,8 @@ def apply_patch(graph: Workspace, patch: Patch) -> AppliedPatch | Refusal:
         return refusal
 
     renames, copies = _keep_output_names(graph, patch, lost)
-    if copies and len(going) <= len(copies) and not patch.add and _is_trivial(going.values()):
+    trivial = not patch.add and all(node.op == "Identity" for node in going.values())
+    if trivial and copies and len(going) <= len(copies):  # Identity for Identity would never end.
         return Refusal(
             f'"{copies[0].outputs[0]}" is a graph output, which needs a node of its own.'
         )
@@ -186,11 +187,6 @@ def _keep_output_names(
         else:
             copies.append(Node("Identity", (new,), (output,)))
     return renames, copies
-
-
-def _is_trivial(nodes: Iterable[Node]) -> bool:
-    """Trading an Identity for an Identity would never end."""
-    return all(node.op == "Identity" for node in nodes)
 
 
 def _opset_refusal(patch: Patch, opsets: Mapping[str, int]) -> Refusal | None:
