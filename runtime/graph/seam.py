@@ -22,6 +22,7 @@ class Displayable:
 
     def _repr_html_(self) -> str:
         # By name, since an import would put the whole project into one cycle for type checkers.
+        importlib.import_module("passlens.viz.drawing.graphviz_pool").warm_up()
         return str(importlib.import_module("passlens.viz.reports.notebook").to_html(self))
 
 
