@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from passlens.runtime.editing.resize.rewrite_shapes import Mender
+from passlens.runtime.editing.resize.rewrite_shapes import ShapeRewriter
 from passlens.runtime.editing.resize.trace_two_sizes import SizePair
-from passlens.runtime.editing.resize.validate import Axes, OldRun, Proof, with_size
+from passlens.runtime.editing.resize.validate import Axes, OldRun, ResizeValidator, with_size
 from passlens.runtime.editing.surgery import with_main
 from passlens.runtime.errors import ModelError
 from passlens.runtime.graph.model import Model, Node, Value
@@ -53,20 +53,21 @@ def _trial_sizes(axes: Axes, old: int, new: Dim) -> list[int]:
 def _resize(model: Model, old_run: OldRun, axes: Axes, size: SizePair, new: Dim) -> Resized:
     feeds = generate_inputs(with_size(old_run.model, axes, size.new), old_run.dims)
     feeds = {**old_run.feeds, **{name: feeds[name] for name, _ in axes if name in feeds}}
-    mender = Mender(old_run.model, size, dict(old_run.feeds), dict(feeds))
-    mended = mender.run()
+    rewriter = ShapeRewriter(old_run.model, size, dict(old_run.feeds), dict(feeds))
+    mended = rewriter.run()
     weights = {
         name: model.graph.initializers[name] if name in old_run.stand_ins else tensor
         for name, tensor in mended.graph.initializers.items()
     }
     result = with_size(with_main(mended, initializers=weights), axes, new)
     if old_run.obstacle:
-        return Resized(result, mender.mended, f"Not proved by a run: {old_run.obstacle}")
+        return Resized(result, rewriter.mended, f"Not proved by a run: {old_run.obstacle}")
 
-    proof = Proof(old_run, with_size(mended, axes, None), axes, size)
-    runs = (result.graph.outputs, old_run.results, proof.run(feeds))
+    validator = ResizeValidator(old_run, with_size(mended, axes, None), axes, size)
+    runs = (result.graph.outputs, old_run.results, validator.run(feeds))
     result = with_main(result, outputs=tuple(map(partial(_declared, size, new), *runs)))
-    return Resized(result, mender.mended, proof.evidence([*mender.suspects, *mender.mended]))
+    evidence = validator.evidence([*rewriter.suspects, *rewriter.mended])
+    return Resized(result, rewriter.mended, evidence)
 
 
 def _declared(size: SizePair, dim: Dim, value: Value, old: Any, new: Any) -> Value:

@@ -16,7 +16,7 @@ import numpy as np
 
 from passlens.runtime.editing.references import Place
 from passlens.runtime.editing.resize.layouts import Layouts
-from passlens.runtime.editing.resize.trace_two_sizes import SizePair, TwinRun
+from passlens.runtime.editing.resize.trace_two_sizes import SizePair, TwoSizeTrace
 from passlens.runtime.editing.running import run_node
 from passlens.runtime.editing.surgery import drop_unread_constants, with_main
 from passlens.runtime.errors import ModelError, PasslensError
@@ -25,7 +25,7 @@ from passlens.runtime.graph.model import Model, Node
 from passlens.runtime.inputs.generation import symbolic_dims
 
 
-class Mender(TwinRun):
+class ShapeRewriter(TwoSizeTrace):
     """Call `run` once. `mended` then lists the nodes that were changed."""
 
     def __post_init__(self) -> None:

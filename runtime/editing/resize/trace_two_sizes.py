@@ -25,7 +25,7 @@ class SizePair:
 
 
 @dataclass
-class TwinRun:
+class TwoSizeTrace:
     """The values at the `old` size and the `new`, and the `nodes` that have run at the new one.
 
     A value that does not depend on the resized inputs is one object in both.

@@ -68,7 +68,7 @@ class OldRun:
                 break
 
 
-class Proof:
+class ResizeValidator:
     """Compares the `mended` model, in which `axes` are free, with the run at the old size."""
 
     def __init__(self, old_run: OldRun, mended: Model, axes: Axes, size: SizePair) -> None:
