@@ -13,7 +13,7 @@ from passlens.runtime.checking.comparer import Difference, Policy, compare, is_f
 from passlens.runtime.checking.tolerance import policy_for
 from passlens.runtime.diff.dataflow import Source
 from passlens.runtime.diff.matching import Matching
-from passlens.runtime.execution.runs import Enough, Run
+from passlens.runtime.execution.runs import Run, StopRun
 from passlens.runtime.execution.tensor_summary import arrays_in
 from passlens.runtime.graph.model import Node
 from passlens.runtime.limits import MB
@@ -93,7 +93,7 @@ def _hold(
                 continue
             if size > HELD_BYTES:
                 resume = moment
-                raise Enough
+                raise StopRun
             held[source, turn] = moment, outputs[at]
             size += sum(array.nbytes for array in arrays_in(outputs[at]))
 

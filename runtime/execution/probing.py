@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any
 
-from passlens.runtime.execution.runs import Enough, Run
+from passlens.runtime.execution.runs import Run, StopRun
 from passlens.runtime.execution.tensor_summary import arrays_in, count_non_finite
 from passlens.runtime.graph.constants import constant_tensor
 from passlens.runtime.graph.model import Node
@@ -36,7 +36,7 @@ def capture(run: Run, node: Node, turn: int = 0) -> Capture:
             found = Capture(node, named, at, 0)
         found = replace(found, turns=at + 1)
         if runs_once:
-            raise Enough
+            raise StopRun
 
     run.watch(watcher, only=node)
     return found
@@ -78,7 +78,7 @@ def first_non_finite(run: Run) -> list[NonFinite]:
             if nans or (infinities and not found):
                 found.append(NonFinite(node, name, turn, nans, infinities, _inherited(run, node)))
             if nans:
-                raise Enough
+                raise StopRun
 
     run.watch(watcher)
     return found

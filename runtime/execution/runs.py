@@ -25,7 +25,7 @@ Watcher: TypeAlias = Callable[[Node, int, list[Any]], None]
 _NODES_A_RUN = 128
 
 
-class Enough(Exception):
+class StopRun(Exception):
     """A watcher raises this to end the run."""
 
 
@@ -55,7 +55,7 @@ class Run:
             turns[node.id] += 1
             watcher(node, turns[node.id] - 1, outputs)
 
-        with suppress(Enough):
+        with suppress(StopRun):
             if resolve_provider(self.provider) == BUILTIN:
                 self.open().observe(self.feeds, observer, cancel=self.cancel, timeout=self.timeout)
             else:
