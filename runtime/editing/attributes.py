@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import onnx
 from onnx import AttributeProto
 
 from passlens.runtime.errors import ModelError
 from passlens.runtime.graph.encoding import attribute_kind
 from passlens.runtime.graph.model import Model, Node
 from passlens.runtime.graph.tensor import Tensor
+from passlens.runtime.operators.registry import offered_schemas
 from passlens.runtime.operators.schema import attribute_defaults, find_schema, schema_named
 
 _SCALARS: dict[str, type] = {"int": int, "float": float, "string": str}
@@ -60,12 +60,7 @@ class Field:
 
 def operator_names(model: Model) -> list[str]:
     """The operators that the model's opsets offer, and those that it calls already."""
-    names = {
-        f"{schema.domain}.{schema.name}".lstrip(".")
-        for schema in onnx.defs.get_all_schemas()
-        if (offered := find_schema(schema.name, model.opsets.get(schema.domain, 0), schema.domain))
-        and not offered.deprecated
-    }
+    names = {f"{s.domain}.{s.name}".lstrip(".") for s in offered_schemas(model.opsets)}
     return sorted(names | {node.op for node in model.graph.walk()}, key=str.lower)
 
 

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections import Counter
-from weakref import WeakKeyDictionary
 
 from passlens.runtime.errors import ModelError
+from passlens.runtime.graph.cache import derived
 from passlens.runtime.graph.model import Model, Node
 from passlens.runtime.graph.statistics import stored_tensors
 from passlens.runtime.operators.declarations import inferred_types
 from passlens.runtime.operators.problems import Problem, find_problems
+from passlens.runtime.operators.same_attribute import same_value
 from passlens.runtime.operators.schema import NEWEST_OPSET
-
-_known: WeakKeyDictionary[Model, list[Problem]] = WeakKeyDictionary()
+from passlens.runtime.operators.shapes.model_types import visible_types
 
 
 class RefusedError(ModelError):
@@ -24,11 +24,10 @@ class RefusedError(ModelError):
         self.problems = problems
 
 
+@derived
 def faults(model: Model) -> list[Problem]:
     """What makes the model invalid."""
-    if model not in _known:
-        _known[model] = [problem for problem in find_problems(model) if problem.invalid]
-    return _known[model]
+    return [problem for problem in find_problems(model) if problem.invalid]
 
 
 def missing_data(model: Model) -> str:
@@ -71,11 +70,11 @@ def _was_hidden(problem: Problem, before: Model, after: Model) -> bool:
     for scope, graph in before.graph.scopes():
         for node in graph.nodes:
             if node.id == problem.node.id:
-                visible = [types.get(scope[:depth], {}) for depth in range(len(scope) + 1)]
-                untyped = any(all(name not in known for known in visible) for name in node.uses)
+                untyped = not visible_types(types, scope).keys() >= set(node.uses)
                 return _same_call(node, problem.node) and untyped
     return False
 
 
 def _same_call(old: Node, new: Node) -> bool:
-    return (old.op, old.attributes, len(old.inputs)) == (new.op, new.attributes, len(new.inputs))
+    alike = (old.op, len(old.inputs)) == (new.op, len(new.inputs))
+    return alike and same_value(old.attributes, new.attributes)

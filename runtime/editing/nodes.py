@@ -5,8 +5,6 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-import onnx
-
 from passlens.runtime.editing.attributes import format_attribute
 from passlens.runtime.editing.references import (
     Place,
@@ -30,6 +28,7 @@ from passlens.runtime.graph import naming
 from passlens.runtime.graph.model import Graph, Model, Node, Value
 from passlens.runtime.graph.naming import Names, rename_uses, would_shadow
 from passlens.runtime.graph.tensor import Tensor
+from passlens.runtime.operators.registry import newest_version
 from passlens.runtime.operators.schema import conform, schema_of
 
 
@@ -184,7 +183,7 @@ def add_domain(model: Model, domain: str, version: int) -> Edited:
             f'The model imports "{domain or "ai.onnx"}" already, at version '
             f"{model.opsets[domain]}. Another version would change what its nodes mean."
         )
-    newest = onnx.defs.C.schema_version_map().get(domain, (1, 2**31 - 1))[1]
+    newest = newest_version(domain)
     if not 1 <= version <= newest:
         raise ModelError(f'"{domain}" has no version {version}. Choose from 1 to {newest}.')
     opsets = {**model.opsets, domain: version}

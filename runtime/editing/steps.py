@@ -71,7 +71,7 @@ def _check_text(before: Model, after: Model, text: str) -> None:
         check(before, after)
     except RefusedError as error:
         first = error.problems[0]
-        raise TextError(first.message, line_of(text, first.node, first.message)) from error
+        raise TextError(first.message, line_of(text, first.node, first.value)) from error
 
 
 def _differs(old: Node, new: Node) -> bool:

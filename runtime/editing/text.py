@@ -95,18 +95,18 @@ def _parse(text: str, model: Model) -> Model:
         old = model.graph.initializers.get(source)
         if old is None or old.type != weights[name].type:
             message = f'"{name}" keeps a {weights[name].type} "{source}", which the model lacks.'
-            raise TextError(message, line_of(text, None, message))
+            raise TextError(message, line_of(text, None, name))
         weights[name] = old
     return replace(new, graph=replace(new.graph, initializers=weights))
 
 
-def line_of(text: str, node: Node | None, message: str) -> int:
-    """The line that defines `node`, or else has the first name in `message`; 0 if none does."""
+def line_of(text: str, node: Node | None, value: str) -> int:
+    """The line that defines `node`, or else first names `value`; 0 if none does."""
     if node and (result := next(filter(None, node.outputs), "")):
         name_part, op_part = re.escape(result), re.escape(node.op_type)
         pattern = rf'(?<![\w.]){name_part}"?\s*(,[^=()\n]*)?=\s*"?[\w.]*{op_part}\b'
-    elif name := re.search(r'"([^"]+)"', message):
-        pattern = rf"(?<!\w){re.escape(name[1])}(?!\w)"
+    elif value:
+        pattern = rf"(?<!\w){re.escape(value)}(?!\w)"
     else:
         return 0
     starts = [match.start() for match in re.finditer(pattern, text)]

@@ -1,4 +1,4 @@
-"""Which function computes which operator.
+"""What a kernel is, and how it enters the operator registry.
 
 A kernel is a plain function. Inputs are positional, and an omitted optional one is None.
 Attributes are keywords: lists arrive as tuples, tensors as arrays and graphs as functions. A kernel
@@ -28,8 +28,9 @@ import numpy as np
 from passlens.runtime.errors import ModelError
 from passlens.runtime.graph.model import Node
 from passlens.runtime.graph.tensor import Array, SparseTensor, Tensor
+from passlens.runtime.operators.registry import find_operator, register
 
-__all__ = ["EVERY_TIME", "KERNELS", "Array", "Kernel", "Once", "find_kernel", "kernel"]
+__all__ = ["EVERY_TIME", "Array", "Kernel", "Once", "find_kernel", "kernel"]
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
@@ -93,10 +94,6 @@ class Kernel:
         return partial(self.function, **arguments) if arguments else self.function
 
 
-KERNELS: dict[tuple[str, str], list[Kernel]] = {}
-"""By domain and op type, oldest first."""
-
-
 def kernel(
     op_type: str, *, since: int = 1, domain: str = "", fresh: bool = False
 ) -> Callable[[F], F]:
@@ -105,17 +102,17 @@ def kernel(
     Say `fresh` if it always returns new arrays: the next node may then work in place on them.
     """
 
-    def register(function: F) -> F:
-        versions = KERNELS.setdefault((domain, op_type), [])
+    def decorate(function: F) -> F:
+        versions = register(f"{domain}.{op_type}").kernels
         versions.append(Kernel(function, since, fresh))
         versions.sort(key=lambda entry: entry.since)
         return function
 
-    return register
+    return decorate
 
 
 def find_kernel(domain: str, op_type: str, opset: int) -> Kernel | None:
-    versions = KERNELS.get((domain, op_type), [])
+    versions = find_operator(domain, op_type).kernels
     return next((entry for entry in reversed(versions) if entry.since <= opset), None)
 
 

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections import ChainMap
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
-from passlens.runtime.graph.model import Model, Node
+from passlens.runtime.graph.model import Model
 from passlens.runtime.graph.value_types import TensorType, ValueType
-from passlens.runtime.operators.shapes.model_types import Types, infer_types
-
-_Sizes = Callable[[str], tuple[int, ...]]
+from passlens.runtime.operators.registry import find_operator
+from passlens.runtime.operators.shapes.facts import FAILURES, UNKNOWN, Call, Facts
+from passlens.runtime.operators.shapes.model_types import Types, infer_types, visible_types
 
 
 @dataclass(frozen=True)
@@ -37,24 +36,26 @@ def multiply_accumulates(
     assumed = {d: 1 for d in symbols if isinstance(d, str) and d not in (dims or {})}
     total = uncounted = 0
     for scope, graph in model.graph.scopes():
-        visible = ChainMap(*(types.get(scope[:n], {}) for n in range(len(scope), -1, -1)))
-        sizes = _sizes_from(visible, {**assumed, **(dims or {})})
+        visible, sizes = visible_types(types, scope), {**assumed, **(dims or {})}
         for node in graph.nodes:
-            try:
-                total += _count(node, sizes)
-            except (LookupError, TypeError, ZeroDivisionError):  # Unknown, or an invalid node.
-                uncounted += 1
+            if rule := find_operator(node.domain, node.op_type).cost_rule:
+                inputs = [_fixed(visible.get(name), sizes) for name in node.inputs]
+                try:
+                    result = _fixed(visible.get(node.outputs[0]), sizes)
+                    total += rule(Call(node, inputs, model.opsets.get(node.domain, 0), result))
+                except FAILURES:
+                    uncounted += 1
     return Cost(total, uncounted, tuple(assumed))
 
 
-def _sizes_from(types: Mapping[str, ValueType], dims: Mapping[str, int]) -> _Sizes:
-    def sizes(name: str) -> tuple[int, ...]:
-        value_type = types[name]
-        if not isinstance(value_type, TensorType) or value_type.shape is None:
-            raise KeyError(name)
-        return tuple(d if isinstance(d, int) else _product(d, dims) for d in value_type.shape)
-
-    return sizes
+def _fixed(value_type: ValueType | None, dims: Mapping[str, int]) -> Facts:
+    if not isinstance(value_type, TensorType) or value_type.shape is None:
+        return UNKNOWN
+    try:
+        shape = tuple(d if isinstance(d, int) else _product(d, dims) for d in value_type.shape)
+    except KeyError:
+        return UNKNOWN
+    return Facts(value_type.elem_type, shape)
 
 
 def _product(dim: str | None, dims: Mapping[str, int]) -> int:
@@ -63,41 +64,3 @@ def _product(dim: str | None, dims: Mapping[str, int]) -> int:
         return dims[dim]
     factors = (factor.strip() for factor in (dim or "").split("*"))
     return math.prod(int(factor) if factor.isdecimal() else dims[factor] for factor in factors)
-
-
-def _count(node: Node, sizes: _Sizes) -> int:
-    def elements(name: str) -> int:
-        return math.prod(sizes(name))
-
-    match node.op:
-        case "MatMul" | "MatMulInteger" | "QLinearMatMul":
-            return elements(node.outputs[0]) * sizes(node.inputs[0])[-1]
-        case "Gemm":
-            return elements(node.inputs[0]) * sizes(node.outputs[0])[1]
-        case "Conv" | "ConvInteger" | "DeformConv" | "QLinearConv":
-            weight = node.inputs[3 if node.op == "QLinearConv" else 1]
-            return elements(node.outputs[0]) * math.prod(sizes(weight)[1:])
-        case "ConvTranspose":
-            return elements(node.inputs[0]) * math.prod(sizes(node.inputs[1])[1:])
-        case "Attention":
-            keys = sum(sizes(name)[-2] for name in (node.inputs[1], node.input(4)) if name)
-            return (elements(node.inputs[0]) + elements(node.outputs[0])) * keys
-        case "RNN" | "GRU" | "LSTM":
-            steps = math.prod(sizes(node.inputs[0])[:2])
-            return steps * (elements(node.inputs[1]) + elements(node.inputs[2]))
-        case "Einsum" if len(node.inputs) == 2:
-            terms = str(node.attributes["equation"]).replace(" ", "").split("->")[0].split(",")
-            return _einsum_count(terms, [sizes(name) for name in node.inputs])
-    return 0
-
-
-def _einsum_count(terms: list[str], shapes: list[tuple[int, ...]]) -> int:
-    """One for each combination of the indices."""
-    extents: dict[str, int] = {}
-    for term, shape in zip(terms, shapes, strict=False):
-        head, _, tail = term.partition("...")
-        end = len(shape) - len(tail)
-        unnamed = [f"...{end - at}" for at in range(len(head), end)]
-        for index, size in zip([*head, *unnamed, *tail], shape, strict=False):
-            extents[index] = max(size, extents.get(index, 0))
-    return math.prod(extents.values())

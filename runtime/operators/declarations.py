@@ -3,39 +3,42 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from weakref import WeakKeyDictionary
 
-from passlens.runtime.graph.model import Graph, Model, Node, Value
+from passlens.runtime.graph.cache import derived
+from passlens.runtime.graph.model import Graph, Model, Node, Scope, Value
 from passlens.runtime.graph.value_types import TensorType, ValueType
+from passlens.runtime.operators.registry import find_operator
 from passlens.runtime.operators.schema import schema_of
-from passlens.runtime.operators.shapes.model_types import Types, infer_types
-
-_inferred: WeakKeyDictionary[Model, Types] = WeakKeyDictionary()
+from passlens.runtime.operators.shapes.model_types import GraphFacts, Types, infer_facts, types_from
 
 
+@derived
+def inferred_facts(model: Model) -> dict[Scope, GraphFacts]:
+    return infer_facts(undeclared(model))
+
+
+@derived
 def inferred_types(model: Model) -> Types:
     """The types that follow from the inputs, weights and nodes alone."""
-    if model not in _inferred:
-        # Inference makes up names for sizes that it does not know, and others each time.
-        tensors = [v.type for v in model.graph.inputs if isinstance(v.type, TensorType)]
-        symbols = {dim for tensor in tensors for dim in tensor.shape or ()}
+    # Only the inputs' own symbols stay: an expression such as `12*batch` is not declared.
+    tensors = [v.type for v in model.graph.inputs if isinstance(v.type, TensorType)]
+    symbols = {dim for tensor in tensors for dim in tensor.shape or ()}
 
-        def plain(found: ValueType) -> ValueType:
-            if isinstance(found, TensorType) and found.shape:
-                shape = (d if isinstance(d, int) or d in symbols else None for d in found.shape)
-                return TensorType(found.elem_type, tuple(shape))
-            return found
+    def plain(found: ValueType) -> ValueType:
+        if isinstance(found, TensorType) and found.shape:
+            shape = (d if isinstance(d, int) or d in symbols else None for d in found.shape)
+            return TensorType(found.elem_type, tuple(shape))
+        return found
 
-        _inferred[model] = {
-            scope: {name: plain(found) for name, found in types.items()}
-            for scope, types in infer_types(undeclared(model)).items()
-        }
-    return _inferred[model]
+    return {
+        scope: {name: plain(found) for name, found in types.items()}
+        for scope, types in types_from(model, inferred_facts(model)).items()
+    }
 
 
 def share_types(model: Model, twin: Model) -> None:
     """Spare `twin` an inference of its own: it differs from `model` only in its declarations."""
-    _inferred[twin] = inferred_types(model)
+    inferred_facts.known[twin] = inferred_facts(model)
 
 
 def undeclared(model: Model) -> Model:
@@ -64,6 +67,8 @@ def undeclared(model: Model) -> Model:
 
 def is_opaque(model: Model, node: Node) -> bool:
     """Whether nothing can be inferred about the node's results."""
+    if node.domain and find_operator(node.domain, node.op_type).shape_rule:
+        return False
     schema = schema_of(node, model.opsets)
     if schema is None:
         return model.function(node) is None

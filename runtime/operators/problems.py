@@ -14,9 +14,8 @@ from passlens.runtime.graph.encoding import encode_outline
 from passlens.runtime.graph.model import Graph, Model, Node
 from passlens.runtime.graph.order import sort_nodes
 from passlens.runtime.graph.statistics import stored_tensors
+from passlens.runtime.operators.contradictions import contradictions
 from passlens.runtime.operators.schema import NEWEST_OPSET, conform, schema_of
-from passlens.runtime.operators.shape_check import shape_errors
-from passlens.runtime.operators.type_check import type_errors
 from passlens.runtime.wording import counted
 
 Invalidity: TypeAlias = Literal[
@@ -49,15 +48,11 @@ def find_problems(model: Model) -> list[Problem]:
         )
         problems.insert(0, Problem("newer", newer))
     else:
-        outline, faulty = encode_outline(model), {problem.node for problem in problems}
-        errors = type_errors(model, outline)
-        problems += [Problem("type", text, node) for node, text in errors if node not in faulty]
+        faulty = {problem.node for problem in problems}
+        found = contradictions(model)
+        problems += [Problem("type", text, node) for node, text in found if node not in faulty]
         if not any(problem.invalid for problem in problems):  # Else onnx would say the same again.
-            problems += _checker_problems(model, outline)
-    faulty = {problem.node for problem in problems}
-    problems += [
-        Problem("type", text, node) for node, text in shape_errors(model) if node not in faulty
-    ]
+            problems += _checker_problems(model)
     return [*_missing_weights(model), *problems, *_repeated_names(model.graph)]
 
 
@@ -117,9 +112,9 @@ def _operator_problems(model: Model) -> Iterator[Problem]:
         yield Problem("unknown operator", message, nodes[0])
 
 
-def _checker_problems(model: Model, outline: onnx.ModelProto) -> Iterator[Problem]:
+def _checker_problems(model: Model) -> Iterator[Problem]:
     try:
-        onnx.checker.check_model(outline, full_check=True)
+        onnx.checker.check_model(encode_outline(model), full_check=True)
     except Exception as error:  # onnx's C++ raises ValueError, RuntimeError and more besides.
         message = one_line(error)
         if "external tensor" in message:

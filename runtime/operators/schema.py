@@ -1,4 +1,4 @@
-"""What the ONNX standard says about an operator at a given opset."""
+"""What an operator's schema says about a node: its defaults, attributes, inputs and outputs."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-import onnx
 from onnx import AttributeProto
 from onnx.defs import OpSchema
 
@@ -17,18 +16,15 @@ from passlens.runtime.graph.decoding import LIST_FIELDS, Decoder
 from passlens.runtime.graph.encoding import attribute_kind
 from passlens.runtime.graph.model import EmptyList, Node
 from passlens.runtime.graph.tensor import Tensor
+from passlens.runtime.operators.registry import find_operator, newest_version, offered_schemas
 from passlens.runtime.wording import counted
 
-NEWEST_OPSET = onnx.defs.onnx_opset_version()
+NEWEST_OPSET = newest_version("")
 
 
 @lru_cache(maxsize=4096)
 def find_schema(op_type: str, version: int, domain: str = "") -> OpSchema | None:
-    """The operator's definition at `version` of its domain, or None if it has none there."""
-    try:
-        return onnx.defs.get_schema(op_type, version, domain)
-    except (onnx.defs.SchemaError, TypeError):
-        return None
+    return find_operator(domain, op_type).schema(version)
 
 
 def schema_of(node: Node, opsets: Mapping[str, int]) -> OpSchema | None:
@@ -71,7 +67,7 @@ def conform(node: Node, opsets: Mapping[str, int]) -> Node:
     if schema is None and not node.domain:
         if since := first_opset(node.op_type):
             raise ModelError(f"{node} needs opset {since}; the model has {opsets.get('', 0)}.")
-        standard = (known.name for known in onnx.defs.get_all_schemas() if not known.domain)
+        standard = (known.name for known in offered_schemas({"": NEWEST_OPSET}))
         raise ModelError(f"{node}: {unknown_name('operator', node.op_type, standard)}")
     attributes = {name: _plain(value) for name, value in node.attributes.items()}
     for name, value in attributes.items():

@@ -9,7 +9,8 @@ from passlens import Node, Patch, op, rule
 from passlens.runtime.inputs.generation import (
     symbolic_dims,
 )
-from passlens.runtime.kernels.registry import KERNELS, Kernel
+from passlens.runtime.kernels.registry import Kernel
+from passlens.runtime.operators.registry import find_operator
 from passlens.runtime.passes.blame import verify_trace
 from tests.models import text_model, weighted_model
 
@@ -145,7 +146,7 @@ def test_running_out_of_memory_is_no_difference(monkeypatch):
     def exhausted(x):
         raise MemoryError
 
-    monkeypatch.setitem(KERNELS, ("", "Abs"), [Kernel(exhausted, 1)])
+    monkeypatch.setattr(find_operator("", "Abs"), "kernels", [Kernel(exhausted, 1)])
     verdict = passlens.verify(unary("y = Relu(x)"), unary("y = Abs(x)"))
     assert verdict.status == "not checked"
     assert "too little memory" in verdict.reason

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 from passlens.runtime.graph.model import Graph, Node
 from passlens.runtime.graph.value_types import ValueType
+from passlens.runtime.operators.families import family_of
 from passlens.runtime.operators.same_attribute import same_value
 from passlens.runtime.operators.schema import attribute_defaults, schema_of
 from passlens.runtime.wording import counted
-from passlens.viz.drawing.families import family_of
 from passlens.viz.drawing.keys import KeyedGraph
 from passlens.viz.labels import attribute_text, clip, tensor_text, text_width, type_text
 
@@ -55,6 +55,8 @@ def node_face(
         rows = [(f"{len(rows)} constants", rows[0][1])]
     if len(rows) > _MAX_CONSTANTS:
         rows[_MAX_CONSTANTS - 1 :] = [("", f"and {len(rows) - _MAX_CONSTANTS + 1} more")]
+    if node.domain:  # In the title, a long one would crowd out the name.
+        rows.insert(0, ("domain", node.domain))
     rows += (("undefined", name) for name in node.inputs[:8] if name and not side.home(name))
     shown = _attributes_to_show(side, node, other)
     rows += ((name, attribute_text(node, name, node.attributes[name])) for name in shown)
@@ -73,7 +75,7 @@ def node_face(
 def node_family(side: KeyedGraph, key: str) -> str:
     if side.model.function(side.by_key[key]):
         return "control"
-    return "shape" if key in side.shape_arithmetic else family_of(side.by_key[key].op_type)
+    return "shape" if key in side.shape_arithmetic else family_of(side.by_key[key])
 
 
 def input_name(side: KeyedGraph, node: Node, position: int) -> str:
@@ -118,7 +120,10 @@ def value_face(side: KeyedGraph, key: str, types: Mapping[str, ValueType]) -> Fa
 
 
 def group_face(side: KeyedGraph, label: str, members: Sequence[str]) -> Face:
-    ops = Counter(side.by_key[key].op_type for key in members if key in side.by_key)
-    heavy = sorted(ops, key=lambda op: (family_of(op) not in ("linear", "attention"), -ops[op]))
-    summary = ", ".join(f"{ops[op]:,} {clip(op, 14)}" for op in heavy[:2]) + ", …" * (len(ops) > 2)
+    nodes = [side.by_key[key] for key in members if key in side.by_key]
+    ops = Counter((node.domain, node.op_type) for node in nodes)
+    products = {(n.domain, n.op_type) for n in nodes if family_of(n) in ("linear", "attention")}
+    heavy = sorted(ops, key=lambda op: (op not in products, -ops[op]))
+    named = (f"{ops[op]:,} " + ".".join(clip(part, 14) for part in op if part) for op in heavy[:2])
+    summary = ", ".join(named) + ", …" * (len(ops) > 2)
     return Face(clip(label, 34), "group", (("", counted(ops.total(), "op")),), summary)

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from passlens.runtime.errors import PasslensError, unknown_name
 from passlens.runtime.graph.model import Node
+from passlens.runtime.operators.families import family_of
 from passlens.runtime.passes.catalog import PASSES, find_rule
 from passlens.runtime.passes.rule import Rule
 from passlens.runtime.passes.trace import NearMiss, Rewrite, Step, Trace
-from passlens.viz.drawing.families import family_of
 from passlens.viz.drawing.keys import node_key
 from passlens.viz.labels import LONGEST_REASON, clip
 from passlens.viz.tables import step_label
@@ -69,7 +69,7 @@ def most_telling_step(trace: Trace) -> int:
 
 
 def _operators(nodes: Iterable[Node]) -> int:
-    return sum(node.op_type != "Constant" for node in nodes)
+    return sum(node.op != "Constant" for node in nodes)
 
 
 def find_span(trace: Trace, step: str, since: str | None = None) -> tuple[int, int]:
@@ -141,9 +141,9 @@ def _title(rewrite: Rewrite) -> str:
     """A fusion goes by the operator that it makes; anything else by its rule."""
     if rewrite.rule.startswith("fuse_"):
         results = {name for node in rewrite.removed for name in node.outputs}
-        made = [node.op_type for node in rewrite.added if results.intersection(node.outputs)]
+        made = [node for node in rewrite.added if results.intersection(node.outputs)]
         if len(made) == 1 and family_of(made[0]) != "movement":
-            return made[0]
+            return made[0].op
     return _words(rewrite.rule)
 
 

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
+from passlens.runtime.operators.registry import element_rule, find_operator
 from passlens.runtime.operators.shapes.facts import (
     INDEX_TYPES,
     Call,
     Entry,
     Facts,
     UnknownError,
-    registers,
 )
 from passlens.runtime.operators.shapes.rules import slice_cuts, slice_range
 from passlens.runtime.operators.shapes.sizes import (
@@ -29,10 +29,6 @@ from passlens.runtime.operators.shapes.sizes import (
     minimum,
     product,
 )
-
-ELEMENT_RULES: dict[str, Callable[[Call], Any]] = {}
-"""Each returns the entries of the first output, as anything that NumPy can make an array of."""
-element_rule = registers(ELEMENT_RULES)
 
 _EXACT_UP_TO: dict[int, int] = {
     TensorProto.INT64: 2**63,
@@ -47,11 +43,12 @@ def with_elements(call: Call) -> Facts:
     """`call.result` with whatever is known of its elements."""
     result, op = call.result, call.node.op_type
     bound = _EXACT_UP_TO.get(result.elem_type)
-    if op not in ELEMENT_RULES or bound is None or not result.is_small:
+    rule = find_operator(call.node.domain, op).element_rule
+    if rule is None or bound is None or not result.is_small:
         return result
     if op not in ("Shape", "Size") and not any(facts.elements for facts in call.inputs):
         return result
-    entries = np.asarray(ELEMENT_RULES[op](call), object).reshape(result.fixed_shape or ())
+    entries = np.asarray(rule(call), object).reshape(result.fixed_shape or ())
 
     def held(entry: Entry) -> Entry:
         """None for what the type would wrap or round."""

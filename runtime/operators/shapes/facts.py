@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from onnx import TensorProto
@@ -14,8 +14,8 @@ from onnx import TensorProto
 from passlens.runtime.errors import ModelError
 from passlens.runtime.graph.model import Node
 from passlens.runtime.graph.tensor import Array, Tensor
-from passlens.runtime.graph.value_types import TensorType, ValueType
-from passlens.runtime.operators.shapes.sizes import Amount, Size, symbol
+from passlens.runtime.graph.value_types import TensorType, ValueType, format_shape
+from passlens.runtime.operators.shapes.sizes import Amount, Size, product, symbol
 
 Entry: TypeAlias = Amount | None
 """A dimension or an element; None where it is unknown."""
@@ -69,6 +69,13 @@ class Facts(NamedTuple):
         return TensorType(self.elem_type, tuple(dims))
 
     @property
+    def shown_type(self) -> ValueType | None:
+        """Without the names that inference made up, which mean nothing to a reader."""
+        if self.container or self.shape is None:
+            return self.type
+        return TensorType(self.elem_type, tuple(map(_shown, self.shape)))
+
+    @property
     def fixed_shape(self) -> tuple[int, ...] | None:
         fixed = tuple(dim for dim in self.shape or () if isinstance(dim, int))
         return fixed if fixed == self.shape else None
@@ -80,6 +87,7 @@ class Facts(NamedTuple):
 
 
 UNKNOWN = Facts()
+Inferred: TypeAlias = Entries | Sequence[Facts]
 
 
 def is_placeholder(name: str) -> bool:
@@ -97,6 +105,10 @@ class UnknownError(Exception):
     """Something that an inference needs is not known."""
 
 
+# An invalid node trips a rule in one of these ways, and then nothing is known of its results.
+FAILURES = (UnknownError, ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+
+
 @dataclass(slots=True)
 class Call:
     """A node with the facts about its inputs. Asking for what is unknown raises UnknownError."""
@@ -105,7 +117,21 @@ class Call:
     inputs: Sequence[Facts]
     opset: int
     result: Facts = field(default=UNKNOWN)
-    """The type and shape of the first output, for the rules that work out its elements."""
+    """The type and shape of the first output, for the rules that work out its elements or cost."""
+    rejection: str = ""
+
+    def reject(self, reason: str) -> None:
+        """Say why no run of the node can succeed, as in "gets 3 channels". The rule carries on."""
+        self.rejection = self.rejection or reason
+
+    def check_broadcast(self, position: int, target: Entries | None) -> None:
+        """The input, if there is one, must stretch to `target`."""
+        shape = self.inputs[position].shape if self.has(position) else None
+        if shape and target:
+            pairs = zip(reversed(shape), reversed(target), strict=False)
+            if any(size != 1 and differ(size, wanted) for size, wanted in pairs):
+                given = f'"{self.node.inputs[position]}", {show_shape(shape)}'
+                self.reject(f"cannot broadcast {given}, to {show_shape(target)}")
 
     def has(self, position: int) -> bool:
         return bool(self.node.input(position))
@@ -118,6 +144,11 @@ class Call:
         if shape is None:
             raise UnknownError
         return list(shape)  # type: ignore[arg-type]
+
+    def result_size(self) -> Amount:
+        if self.result.shape is None:
+            raise UnknownError
+        return product(list(self.result.shape))  # type: ignore[arg-type]
 
     def axis(self, default: int, rank: int) -> int:
         return normal_axes([self.get("axis", default)], rank)[0]
@@ -156,17 +187,16 @@ def normal_axes(axes: Sequence[int], rank: int) -> list[int]:
     return [axis % rank for axis in axes]
 
 
-F = TypeVar("F", bound=Callable[[Call], Any])
+def differ(a: Entry, b: Entry) -> bool:
+    """Whether two sizes are unequal in every run."""
+    return isinstance(a, int) and isinstance(b, int) and a != b
 
 
-def registers(table: dict[str, F]) -> Callable[[str], Callable[[F], F]]:
-    """A decorator that enters a function in `table` under each of some space-separated names."""
+def show_shape(shape: Entries) -> str:
+    return format_shape(tuple(map(_shown, shape)))
 
-    def for_ops(names: str) -> Callable[[F], F]:
-        def register(function: F) -> F:
-            table.update(dict.fromkeys(names.split(), function))
-            return function
 
-        return register
-
-    return for_ops
+def _shown(dim: Entry) -> int | str | None:
+    if not isinstance(dim, Size):
+        return dim
+    return None if "?" in (text := str(dim)) else text

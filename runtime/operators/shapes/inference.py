@@ -15,10 +15,11 @@ from passlens.runtime.errors import ModelError
 from passlens.runtime.graph.constants import constant_tensor
 from passlens.runtime.graph.functions import expand_call
 from passlens.runtime.graph.model import Function, Graph, Model, Node, Value
+from passlens.runtime.operators.registry import find_operator
 from passlens.runtime.operators.schema import NEWEST_OPSET, schema_of
-from passlens.runtime.operators.shapes import reshape, windows  # noqa: F401 (register their rules)
 from passlens.runtime.operators.shapes.elements import split_elements, with_elements
 from passlens.runtime.operators.shapes.facts import (
+    FAILURES,
     UNKNOWN,
     Call,
     Entry,
@@ -26,7 +27,6 @@ from passlens.runtime.operators.shapes.facts import (
     UnknownError,
     normal_axes,
 )
-from passlens.runtime.operators.shapes.rules import SHAPE_RULES
 from passlens.runtime.operators.shapes.sizes import Size, is_size, maximum, unnamed
 from passlens.runtime.operators.shapes.standard import infer_by_standard, without_sizes
 
@@ -38,9 +38,6 @@ DEEPEST_ASSUMPTION = 3
 """Each loop whose shapes are assumed and then checked multiplies the work of those inside it."""
 MOST_EXPANDED_NODES = 200_000
 
-# An invalid node trips a rule in one of these ways, and then nothing is known of its results.
-_FAILURES = (UnknownError, ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
-
 
 class Inference:
     """Remembers each node's results, which hold until its attributes or its inputs change."""
@@ -51,6 +48,8 @@ class Inference:
         self._model, self._trust_declared = model, trust_declared
         self.opsets = opsets  # Not the model's own, since a patch may import another domain.
         self._known: dict[int, tuple[Node, list[Facts], list[Facts]]] = {}
+        self.rejections: dict[int, str] = {}
+        """By node id, what its shape rule last rejected, if anything."""
         self._depth = 0
         self._calling: list[Function] = []
         self._expanded = 0
@@ -65,7 +64,7 @@ class Inference:
         try:
             found = self._results(node, inputs, lookup)[: len(node.outputs)]
             results = [_named(facts, node.id, at) for at, facts in enumerate(found)]
-        except (*_FAILURES, ModelError):
+        except (*FAILURES, ModelError):
             results = []
         results += [UNKNOWN] * (len(node.outputs) - len(results))
         self._known[node.id] = (node, premises, results)
@@ -104,15 +103,15 @@ class Inference:
         inputs = [lookup(name) if name else UNKNOWN for name in owner.inputs]
         try:
             return self._iterate(owner, body, inputs, lookup)[0]  # Raises for other operators.
-        except _FAILURES:
+        except FAILURES:
             return [Facts.of_type(without_sizes(value.type)) for value in body.inputs]
 
     def _results(self, node: Node, inputs: list[Facts], lookup: Lookup) -> list[Facts]:
         if function := self._model.function(node):
             return self._call(node, function, lookup)
+        opset = self.opsets.get(node.domain, 0)
         if node.domain:
-            return infer_by_standard(node, inputs, self.opsets)
-        opset = self.opsets.get("", 0)
+            return self._shapes(Call(node, inputs, opset))
         if node.op_type == "Constant":
             tensor = constant_tensor(node)
             return [Facts.of_tensor(tensor)] if tensor else []
@@ -130,19 +129,22 @@ class Inference:
                 return split_elements(call, results)
             call.result = results[0]
             return [with_elements(call), *results[1:]]
-        except _FAILURES:
+        except FAILURES:
             return results
 
     def _shapes(self, call: Call) -> list[Facts]:
-        if (rule := SHAPE_RULES.get(call.node.op_type)) is None:
-            return infer_by_standard(call.node, call.inputs, self.opsets)
+        rule = find_operator(call.node.domain, call.node.op_type).shape_rule
         try:
-            outcome = rule(call)
+            outcome = rule(call) if rule else None
         except UnknownError:
             found = infer_by_standard(call.node, call.inputs, self.opsets)
             if call.node.op_type.startswith(("Squeeze", "Reduce")):
                 return [Facts(facts.elem_type) for facts in found]  # The rank is in doubt too.
             return [Facts(f.elem_type, f.shape and (None,) * len(f.shape)) for f in found]
+        finally:
+            self.rejections[call.node.id] = call.rejection
+        if outcome is None:
+            return infer_by_standard(call.node, call.inputs, self.opsets)
         if results := [facts for facts in outcome if isinstance(facts, Facts)]:
             return results
         return [Facts(call.inputs[0].elem_type, tuple(outcome))]  # type: ignore[arg-type]

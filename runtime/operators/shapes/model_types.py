@@ -1,20 +1,32 @@
-"""The inferred types and shapes of a whole model, for showing."""
+"""The one walk that infers the types and shapes of a whole model."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from passlens.runtime.errors import ModelError
 from passlens.runtime.graph.model import Graph, Model, Scope
 from passlens.runtime.graph.order import sort_nodes
-from passlens.runtime.graph.value_types import TensorType, ValueType
+from passlens.runtime.graph.value_types import ValueType
 from passlens.runtime.operators.shapes.facts import UNKNOWN, Facts
 from passlens.runtime.operators.shapes.inference import Inference
 
 Types: TypeAlias = dict[Scope, dict[str, ValueType]]
+
+
+class GraphFacts(NamedTuple):
+    values: dict[str, Facts]
+    """For all that the graph defines."""
+    rejections: dict[int, str]
+    """By node id, why its shape rule says that it cannot run."""
+
+    @property
+    def types(self) -> dict[str, ValueType]:
+        return {name: shown for name, facts in self.values.items() if (shown := facts.shown_type)}
 
 
 def infer_types(model: Model) -> Types:
@@ -23,33 +35,35 @@ def infer_types(model: Model) -> Types:
     A dimension is a number, an expression such as `12*batch`, or None. Declared types count only
     for the model's inputs and for the results of operators that the standard does not define.
     """
-    inference = Inference(model, model.opsets, trust_declared=True)
-    types = dict(_graph_types(inference, model.graph, (), inference.main_inputs(model.graph), {}))
+    return types_from(model, infer_facts(model))
+
+
+def types_from(model: Model, facts: Mapping[Scope, GraphFacts]) -> Types:
+    types = {scope: found.types for scope, found in facts.items()}
     types[()].update((value.name, value.type) for value in model.graph.inputs if value.type)
     return types
 
 
-def _graph_types(
-    inference: Inference,
-    graph: Graph,
-    scope: Scope,
-    fed: Sequence[Facts],
-    outer: Mapping[str, Facts],
-) -> Iterator[tuple[Scope, dict[str, ValueType]]]:
-    with contextlib.suppress(ModelError):  # In a cycle, what comes first stays unknown.
-        graph = replace(graph, nodes=sort_nodes(graph.nodes))
-    found = inference.graph(graph, fed, lambda name: outer.get(name, UNKNOWN))
-    yield scope, {name: shown for name, facts in found.items() if (shown := _shown(facts.type))}
-    for node in graph.nodes:
-        for key, inner in node.subgraphs.items():
-            seen = {name: found.get(name) or outer.get(name, UNKNOWN) for name in node.uses}
-            inputs = inference.subgraph_inputs(node, key, seen.__getitem__)
-            yield from _graph_types(inference, inner, (*scope, (node.id, key)), inputs, seen)
+def visible_types(types: Types, scope: Scope) -> Mapping[str, ValueType]:
+    """Those of the graph at `scope` and of the graphs around it."""
+    return ChainMap(*(types.get(scope[:depth], {}) for depth in range(len(scope), -1, -1)))
 
 
-def _shown(value_type: ValueType | None) -> ValueType | None:
-    """Without the names that inference made up, which mean nothing to a reader."""
-    if not isinstance(value_type, TensorType) or value_type.shape is None:
-        return value_type
-    dims = (None if isinstance(dim, str) and "?" in dim else dim for dim in value_type.shape)
-    return TensorType(value_type.elem_type, tuple(dims))
+def infer_facts(model: Model) -> dict[Scope, GraphFacts]:
+    inference = Inference(model, model.opsets, trust_declared=True)
+    result = {}
+
+    def visit(graph: Graph, scope: Scope, fed: Sequence[Facts], outer: Mapping[str, Facts]) -> None:
+        with contextlib.suppress(ModelError):  # In a cycle, what comes first stays unknown.
+            graph = replace(graph, nodes=sort_nodes(graph.nodes))
+        found = inference.graph(graph, fed, lambda name: outer.get(name, UNKNOWN))
+        rejections = {n.id: text for n in graph.nodes if (text := inference.rejections.get(n.id))}
+        result[scope] = GraphFacts(found, rejections)
+        for node in graph.nodes:
+            for key, inner in node.subgraphs.items():
+                seen = {name: found.get(name) or outer.get(name, UNKNOWN) for name in node.uses}
+                inputs = inference.subgraph_inputs(node, key, seen.__getitem__)
+                visit(inner, (*scope, (node.id, key)), inputs, seen)
+
+    visit(model.graph, (), inference.main_inputs(model.graph), {})
+    return result

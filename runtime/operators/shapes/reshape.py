@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from itertools import chain, repeat
 
-from passlens.runtime.operators.shapes.facts import Call, Entries, Entry
-from passlens.runtime.operators.shapes.rules import Inferred, shape_rule
+from passlens.runtime.operators.registry import shape_rule
+from passlens.runtime.operators.shapes.facts import Call, Entries, Entry, Inferred, show_shape
 from passlens.runtime.operators.shapes.sizes import (
     Amount,
     Atom,
@@ -21,6 +22,8 @@ from passlens.runtime.operators.shapes.sizes import (
 def reshape(call: Call) -> Inferred:
     target, source = call.entries("shape", 1), call.inputs[0].shape
     copies = not call.get("allowzero")
+    if source is not None and call.has(1) and call.inputs[1].tensor:
+        _check_count(call, source, call.integers("shape", 1), copies=copies)
     shape: list[Entry] = []
     for axis, entry in enumerate(target):
         if entry == 0 and copies:
@@ -39,6 +42,18 @@ def reshape(call: Call) -> Inferred:
         if target[axis] == -1 or all(map(_is_positive, others)):
             shape[axis] = _remaining(call.shape(), others)
     return shape
+
+
+def _check_count(call: Call, source: Entries, target: list[int], *, copies: bool) -> None:
+    """onnx checks only a target that has a -1."""
+    copied = {at for at, entry in enumerate(target) if entry == 0 and copies}
+    sizes = [size for at, size in enumerate(source) if at not in copied]
+    have = math.prod(size for size in sizes if isinstance(size, int))
+    need = math.prod(entry for at, entry in enumerate(target) if at not in copied)
+    if have and need and min(target, default=0) >= 0:
+        fixed = all(isinstance(size, int) for size in sizes)
+        if need % have or (fixed and need != have):
+            call.reject(f"cannot turn {show_shape(source)} into {target}")
 
 
 def _is_positive(size: Amount) -> bool:

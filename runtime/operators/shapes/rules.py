@@ -1,27 +1,28 @@
 """The shapes that operators give, in terms of symbolic sizes.
 
 A rule returns the shape of the node's outputs, which then have the first input's element type, or
-else a list of Facts. Operators that have no rule here are left to onnx.
+else a list of Facts. Operators that have no rule, or whose rule returns None, are left to onnx.
+A rule also checks its node, with `call.reject`: that is what `inspect` and the editor report.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import reduce
 from itertools import zip_longest
-from typing import TypeAlias
 
 from onnx import TensorProto
 
+from passlens.runtime.operators.registry import shape_rule
 from passlens.runtime.operators.shapes.facts import (
     Call,
     Entries,
     Entry,
     Facts,
+    Inferred,
     UnknownError,
     normal_axes,
-    registers,
 )
 from passlens.runtime.operators.shapes.sizes import (
     LARGEST,
@@ -35,10 +36,6 @@ from passlens.runtime.operators.shapes.sizes import (
     minimum,
     product,
 )
-
-Inferred: TypeAlias = Entries | Sequence[Facts]
-SHAPE_RULES: dict[str, Callable[[Call], Inferred]] = {}
-shape_rule = registers(SHAPE_RULES)
 
 UNARY = (
     "Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Celu Cos Cosh Elu Erf Exp Floor Gelu "
@@ -68,6 +65,12 @@ def same_shape(call: Call) -> Inferred:
     return [Facts(first.elem_type, first.shape, container=first.container)]
 
 
+@shape_rule("LayerNormalization RMSNormalization")
+def normalization(call: Call) -> None:
+    call.check_broadcast(1, call.inputs[0].shape)
+    call.check_broadcast(2, call.inputs[0].shape)
+
+
 @shape_rule("Cast")
 def cast(call: Call) -> Inferred:
     return typed(int(call.get("to")), call.inputs[0].shape)
@@ -83,41 +86,6 @@ def elementwise(call: Call) -> Inferred:
 
 
 _PREDICATES = frozenset(PREDICATES.split())
-
-
-@shape_rule("MatMul MatMulInteger QLinearMatMul")
-def matmul(call: Call) -> Inferred:
-    op = call.node.op_type
-    a, b = call.shape(0), call.shape(3 if op == "QLinearMatMul" else 1)
-    shape = broadcast_shapes([a[:-2], b[:-2]]) + a[-2:-1] + (b[-1:] if len(b) > 1 else [])
-    if op == "QLinearMatMul":
-        return typed(call.inputs[7].elem_type, shape)
-    return typed(TensorProto.INT32, shape) if op == "MatMulInteger" else shape
-
-
-@shape_rule("Gemm")
-def gemm(call: Call) -> Inferred:
-    if len(call.shape(0)) != 2:
-        raise UnknownError  # The newest opsets allow other ranks.
-    return [call.shape(0)[bool(call.get("transA"))], call.shape(1)[not call.get("transB")]]
-
-
-@shape_rule("Einsum")
-def einsum(call: Call) -> Inferred:
-    operands, arrow, result = call.get("equation").replace(" ", "").partition("->")
-    sizes: dict[str, Amount] = {}
-    batches = []
-    for position, labels in enumerate(operands.split(",")):
-        shape, (head, _, tail) = call.shape(position), labels.partition("...")
-        batches.append(shape[len(head) : len(shape) - len(tail)])
-        del shape[len(head) : len(shape) - len(tail)]
-        for label, size in zip(head + tail, shape, strict=True):
-            sizes[label] = broadcast(sizes.get(label, 1), size)
-    if not arrow:
-        result = "..." + "".join(sorted(label for label in sizes if operands.count(label) == 1))
-    head, dots, tail = result.partition("...")
-    batch = broadcast_shapes(batches) if dots else []
-    return [*(sizes[label] for label in head), *batch, *(sizes[label] for label in tail)]
 
 
 @shape_rule(REDUCTIONS)

@@ -1,4 +1,4 @@
-"""Asks onnx's own inference about one node, for the operators that have no rule of ours."""
+"""Asks onnx's own inference about one node: where we have no rule, and to check any node."""
 
 from __future__ import annotations
 
@@ -7,9 +7,8 @@ from dataclasses import replace
 
 import onnx
 
-from passlens.runtime.errors import ModelError
-from passlens.runtime.graph.encoding import encode_node
-from passlens.runtime.graph.model import Node
+from passlens.runtime.graph.encoding import encode_node, encode_outline
+from passlens.runtime.graph.model import Graph, Model, Node
 from passlens.runtime.graph.value_types import (
     OptionalType,
     SequenceType,
@@ -29,37 +28,42 @@ _DISPUTED = frozenset({"MaxUnpool", "SplitToSequence", "StringSplit", "SequenceI
 def infer_by_standard(
     node: Node, inputs: Sequence[Facts], opsets: Mapping[str, int]
 ) -> list[Facts]:
-    schema = schema_of(node, opsets)
+    """What onnx says of the node's results, as far as every run bears it out."""
     given = {name: facts for name, facts in zip(node.inputs, inputs, strict=True) if name}
-    if (
-        schema is None
-        or node.subgraphs
-        or not all(f.elem_type or f.container for f in given.values())
-    ):
-        return []
     try:
-        found = onnx.shape_inference.infer_node_outputs(
-            schema,
-            encode_node(node),
-            {name: type_to_proto(facts.type) for name, facts in given.items()},
-            {
-                name: onnx.numpy_helper.from_array(facts.tensor.array, name)
-                for name, facts in given.items()
-                if facts.tensor and facts.tensor.size <= MOST_ELEMENTS
-            },
-            opset_imports=[onnx.helper.make_opsetid(*entry) for entry in opsets.items()],
-        )
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ModelError):
+        found = [] if node.subgraphs else standard_types(node, given, opsets)
+    except Exception:  # The node is invalid, which `contradictions` reports.
         return []
-    except (RuntimeError, TypeError, ValueError, IndexError):
-        return []  # What onnx's C++ raises for some invalid nodes.
-    sizes = {
-        str(dim): dim for facts in inputs for dim in facts.shape or () if isinstance(dim, Size)
-    }
-    types = [type_from_proto(found[name]) if name in found else None for name in node.outputs]
-    if node.op in _DISPUTED:
-        types = [without_sizes(value_type) for value_type in types]
-    return [_facts(value_type, sizes) for value_type in types]
+    return [Facts.of_type(without_sizes(f.type)) for f in found] if node.op in _DISPUTED else found
+
+
+def standard_types(
+    node: Node, given: Mapping[str, Facts], opsets: Mapping[str, int]
+) -> list[Facts]:
+    """Empty if the operator or a type in `given` is unknown. Raises what onnx raises."""
+    schema = schema_of(node, opsets)
+    if schema is None or not all(f.elem_type or f.container for f in given.values()):
+        return []
+    if node.op == "Constant" or node.subgraphs:  # These may hold weights.
+        alone = Model(Graph(nodes=(node,)), opsets, onnx.IR_VERSION)
+        encoded = encode_outline(alone).graph.node[0]
+    else:
+        encoded = encode_node(node)
+    found = onnx.shape_inference.infer_node_outputs(
+        schema,
+        encoded,
+        {name: type_to_proto(facts.type) for name, facts in given.items()},
+        {
+            name: onnx.numpy_helper.from_array(facts.tensor.array, name)
+            for name, facts in given.items()
+            if facts.tensor and facts.tensor.size <= MOST_ELEMENTS
+        },
+        opset_imports=[onnx.helper.make_opsetid(*entry) for entry in opsets.items()],
+    )
+    sizes = {str(d): d for f in given.values() for d in f.shape or () if isinstance(d, Size)}
+    return [
+        _facts(type_from_proto(found[n]), sizes) if n in found else UNKNOWN for n in node.outputs
+    ]
 
 
 def without_sizes(value_type: ValueType | None) -> ValueType | None:
@@ -70,8 +74,6 @@ def without_sizes(value_type: ValueType | None) -> ValueType | None:
 
 
 def _facts(value_type: ValueType | None, sizes: Mapping[str, Size]) -> Facts:
-    if value_type is None:
-        return UNKNOWN
     if not isinstance(value_type, TensorType) or value_type.shape is None:
         return Facts.of_type(value_type)
     shape = (sizes.get(dim) if isinstance(dim, str) else dim for dim in value_type.shape)

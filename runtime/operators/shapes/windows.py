@@ -1,4 +1,4 @@
-"""The shapes that convolution, pooling and resizing give."""
+"""The shapes and costs of convolution, pooling and resizing."""
 
 from __future__ import annotations
 
@@ -7,19 +7,43 @@ import math
 import numpy as np
 from onnx import TensorProto
 
-from passlens.runtime.operators.shapes.facts import Call, Entry, UnknownError, normal_axes
-from passlens.runtime.operators.shapes.rules import Inferred, shape_rule, typed
-from passlens.runtime.operators.shapes.sizes import Amount, floor_divide
+from passlens.runtime.operators.registry import cost_rule, shape_rule
+from passlens.runtime.operators.shapes.facts import Call, Entry, Inferred, differ, normal_axes
+from passlens.runtime.operators.shapes.rules import typed
+from passlens.runtime.operators.shapes.sizes import Amount, floor_divide, product
+from passlens.runtime.wording import counted
 
 
 @shape_rule("Conv ConvInteger QLinearConv")
 def conv(call: Call) -> Inferred:
     op = call.node.op_type
+    if op == "Conv":
+        _check_channels(call, transposed=False)
     x, weight = call.shape(), call.shape(3 if op == "QLinearConv" else 1)
     shape = [x[0], weight[0], *_windows(call, x[2:], weight[2:])]
     if op == "QLinearConv":
         return typed(call.inputs[7].elem_type, shape)
     return typed(TensorProto.INT32, shape) if op == "ConvInteger" else shape
+
+
+@cost_rule("Conv ConvInteger DeformConv QLinearConv")
+def conv_cost(call: Call) -> Amount:
+    weight = call.shape(3 if call.node.op_type == "QLinearConv" else 1)
+    return call.result_size() * product(weight[1:])
+
+
+def _check_channels(call: Call, *, transposed: bool) -> None:
+    x, weight, bias = ((call.inputs[at].shape or ()) if call.has(at) else () for at in range(3))
+    match weight:
+        case (int(whole), int(part), *_):
+            grouped = part * call.get("group", 1)
+            takes, makes = (whole, grouped) if transposed else (grouped, whole)
+            if len(x) > 1 and isinstance(x[1], int) and x[1] != takes:
+                call.reject(f"gets {counted(x[1], 'channel')}, but its weights take {takes}")
+            if len(bias) > 1:
+                call.reject(f"has a bias of {len(bias)} dimensions, but takes one")
+            if bias and differ(bias[0], makes):
+                call.reject(f"makes {counted(makes, 'channel')}, but its bias has {bias[0]}")
 
 
 @shape_rule("AveragePool LpPool MaxPool")
@@ -70,6 +94,7 @@ def _ceil_windows(room: Amount, extent: Amount, stride: int, end_padding: int) -
 
 @shape_rule("ConvTranspose")
 def conv_transpose(call: Call) -> Inferred:
+    _check_channels(call, transposed=True)
     x, weight = call.shape(), call.shape(1)
     shape: list[Entry] = [x[0], weight[1] * call.get("group", 1)]
     if call.get("output_shape"):
@@ -84,6 +109,11 @@ def conv_transpose(call: Call) -> Inferred:
         else:
             shape.append((size - 1) * stride + extra + extent - padding)
     return shape
+
+
+@cost_rule("ConvTranspose")
+def conv_transpose_cost(call: Call) -> Amount:
+    return product(call.shape()) * product(call.shape(1)[1:])
 
 
 @shape_rule("Resize Upsample")
@@ -118,13 +148,3 @@ def _scaled(size: Amount, scale: float) -> Entry:
 def stft(call: Call) -> Inferred:
     """onnx can infer numbers of frames and bins that a run does not give."""
     return [(call.inputs[0].shape or (None,))[0], None, None, 2]
-
-
-@shape_rule("Attention")
-def attention(call: Call) -> Inferred:
-    if any(call.node.outputs[1:]):
-        raise UnknownError
-    query, value = call.shape(0), call.shape(2)
-    if len(query) == 4:
-        return [*query[:3], value[3]]
-    return [*query[:2], floor_divide(value[2], call.get("kv_num_heads")) * call.get("q_num_heads")]

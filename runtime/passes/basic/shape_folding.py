@@ -10,7 +10,7 @@ import numpy as np
 from passlens.runtime.graph.model import Node
 from passlens.runtime.graph.order import sort_nodes
 from passlens.runtime.graph.value_types import elem_name, to_dtype
-from passlens.runtime.operators.shapes.elements import ELEMENT_RULES
+from passlens.runtime.operators.registry import OPERATORS
 from passlens.runtime.operators.shapes.facts import Entry, Facts
 from passlens.runtime.operators.shapes.sizes import Size
 from passlens.runtime.passes.basic.reshapes import constant_target
@@ -21,7 +21,8 @@ from passlens.runtime.passes.wording import show_list, show_sizes
 from passlens.runtime.rewriting.patch import Patch, Refusal
 from passlens.runtime.rewriting.workspace import Workspace
 
-_ARITHMETIC = sorted({*ELEMENT_RULES, "Split"})
+_FOLLOWED = {operator.name for operator in OPERATORS.values() if operator.element_rule}
+_ARITHMETIC = sorted({*_FOLLOWED, "Split"})
 
 
 @graph_rule
@@ -99,7 +100,7 @@ def reuse_computed_sizes(graph: Workspace) -> Iterator[Patch]:
     lists: dict[Entry, list[str]] = {}
     for stale in sort_nodes(list(graph.find())):
         node = graph.nodes.get(stale.id)
-        if node is None or node.op not in ELEMENT_RULES or not graph.is_used(node.outputs[0]):
+        if node is None or node.op not in _FOLLOWED or not graph.is_used(node.outputs[0]):
             continue
         name = node.outputs[0]
         facts = graph.facts(name)

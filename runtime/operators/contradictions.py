@@ -1,0 +1,70 @@
+"""Nodes whose types and shapes do not fit together, according to inference.
+
+onnx's checker stops at the first, falls silent after an operator that it does not know, and misses
+what the shape rules reject. An editor that lets a model be mended step by step needs them all.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import ChainMap
+from collections.abc import Iterator, Mapping
+
+from passlens.runtime.errors import ModelError, one_line
+from passlens.runtime.graph.model import Graph, Model, Node, Scope
+from passlens.runtime.graph.value_types import ValueType, conflict
+from passlens.runtime.operators.declarations import inferred_facts
+from passlens.runtime.operators.shapes.facts import UNKNOWN, Facts
+from passlens.runtime.operators.shapes.standard import standard_types
+
+
+def contradictions(model: Model) -> Iterator[tuple[Node, str]]:
+    inferred = inferred_facts(model)
+
+    def visit(
+        graph: Graph, scope: Scope, outer: ChainMap[str, Facts]
+    ) -> Iterator[tuple[Node, str]]:
+        facts = outer.new_child(inferred[scope].values)
+        declared = {v.name: v.type for v in (*graph.value_info, *graph.outputs) if v.type}
+        for node in graph.nodes:
+            given = {name: facts.get(name, UNKNOWN) for name in node.uses}
+            inner = [
+                found
+                for key, subgraph in node.subgraphs.items()
+                if not _never_runs(node, key, given)
+                for found in visit(subgraph, (*scope, (node.id, key)), facts)
+            ]
+            if inner:
+                yield from inner
+            elif complaint := _by_standard(node, given, model.opsets, declared):
+                yield node, complaint
+            elif rejection := inferred[scope].rejections.get(node.id):
+                yield node, f"{node} {rejection}."
+
+    return visit(model.graph, (), ChainMap())
+
+
+def _never_runs(node: Node, key: str, given: Mapping[str, Facts]) -> bool:
+    """Exporters guard a branch with a test of the very sizes that would not fit it."""
+    condition = given.get(node.input(0), UNKNOWN).elements if node.op == "If" else None
+    return condition == (int(key == "else_branch"),)
+
+
+def _by_standard(
+    node: Node,
+    given: Mapping[str, Facts],
+    opsets: Mapping[str, int],
+    declared: Mapping[str, ValueType],
+) -> str:
+    try:
+        found = standard_types(node, given, opsets)
+    except ModelError:
+        return ""  # A damaged tensor is no fault of the node that reads it.
+    except Exception as error:  # onnx's C++ raises ValueError, RuntimeError and more besides.
+        types = ", ".join(str(given[name].shown_type) for name in node.inputs if name)
+        cause = re.sub(r"\[\w+Error\] ", "", one_line(error)).rstrip(".")
+        return f"{node}, given {types or 'no inputs'}: {cause}."
+    for name, facts in zip(node.outputs, found, strict=False):
+        if conflict(facts.type, stated := declared.get(name)):
+            return f'{node} makes "{name}" a {facts.shown_type}, but it is declared {stated}.'
+    return ""
