@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 from passlens.runtime.graph.model import Model, Value
-from passlens.runtime.graph.statistics import parameter_count, weight_bytes
+from passlens.runtime.graph.statistics import operator_counts, parameter_count, weight_bytes
 from passlens.runtime.operators.problems import find_problems
 
 
@@ -26,9 +27,14 @@ def summarize(model: Model) -> dict[str, Any]:
         "nodes": counts.total(),
         "parameters": parameter_count(model),
         "weight_bytes": weight_bytes(model),
-        "op_counts": dict(sorted(counts.items(), key=lambda item: (-item[1], item[0]))),
+        "op_counts": _commonest_first(counts),
+        "operators": _commonest_first(operator_counts(model)),
         "problems": [problem.message for problem in find_problems(model)],
     }
+
+
+def _commonest_first(counts: Mapping[str, int]) -> dict[str, int]:
+    return dict(sorted(counts.items(), key=lambda item: (-item[1], item[0])))
 
 
 def _value(value: Value) -> dict[str, Any]:

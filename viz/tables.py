@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from passlens.runtime.graph.model import Model
+from passlens.runtime.graph.statistics import operator_counts
 from passlens.runtime.passes.trace import Step, Trace
 
 
@@ -22,8 +23,8 @@ def step_label(step: Step) -> str:
 
 
 def op_count_table(before: Model, after: Model) -> Table:
-    """One row an op type, the largest changes first, and a last row of totals."""
-    old, new = before.op_counts(), after.op_counts()
+    """One row an operator, the largest changes first, and a last row of totals."""
+    old, new = operator_counts(before), operator_counts(after)
     ops = sorted(old | new, key=lambda op: (-abs(new[op] - old[op]), -new[op], op))
     rows = [[op, old[op], new[op], new[op] - old[op]] for op in ops]
     rows.append(["Total", old.total(), new.total(), new.total() - old.total()])
@@ -31,9 +32,9 @@ def op_count_table(before: Model, after: Model) -> Table:
 
 
 def pipeline_table(trace: Trace) -> Table:
-    """Op type by step, for the steps that changed something, and a last row of totals."""
+    """Operator by step, for the steps that changed something, and a last row of totals."""
     steps = [step for step in trace.steps if step.changed]
-    counts = [trace.original.op_counts(), *(step.after.op_counts() for step in steps)]
+    counts = [operator_counts(trace.original), *(operator_counts(step.after) for step in steps)]
     ops = sorted({op for count in counts for op in count}, key=lambda op: (-counts[0][op], op))
     rows = [[op, *(count[op] for count in counts)] for op in ops]
     rows.append(["Total", *(count.total() for count in counts)])

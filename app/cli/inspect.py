@@ -30,7 +30,7 @@ def inspect(model: ModelArgument, as_json: Json = False) -> None:
     ]
     print_table(["Input", "Type"], inputs)
     print_table(["Output", "Type"], [(value["name"], value["type"]) for value in facts["outputs"]])
-    print_table(["Operator", "Count"], [*facts["op_counts"].items(), ("Total", facts["nodes"])])
+    print_table(["Operator", "Count"], [*facts["operators"].items(), ("Total", facts["nodes"])])
     say("Problems" if facts["problems"] else "No problems found.", "bold")
     for problem in facts["problems"]:
         say(f"- {problem}", "yellow")

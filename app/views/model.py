@@ -67,7 +67,7 @@ def _describe(bench: Workbench) -> None:
         _table(("Output", "Type"), [(v["name"], v["type"]) for v in facts["outputs"]])
         _table(("Property", "Value"), _properties(facts))
     with operators:
-        counts = facts["op_counts"]
+        counts = facts["operators"]
         most = max(counts.values(), default=1)
         st.dataframe(
             {"Operator": list(counts), "Count": list(counts.values())},

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 
 from passlens.runtime.graph.constants import constant_tensor
@@ -28,3 +29,8 @@ def parameter_count(model: Model) -> int:
 
 def weight_bytes(model: Model) -> int:
     return sum(tensor.nbytes for tensor in stored_tensors(model))
+
+
+def operator_counts(model: Model) -> Counter[str]:
+    """By `Node.op`. Unlike `Model.op_counts`, this keeps namesakes of two domains apart."""
+    return Counter(node.op for node in model.graph.walk())

@@ -69,7 +69,7 @@ class Profile:
     def by_op_type(self) -> dict[str, float]:
         totals: dict[str, float] = defaultdict(float)
         for cost in self.costs.values():
-            totals[cost.node.op_type] += cost.seconds
+            totals[cost.node.op] += cost.seconds
         return dict(totals)
 
 

@@ -30,7 +30,7 @@ def node_table(profile: Profile) -> Table:
     unit, length = fitting_unit(max((cost.seconds for cost in costs), default=0))
     total = profile.seconds or 1.0
     rows = [
-        [c.node.label, c.node.op_type, c.seconds / length, c.seconds / total, c.calls, c.macs]
+        [c.node.label, c.node.op, c.seconds / length, c.seconds / total, c.calls, c.macs]
         for c in costs
     ]
     return Table(["Node", "Operator", f"Time ({unit})", "Share", "Calls", "MACs"], rows)
@@ -116,7 +116,7 @@ def chrome_trace(profiles: Mapping[str, Profile]) -> str:
         for step in sorted(profile.steps, key=lambda step: (step.start, len(step.scope))):
             node = profile.costs[step.node_id].node
             start, length = step.start * 1e6, step.seconds * 1e6
-            names = {"name": node.label, "cat": node.op_type}
+            names = {"name": node.label, "cat": node.op}
             events.append({**names, "ph": "X", "ts": start, "dur": length, **place})
             live = {"name": "Live tensors", "args": {"bytes": step.live_bytes}}
             events.append({**live, "ph": "C", "ts": start + length, **place})

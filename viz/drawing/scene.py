@@ -148,7 +148,7 @@ def _box(comparison: Comparison, part: Part, types: Sequence[Mapping[str, ValueT
             faces.append(value_face(side, part, known) if side.has(part) else None)
     box = Box(part, _KINDS[part[0]], faces, changes.get(part, "kept"), part[2:])
     if node := comparison.node(part):
-        box.name, box.op = node.label, node.op_type
+        box.name, box.op = node.label, node.op
         for name in comparison.body_names(part)[:_MAX_BODIES]:
             inner = comparison.inner(node.id, name)
             old, new = len(inner.before.by_key), len(inner.after.by_key)

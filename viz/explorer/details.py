@@ -110,7 +110,7 @@ def _link(side: KeyedGraph, key: str) -> Json:
 
 
 def _node_link(node: Node) -> Json:
-    return {"key": node_key(node), "op": node.op_type, "name": clip(node.label, 120)}
+    return {"key": node_key(node), "op": node.op, "name": clip(node.label, 120)}
 
 
 def _attributes(side: KeyedGraph, node: Node, *, long_lists: bool) -> list[Json]:

@@ -54,7 +54,7 @@ def _contents(model: Model) -> Iterator[tuple[str, str, str, tuple[str, ...], Sc
             read = [name for name in node.uses if name in weights] if weights else []
             for name in read:
                 unread.pop(name, None)
-            yield node_key(node), node.label, node.op_type, (*node.outputs, *read), scope
+            yield node_key(node), node.label, node.op, (*node.outputs, *read), scope
         for value in graph.outputs:
             unread.pop(value.name, None)
             yield f"o:{value.name}", value.name, "output", (), scope
