@@ -1,4 +1,4 @@
-"""Writes operators.md from the kernel registry. Run `python -m docs.generate_operators`."""
+"""Writes operators.md from the operator registry. Run `python -m docs.generate_operators`."""
 
 # ruff: noqa: E501 (a row of a Markdown table is one line)
 
@@ -29,7 +29,7 @@ opset {oldest} to {newest}.
 Constant folding uses the same kernels. A model with any other operator still opens, draws and
 optimizes, and can run on an onnxruntime [provider](runtime.md).
 
-`python -m docs.generate_operators` writes this page from the kernel registry.
+`python -m docs.generate_operators` writes this page from the operator registry.
 
 ## Conformance
 
@@ -65,6 +65,9 @@ negative axes and integer arithmetic.
 An operator is one function in the file of its family under `runtime/kernels/`, marked with
 `@kernel("Name", since=OPSET)`. Inputs are positional and attributes are keywords. A version whose
 meaning differs gets a function of its own. `runtime/kernels/registry.py` has the full contract.
+
+Where onnx cannot infer its shapes, or misses a fault, add a `@shape_rule("domain.Name")` under
+`runtime/operators/shapes/`. Its `@cost_rule` and its colour `family(...)` can stand beside that.
 
 {tables}
 """

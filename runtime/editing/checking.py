@@ -12,7 +12,7 @@ from passlens.runtime.operators.declarations import inferred_types
 from passlens.runtime.operators.problems import Problem, find_problems
 from passlens.runtime.operators.same_attribute import same_value
 from passlens.runtime.operators.schema import NEWEST_OPSET
-from passlens.runtime.operators.shapes.model_types import visible_types
+from passlens.runtime.operators.shapes.model_types import visible_in
 
 
 class RefusedError(ModelError):
@@ -70,7 +70,7 @@ def _was_hidden(problem: Problem, before: Model, after: Model) -> bool:
     for scope, graph in before.graph.scopes():
         for node in graph.nodes:
             if node.id == problem.node.id:
-                untyped = not visible_types(types, scope).keys() >= set(node.uses)
+                untyped = not visible_in(types, scope).keys() >= set(node.uses)
                 return _same_call(node, problem.node) and untyped
     return False
 

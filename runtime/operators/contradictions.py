@@ -6,42 +6,35 @@ what the shape rules reject. An editor that lets a model be mended step by step 
 
 from __future__ import annotations
 
+import contextlib
 import re
-from collections import ChainMap
 from collections.abc import Iterator, Mapping
 
 from passlens.runtime.errors import ModelError, one_line
 from passlens.runtime.graph.model import Graph, Model, Node, Scope
 from passlens.runtime.graph.value_types import ValueType, conflict
 from passlens.runtime.operators.declarations import inferred_facts
-from passlens.runtime.operators.shapes.facts import UNKNOWN, Facts
+from passlens.runtime.operators.registry import find_operator
+from passlens.runtime.operators.shapes.facts import FAILURES, UNKNOWN, Call, Facts
+from passlens.runtime.operators.shapes.model_types import visible_in
 from passlens.runtime.operators.shapes.standard import standard_types
 
 
-def contradictions(model: Model) -> Iterator[tuple[Node, str]]:
-    inferred = inferred_facts(model)
-
-    def visit(
-        graph: Graph, scope: Scope, outer: ChainMap[str, Facts]
-    ) -> Iterator[tuple[Node, str]]:
-        facts = outer.new_child(inferred[scope].values)
-        declared = {v.name: v.type for v in (*graph.value_info, *graph.outputs) if v.type}
-        for node in graph.nodes:
-            given = {name: facts.get(name, UNKNOWN) for name in node.uses}
-            inner = [
-                found
-                for key, subgraph in node.subgraphs.items()
-                if not _never_runs(node, key, given)
-                for found in visit(subgraph, (*scope, (node.id, key)), facts)
-            ]
-            if inner:
-                yield from inner
-            elif complaint := _by_standard(node, given, model.opsets, declared):
-                yield node, complaint
-            elif rejection := inferred[scope].rejections.get(node.id):
-                yield node, f"{node} {rejection}."
-
-    return visit(model.graph, (), ChainMap())
+def contradictions(model: Model, graph: Graph, scope: Scope = ()) -> Iterator[tuple[Node, str]]:
+    facts = visible_in(inferred_facts(model), scope)
+    declared = {v.name: v.type for v in (*graph.value_info, *graph.outputs) if v.type}
+    for node in graph.nodes:
+        given = {name: facts.get(name, UNKNOWN) for name in node.uses}
+        inner = [
+            found
+            for key, subgraph in node.subgraphs.items()
+            if not _never_runs(node, key, given)
+            for found in contradictions(model, subgraph, (*scope, (node.id, key)))
+        ]
+        if inner:
+            yield from inner
+        elif text := _by_standard(model, node, given, declared) or _by_rule(model, node, given):
+            yield node, text
 
 
 def _never_runs(node: Node, key: str, given: Mapping[str, Facts]) -> bool:
@@ -50,14 +43,20 @@ def _never_runs(node: Node, key: str, given: Mapping[str, Facts]) -> bool:
     return condition == (int(key == "else_branch"),)
 
 
+def _by_rule(model: Model, node: Node, given: Mapping[str, Facts]) -> str:
+    inputs = [given.get(name, UNKNOWN) for name in node.inputs]
+    call = Call(node, inputs, model.opsets.get(node.domain, 0))
+    if rule := find_operator(node.domain, node.op_type).shape_rule:
+        with contextlib.suppress(*FAILURES):
+            rule(call)
+    return call.rejection and f"{node} {call.rejection}."
+
+
 def _by_standard(
-    node: Node,
-    given: Mapping[str, Facts],
-    opsets: Mapping[str, int],
-    declared: Mapping[str, ValueType],
+    model: Model, node: Node, given: Mapping[str, Facts], declared: Mapping[str, ValueType]
 ) -> str:
     try:
-        found = standard_types(node, given, opsets)
+        found = standard_types(node, given, model.opsets)
     except ModelError:
         return ""  # A damaged tensor is no fault of the node that reads it.
     except Exception as error:  # onnx's C++ raises ValueError, RuntimeError and more besides.

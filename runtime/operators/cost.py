@@ -10,7 +10,7 @@ from passlens.runtime.graph.model import Model
 from passlens.runtime.graph.value_types import TensorType, ValueType
 from passlens.runtime.operators.registry import find_operator
 from passlens.runtime.operators.shapes.facts import FAILURES, UNKNOWN, Call, Facts
-from passlens.runtime.operators.shapes.model_types import Types, infer_types, visible_types
+from passlens.runtime.operators.shapes.model_types import Types, infer_types, visible_in
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ def multiply_accumulates(
     assumed = {d: 1 for d in symbols if isinstance(d, str) and d not in (dims or {})}
     total = uncounted = 0
     for scope, graph in model.graph.scopes():
-        visible, sizes = visible_types(types, scope), {**assumed, **(dims or {})}
+        visible, sizes = visible_in(types, scope), {**assumed, **(dims or {})}
         for node in graph.nodes:
             if rule := find_operator(node.domain, node.op_type).cost_rule:
                 inputs = [_fixed(visible.get(name), sizes) for name in node.inputs]

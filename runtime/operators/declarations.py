@@ -5,22 +5,22 @@ from __future__ import annotations
 from dataclasses import replace
 
 from passlens.runtime.graph.cache import derived
-from passlens.runtime.graph.model import Graph, Model, Node, Scope, Value
+from passlens.runtime.graph.model import Graph, Model, Node, Value
 from passlens.runtime.graph.value_types import TensorType, ValueType
 from passlens.runtime.operators.registry import find_operator
 from passlens.runtime.operators.schema import schema_of
-from passlens.runtime.operators.shapes.model_types import GraphFacts, Types, infer_facts, types_from
+from passlens.runtime.operators.shapes.model_types import ModelFacts, Types, infer_facts, types_from
 
 
 @derived
-def inferred_facts(model: Model) -> dict[Scope, GraphFacts]:
+def inferred_facts(model: Model) -> ModelFacts:
     return infer_facts(undeclared(model))
 
 
 @derived
 def inferred_types(model: Model) -> Types:
     """The types that follow from the inputs, weights and nodes alone."""
-    # Only the inputs' own symbols stay: an expression such as `12*batch` is not declared.
+    # Only the inputs' own symbols are fit to be declared, not expressions such as `12*batch`.
     tensors = [v.type for v in model.graph.inputs if isinstance(v.type, TensorType)]
     symbols = {dim for tensor in tensors for dim in tensor.shape or ()}
 

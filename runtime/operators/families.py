@@ -1,4 +1,4 @@
-"""Operator families, which give the boxes their colours."""
+"""Operator families, which give drawn nodes their colours."""
 
 from __future__ import annotations
 

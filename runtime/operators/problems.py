@@ -48,8 +48,8 @@ def find_problems(model: Model) -> list[Problem]:
         )
         problems.insert(0, Problem("newer", newer))
     else:
-        faulty = {problem.node for problem in problems}
-        found = contradictions(model)
+        faulty = {problem.node for problem in problems if problem.invalid}
+        found = contradictions(model, model.graph)
         problems += [Problem("type", text, node) for node, text in found if node not in faulty]
         if not any(problem.invalid for problem in problems):  # Else onnx would say the same again.
             problems += _checker_problems(model)

@@ -71,3 +71,33 @@ def test_a_newer_opset_is_reported_and_left_alone():
 def test_of_the_samples_only_the_inconsistent_one_has_problems():
     faulty = [name for name in SAMPLES if find_problems(passlens.load(SAMPLES[name].path))]
     assert faulty == ["inconsistent_conv"]
+
+
+@pytest.mark.parametrize(
+    ("body", "kind", "value"),
+    [
+        ("a = Neg(x)", "undefined", "y"),
+        ("y = Neg(a)  a = Abs(x)", "order", ""),
+        ("y = Neg(a)  a = Abs(y)", "cycle", ""),
+        ("y = Add(x, n)", "type", ""),
+        ("y = other.Thing(x)", "unknown operator", ""),
+    ],
+)
+def test_a_problem_has_a_kind(body, kind, value):
+    (problem,) = find_problems(text_model(f"{HEAD} {{ {body} }}"))
+    assert (problem.kind, problem.value) == (kind, value)
+    assert problem.invalid == (kind != "unknown operator")
+
+
+@pytest.mark.parametrize(("size", "faulty"), [(2, ["t"]), (3, [])])
+def test_a_branch_is_checked_unless_it_never_runs(size, faulty):
+    model = text_model(f"""{HEAD} {{
+        count = Size(x)  size = Constant<value = int64 {{{size}}}>()  fits = Equal(count, size)
+        s = Constant<value = int64[1] {{3}}>()
+        a = If(fits) <
+            then_branch = yes () => (float[?] t) {{ t = Reshape(x, s) }},
+            else_branch = no () => (float[?] e) {{ e = Neg(x) }}
+        >
+        y = Neg(x)
+    }}""")
+    assert [problem.node.label for problem in find_problems(model)] == faulty

@@ -48,8 +48,6 @@ class Inference:
         self._model, self._trust_declared = model, trust_declared
         self.opsets = opsets  # Not the model's own, since a patch may import another domain.
         self._known: dict[int, tuple[Node, list[Facts], list[Facts]]] = {}
-        self.rejections: dict[int, str] = {}
-        """By node id, what its shape rule last rejected, if anything."""
         self._depth = 0
         self._calling: list[Function] = []
         self._expanded = 0
@@ -141,8 +139,6 @@ class Inference:
             if call.node.op_type.startswith(("Squeeze", "Reduce")):
                 return [Facts(facts.elem_type) for facts in found]  # The rank is in doubt too.
             return [Facts(f.elem_type, f.shape and (None,) * len(f.shape)) for f in found]
-        finally:
-            self.rejections[call.node.id] = call.rejection
         if outcome is None:
             return infer_by_standard(call.node, call.inputs, self.opsets)
         if results := [facts for facts in outcome if isinstance(facts, Facts)]:

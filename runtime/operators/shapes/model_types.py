@@ -6,7 +6,7 @@ import contextlib
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias, TypeVar
 
 from passlens.runtime.errors import ModelError
 from passlens.runtime.graph.model import Graph, Model, Scope
@@ -16,17 +16,8 @@ from passlens.runtime.operators.shapes.facts import UNKNOWN, Facts
 from passlens.runtime.operators.shapes.inference import Inference
 
 Types: TypeAlias = dict[Scope, dict[str, ValueType]]
-
-
-class GraphFacts(NamedTuple):
-    values: dict[str, Facts]
-    """For all that the graph defines."""
-    rejections: dict[int, str]
-    """By node id, why its shape rule says that it cannot run."""
-
-    @property
-    def types(self) -> dict[str, ValueType]:
-        return {name: shown for name, facts in self.values.items() if (shown := facts.shown_type)}
+ModelFacts: TypeAlias = dict[Scope, dict[str, Facts]]
+T = TypeVar("T")
 
 
 def infer_types(model: Model) -> Types:
@@ -38,27 +29,28 @@ def infer_types(model: Model) -> Types:
     return types_from(model, infer_facts(model))
 
 
-def types_from(model: Model, facts: Mapping[Scope, GraphFacts]) -> Types:
-    types = {scope: found.types for scope, found in facts.items()}
+def types_from(model: Model, facts: ModelFacts) -> Types:
+    types = {
+        scope: {name: shown for name, known in values.items() if (shown := known.shown_type)}
+        for scope, values in facts.items()
+    }
     types[()].update((value.name, value.type) for value in model.graph.inputs if value.type)
     return types
 
 
-def visible_types(types: Types, scope: Scope) -> Mapping[str, ValueType]:
-    """Those of the graph at `scope` and of the graphs around it."""
-    return ChainMap(*(types.get(scope[:depth], {}) for depth in range(len(scope), -1, -1)))
+def visible_in(known: Mapping[Scope, dict[str, T]], scope: Scope) -> Mapping[str, T]:
+    """The types or facts of the graph at `scope` and of the graphs around it."""
+    return ChainMap(*(known.get(scope[:depth], {}) for depth in range(len(scope), -1, -1)))
 
 
-def infer_facts(model: Model) -> dict[Scope, GraphFacts]:
+def infer_facts(model: Model) -> ModelFacts:
     inference = Inference(model, model.opsets, trust_declared=True)
     result = {}
 
     def visit(graph: Graph, scope: Scope, fed: Sequence[Facts], outer: Mapping[str, Facts]) -> None:
         with contextlib.suppress(ModelError):  # In a cycle, what comes first stays unknown.
             graph = replace(graph, nodes=sort_nodes(graph.nodes))
-        found = inference.graph(graph, fed, lambda name: outer.get(name, UNKNOWN))
-        rejections = {n.id: text for n in graph.nodes if (text := inference.rejections.get(n.id))}
-        result[scope] = GraphFacts(found, rejections)
+        found = result[scope] = inference.graph(graph, fed, lambda name: outer.get(name, UNKNOWN))
         for node in graph.nodes:
             for key, inner in node.subgraphs.items():
                 seen = {name: found.get(name) or outer.get(name, UNKNOWN) for name in node.uses}
