@@ -6,6 +6,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from passlens.runtime.checking.verdict import Verdict
     from passlens.runtime.checking.verification import verify
     from passlens.runtime.editing.builder import GraphBuilder
     from passlens.runtime.editing.editor import Editor
@@ -13,12 +14,16 @@ if TYPE_CHECKING:
     from passlens.runtime.formats.reading import load
     from passlens.runtime.graph.model import Model, Node
     from passlens.runtime.inference import InferenceSession
+    from passlens.runtime.passes import pattern
+    from passlens.runtime.passes.graph_view import GraphView
     from passlens.runtime.passes.manager import optimize
     from passlens.runtime.passes.pattern import op
     from passlens.runtime.passes.rule import rule
-    from passlens.runtime.passes.user_match import Match
+    from passlens.runtime.passes.trace import Step, Trace
     from passlens.runtime.rewriting.patch import Patch, Refusal
     from passlens.runtime.timing.benchmarking import benchmark
+
+    Match = pattern.Match[GraphView]
 
 __all__ = [
     "Editor",
@@ -30,6 +35,9 @@ __all__ = [
     "PasslensError",
     "Patch",
     "Refusal",
+    "Step",
+    "Trace",
+    "Verdict",
     "benchmark",
     "load",
     "op",
@@ -43,12 +51,15 @@ _MODULES = {
     "Editor": "editing.editor",
     "GraphBuilder": "editing.builder",
     "InferenceSession": "inference",
-    "Match": "passes.user_match",
+    "Match": "passes.pattern",
     "Model": "graph.model",
     "Node": "graph.model",
     "PasslensError": "errors",
     "Patch": "rewriting.patch",
     "Refusal": "rewriting.patch",
+    "Step": "passes.trace",
+    "Trace": "passes.trace",
+    "Verdict": "checking.verdict",
     "benchmark": "timing.benchmarking",
     "load": "formats.reading",
     "op": "passes.pattern",

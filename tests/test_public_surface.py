@@ -11,7 +11,7 @@ from passlens.app.cli import build
 KEPT = Path(__file__).with_name("public_surface.txt")
 PRIVATE = {"load on_progress", "Patch declare", "Patch remove_initializers", "Refusal needs_opset"}
 NODE_FIELDS = 6
-"""The rest of Node's arguments, and all of Model's and Match's, are for passlens's own use."""
+"""The rest of Node's arguments, and all of those of the types that we return, are for passlens's own use."""
 METHODS = {  # None stands for all.
     "Editor": None,
     "GraphBuilder": None,
@@ -37,7 +37,7 @@ def arguments(name, function, count=None):
 def library():
     for name in passlens.__all__:
         export = getattr(passlens, name)
-        if name in ("Match", "Model", "PasslensError"):
+        if name in ("Match", "Model", "PasslensError", "Step", "Trace", "Verdict"):
             yield name
         else:
             yield from arguments(name, export, NODE_FIELDS if name == "Node" else None)

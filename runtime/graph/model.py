@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 import os
+import secrets
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
@@ -23,7 +24,21 @@ from passlens.runtime.graph.value_types import ValueType
 Scope: TypeAlias = tuple[tuple[int, str], ...]
 """The way to a subgraph, as (node id, attribute name) pairs. The main graph is `()`."""
 
-_node_ids = itertools.count()
+_node_ids: Iterator[int]
+
+
+def _restart_node_ids() -> None:
+    """Each process counts from a random start, so nodes from other processes keep their ids.
+
+    Ids have 16 digits, and stay below 2**53 to be exact in JavaScript.
+    """
+    global _node_ids
+    _node_ids = itertools.count(10**15 + secrets.randbits(52))
+
+
+_restart_node_ids()
+if hasattr(os, "register_at_fork"):  # Windows cannot fork.
+    os.register_at_fork(after_in_child=_restart_node_ids)
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,7 +77,7 @@ class Node:
 
     An attribute is an int, float, str, bytes, Tensor, SparseTensor, Graph or value type, a tuple
     of one of those, or a Reference. `dataclasses.replace` keeps `id`, which is what makes a node
-    *changed* by a step rather than removed and added.
+    *changed* by a step rather than removed and added. Only the equality of ids means anything.
     """
 
     op_type: str
@@ -76,7 +91,7 @@ class Node:
     doc: str = field(default="", repr=False)
     metadata: tuple[tuple[str, str], ...] = field(default=(), repr=False)
     rest: bytes = field(default=b"", repr=False)
-    id: int = field(default_factory=_node_ids.__next__, repr=False)
+    id: int = field(default_factory=lambda: next(_node_ids), repr=False)
 
     @property
     def op(self) -> str:

@@ -6,7 +6,7 @@ import hashlib
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -57,7 +57,7 @@ class Tensor:
             array = array.astype(object)
         elif not array.dtype.isnative:
             array = array.astype(array.dtype.newbyteorder())
-        return cls(to_elem_type(array.dtype), array.shape, lambda: array)
+        return cls(to_elem_type(array.dtype), array.shape, partial(np.asarray, array))
 
     @cached_property
     def array(self) -> Array:
@@ -90,8 +90,23 @@ class Tensor:
             digest.update(np.ascontiguousarray(self.array).reshape(-1).view(np.uint8).data)
         return digest.hexdigest()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The values go along, even mapped ones: another process may not find their file."""
+        try:
+            decode = partial(np.asarray, self.decode())
+        except ModelError as error:
+            decode = partial(_fail, str(error))
+        return Tensor, (self.elem_type, self.shape, decode, self.unavailable, self.rest)
+
+    def __deepcopy__(self, memo: object) -> Tensor:
+        return self
+
     def __repr__(self) -> str:
         return f"Tensor({self.type})"
+
+
+def _fail(message: str) -> Array:
+    raise ModelError(message)
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,6 +119,10 @@ class SparseTensor:
     def dense(self) -> Tensor:
         missing = self.values.unavailable or self.indices.unavailable
         return Tensor(self.values.elem_type, self.shape, self._scatter, missing)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Without `dense`, which may be far larger."""
+        return SparseTensor, (self.values, self.indices, self.shape)
 
     def _scatter(self) -> Array:
         TENSOR_MB.check(self.dense.nbytes / MB, f"The sparse tensor {self.dense.type}")

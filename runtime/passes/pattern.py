@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import EllipsisType
-from typing import Generic, TypeAlias, TypeVar
+from typing import Generic, TypeAlias
+
+from typing_extensions import TypeVar
 
 from passlens.runtime.errors import PasslensError
 from passlens.runtime.graph.model import Node
@@ -16,7 +18,7 @@ COMMUTATIVE = frozenset(
 )
 
 Bindings: TypeAlias = Mapping[str, Node | str]
-G = TypeVar("G")
+G = TypeVar("G", default=Workspace)
 
 
 @dataclass(frozen=True)
@@ -53,8 +55,12 @@ def op(
 
 
 @dataclass(frozen=True)
-class BaseMatch(Generic[G]):
-    """One place where a pattern fits. `match["conv"]` is the node named with `as_="conv"`."""
+class Match(Generic[G]):
+    """One place where a pattern fits: its last node `root`, and the `graph` around it.
+
+    `match["conv"]` is the node named with `as_="conv"`, and `match.value("x")` a value's name.
+    The graph is a `Workspace` for built-in rules, and a `GraphView` for users' rules.
+    """
 
     graph: G
     root: Node
@@ -79,10 +85,6 @@ class BaseMatch(Generic[G]):
         if name not in self.bindings:
             raise KeyError(f'There is no name "{name}" in the pattern.')
         return self.bindings[name]
-
-
-class Match(BaseMatch[Workspace]):
-    """What a built-in rule gets. Users' rules get the narrower one of `user_match`."""
 
 
 def find_matches(pattern: Pattern, graph: Workspace, root: Node) -> Iterator[Match]:

@@ -9,13 +9,11 @@ from typing import Any, TypeAlias
 
 from passlens.runtime.errors import PasslensError
 from passlens.runtime.graph.model import Node
-from passlens.runtime.passes import user_match
 from passlens.runtime.passes.pattern import Match, Pattern
 from passlens.runtime.rewriting.patch import Patch, Refusal
 from passlens.runtime.rewriting.workspace import Workspace
 
-Answer: TypeAlias = Patch | Refusal | None
-RuleFunction: TypeAlias = Callable[[Match], Answer] | Callable[[user_match.Match], Answer]
+RuleFunction: TypeAlias = Callable[[Match[Any]], Patch | Refusal | None]
 
 
 @dataclass(frozen=True)

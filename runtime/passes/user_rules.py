@@ -14,7 +14,7 @@ from pathlib import Path
 from passlens.runtime.errors import PasslensError, one_line
 from passlens.runtime.graph.model import Node
 from passlens.runtime.graph.tensor import Tensor
-from passlens.runtime.passes import user_match
+from passlens.runtime.passes.graph_view import GraphView
 from passlens.runtime.passes.pattern import Match
 from passlens.runtime.passes.rule import Rule
 from passlens.runtime.rewriting.patch import Patch, Refusal
@@ -49,7 +49,7 @@ def guarded(rule: Rule) -> Rule:
 
     @functools.wraps(rule.function)
     def function(match: Match) -> Patch | Refusal | None:
-        seen = user_match.Match(user_match.GraphView(match.graph), match.root, match.bindings)
+        seen = Match(GraphView(match.graph), match.root, match.bindings)
         try:
             return _checked(rule.function(seen))
         except (Exception, SystemExit) as error:

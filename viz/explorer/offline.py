@@ -8,10 +8,12 @@ from __future__ import annotations
 import base64
 import gzip
 import json
+import re
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from passlens.runtime.graph.model import Graph
 from passlens.runtime.passes.rule import Rule
 from passlens.runtime.passes.trace import Trace
 from passlens.viz.drawing.keys import all_graphs, node_key
@@ -82,7 +84,8 @@ def explorer_element(
         "details": recording.details,
         "responses": list(recording.responses),
     }
-    packed = base64.b64encode(gzip.compress(_compact(data).encode(), 6, mtime=0)).decode()
+    text = _renumbered(_compact(data), trace)
+    packed = base64.b64encode(gzip.compress(text.encode(), 6, mtime=0)).decode()
     return (
         f'<passlens-explorer style="display:block" data-responses="{packed}"></passlens-explorer>'
     )
@@ -95,6 +98,18 @@ def query_key(query: Mapping[str, Any]) -> str:
 
 def _compact(value: Any) -> str:
     return json.dumps(value, separators=(",", ":"))
+
+
+def _renumbered(text: str, trace: Trace) -> str:
+    """With node ids counted from 0, since they differ from run to run and the file must not."""
+    models = [trace.original, *(step.after for step in trace.steps if step.changed)]
+    graphs = [
+        graph for model in models for graph in (model.graph, *(f.body for f in model.functions))
+    ]
+    graphs += (Graph(nodes=rewrite.added) for step in trace.steps for rewrite in step.rewrites)
+    ids = dict.fromkeys(node.id for graph in graphs for node in graph.walk())
+    numbers = {str(node_id): str(number) for number, node_id in enumerate(ids)}
+    return re.sub("[0-9]{16}", lambda digits: numbers.get(digits[0], digits[0]), text)
 
 
 class _Recording:

@@ -7,7 +7,6 @@ from typing import Any
 from passlens.runtime.graph.model import Node
 from passlens.runtime.graph.tensor import Array
 from passlens.runtime.graph.value_types import Shape
-from passlens.runtime.passes.pattern import BaseMatch
 from passlens.runtime.rewriting.known_graph import KnownGraph
 
 
@@ -51,10 +50,3 @@ class GraphView:
     def fresh(self, hint: str, /) -> str:
         """A name for a new value, like `hint`, that nothing in the model uses."""
         return self._graph.fresh(hint)
-
-
-class Match(BaseMatch[GraphView]):
-    """One place where a pattern fits: its last node `root`, and the `graph` around it.
-
-    `match["conv"]` is the node named with `as_="conv"`, and `match.value("x")` a value's name.
-    """
