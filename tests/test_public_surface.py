@@ -11,7 +11,7 @@ from passlens.app.cli import build
 KEPT = Path(__file__).with_name("public_surface.txt")
 PRIVATE = {"load on_progress", "Patch declare", "Patch remove_initializers", "Refusal needs_opset"}
 NODE_FIELDS = 6
-"""The rest of Node's arguments, and all of those of the types that we return, are for passlens's own use."""
+"""The rest of Node's arguments, and all those of the types that passlens returns, are private."""
 METHODS = {  # None stands for all.
     "Editor": None,
     "GraphBuilder": None,
