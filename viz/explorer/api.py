@@ -128,7 +128,7 @@ class Explorer:
             "crumbs": view.crumbs,
             "target": view.target,
             "host": view.comparison.hosts.get(query.get("reveal", "")),
-            "context": sorted(view.context),
+            "context": [part for part in view.parts if part in view.context],
             "omitted": view.omitted,
             "reason": reason,
             "seconds": sum(self._main_heat.values()),

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from passlens.runtime.errors import PasslensError, unknown_name
 from passlens.runtime.graph.model import Node
 from passlens.runtime.operators.families import family_of
-from passlens.runtime.passes.catalog import PASSES, find_rule
+from passlens.runtime.passes.catalog import find_rule
 from passlens.runtime.passes.rule import Rule
 from passlens.runtime.passes.trace import NearMiss, Rewrite, Step, Trace
 from passlens.viz.drawing.keys import node_key
@@ -24,7 +24,6 @@ Json = dict[str, Any]
 
 def step_entries(trace: Trace) -> list[Json]:
     """One for each snapshot: the original, and the model after each step."""
-    summaries = {definition.name: definition.summary.replace("`", "") for definition in PASSES}
     nodes = trace.original.op_counts().total()
     entries: list[Json] = [{"label": "original", "nodes": nodes, "changed": True}]
     for step in trace.steps:
@@ -34,7 +33,7 @@ def step_entries(trace: Trace) -> list[Json]:
                 "label": step_label(step),
                 "name": step.name,
                 "round": step.round,
-                "summary": summaries.get(step.name, ""),
+                "summary": step.summary.replace("`", ""),
                 "changed": step.changed,
                 "nodes": nodes,
                 "delta": nodes - before,
