@@ -6,45 +6,27 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from passlens.runtime.checking.verdict import Verdict
-    from passlens.runtime.checking.verification import verify
-    from passlens.runtime.editing.builder import GraphBuilder
-    from passlens.runtime.editing.editor import Editor
-    from passlens.runtime.errors import PasslensError
-    from passlens.runtime.formats.reading import load
-    from passlens.runtime.graph.model import Model, Node
-    from passlens.runtime.inference import InferenceSession
+    from passlens.runtime.checking.verdict import Verdict as Verdict
+    from passlens.runtime.checking.verification import verify as verify
+    from passlens.runtime.editing.builder import GraphBuilder as GraphBuilder
+    from passlens.runtime.editing.editor import Editor as Editor
+    from passlens.runtime.errors import PasslensError as PasslensError
+    from passlens.runtime.formats.reading import load as load
+    from passlens.runtime.graph.model import Model as Model
+    from passlens.runtime.graph.model import Node as Node
+    from passlens.runtime.inference import InferenceSession as InferenceSession
     from passlens.runtime.passes import pattern
-    from passlens.runtime.passes.graph_view import GraphView
-    from passlens.runtime.passes.manager import optimize
-    from passlens.runtime.passes.pattern import op
-    from passlens.runtime.passes.rule import rule
-    from passlens.runtime.passes.trace import Step, Trace
-    from passlens.runtime.rewriting.patch import Patch, Refusal
-    from passlens.runtime.timing.benchmarking import benchmark
+    from passlens.runtime.passes.manager import optimize as optimize
+    from passlens.runtime.passes.pattern import op as op
+    from passlens.runtime.passes.rule import rule as rule
+    from passlens.runtime.passes.trace import Step as Step
+    from passlens.runtime.passes.trace import Trace as Trace
+    from passlens.runtime.passes.user_rules import GraphView
+    from passlens.runtime.rewriting.patch import Patch as Patch
+    from passlens.runtime.rewriting.patch import Refusal as Refusal
+    from passlens.runtime.timing.benchmarking import benchmark as benchmark
 
     Match = pattern.Match[GraphView]
-
-__all__ = [
-    "Editor",
-    "GraphBuilder",
-    "InferenceSession",
-    "Match",
-    "Model",
-    "Node",
-    "PasslensError",
-    "Patch",
-    "Refusal",
-    "Step",
-    "Trace",
-    "Verdict",
-    "benchmark",
-    "load",
-    "op",
-    "optimize",
-    "rule",
-    "verify",
-]
 
 # Each is imported on first use, so that `passlens --help` need not wait for onnx and NumPy.
 _MODULES = {
@@ -69,6 +51,7 @@ _MODULES = {
 }
 
 if not TYPE_CHECKING:
+    __all__ = list(_MODULES)
 
     def __getattr__(name: str) -> Any:
         if name not in _MODULES:

@@ -14,10 +14,19 @@ from pathlib import Path
 from passlens.runtime.errors import PasslensError, one_line
 from passlens.runtime.graph.model import Node
 from passlens.runtime.graph.tensor import Tensor
-from passlens.runtime.passes.graph_view import GraphView
 from passlens.runtime.passes.pattern import Match
 from passlens.runtime.passes.rule import Rule
+from passlens.runtime.rewriting.known_graph import KnownGraph
 from passlens.runtime.rewriting.patch import Patch, Refusal
+
+
+class GraphView:
+    """The read-only questions that a user's rule may ask. This is public, so it is kept small."""
+
+    def __init__(self, graph: KnownGraph) -> None:
+        self.opset, self.attribute, self.fresh = graph.opset, graph.attribute, graph.fresh
+        self.constant, self.shape, self.elem_type = graph.constant, graph.shape, graph.elem_type
+        self.producer, self.consumers = graph.producer, graph.consumers
 
 
 def load_rules(path: str | os.PathLike[str]) -> list[Rule]:

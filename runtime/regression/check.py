@@ -19,8 +19,8 @@ from passlens.runtime.formats.reading import Source, load
 from passlens.runtime.passes import manager
 from passlens.runtime.passes.blame import verify_trace
 from passlens.runtime.passes.external.command import CommandOptimizer
-from passlens.runtime.passes.external.files import OptimizerFailure
 from passlens.runtime.passes.external.onnxruntime import OnnxRuntimeOptimizer
+from passlens.runtime.passes.external.optimizer import OptimizerFailure
 from passlens.runtime.passes.rule import Rule
 from passlens.runtime.passes.stage import Stage
 from passlens.runtime.passes.trace import Step, Trace

@@ -8,7 +8,7 @@ import pytest
 
 import passlens
 from passlens.runtime.graph.tensor import Tensor
-from passlens.runtime.passes.external import command
+from passlens.runtime.passes.external.command import CommandOptimizer
 from passlens.runtime.passes.external.onnxruntime import OnnxRuntimeOptimizer
 from passlens.runtime.regression.baseline import Pipeline
 from passlens.runtime.regression.check import Case, Checker
@@ -62,18 +62,21 @@ def test_the_last_bits_of_a_folded_half_precision_weight_do_not_show(recheck, mo
     weights = np.random.default_rng(0).normal(0, 0.05, 1000).astype(np.float16)
     folds = iter([weights * 3, np.nextafter(weights * 3, np.float16(1))])
 
-    def fold(model, *_):
+    def fold(_, source, target):
+        model = passlens.load(source)
         initializers = dict.fromkeys(model.graph.initializers, Tensor.of(next(folds)))
-        return replace(model, graph=replace(model.graph, initializers=initializers))
+        replace(model, graph=replace(model.graph, initializers=initializers)).save(target)
 
-    monkeypatch.setattr(command, "through_files", fold)
+    monkeypatch.setattr(CommandOptimizer, "convert", fold)
     model = scaled_by(weights)
     assert recheck(model, model, pipeline=Pipeline("none"), commands=[PROGRAM]).status == "same"
 
 
 def test_an_optimizer_that_cuts_a_wire_fails_and_is_not_recorded(tmp_path, monkeypatch):
     broken = text_model(CHAIN.replace("a = Neg(x)", ""))
-    monkeypatch.setattr(command, "through_files", lambda *_: broken)
+    monkeypatch.setattr(
+        CommandOptimizer, "convert", lambda _, source, target: passlens.load(broken).save(target)
+    )
     checker = Checker(commands=[PROGRAM], update=True)
     outcome = checker.check(Case("m", text_model(CHAIN), tmp_path / "baseline"))
     assert (outcome.status, outcome.step) == ("failed", "command1")

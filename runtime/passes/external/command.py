@@ -8,29 +8,23 @@ import shutil
 import signal
 import subprocess
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from passlens.runtime.errors import PasslensError
-from passlens.runtime.graph.model import Model
 from passlens.runtime.limits import RUN_SECONDS
-from passlens.runtime.passes.external.files import OptimizerFailure, through_files
-from passlens.runtime.passes.stage import PassContext
-from passlens.runtime.passes.trace import Step
+from passlens.runtime.passes.external.optimizer import ExternalOptimizer, OptimizerFailure
 
 
-class CommandOptimizer:
+class CommandOptimizer(ExternalOptimizer):
     def __init__(self, command: str, name: str = "command") -> None:
         self.name, self.words = name, _parse(command)
+        self.program = f'"{Path(self.words[0]).name}"'
 
-    def run(self, model: Model, context: PassContext) -> Iterator[Step]:
-        after = through_files(model, self._convert, f'"{Path(self.words[0]).name}"')
-        yield Step(self.name, model, after)
-
-    def _convert(self, source: Path, target: Path) -> None:
+    def convert(self, source: Path, target: Path) -> None:
         words = (word.replace("{input}", str(source)) for word in self.words)
-        _run([word.replace("{output}", str(target)) for word in words])
+        _run([word.replace("{output}", str(target)) for word in words], self.program)
 
 
 def _parse(command: str) -> list[str]:
@@ -51,8 +45,7 @@ def _parse(command: str) -> list[str]:
     return words
 
 
-def _run(words: Sequence[str]) -> None:
-    name, seconds = f'"{Path(words[0]).name}"', RUN_SECONDS.value
+def _run(words: Sequence[str], name: str) -> None:
     with tempfile.TemporaryFile() as log:
         try:
             process = subprocess.Popen(
@@ -61,7 +54,7 @@ def _run(words: Sequence[str]) -> None:
         except OSError as error:
             raise PasslensError(f"Cannot start {name}: {error.strerror}.") from error
         try:
-            status = process.wait(seconds)
+            status = process.wait(RUN_SECONDS.value)
         except subprocess.TimeoutExpired:
             raise OptimizerFailure(str(RUN_SECONDS.exceeded(f"{name} ran too long"))) from None
         finally:

@@ -2,37 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 from passlens.runtime.errors import PasslensError, one_line, unknown_name
 from passlens.runtime.execution.providers import CPU, import_onnxruntime
-from passlens.runtime.graph.model import Model
-from passlens.runtime.passes.external.files import OptimizerFailure, through_files
-from passlens.runtime.passes.stage import PassContext
-from passlens.runtime.passes.trace import Step
+from passlens.runtime.passes.external.optimizer import ExternalOptimizer, OptimizerFailure
 
 LEVELS = ("basic", "extended", "all")
 
 
-@dataclass(frozen=True)
-class OnnxRuntimeOptimizer:
-    level: str
-
-    def __post_init__(self) -> None:
-        if self.level not in LEVELS:
-            raise unknown_name("onnxruntime level", self.level, LEVELS)
+class OnnxRuntimeOptimizer(ExternalOptimizer):
+    def __init__(self, level: str) -> None:
+        self.name, self.program, self.level = f"onnxruntime:{level}", "onnxruntime", level
+        if level not in LEVELS:
+            raise unknown_name("onnxruntime level", level, LEVELS)
         if import_onnxruntime() is None:
             raise PasslensError(
                 "onnxruntime's levels need onnxruntime. Install passlens[onnxruntime]."
             )
 
-    def run(self, model: Model, context: PassContext) -> Iterator[Step]:
-        after = through_files(model, self._convert, "onnxruntime")
-        yield Step(f"onnxruntime:{self.level}", model, after)
-
-    def _convert(self, source: Path, target: Path) -> None:
+    def convert(self, source: Path, target: Path) -> None:
         onnxruntime = import_onnxruntime()
         options = onnxruntime.SessionOptions()
         levels = onnxruntime.GraphOptimizationLevel
