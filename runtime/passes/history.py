@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Literal
 
-from passlens.runtime.graph.model import Node
-from passlens.runtime.passes.trace import Rewrite, Step, Trace
-
-Kind = Literal["added", "changed", "removed"]
+from passlens.runtime.graph.model import Graph, Node
+from passlens.runtime.passes.trace import Trace
 
 
 @dataclass(frozen=True)
@@ -17,34 +15,26 @@ class Event:
     """One rewrite's effect on one node."""
 
     step_index: int
-    kind: Kind
-    rewrite: Rewrite
+    rewrite_index: int
+    kind: Literal["added", "changed", "removed"]
     related: tuple[Node, ...]
     """What an added or changed node took the place of, or what took a removed node's place."""
 
 
-def node_history(trace: Trace | Sequence[Step], node_id: int) -> list[Event]:
-    """Everything that happened to a node, in order. One that was never added is an original."""
-    events = []
-    for index, step in enumerate(trace.steps if isinstance(trace, Trace) else trace):
-        for rewrite in step.rewrites:
-            came, changed, went = (
-                any(node.id == node_id for node in _through_subgraphs(rewrite.added)),
-                any(node.id == node_id for node in rewrite.changed),
-                any(node.id == node_id for node in _through_subgraphs(rewrite.removed)),
-            )
+def node_histories(trace: Trace) -> defaultdict[int, list[Event]]:
+    """All that happened to each node, by its id. One that was never added is an original."""
+    events = defaultdict[int, list[Event]](list)
+    for at, step in enumerate(trace.steps):
+        for number, rewrite in enumerate(step.rewrites):
+            came = {node.id for node in Graph(nodes=rewrite.added).walk()}
+            went = {node.id for node in Graph(nodes=rewrite.removed).walk()}
             # A node that both went and came moved out of a subgraph.
-            if changed or (came and went):
-                events.append(Event(index, "changed", rewrite, rewrite.removed))
-            elif came:
-                events.append(Event(index, "added", rewrite, rewrite.removed))
-            elif went:
-                events.append(Event(index, "removed", rewrite, rewrite.added + rewrite.changed))
+            changed = {node.id for node in rewrite.changed} | (came & went)
+            for ids, event in (
+                (changed, Event(at, number, "changed", rewrite.removed)),
+                (came - changed, Event(at, number, "added", rewrite.removed)),
+                (went - changed, Event(at, number, "removed", rewrite.added + rewrite.changed)),
+            ):
+                for node_id in ids:
+                    events[node_id].append(event)
     return events
-
-
-def _through_subgraphs(nodes: Sequence[Node]) -> Iterator[Node]:
-    for node in nodes:
-        yield node
-        for graph in node.subgraphs.values():
-            yield from graph.walk()

@@ -8,7 +8,7 @@ from passlens.runtime.formats.text import parse_model
 from passlens.runtime.graph.model import Graph, Model, Value
 from passlens.runtime.graph.value_types import TensorType
 from passlens.runtime.passes.catalog import PASSES, find_rule
-from passlens.runtime.passes.history import node_history
+from passlens.runtime.passes.history import node_histories
 from tests.oracle import assert_equivalent
 
 
@@ -147,20 +147,20 @@ def test_inlined_functions_leave_the_model():
 
 def test_history_of_a_removed_and_of_a_changed_node():
     trace = passlens.optimize(MESSY)
-    (gone,) = node_history(trace, node_named(MESSY, "i").id)
+    (gone,) = node_histories(trace)[node_named(MESSY, "i").id]
     assert (gone.kind, trace.steps[gone.step_index].name) == ("removed", "remove_no_ops")
-    (merged,) = node_history(trace.steps, node_named(MESSY, "u").id)
+    (merged,) = node_histories(trace)[node_named(MESSY, "u").id]
     assert (merged.kind, [node.label for node in merged.related]) == ("changed", ["t"])
-    assert node_history(trace, node_named(MESSY, "s").id) == []
+    assert node_histories(trace)[node_named(MESSY, "s").id] == []
 
 
 def test_history_links_a_fused_node_with_its_parts():
     model = parse(GELU, opset=20)
     trace = passlens.optimize(model)
     (gelu,) = trace.model.graph.nodes
-    (born,) = node_history(trace, gelu.id)
+    (born,) = node_histories(trace)[gelu.id]
     assert (born.kind, set(born.related)) == ("added", set(model.graph.nodes))
-    assert node_history(trace, node_named(model, "b").id)[-1].related == (gelu,)
+    assert node_histories(trace)[node_named(model, "b").id][-1].related == (gelu,)
 
 
 def test_history_follows_a_node_out_of_its_branch():
@@ -168,8 +168,8 @@ def test_history_follows_a_node_out_of_its_branch():
         y = If(c) <then_branch = p () => (float[2] r) { r = Relu(x) },
                    else_branch = q () => (float[2] s) { s = Neg(x) }> }""")
     trace = passlens.optimize(model)
-    assert [e.kind for e in node_history(trace, node_named(model, "r").id)] == ["changed"]
-    assert [e.kind for e in node_history(trace, node_named(model, "s").id)] == ["removed"]
+    assert [e.kind for e in node_histories(trace)[node_named(model, "r").id]] == ["changed"]
+    assert [e.kind for e in node_histories(trace)[node_named(model, "s").id]] == ["removed"]
 
 
 def test_a_node_knows_why_it_was_not_fused():

@@ -5,14 +5,14 @@ from __future__ import annotations
 import inspect
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
-from passlens.runtime.graph.model import Graph, Node
+from passlens.runtime.graph.model import Node
 from passlens.runtime.graph.value_types import ValueType
 from passlens.runtime.graph.wiring import bodies
 from passlens.runtime.operators.schema import attribute_defaults, find_schema, schema_of
-from passlens.runtime.passes.history import node_history
+from passlens.runtime.passes.history import Event, node_histories
 from passlens.runtime.passes.trace import Trace
 from passlens.viz.drawing.keys import KeyedGraph, node_key
 from passlens.viz.drawing.node_labels import input_name, node_family
@@ -142,30 +142,23 @@ class Histories:
     """What each step did to a node, and why rules left it alone."""
 
     def __init__(self, trace: Trace) -> None:
-        self._steps = trace.steps
-        self._rewrites: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
+        self._steps, self._events = trace.steps, node_histories(trace)
         self._misses: defaultdict[int, dict[str, str]] = defaultdict(dict)
-        for at, step in enumerate(trace.steps):
-            for number, rewrite in enumerate(step.rewrites):
-                touched = Graph(nodes=(*rewrite.removed, *rewrite.added, *rewrite.changed))
-                for node_id in {node.id for node in touched.walk()}:
-                    self._rewrites[node_id].append((at, number))
+        for step in trace.steps:
             for miss in step.refusals:
                 if miss.node:
                     self._misses[miss.node.id][miss.rule] = miss.reason[:LONGEST_REASON]
 
     def of(self, node_id: int) -> Json:
-        events: list[Json] = []
-        for at, number in self._rewrites.get(node_id, ()):
-            step = replace(self._steps[at], rewrites=(self._steps[at].rewrites[number],))
-            events += (
-                {
-                    "step": step_label(step),
-                    "rewrite": [at, number],
-                    "change": event.kind,
-                    "reason": event.rewrite.reason[:LONGEST_REASON],
-                    "related": list(map(_node_link, event.related[:_MAX_LINKS])),
-                }
-                for event in node_history([step], node_id)
-            )
+        events = list(map(self._describe, self._events.get(node_id, ())))
         return {"events": events, "misses": list(self._misses.get(node_id, {}).items())}
+
+    def _describe(self, event: Event) -> Json:
+        step = self._steps[event.step_index]
+        return {
+            "step": step_label(step),
+            "rewrite": [event.step_index, event.rewrite_index],
+            "change": event.kind,
+            "reason": step.rewrites[event.rewrite_index].reason[:LONGEST_REASON],
+            "related": list(map(_node_link, event.related[:_MAX_LINKS])),
+        }
