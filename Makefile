@@ -1,8 +1,11 @@
-# Each target makes its own environment in .venv. Only Python 3.11 or newer is needed.
+# Each target makes its own environment in .venv. Only Python 3.11 or newer is needed,
+# and for `lint` also Node 18 or newer, to check the explorer's script.
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+BIOME = npx --yes @biomejs/biome@2.6.11
+TSC = npx --yes --package typescript@7.1.2 tsc
 
 .PHONY: run test lint wheel
 
@@ -17,6 +20,8 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIOME) ci --error-on-warnings
+	$(TSC) --project jsconfig.json
 
 wheel: $(VENV)/.dev
 	$(BIN)/python .ci/check_wheel.py

@@ -2,29 +2,34 @@
 
 const CACHED_RESPONSES = 200;
 
-/** The same for equal queries. `query_key` in Python writes the same text. */
+/** The same for equal queries. `query_key` in Python writes the same text.
+ * @param {object} query */
 function queryKey(query) {
-  const names = Object.keys(query).filter((name) => query[name] !== undefined);
-  return JSON.stringify(names.sort().map((name) => [name, query[name]]));
+  const given = Object.entries(query).filter(([, value]) => value !== undefined);
+  return JSON.stringify(given.sort(([a], [b]) => (a < b ? -1 : 1)));
 }
 
 class Api {
+  /** @param {Host} host */
   constructor(host) {
     this.host = host;
-    this.responses = new Map();
-    this.latest = new Map();
+    this.forget();
   }
 
   /** For when the trace is another one. */
   forget() {
+    /** @type {Map<string, Promise<Reply>>} */
     this.responses = new Map();
-    this.latest.clear();
+    /** @type {Map<Kind, object>} */
+    this.latest = new Map();
   }
 
+  /** @param {Query} query @param {Reply} response */
   remember(query, response) {
     this.responses.set(queryKey(query), Promise.resolve(response));
   }
 
+  /** @template {Kind} K @param {Query<K>} query @returns {Promise<Reply<K>>} */
   async request(query) {
     const responses = this.responses;
     const key = queryKey(query);
@@ -34,12 +39,14 @@ class Api {
     const response = await pending;
     if (response.provisional || response.error || query.kind === "picture") responses.delete(key);
     if (responses.size > CACHED_RESPONSES) responses.delete(responses.keys().next().value);
-    return response;
+    return /** @type {Reply<K>} */ (response);
   }
 
   /**
    * Calls `show(response, isRepeat)`, and again when a provisional response has become final,
    * unless a later query of the same kind has taken over.
+   * @template {Kind} K
+   * @param {Query<K>} query @param {(response: Reply<K>, isRepeat: boolean) => void} show
    */
   async follow(query, show) {
     const turn = {};
@@ -58,6 +65,7 @@ class Api {
     }
   }
 
+  /** @param {Kind} kind */
   drop(kind) {
     this.latest.delete(kind);
   }

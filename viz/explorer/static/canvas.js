@@ -4,6 +4,7 @@ const MODES = { "side-by-side": "Side by side", overlay: "Overlay", animate: "An
 const ANIMATION_PAUSE = 1500;
 
 class Canvas {
+  /** @param {Explorer} explorer */
   constructor(explorer) {
     this.explorer = explorer;
     this.mode = explorer.options.overlay ? "overlay" : "side-by-side";
@@ -11,15 +12,14 @@ class Canvas {
     this.minimap = new Minimap(this.viewport);
     this.panes = html("div.panes");
     this.notice = html("div.notice", { role: "status" });
+    /** @type {Drawing[]} */
     this.drawings = [];
     this.element = html(
       "div.canvas",
-      {},
       this.panes,
       this.notice,
       html(
         "div.rail",
-        {},
         this.minimap.element,
         iconButton("plus", "Zoom in (+)", () => this.viewport.zoomBy(ZOOM_STEP)),
         iconButton("minus", "Zoom out (−)", () => this.viewport.zoomBy(1 / ZOOM_STEP)),
@@ -36,40 +36,44 @@ class Canvas {
   }
 
   get isDiff() {
-    const differs = (part) => part.change !== "kept";
     const { boxes, edges } = this.scene;
-    const reworded = (box) =>
-      box.kind === "node" && !same(box.faces[0]?.rows, box.faces.at(-1)?.rows);
-    return boxes.some(differs) || edges.some(differs) || boxes.some(reworded);
+    if ([...boxes, ...edges].some((part) => part.change !== "kept")) return true;
+    const nodes = boxes.filter((box) => box.kind === "node");
+    return nodes.some(({ faces }) => !same(faces[0]?.rows, faces.at(-1)?.rows));
   }
 
+  /** @param {string} key */
   box(key) {
     return this.boxes?.get(key);
   }
 
-  /** A view that the visitor steered is kept if `camera` is "stay", or is "change" and shows one. */
+  /** A view that the visitor steered is kept if `camera` is "stay", or is "change" and shows one.
+   * @param {Scene} scene @param {Camera} camera */
   show(scene, camera) {
     const anchor = camera !== "target" && this.scene && this.anchorIn(scene);
     this.scene = scene;
-    this.boxes = new Map(scene.boxes.map((box) => [box.key, box]));
+    this.boxes = boxesByKey(scene);
     this.draw();
     if (anchor)
       this.viewport.panBy(anchor[0] * this.viewport.scale, anchor[1] * this.viewport.scale);
     const { isDiff } = this;
     const fits = this.viewport.fitting(scene)[2] >= LEGIBLE_SCALE;
-    const isNews = (box) => (box.change !== "kept" && box.kind !== "group") || !isDiff;
-    const wanted = this.explorer.place.reveal ? (box) => box.key === scene.target : isNews;
-    const hasWanted = scene.boxes.some((box) => wanted(box) && this.viewport.shows(box));
+    const wanted = this.explorer.place.reveal
+      ? scene.boxes.filter((box) => box.key === scene.target)
+      : scene.boxes.filter((box) => (box.change !== "kept" && box.kind !== "group") || !isDiff);
+    const hasWanted = wanted.some((box) => this.viewport.shows(box));
     const suits = camera === "stay" || (!fits && this.viewport.scale > 0.5 && hasWanted);
     const stays = this.viewport.steered && suits;
     if (!anchor || !stays) this.open();
   }
 
-  /** How far the view must shift for the box nearest to its middle to hold still in `scene`. */
+  /** How far the view must shift for the box nearest to its middle to hold still in `scene`.
+   * @param {Scene} scene */
   anchorIn(scene) {
     const { x, y, scale, width, height } = this.viewport;
+    /** @param {Box} box */
     const away = (box) => Math.hypot(x + box.x * scale - width / 2, y + box.y * scale - height / 2);
-    const coming = new Map(scene.boxes.map((box) => [box.key, box]));
+    const coming = boxesByKey(scene);
     const [old] = this.scene.boxes
       .filter((box) => coming.has(box.key))
       .sort((a, b) => away(a) - away(b));
@@ -87,32 +91,25 @@ class Canvas {
     const target = this.box(scene.target);
     if (fitted[2] >= LEGIBLE_SCALE * 0.85 || !target) return viewport.set(...fitted);
     const nearby = scene.boxes.filter((box) => Math.abs(box.y - target.y) < viewport.height);
-    const width =
-      Math.max(...nearby.map((box) => box.x + box.width)) - Math.min(...nearby.map((box) => box.x));
+    const { width } = boundsOf(nearby.flatMap(corners));
     const scale = clamp((viewport.width - 2 * MARGIN) / width, LEGIBLE_SCALE, 1);
-    const { left, top, right, bottom } = this.areaAround(target, scale);
-    viewport.set(...viewport.around(scene, (left + right) / 2, (top + bottom) / 2, scale));
+    viewport.set(...viewport.around(scene, this.areaAround(target, scale), scale));
   }
 
-  /** The bounds of `target` and, unless it is selected, of the nearest changes that fit in view. */
+  /** The bounds of `target` and, unless it is selected, of the nearest changes that fit in view.
+   * @param {Box} target @param {number} scale */
   areaAround(target, scale) {
     const { viewport, scene, explorer } = this;
+    /** @param {Box} box */
     const away = (box) => Math.hypot(box.x - target.x, box.y - target.y);
-    const grown = (area, box) => ({
-      left: Math.min(area.left, box.x),
-      top: Math.min(area.top, box.y),
-      right: Math.max(area.right, box.x + box.width),
-      bottom: Math.max(area.bottom, box.y + box.height),
-    });
-    const fits = ({ left, top, right, bottom }) =>
-      (right - left) * scale < viewport.width - MARGIN &&
-      (bottom - top) * scale < viewport.height - 3 * HEADROOM;
     const top = target.y * scale < 3 * HEADROOM ? 0 : target.y;
-    let area = grown({ left: target.x, top, right: 0, bottom: 0 }, target);
+    let area = boundsOf([...corners(target), [target.x, top]]);
     if (explorer.selection?.key === target.key) return area;
     const changes = scene.boxes.filter((box) => box.change !== "kept");
     for (const box of changes.sort((a, b) => away(a) - away(b))) {
-      if (fits(grown(area, box))) area = grown(area, box);
+      const grown = boundsOf([area, box].flatMap(corners));
+      const fitsAcross = grown.width * scale < viewport.width - MARGIN;
+      if (fitsAcross && grown.height * scale < viewport.height - 3 * HEADROOM) area = grown;
     }
     return area;
   }
@@ -121,15 +118,15 @@ class Canvas {
     if (this.scene) this.viewport.glide(...this.viewport.fitting(this.scene));
   }
 
+  /** @param {Box} box */
   lookAt(box) {
     const { viewport } = this;
     if (viewport.shows(box) && viewport.scale >= LEGIBLE_SCALE * 0.85) return;
     const scale = Math.max(viewport.scale, LEGIBLE_SCALE);
-    viewport.glide(
-      ...viewport.around(this.scene, box.x + box.width / 2, box.y + box.height / 2, scale),
-    );
+    viewport.glide(...viewport.around(this.scene, box, scale));
   }
 
+  /** @param {string} mode */
   setMode(mode) {
     this.mode = mode;
     if (this.scene) this.draw();
@@ -140,19 +137,14 @@ class Canvas {
     const [before, after] = this.explorer.paneLabels();
     const mode = this.isDiff ? this.mode : "alone";
     const isOriginal = same(this.scene.moments[1], [0, 0]);
-    const panes = {
-      alone: [[isOriginal ? "before" : "after", -1, ""]],
-      overlay: [["after", null, "Before and after"]],
-    }[mode] ?? [
-      ["before", 0, "Before", before],
-      ["after", -1, "After", after],
-    ];
     this.drawings = [];
     this.panes.dataset.mode = mode;
-    fill(
-      this.panes,
-      panes.map((pane) => this.drawPane(...pane)),
-    );
+    if (mode === "alone") fill(this.panes, this.drawPane(isOriginal ? "before" : "after", -1, ""));
+    else if (mode === "overlay") fill(this.panes, this.drawPane("after", null, "Before and after"));
+    else {
+      const left = this.drawPane("before", 0, "Before", before);
+      fill(this.panes, left, this.drawPane("after", -1, "After", after));
+    }
     if (mode === "animate") {
       const flip = () => this.panes.classList.toggle("later");
       this.panes.classList.remove("later");
@@ -162,7 +154,8 @@ class Canvas {
     this.markSelection();
   }
 
-  drawPane(name, side, title, detail) {
+  /** @param {string} name @param {Side} side @param {string} title */
+  drawPane(name, side, title, detail = "") {
     const drawing = new Drawing(this.scene, side, this.explorer.outline.families);
     const label = `Graph ${title}`.trim();
     const picture = svg("svg.picture", { role: "img", "aria-label": label }, drawing.element);
@@ -171,10 +164,11 @@ class Canvas {
       "div.pane",
       { "data-pane": name },
       picture,
-      title && html("div.pane-label", {}, html("b", {}, title), detail && html("span", {}, detail)),
+      title && html("div.pane-label", html("b", title), detail && html("span", detail)),
     );
   }
 
+  /** @param {Element} target */
   clicked(target) {
     const { explorer, scene } = this;
     const pane = target.closest("[data-pane]")?.dataset.pane;
@@ -219,11 +213,12 @@ class Canvas {
   }
 
   completeInView() {
-    const isNear = (bounds) => this.viewport.isNear(bounds);
+    const isNear = this.viewport.isNear.bind(this.viewport);
     if (this.drawings.filter((drawing) => drawing.complete(isNear)).length) this.markSelection();
   }
 
-  /** A message over the canvas; none for "". */
+  /** A message over the canvas; none for "".
+   * @param {string} text */
   say(text, kind = "") {
     this.notice.dataset.kind = kind;
     fill(this.notice, kind === "busy" && html("span.spinner"), text);

@@ -1,32 +1,41 @@
 // Building elements. Text only ever becomes text nodes, so a model's strings cannot be markup.
 
+/** @type {Partial<Record<Change, string>>} */
 const MARKS = { removed: "−", added: "+", changed: "~" };
 
-/** Those that start with "on" are listeners. Null and false are left out. */
+/** Those that start with "on" are listeners. Null and false are left out.
+ * @param {Element} element @param {Attributes} attributes */
 function setAttributes(element, attributes) {
   for (const [name, value] of Object.entries(attributes)) {
     if (value == null || value === false) continue;
-    if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
-    else element.setAttribute(name, value === true ? "" : value);
+    if (name.startsWith("on"))
+      element.addEventListener(name.slice(2), /** @type {EventListener} */ (value));
+    else element.setAttribute(name, value === true ? "" : String(value));
   }
 }
 
-/** Replaces an element's children. Arrays are flattened; null, false and "" are left out. */
+/** Replaces an element's children. Arrays are flattened; null, false and "" are left out.
+ * @param {Element} element @param {...Child} children */
 function fill(element, ...children) {
-  element.replaceChildren(...children.flat(Infinity).filter((child) => child || child === 0));
+  const flat = /** @type {unknown[]} */ (children).flat(Infinity);
+  element.replaceChildren(.../** @type {Node[]} */ (flat.filter((child) => child || child === 0)));
   return element;
 }
 
+/** @param {string} namespace */
 function elementMaker(namespace) {
-  return (selector, attributes, ...children) => {
+  /** @param {string} selector @param {...(Attributes | Child)} rest */
+  const make = (selector, ...rest) => {
     const [tag, ...classes] = selector.split(".");
     const element = document.createElementNS(namespace, tag);
+    const attributes = /** @type {Attributes} */ (rest[0]?.constructor === Object && rest.shift());
     setAttributes(element, { class: classes.join(" ") || null, ...attributes });
-    return children.length ? fill(element, children) : element;
+    return rest.length ? fill(element, /** @type {Child[]} */ (rest)) : element;
   };
+  return /** @type {ElementMaker} */ (make);
 }
 
-/** `html("div.a.b", attributes, ...children)` */
+/** `html("div.a.b", attributes, ...children)`, where the attributes may be left out. */
 const html = elementMaker("http://www.w3.org/1999/xhtml");
 const svg = elementMaker("http://www.w3.org/2000/svg");
 
@@ -46,72 +55,83 @@ const ICONS = {
   table: "M2.5 3h11v10h-11zM2.5 6.5h11M6.5 3v10",
 };
 
+/** @param {IconName} name */
 function icon(name) {
-  return svg(
-    "svg.icon",
-    { viewBox: "0 0 16 16", "aria-hidden": "true" },
-    svg("path", { d: ICONS[name] }),
-  );
+  const path = svg("path", { d: ICONS[name] });
+  return svg("svg.icon", { viewBox: "0 0 16 16", "aria-hidden": "true" }, path);
 }
 
+/** @param {IconName} name @param {string} title @param {() => void} onclick */
 function iconButton(name, title, onclick) {
   return html("button.icon-button", { title, "aria-label": title, onclick }, icon(name));
 }
 
-/** A button whose panel closes on a click anywhere else. */
+/** A button whose panel closes on a click anywhere else.
+ * @param {IconName} name @param {string} title @param {...Child} content */
 function menu(name, title, ...content) {
-  const element = html(
-    "details.menu",
-    {},
-    html("summary.icon-button", { title, "aria-label": title }, icon(name)),
-    html("div.popup", { tabindex: -1 }, content),
-  );
-  element.addEventListener("focusout", (event) => {
-    if (!element.contains(event.relatedTarget)) element.open = false;
+  const summary = html("summary.icon-button", { title, "aria-label": title }, icon(name));
+  const element = html("details.menu", summary, html("div.popup", { tabindex: -1 }, content));
+  element.addEventListener("focusout", ({ relatedTarget }) => {
+    if (!element.contains(/** @type {Node} */ (relatedTarget))) element.removeAttribute("open");
   });
   return element;
 }
 
+/** @param {string} title @param {Child} extra @param {...Child} content */
 function section(title, extra, ...content) {
-  return html("section", {}, html("header", {}, html("h3", {}, title), extra), content);
+  return html("section", html("header", html("h3", title), extra), content);
 }
 
+/** @param {string} text */
+const hint = (text) => html("p.hint", text);
+/** @param {string} text */
+const fromBase64 = (text) => Uint8Array.from(atob(text), (character) => character.charCodeAt(0));
+/** @param {number} value */
 const number = (value) => value.toLocaleString("en-US");
+/** @param {number} count @param {string} noun */
 const counted = (count, noun, plural = `${noun}s`) =>
   `${number(count)} ${count === 1 ? noun : plural}`;
+/** @param {number} value @param {number} low @param {number} high */
 const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
+/** @param {unknown} a @param {unknown} b */
 const same = (a, b) => JSON.stringify(a) === JSON.stringify(b);
 
+/** @param {number} value */
 function delta(value) {
-  if (!value) return html("span.delta.none", {}, "0");
-  return html(
-    `span.delta.${value < 0 ? "fewer" : "grown"}`,
-    {},
-    (value < 0 ? "−" : "+") + number(Math.abs(value)),
-  );
+  if (!value) return html("span.delta.none", "0");
+  const [kind, sign] = value < 0 ? ["fewer", "−"] : ["grown", "+"];
+  return html(`span.delta.${kind}`, sign + number(Math.abs(value)));
 }
 
-/** A scoped name, which may break after each slash. */
+/** A scoped name, which may break after each slash.
+ * @param {string} name */
 function breakable(name) {
   return name.split(/(?<=\w\/)/).map((piece) => [piece, html("wbr")]);
 }
 
-/** A rule's sentence, with the names that it quotes set back, so that the words stand out. */
+/** A rule's sentence, with the names that it quotes set back, so that the words stand out.
+ * @param {string} text */
 function sentence(text, isBrief = false) {
-  const quoted = (name) =>
-    html(
-      "span.quoted",
-      { title: name },
-      breakable(isBrief ? name.replace(/^".{12,}?(?=\/.{20,38}$)/, '"…') : name),
-    );
-  return text.split(/("[^"]*")/).map((part, at) => (at % 2 ? quoted(part) : part));
+  return text.split(/("[^"]*")/).map((part, at) => {
+    if (at % 2 === 0) return part;
+    const shown = isBrief ? part.replace(/^".{12,}?(?=\/.{20,38}$)/, '"…') : part;
+    return html("span.quoted", { title: part }, breakable(shown));
+  });
 }
 
+/** @param {Families} families @param {string} name */
 function familyStyle(families, name) {
   const [, hue, saturation] = families[name] ?? ["", 222, 22];
   return `--hue:${hue};--saturation:${saturation}%`;
 }
 
+/** @param {Element} list */
+function scrollToCurrent(list) {
+  const current = list.querySelector("[aria-current=true]");
+  current?.scrollIntoView({ block: "nearest", container: "nearest" });
+}
+
+/** @param {string} name @param {BlobPart} content */
 function saveFile(name, content) {
   const href = URL.createObjectURL(new Blob([content]));
   html("a", { href, download: name }).click();

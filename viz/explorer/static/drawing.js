@@ -8,20 +8,27 @@ const PADDING = 10;
 /** A scene of up to this many boxes is drawn whole at once. */
 const FEW_BOXES = 40;
 
+/** @param {Scene} scene */
+const boxesByKey = (scene) => new Map(scene.boxes.map((box) => [box.key, box]));
+
 /**
- * One pane's picture of a scene. `side` is 0 for before, -1 for after, or null for both at once.
+ * One pane's picture of a scene.
  *
  * Styling SVG takes the browser longer than all the rest of a step, so at first there is only a
  * bare rectangle for each box. `complete` draws the rest as it comes into view.
  */
 class Drawing {
+  /** @param {Scene} scene @param {Side} side @param {Families} families */
   constructor(scene, side, families) {
-    Object.assign(this, { scene, side, families });
+    this.scene = scene;
+    this.side = side;
+    this.families = families;
     this.hottest = Math.max(...scene.boxes.map((box) => box.heat ?? 0)) || 1;
-    const boxes = new Map(scene.boxes.map((box) => [box.key, box]));
-    const absent = { 0: "added", "-1": "removed" }[side];
+    const boxes = boxesByKey(scene);
+    const absent = side !== null && (side === 0 ? "added" : "removed");
     const behind = svg("g");
-    this.element = svg("g.world", {}, behind);
+    this.element = svg("g.world", behind);
+    /** @type {[Bounds, () => void][]} */
     this.pending = [];
     for (const box of scene.boxes) {
       if (!this.face(box)) {
@@ -35,12 +42,14 @@ class Drawing {
       const [tail, head] = [boxes.get(edge.tail), boxes.get(edge.head)];
       if (edge.change === absent || !this.face(tail) || !this.face(head)) continue;
       const draw = () => behind.append(drawEdge(edge, tail, head));
-      this.pending.push([edgeBounds(edge, tail, head), draw]);
+      const points = edge.curve.length ? edge.curve : [tail, head].flatMap(corners);
+      this.pending.push([boundsOf(points), draw]);
     }
     if (scene.boxes.length <= FEW_BOXES) this.complete(() => true);
   }
 
-  /** Draws the parts whose bounds are wanted, and says whether there were any. */
+  /** Draws the parts whose bounds are wanted, and says whether there were any.
+   * @param {(bounds: Bounds) => boolean} isWanted */
   complete(isWanted) {
     const all = this.pending;
     this.pending = [];
@@ -51,10 +60,12 @@ class Drawing {
     return this.pending.length < all.length;
   }
 
+  /** @param {Box} box */
   face({ faces }) {
     return this.side === null ? (faces.at(-1) ?? faces[0]) : faces.at(this.side);
   }
 
+  /** @param {Box} box */
   bareBox(box) {
     const { title, family } = this.face(box);
     const attributes = {
@@ -70,6 +81,7 @@ class Drawing {
     return svg("g", attributes, svg("rect", { width: box.width, height: box.height }));
   }
 
+  /** @param {Element} element @param {Box} box */
   dress(element, box) {
     const { seconds, context } = this.scene;
     const { width, height } = box;
@@ -81,10 +93,11 @@ class Drawing {
     element.classList.toggle("context", context.includes(box.key));
     element.classList.toggle("heated", seconds > 0);
     element.style.cssText = familyStyle(this.families, face.family);
-    if (seconds > 0) element.style.setProperty("--heat", Math.sqrt((box.heat ?? 0) / this.hottest));
+    const heat = Math.sqrt((box.heat ?? 0) / this.hottest);
+    if (seconds > 0) element.style.setProperty("--heat", String(heat));
     fill(
       element,
-      svg("title", {}, box.kind === "group" ? `${box.name}\nClick to open` : box.name),
+      svg("title", box.kind === "group" ? `${box.name}\nClick to open` : box.name),
       box.kind === "group" && svg("rect.stack", { x: 4, y: 4, width, height, rx }),
       svg("rect.halo", { x: -3, y: -3, width: width + 6, height: height + 6, rx: rx + 3 }),
       svg("rect.body", { width, height, rx }),
@@ -96,18 +109,22 @@ class Drawing {
   }
 }
 
-/** Marks where the other pane has a box, so that the gap reads as a gap. */
+/** Marks where the other pane has a box, so that the gap reads as a gap.
+ * @param {Box} box */
 function drawGhost({ x, y, width, height, change }) {
   return svg(`rect.ghost.${change}`, { x, y, width, height, rx: 7 });
 }
 
+/** @param {Box} box @param {Face} face @param {Face} other @param {boolean} isCentred */
 function drawText(box, face, other, isCentred) {
   const lines = face.rows.length + (face.footer ? 1 : 0);
   const used =
     TITLE_HEIGHT + lines * ROW_HEIGHT + (lines ? 3 : 0) + box.bodies.length * BODY_HEIGHT;
   const top = (box.height - used) / 2;
   const x = isCentred ? box.width / 2 : PADDING;
+  /** @param {number} line */
   const y = (line) => top + TITLE_HEIGHT + 6.5 + line * ROW_HEIGHT;
+  /** @param {Pair} row */
   const isNew = (row) =>
     other && box.kind !== "group" && !other.rows.some((known) => same(known, row));
   return svg(
@@ -118,7 +135,7 @@ function drawText(box, face, other, isCentred) {
       svg(
         isNew(row) ? "text.row.differs" : "text.row",
         { x, y: y(line) },
-        row[0] && svg("tspan.role", {}, row[0]),
+        row[0] && svg("tspan.role", row[0]),
         svg("tspan", { dx: row[0] ? 5 : 0 }, row[1]),
       ),
     ),
@@ -126,6 +143,7 @@ function drawText(box, face, other, isCentred) {
   );
 }
 
+/** @param {Box} box @param {string} name @param {string} label @param {number} at */
 function drawBodyButton(box, name, label, at) {
   const y = box.height - (box.bodies.length - at) * BODY_HEIGHT - 2;
   return svg(
@@ -137,10 +155,11 @@ function drawBodyButton(box, name, label, at) {
   );
 }
 
-/** Signs on the top edge, so that no change is told by colour alone. A group's have counts. */
+/** Signs on the top edge, so that no change is told by colour alone. A group's have counts.
+ * @param {Box} box */
 function drawMarks(box) {
   let right = box.width + 6;
-  return ["changed", "added", "removed"].map((change) => {
+  return /** @type {const} */ (["changed", "added", "removed"]).map((change) => {
     const count = box.inside[change];
     if (box.kind === "group" ? !count : box.change !== change) return null;
     const text = MARKS[change] + (count ? number(count) : "");
@@ -155,6 +174,7 @@ function drawMarks(box) {
   });
 }
 
+/** @param {Box} box @param {number} total */
 function drawHeat(box, total) {
   const time =
     box.heat >= 1e-3 ? `${(box.heat * 1e3).toFixed(1)} ms` : `${(box.heat * 1e6).toFixed(0)} µs`;
@@ -169,28 +189,15 @@ function drawHeat(box, total) {
   );
 }
 
-function edgeBounds(edge, ...ends) {
-  const corners = ends.flatMap(({ x, y, width, height }) => [
-    [x, y],
-    [x + width, y + height],
-  ]);
-  const points = edge.curve.length ? edge.curve : corners;
-  const [xs, ys] = [points.map(([x]) => x), points.map(([, y]) => y)];
-  const [x, y] = [Math.min(...xs), Math.min(...ys)];
-  return { x, y, width: Math.max(...xs) - x, height: Math.max(...ys) - y };
-}
-
+/** @param {Edge} edge @param {Box} tail @param {Box} head */
 function drawEdge(edge, tail, head) {
   const attributes = { "data-tail": edge.tail, "data-head": edge.head, "data-mark": edge.change };
   const parts = edge.curve.length ? drawCurve(edge.curve) : drawStubs(edge, tail, head);
-  return svg(
-    edge.muted ? "g.edge.muted" : "g.edge",
-    attributes,
-    svg("title", {}, edge.label),
-    parts,
-  );
+  const selector = edge.muted ? "g.edge.muted" : "g.edge";
+  return svg(selector, attributes, svg("title", edge.label), parts);
 }
 
+/** @param {Point[]} points */
 function drawCurve(points) {
   const [start, ...rest] = points;
   const [x, y] = points.at(-1);
@@ -199,17 +206,13 @@ function drawCurve(points) {
   const length = Math.hypot(x - px, y - py);
   const [ux, uy] = [(x - px) / length, (y - py) / length];
   const [bx, by] = [x - 6 * ux, y - 6 * uy];
-  return [
-    svg("path.line", {
-      d: `M${start}C${[...rest.slice(0, -1), [x - 3 * ux, y - 3 * uy]].join(" ")}`,
-    }),
-    svg("path.arrow", {
-      d: `M${x} ${y}L${bx - 3 * uy} ${by + 3 * ux}L${bx + 3 * uy} ${by - 3 * ux}Z`,
-    }),
-  ];
+  const line = `M${start}C${[...rest.slice(0, -1), [x - 3 * ux, y - 3 * uy]].join(" ")}`;
+  const arrow = `M${x} ${y}L${bx - 3 * uy} ${by + 3 * ux}L${bx + 3 * uy} ${by - 3 * ux}Z`;
+  return [svg("path.line", { d: line }), svg("path.arrow", { d: arrow })];
 }
 
-/** A stub at each end, which leads to the other. The whole edge shows when an end is selected. */
+/** A stub at each end, which leads to the other. The whole edge shows when an end is selected.
+ * @param {Edge} edge @param {Box} tail @param {Box} head */
 function drawStubs(edge, tail, head) {
   const [x1, y1, x2, y2] = [tail.x + 16, tail.y + tail.height, head.x + 16, head.y];
   return [

@@ -1,14 +1,21 @@
-// The explorer: which steps, which place in the graph and which node are on show.
-//
-// It holds no model. All its data comes through a `Host`.
+// The explorer's state: the steps, the place in the graph and the selection. It holds no model.
 
-/** The snapshots before and after the step that leads to snapshot `at`. */
+/** The snapshots before and after the step that leads to snapshot `at`.
+ * @param {number} at @returns {[number, number]} */
 const spanOfStep = (at) => [Math.max(at - 1, 0), at];
+/** @type {(steps: number) => Moment} */
+const afterSteps = (steps) => [steps, 0];
 
 class Explorer {
-  /** `options` has a `height`, and switches: `timeline inspector editable pageKeys overlay`. */
+  from = 0;
+  to = 0;
+  /** @type {Place} */ place = {};
+  /** @type {Selected | null} */ selection = null;
+
+  /** @param {Host} host @param {Options} options */
   constructor(host, options) {
-    Object.assign(this, { host, options, from: 0, to: 0, place: {}, selection: null });
+    this.host = host;
+    this.options = options;
     this.api = new Api(host);
     this.canvas = new Canvas(this);
     this.search = new Search(this);
@@ -20,22 +27,21 @@ class Explorer {
     this.root = html(
       "div.explorer",
       { tabindex: -1, style: `height:${options.height}` },
-      options.timeline && html("aside.left", {}, this.timeline.element, this.counts.element),
-      html("div.middle", {}, this.toolbar.element, this.canvas.element, this.toolbar.caption),
+      options.timeline && html("aside.left", this.timeline.element, this.counts.element),
+      html("div.middle", this.toolbar.element, this.canvas.element, this.toolbar.caption),
       options.inspector &&
-        html("aside.right", {}, options.timeline && this.rewrites.element, this.inspector.element),
+        html("aside.right", options.timeline && this.rewrites.element, this.inspector.element),
       this.counts.dialog,
     );
     listenToKeys(this);
   }
 
-  /**
-   * Takes the host's news. A new `outline` is another trace, which opens at `start`:
-   * `{from, to, place, selection}`. `known` holds [query, response] pairs. `follows` is the serial
-   * of the outline that stood in for this one while the passes ran.
-   */
+  /** A new `outline` is another trace, which opens at `start`.
+   * @param {Update} update */
   update({ outline, follows, name, start, known = [], status = null, verdicts = null }) {
-    Object.assign(this, { name, status, verdicts });
+    this.name = name;
+    this.status = status;
+    this.verdicts = verdicts;
     if (outline.serial === this.outline?.serial) {
       if (this.options.timeline) this.timeline.renderNews();
       return;
@@ -65,28 +71,37 @@ class Explorer {
     return this.root.getAttribute("aria-busy") === "true";
   }
 
+  /** The last snapshot. */
+  get end() {
+    return this.outline.steps.length - 1;
+  }
+
   get isStep() {
     return this.to - this.from === 1 || this.to === 0;
   }
 
+  /** @param {number} at */
   showStep(at) {
     this.show(...spanOfStep(at), {}, "change");
   }
 
+  /** @param {number} one @param {number} other */
   compare(one, other) {
     this.show(Math.min(one, other), Math.max(one, other), {}, "change");
   }
 
+  /** @param {RewriteId} rewrite */
   showRewrite(rewrite) {
     this.show(rewrite[0], rewrite[0] + 1, { rewrite }, "target");
   }
 
-  /** `place` is `{}` for the first change, `{scope, group}`, `{rewrite}` or `{reveal, scope}`. */
+  /** @param {Place} place */
   goTo(place) {
     this.show(this.from, this.to, place, "target");
   }
 
-  /** Brings a node into view and selects it, in the steps on show or else from `from` to `to`. */
+  /** Brings a node into view and selects it, in the steps on show or else from `from` to `to`.
+   * @param {Address} address @param {Span} [span] */
   reveal({ key, scope }, [from, to] = [this.from, this.to]) {
     const isHere = from === this.from && to === this.to && !this.isLayingOut;
     const inScope = key[0] === "n" || same(scope, this.canvas.scene?.scope);
@@ -101,6 +116,7 @@ class Explorer {
     }
   }
 
+  /** @param {Selected | null} selection */
   select(selection) {
     const box = this.canvas.box(selection?.key);
     this.selection = selection ? { ...selection } : null;
@@ -119,6 +135,7 @@ class Explorer {
     else if (outer) this.goTo({ scope: outer.scope, group: outer.group });
   }
 
+  /** @param {string} mode */
   setMode(mode) {
     this.canvas.setMode(mode);
     this.toolbar.render();
@@ -128,6 +145,7 @@ class Explorer {
     this.root.classList.toggle("bare");
   }
 
+  /** @returns {Query<"scene">} */
   sceneQuery() {
     const { from, to, place } = this;
     return place.rewrite
@@ -135,6 +153,7 @@ class Explorer {
       : { kind: "scene", from, to, ...place };
   }
 
+  /** @param {number} from @param {number} to @param {Place} place @param {Camera} camera */
   show(from, to, place, camera) {
     // One rewrite has a layout of its own, so a view that was steered there means nothing here.
     if (this.place.rewrite && camera === "change") camera = "target";
@@ -149,7 +168,7 @@ class Explorer {
       if (place.reveal && this.selection?.key === place.reveal) this.selection.host = scene.host;
       this.canvas.show(scene, isRepeat ? "stay" : camera);
       this.root.dataset.showing = `${this.outline.steps[from].label}..${this.outline.steps[to].label}`;
-      this.root.dataset.provisional = scene.provisional;
+      this.root.dataset.provisional = String(scene.provisional);
       if (!isRepeat) this.toolbar.render();
       this.select(this.selection);
     });
@@ -186,7 +205,7 @@ class Explorer {
       const nodes = counted(steps[at].nodes, "node");
       if (!this.options.timeline) return nodes;
       if (this.isStep) return `${steps[this.to].label} · ${nodes}`;
-      const label = at === steps.length - 1 ? "result" : steps[lastChange(steps, at)].label;
+      const label = at === this.end ? "result" : steps[lastChange(steps, at)].label;
       return `· ${label} · ${nodes}`;
     });
   }
@@ -195,6 +214,7 @@ class Explorer {
     return (this.isStep && this.outline.steps[this.to].summary) || "";
   }
 
+  /** @param {string} extension */
   fileName(extension, subject = this.options.timeline && this.outline.steps[this.to].label) {
     return `${[this.name || "graph", subject].filter(Boolean).join("-")}.${extension}`;
   }

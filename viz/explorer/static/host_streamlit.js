@@ -5,14 +5,19 @@ const REPLY_PATIENCE = 1000;
 const RESPONSE_PATIENCE = 5000;
 
 class StreamlitHost {
+  drawsPictures = true;
+  /** @type {Map<string, { query: Query, resolve: (response: Reply) => void }>} */
+  waiting = new Map();
+  prefix = Math.random().toString(36).slice(2);
+  count = 0;
+  /** @type {string | null} */ focus;
+
+  /** @param {Options} options */
   constructor(options) {
-    this.drawsPictures = true;
-    this.waiting = new Map();
-    this.prefix = Math.random().toString(36).slice(2);
-    this.count = 0;
     this.explorer = new Explorer(this, options);
   }
 
+  /** @param {Query} query @returns {Promise<Reply>} */
   request(query) {
     return new Promise((resolve) => {
       this.waiting.set(`${this.prefix}${this.count++}`, { query, resolve });
@@ -20,12 +25,14 @@ class StreamlitHost {
     });
   }
 
+  /** @param {View} view */
   moved(view) {
     if (same(view, this.view)) return;
     this.view = structuredClone(view);
     this.send();
   }
 
+  /** @param {string} key */
   edit(key) {
     this.component.setTriggerValue("edit", key);
   }
@@ -37,24 +44,22 @@ class StreamlitHost {
       this.sending = null;
       if (!this.explorer.root.isConnected) return;
       const queries = Object.fromEntries([...this.waiting].map(([id, { query }]) => [id, query]));
-      this.component.setStateValue("page", {
-        serial: this.serial,
-        queries,
-        view: this.view,
-        turn: this.count++,
-      });
+      const { serial, view } = this;
+      this.component.setStateValue("page", { serial, queries, view, turn: this.count++ });
       // A reply that equals the last one never reaches `receive`, as during a long pass.
       this.pollAfter(REPLY_PATIENCE);
     });
   }
 
-  /** Speaks again after `pause`, if the server is still at work or owes a response. */
+  /** Speaks again after `pause`, if the server is still at work or owes a response.
+   * @param {number} pause */
   pollAfter(pause) {
     clearTimeout(this.poll);
     if (this.explorer.status?.busy || this.waiting.size)
       this.poll = setTimeout(() => this.send(), this.waiting.size ? RESPONSE_PATIENCE : pause);
   }
 
+  /** @param {StreamlitComponent} component @param {AppUpdate} data */
   receive(component, data) {
     const { parentElement } = component;
     const { explorer } = this;
@@ -82,9 +87,13 @@ class StreamlitHost {
   }
 }
 
+/** @param {StreamlitComponent} component */
 export default function (component) {
   // Streamlit may mount the component anew on a rerun. The explorer, and its view, outlive that.
-  const hosts = (window.passlensHosts ??= new Map());
+  const page = /** @type {{ passlensHosts?: Map<string, StreamlitHost> }} */ (window);
+  page.passlensHosts ??= new Map();
+  const hosts = page.passlensHosts;
+  /** @type {AppUpdate} */
   const data = JSON.parse(new TextDecoder().decode(component.data));
   const { key, options } = data;
   const host = hosts.get(key) ?? new StreamlitHost(options);

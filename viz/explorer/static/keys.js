@@ -1,11 +1,17 @@
 // Keyboard shortcuts. The full explorer hears the whole page; a canvas only while it has the focus.
 
+/** @param {EventTarget} target @param {string} selector */
+const isInside = (target, selector) => target instanceof Element && target.closest(selector);
+
+/** @param {Explorer} explorer */
 function listenToKeys(explorer) {
   const { root, canvas } = explorer;
   const modes = Object.keys(MODES);
+  const stepper = explorer.options.timeline ? explorer.timeline : explorer.rewrites;
+  /** @type {Record<string, () => void>} */
   const actions = {
-    ArrowLeft: () => (explorer.options.timeline ? explorer.timeline : explorer.rewrites).move(-1),
-    ArrowRight: () => (explorer.options.timeline ? explorer.timeline : explorer.rewrites).move(1),
+    ArrowLeft: () => stepper.move(-1),
+    ArrowRight: () => stepper.move(1),
     ArrowUp: () => canvas.viewport.scrollBy(-120),
     ArrowDown: () => canvas.viewport.scrollBy(120),
     PageUp: () => canvas.viewport.scrollBy(-canvas.viewport.height * 0.8),
@@ -21,8 +27,9 @@ function listenToKeys(explorer) {
     "/": () => explorer.search.input.focus(),
     ...Object.fromEntries(modes.map((mode, at) => [at + 1, () => explorer.setMode(mode)])),
   };
+  /** @param {KeyboardEvent} event */
   const pressed = (event) => {
-    const isTyping = event.composedPath()[0].closest?.("input, select, textarea, dialog");
+    const isTyping = isInside(event.composedPath()[0], "input, select, textarea, dialog");
     const action = actions[event.key.length === 1 ? event.key.toLowerCase() : event.key];
     if (!action || isTyping || !canvas.scene || event.ctrlKey || event.metaKey || event.altKey)
       return;
@@ -35,11 +42,8 @@ function listenToKeys(explorer) {
   });
   if (explorer.options.pageKeys) {
     document.addEventListener("keydown", (event) => {
-      if (
-        root.isConnected &&
-        !event.target.closest?.("[role=dialog], [role=radiogroup], button, a")
-      )
-        pressed(event);
+      const isTaken = isInside(event.target, "[role=dialog], [role=radiogroup], button, a");
+      if (root.isConnected && !isTaken) pressed(event);
     });
   }
 }

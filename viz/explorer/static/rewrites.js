@@ -1,6 +1,7 @@
 // The rewrites and near misses of the steps on show, grouped by rule.
 
 class Rewrites {
+  /** @param {Explorer} explorer */
   constructor(explorer) {
     this.explorer = explorer;
     this.element = html("div.rewrites");
@@ -8,10 +9,13 @@ class Rewrites {
   }
 
   clear() {
-    Object.assign(this, { response: null, limit: undefined, opened: new Map() });
+    this.response = null;
+    /** @type {Map<string, boolean>} */
+    this.opened = new Map();
   }
 
-  /** How many rewrites the steps on show have before the step `end`. */
+  /** How many rewrites the steps on show have before the step `end`.
+   * @param {number} end */
   countBefore(end) {
     const { outline, from } = this.explorer;
     return outline.steps.slice(from + 1, end + 1).reduce((sum, step) => sum + step.rewrites, 0);
@@ -27,15 +31,17 @@ class Rewrites {
     return rewrite ? this.countBefore(rewrite[0]) + rewrite[1] : -1;
   }
 
-  load() {
+  /** @param {number} [limit] */
+  load(limit) {
     const { from, to, api } = this.explorer;
-    api.follow({ kind: "changes", from, to, limit: this.limit }, (response) => {
+    api.follow({ kind: "changes", from, to, limit }, (response) => {
       if (response.error && this.response) return this.explorer.canvas.say(response.error, "error");
       this.response = response.error ? null : response;
       this.render();
     });
   }
 
+  /** @param {number} by */
   move(by) {
     const position = this.current < 0 && by < 0 ? this.count - 1 : this.current + by;
     if (position < 0 || position >= this.count) return;
@@ -51,6 +57,7 @@ class Rewrites {
     const current = rewrites
       .flatMap((group) => group.items)
       .find((item) => same(item.rewrite, explorer.place.rewrite));
+    /** @param {RuleItem} item */
     const rewrite = (item) =>
       html(
         "button.item",
@@ -61,12 +68,13 @@ class Rewrites {
         },
         sentence(item.reason, true),
       );
+    /** @param {RuleItem} item */
     const miss = (item) =>
       html(
         "button.item.miss",
         { disabled: !item.key, onclick: () => explorer.reveal({ key: item.key }) },
         sentence(item.reason, true),
-        html("small", {}, item.subject),
+        html("small", item.subject),
       );
     const missCount = misses.reduce((sum, group) => sum + group.count, 0);
     const rewriteGroups = rewrites.map((group, at) => {
@@ -78,8 +86,9 @@ class Rewrites {
       const name = `near misses of ${group.title}`;
       return this.group(group, name, this.opened.get(name) ?? missCount <= 3, miss);
     });
-    const tally = (count) => count > 0 && html("span.count", {}, number(count));
-    const whyEmpty = !rewrites.length && html("p.hint", {}, this.whyEmpty());
+    /** @param {number} count */
+    const tally = (count) => count > 0 && html("span.count", number(count));
+    const whyEmpty = !rewrites.length && hint(this.whyEmpty());
     const scrolled = this.element.scrollTop;
     fill(
       this.element,
@@ -87,15 +96,13 @@ class Rewrites {
       missCount > 0 && section("Near misses", tally(missCount), missGroups),
     );
     if (scrolled) this.element.scrollTop = scrolled;
-    this.element
-      .querySelector("[aria-current=true]")
-      ?.scrollIntoView({ block: "nearest", container: "nearest" });
+    scrollToCurrent(this.element);
   }
 
   whyEmpty() {
     const { from, to, outline, status } = this.explorer;
     if (to && from === to)
-      return to === outline.steps.length - 1
+      return to === this.explorer.end
         ? "This is the model after all the passes."
         : "This is the model after that step.";
     if (to) return "Nothing changed here.";
@@ -109,33 +116,27 @@ class Rewrites {
       : "The passes found nothing to change.";
   }
 
-  /** Whether the visitor opened or closed it is remembered under `name`. */
+  /** Whether the visitor opened or closed it is remembered under `name`.
+   * @param {RuleGroup} group @param {string} name @param {boolean} open @param {(item: RuleItem) => Child} drawItem */
   group(group, name, open, drawItem) {
     const hidden = group.count - group.items.length;
-    const onclick = (event) => this.opened.set(name, !event.currentTarget.parentNode.open);
-    return html(
+    const showMore = () => this.load(group.items.length * 4);
+    const onclick = () => this.opened.set(name, !element.hasAttribute("open"));
+    const element = html(
       "details.rule",
       { open, "data-rule": group.rule },
       html(
         "summary",
         { onclick, title: group.rule },
         icon("right"),
-        html("b", {}, group.title),
-        html("span.times", {}, `×${number(group.count)}`),
+        html("b", group.title),
+        html("span.times", `×${number(group.count)}`),
       ),
-      group.doc && html("p.hint", {}, group.doc),
+      group.doc && hint(group.doc),
       group.items.map(drawItem),
       hidden > 0 &&
-        html(
-          "button.fold",
-          { onclick: () => this.showMore(group) },
-          `Show more (${number(hidden)} left)`,
-        ),
+        html("button.fold", { onclick: showMore }, `Show more (${number(hidden)} left)`),
     );
-  }
-
-  showMore(group) {
-    this.limit = group.items.length * 4;
-    this.load();
+    return element;
   }
 }

@@ -25,9 +25,14 @@ function findEntries(entries, text, shown) {
 const existsIn = ({ first, last }, span) => span.some((at) => first <= at && at <= last);
 
 class Search {
+  /** @type {SearchEntry[]} */ entries = [];
+  isOpen = false;
+  isWaiting = false;
+  chooseOnArrival = false;
+
+  /** @param {Explorer} explorer */
   constructor(explorer) {
     this.explorer = explorer;
-    Object.assign(this, { entries: [], isOpen: false, isWaiting: false, chooseOnArrival: false });
     this.input = html("input", {
       type: "search",
       placeholder: "Search nodes",
@@ -44,7 +49,7 @@ class Search {
       hidden: true,
       onmousedown: (event) => event.preventDefault(),
     });
-    this.element = html("div.search", {}, icon("search"), this.input, this.results);
+    this.element = html("div.search", icon("search"), this.input, this.results);
   }
 
   typed() {
@@ -58,10 +63,15 @@ class Search {
   load() {
     const { explorer } = this;
     explorer.api.follow({ kind: "index" }, (index) => {
-      const found = findEntries(index.entries ?? [], this.input.value, [explorer.from, explorer.to]);
-      const entries = found.slice(0, MAX_RESULTS);
-      Object.assign(this, { entries, count: found.length, current: 0, isWaiting: false });
-      if (this.chooseOnArrival && entries.length) this.choose(entries[0]);
+      const found = findEntries(index.entries ?? [], this.input.value, [
+        explorer.from,
+        explorer.to,
+      ]);
+      this.entries = found.slice(0, MAX_RESULTS);
+      this.unlisted = found.length - this.entries.length;
+      this.current = 0;
+      this.isWaiting = false;
+      if (this.chooseOnArrival && found.length) this.choose(found[0]);
       else this.render();
     });
   }
@@ -69,10 +79,12 @@ class Search {
   close() {
     clearTimeout(this.timer);
     this.explorer.api.drop("index");
-    Object.assign(this, { entries: [], isOpen: false, isWaiting: false, chooseOnArrival: false });
+    this.entries = [];
+    this.isOpen = this.isWaiting = this.chooseOnArrival = false;
     this.results.hidden = true;
   }
 
+  /** @param {KeyboardEvent} event */
   pressed(event) {
     const by = { ArrowDown: 1, ArrowUp: -1 }[event.key];
     if (event.key === "Escape") this.input.blur();
@@ -86,7 +98,6 @@ class Search {
   }
 
   render() {
-    const more = this.count - this.entries.length;
     this.results.hidden = false;
     fill(
       this.results,
@@ -98,26 +109,27 @@ class Search {
             "aria-selected": String(at === this.current),
             onmousedown: () => this.choose(entry), // A new list may replace it before the click.
           },
-          html("b", {}, entry.op),
-          html("span.tail", {}, html("bdi", {}, entry.name)),
+          html("b", entry.op),
+          html("span.tail", html("bdi", entry.name)),
           this.fate(entry),
         ),
       ),
-      !this.entries.length && html("p.hint", {}, "No node or tensor has that in its name."),
-      more > 0 &&
-        html("p.hint", {}, `${number(more)} more. Type another word to narrow them down.`),
+      !this.entries.length && hint("No node or tensor has that in its name."),
+      this.unlisted > 0 &&
+        hint(`${number(this.unlisted)} more. Type another word to narrow them down.`),
     );
     this.results.querySelector("[aria-selected=true]")?.scrollIntoView({ block: "nearest" });
   }
 
+  /** @param {SearchEntry} entry */
   fate({ first, last }) {
     const { steps } = this.explorer.outline;
-    if (last + 1 < steps.length)
-      return html("em.removed", {}, `removed by ${steps[last + 1].label}`);
-    return first > 0 && html("em.added", {}, `added by ${steps[first].label}`);
+    if (last + 1 < steps.length) return html("em.removed", `removed by ${steps[last + 1].label}`);
+    return first > 0 && html("em.added", `added by ${steps[first].label}`);
   }
 
-  /** A node that these two snapshots lack is shown in the step that removed or added it. */
+  /** A node that these two snapshots lack is shown in the step that removed or added it.
+   * @param {SearchEntry} entry */
   choose(entry) {
     const { key, scope, first, last } = entry;
     const { from, to } = this.explorer;

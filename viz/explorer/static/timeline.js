@@ -6,6 +6,7 @@ const VERDICTS = {
   "not checked": ["unchecked", "Not checked"],
 };
 
+/** @param {Verdict | null} verdict */
 function verdictMark(verdict) {
   if (!verdict) return html("i.verdict");
   const [status, reason] = verdict;
@@ -14,18 +15,23 @@ function verdictMark(verdict) {
   return html(`i.verdict.${kind}`, { title: `${label}. ${reason}`, "data-verdict": status }, sign);
 }
 
+/** @param {Attributes} attributes @param {Child} label @param {Child} figure */
 function stepButton(attributes, label, figure) {
-  const parts = [html("i.dot"), html("span.label", {}, label), figure, verdictMark(null)];
+  const parts = [html("i.dot"), html("span.label", label), figure, verdictMark(null)];
   return html("button.step", attributes, parts);
 }
 
-const plainFigure = (text) => html("span.delta.none", {}, text);
+/** @param {Child} text */
+const plainFigure = (text) => html("span.delta.none", text);
+/** @param {number} count */
 const nearMisses = (count) => counted(count, "near miss", "near misses");
 
-/** The snapshot up to `at` that last differed from the one before it. */
+/** The snapshot up to `at` that last differed from the one before it.
+ * @param {Step[]} steps @param {number} at */
 const lastChange = (steps, at) => steps.findLastIndex((step, n) => step.changed && n <= at);
 
 class Timeline {
+  /** @param {Explorer} explorer */
   constructor(explorer) {
     this.explorer = explorer;
     this.unfolded = false;
@@ -33,7 +39,7 @@ class Timeline {
     this.statusLine = html("div.status", { role: "status" });
     this.list = html("div.steps");
     this.foot = html("div.timeline-foot");
-    this.element = html("div.timeline", {}, this.head, this.list, this.foot);
+    this.element = html("div.timeline", this.head, this.list, this.foot);
   }
 
   /** The snapshots that have an entry. */
@@ -50,37 +56,32 @@ class Timeline {
     return [...steps.keys()].filter((at) => steps[at].changed);
   }
 
+  /** @param {number} by */
   move(by) {
     const { explorer, listed } = this;
-    const end = explorer.outline.steps.length - 1;
     const [earlier, later] = explorer.isStep
       ? [explorer.to - 1, explorer.to + 1]
       : [explorer.from, explorer.from + 1];
     const next = by < 0 ? listed.findLast((at) => at <= earlier) : listed.find((at) => at >= later);
     if (next !== undefined) explorer.showStep(next);
-    else if (by > 0 && listed.length > 1) explorer.compare(end, end);
+    else if (by > 0 && listed.length > 1) explorer.compare(explorer.end, explorer.end);
   }
 
   render() {
     const hasWork = this.changed.length > 1;
     fill(this.head, this.headline(hasWork));
-    fill(
-      this.list,
-      this.listed.map((at) => this.entry(at)),
-      hasWork && this.resultEntry(),
-      this.foldButton(),
+    const entries = this.listed.map((at) => this.entry(at));
+    fill(this.list, entries, hasWork && this.resultEntry(), this.foldButton());
+    const compare = html(
+      "div.compare",
+      "Compare",
+      this.chooser("from"),
+      "with",
+      this.chooser("to"),
     );
-    fill(
-      this.foot,
-      hasWork && [
-        this.allEntry(),
-        html("div.compare", {}, "Compare", this.chooser("from"), "with", this.chooser("to")),
-      ],
-    );
+    fill(this.foot, hasWork && [this.allEntry(), compare]);
     this.renderNews();
-    this.list
-      .querySelector("[aria-current=true]")
-      ?.scrollIntoView({ block: "nearest", container: "nearest" });
+    scrollToCurrent(this.list);
   }
 
   /** In place, so that news from the server undoes no scroll, click or open menu. */
@@ -94,48 +95,35 @@ class Timeline {
     this.renderStatus();
   }
 
+  /** @param {boolean} hasWork */
   headline(hasWork) {
     const { steps, converged } = this.explorer.outline;
     const [first, last] = [steps[0].nodes, steps.at(-1).nodes];
     return [
       html(
         "div.headline",
-        {},
-        html("b", {}, number(first), hasWork && [html("span", {}, " → "), number(last)]),
-        html("span", {}, first === 1 ? "node" : "nodes"),
-        last < first && html("span.delta.fewer", {}, `−${Math.round(100 - (100 * last) / first)}%`),
+        html("b", number(first), hasWork && [html("span", " → "), number(last)]),
+        html("span", first === 1 ? "node" : "nodes"),
+        last < first && html("span.delta.fewer", `−${Math.round(100 - (100 * last) / first)}%`),
       ),
       hasWork && this.chart(),
       this.statusLine,
-      !converged && html("p.hint", {}, "The passes still had work to do when the rounds ran out."),
+      !converged && hint("The passes still had work to do when the rounds ran out."),
     ];
   }
 
   renderStatus() {
     const { status, verdicts } = this.explorer;
-    if (status?.busy)
-      return fill(this.statusLine, html("span.spinner"), html("span", {}, status.text));
-    if (status) return fill(this.statusLine, html("span.problem", {}, status.text));
+    if (status?.busy) return fill(this.statusLine, html("span.spinner"), html("span", status.text));
+    if (status) return fill(this.statusLine, html("span.problem", status.text));
     if (!verdicts) return fill(this.statusLine);
     const [verdict, reason] = verdicts.overall;
     const text =
       verdict === "equal" ? "Verified: same outputs" : `${VERDICTS[verdict][1]}. ${reason}`;
-    fill(
-      this.statusLine,
-      verdictMark(verdicts.overall),
-      html(
-        "span",
-        { title: reason },
-        verdicts.guilty &&
-          html(
-            "button.link",
-            { onclick: () => this.explorer.showRewrite(verdicts.guilty) },
-            "Show the guilty rewrite.",
-          ),
-        " ",
-        text,
-      ),
-    );
+    const onclick = () => this.explorer.showRewrite(verdicts.guilty);
+    const link = verdicts.guilty && html("button.link", { onclick }, "Show the guilty rewrite.");
+    const message = html("span", { title: reason }, link, " ", text);
+    fill(this.statusLine, verdictMark(verdicts.overall), message);
   }
 
   foldButton() {
@@ -152,9 +140,11 @@ class Timeline {
     return idle > 0 && html("button.fold", { onclick }, label);
   }
 
+  /** @param {number} at */
   entry(at) {
     const { explorer } = this;
     const step = explorer.outline.steps[at];
+    /** @type {Attributes} */
     const attributes = {
       "data-step": step.label,
       "data-verdict-of": at,
@@ -164,13 +154,10 @@ class Timeline {
         event.shiftKey ? explorer.compare(explorer.to, at) : explorer.showStep(at),
     };
     if (at === 0) return stepButton(attributes, "Original", plainFigure(number(step.nodes)));
-    const label = [step.name, step.round > 1 && html("small", {}, `round ${step.round}`)];
+    const label = [step.name, step.round > 1 && html("small", `round ${step.round}`)];
     const misses = step.misses > 0 && nearMisses(step.misses);
-    const button = stepButton(
-      attributes,
-      label,
-      step.changed ? delta(step.delta) : plainFigure(misses),
-    );
+    const figure = step.changed ? delta(step.delta) : plainFigure(misses);
+    const button = stepButton(attributes, label, figure);
     button.classList.toggle("idle", !step.changed);
     button.classList.toggle("within", !explorer.isStep && explorer.from < at && at <= explorer.to);
     return button;
@@ -178,65 +165,56 @@ class Timeline {
 
   resultEntry() {
     const { explorer } = this;
-    const { steps } = explorer.outline;
-    const end = steps.length - 1;
-    const attributes = {
-      "data-step": "result",
-      "aria-current": String(explorer.from === end),
-      onclick: () => explorer.compare(end, end),
-    };
-    return stepButton(attributes, "Result", plainFigure(number(steps[end].nodes)));
+    const { outline, from, end } = explorer;
+    const onclick = () => explorer.compare(end, end);
+    const attributes = { "data-step": "result", "aria-current": String(from === end), onclick };
+    return stepButton(attributes, "Result", plainFigure(number(outline.steps[end].nodes)));
   }
 
   allEntry() {
     const { explorer } = this;
-    const { steps } = explorer.outline;
-    const end = steps.length - 1;
+    const { outline, from, to, end } = explorer;
     const attributes = {
       "data-step": "all",
       "data-verdict-of": "all",
-      "aria-current": String(explorer.from === 0 && explorer.to === end && !explorer.isStep),
+      "aria-current": String(from === 0 && to === end && !explorer.isStep),
       onclick: () => explorer.compare(0, end),
     };
-    return stepButton(attributes, "All passes", delta(steps[end].nodes - steps[0].nodes));
+    const change = outline.steps[end].nodes - outline.steps[0].nodes;
+    return stepButton(attributes, "All passes", delta(change));
   }
 
+  /** @param {keyof Between} end */
   chooser(end) {
     const { explorer } = this;
     const { steps } = explorer.outline;
     const chosen = lastChange(steps, explorer[end]);
-    const onchange = (event) =>
-      explorer.compare(Number(event.target.value), explorer[end === "to" ? "from" : "to"]);
-    return html(
-      "select",
-      { "aria-label": end === "to" ? "Compare with" : "Compare from", onchange },
-      this.changed.map((at) =>
-        html("option", { value: at, selected: at === chosen }, steps[at].label),
-      ),
+    const options = this.changed.map((at) =>
+      html("option", { value: at, selected: at === chosen }, steps[at].label),
     );
+    const select = html(
+      "select",
+      { "aria-label": `Compare ${end === "to" ? "with" : "from"}` },
+      options,
+    );
+    const other = end === "to" ? "from" : "to";
+    select.onchange = () => explorer.compare(Number(select.value), explorer[other]);
+    return select;
   }
 
   chart() {
     const { explorer } = this;
     const { steps } = explorer.outline;
+    const { from, to } = explorer;
     const most = Math.max(1, ...steps.map((step) => step.nodes));
-    return html(
-      "div.chart",
-      { role: "img", "aria-label": "Nodes after each step" },
-      this.changed.map((at) => {
-        const isShown =
-          explorer.from === explorer.to
-            ? at === lastChange(steps, explorer.to)
-            : explorer.from < at && at <= explorer.to;
-        return html(
-          isShown ? "div.shown" : "div",
-          {
-            title: `${steps[at].label}: ${counted(steps[at].nodes, "node")}`,
-            onclick: () => explorer.showStep(at),
-          },
-          html("i", { style: `height:${(100 * steps[at].nodes) / most}%` }),
-        );
-      }),
-    );
+    const bars = this.changed.map((at) => {
+      const { label, nodes } = steps[at];
+      const isShown = from === to ? at === lastChange(steps, to) : from < at && at <= to;
+      const title = `${label}: ${counted(nodes, "node")}`;
+      const bar = html("i", { style: `height:${(100 * nodes) / most}%` });
+      const onclick = () => explorer.showStep(at);
+      return html(isShown ? "div.shown" : "div", { title, onclick }, bar);
+    });
+    return html("div.chart", { role: "img", "aria-label": "Nodes after each step" }, bars);
   }
 }
