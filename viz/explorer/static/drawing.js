@@ -21,6 +21,7 @@ class Drawing {
   /** @param {Scene} scene @param {Side} side @param {Families} families */
   constructor(scene, side, families) {
     this.scene = scene;
+    /** @type {Side} */
     this.side = side;
     this.families = families;
     this.hottest = Math.max(...scene.boxes.map((box) => box.heat ?? 0)) || 1;
