@@ -1,7 +1,9 @@
 import gc
 import json
+import re
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
@@ -250,3 +252,22 @@ def test_the_page_opens_on_the_step_that_removes_most_operators():
     }"""
     explorer = explore(text_model(constants), passes=["lift_constants", "remove_no_ops"])
     assert start_at(explorer, {})["to"] == 2
+
+
+def field_names(value):
+    if isinstance(value, dict):
+        yield from value
+        value = list(value.values())
+    if isinstance(value, list):
+        for item in value:
+            yield from field_names(item)
+
+
+def test_the_script_has_a_type_for_every_field_that_it_is_sent(cnn):
+    """So that a field renamed in Python alone does not pass the script's type check."""
+    responses = [request(cnn, kind, (1, 2)) for kind in ("scene", "changes", "counts", "pipeline")]
+    conv = request(cnn, "details", key=key_of(cnn, "Conv"), at=[0, 0])
+    responses += [conv, request(cnn, "operator", operator=conv["operator"]), request(cnn, "index")]
+    sent = set(field_names([*responses, cnn.outline | {"families": {}}, start_at(cnn, {})]))
+    declared = (files("passlens.viz.explorer") / "static" / "api.d.ts").read_text(encoding="utf-8")
+    assert sent - set(re.findall(r'\w+(?=\??:|")', declared)) == set()

@@ -42,12 +42,10 @@ class Api {
     return /** @type {Reply<K>} */ (response);
   }
 
-  /**
-   * Calls `show(response, isRepeat)`, and again when a provisional response has become final,
+  /** Calls `show(response, isRepeat)`, and again when a provisional response has become final,
    * unless a later query of the same kind has taken over.
    * @template {Kind} K
-   * @param {Query<K>} query @param {(response: Reply<K>, isRepeat: boolean) => void} show
-   */
+   * @param {Query<K>} query @param {(response: Reply<K>, isRepeat: boolean) => void} show */
   async follow(query, show) {
     const turn = {};
     this.latest.set(query.kind, turn);

@@ -14,18 +14,14 @@ class Canvas {
     this.notice = html("div.notice", { role: "status" });
     /** @type {Drawing[]} */
     this.drawings = [];
-    this.element = html(
-      "div.canvas",
-      this.panes,
-      this.notice,
-      html(
-        "div.rail",
-        this.minimap.element,
-        iconButton("plus", "Zoom in (+)", () => this.viewport.zoomBy(ZOOM_STEP)),
-        iconButton("minus", "Zoom out (−)", () => this.viewport.zoomBy(1 / ZOOM_STEP)),
-        iconButton("fit", "Fit (F)", () => this.fit()),
-      ),
+    const rail = html(
+      "div.rail",
+      this.minimap.element,
+      iconButton("plus", "Zoom in (+)", () => this.viewport.zoomBy(ZOOM_STEP)),
+      iconButton("minus", "Zoom out (−)", () => this.viewport.zoomBy(1 / ZOOM_STEP)),
+      iconButton("fit", "Fit (F)", () => this.fit()),
     );
+    this.element = html("div.canvas", this.panes, this.notice, rail);
     // On what outlives a redraw, so that a drag or a click that is under way does too.
     this.viewport.listen(this.panes, (target) => this.clicked(target));
     new ResizeObserver(() => {
@@ -126,12 +122,6 @@ class Canvas {
     viewport.glide(...viewport.around(this.scene, box, scale));
   }
 
-  /** @param {string} mode */
-  setMode(mode) {
-    this.mode = mode;
-    if (this.scene) this.draw();
-  }
-
   draw() {
     clearInterval(this.animation);
     const [before, after] = this.explorer.paneLabels();
@@ -160,12 +150,8 @@ class Canvas {
     const label = `Graph ${title}`.trim();
     const picture = svg("svg.picture", { role: "img", "aria-label": label }, drawing.element);
     this.drawings.push(drawing);
-    return html(
-      "div.pane",
-      { "data-pane": name },
-      picture,
-      title && html("div.pane-label", html("b", title), detail && html("span", detail)),
-    );
+    const heading = html("div.pane-label", html("b", title), detail && html("span", detail));
+    return html("div.pane", { "data-pane": name }, picture, title && heading);
   }
 
   /** @param {Element} target */

@@ -1,27 +1,18 @@
 // Op counts and totals for the steps on show, and op type by step for the whole pipeline.
 
 /** The last row holds the totals.
- * @param {Attributes} attributes @param {string[]} header @param {CountRow[]} rows @param {(row: CountRow) => Child} drawRow */
-function countTable(attributes, header, rows, drawRow) {
-  const titles = header.map((name) => html("th", name));
-  const table = html(
-    "table",
-    attributes,
-    html("thead", html("tr", titles)),
-    html("tbody", rows.slice(0, -1).map(drawRow)),
-    html("tfoot", drawRow(rows.at(-1))),
-  );
-  return html("div.scroll", table);
+ * @param {string} label @param {string[]} header @param {Child[]} rows */
+function countTable(label, header, rows) {
+  const head = html("thead", html("tr", ...header.map((name) => html("th", name))));
+  const body = [html("tbody", rows.slice(0, -1)), html("tfoot", rows.at(-1))];
+  return html("div.scroll", html("table", { "aria-label": label }, head, body));
 }
 
 /** @param {Total} total */
 function drawTotal({ label, aside, texts: [before, after], note }) {
-  return html(
-    "div",
-    { title: note },
-    html("dt", label, aside && html("small", ` ${aside}`)),
-    html("dd", before !== after && html("span", `${before} → `), after),
-  );
+  const term = html("dt", label, aside && html("small", ` ${aside}`));
+  const figures = html("dd", before !== after && html("span", `${before} → `), after);
+  return html("div", { title: note }, term, figures);
 }
 
 /** @param {CountRow} row */
@@ -75,7 +66,7 @@ class Counts {
         iconButton("table", "Op counts through all steps", () => this.showPipeline()),
       iconButton("download", "Download op counts as CSV", save),
     );
-    const table = countTable({ "aria-label": "Op counts" }, header, rows, row);
+    const table = countTable("Op counts", header, rows.map(row));
     this.totals = html("dl.totals", totals.map(drawTotal));
     fill(this.element, section("Op counts", actions, table), this.totals);
   }
@@ -91,7 +82,7 @@ class Counts {
       iconButton("close", "Close", () => dialog.close()),
     );
     const titles = header.map((name) => name.replaceAll("_", " "));
-    const table = countTable({}, titles, rows, pipelineRow);
+    const table = countTable(null, titles, rows.map(pipelineRow));
     fill(dialog, section("Op counts through all steps", actions, table));
     dialog.showModal();
   }

@@ -11,8 +11,7 @@ const FEW_BOXES = 40;
 /** @param {Scene} scene */
 const boxesByKey = (scene) => new Map(scene.boxes.map((box) => [box.key, box]));
 
-/**
- * One pane's picture of a scene.
+/** One pane's picture of a scene.
  *
  * Styling SVG takes the browser longer than all the rest of a step, so at first there is only a
  * bare rectangle for each box. `complete` draws the rest as it comes into view.

@@ -128,8 +128,7 @@ class Explorer {
   }
 
   back() {
-    const { crumbs } = this.canvas.scene;
-    const outer = crumbs.at(-2);
+    const outer = this.canvas.scene.crumbs.at(-2);
     if (this.selection) this.select(null);
     else if (this.place.rewrite) this.goTo({});
     else if (outer) this.goTo({ scope: outer.scope, group: outer.group });
@@ -137,7 +136,8 @@ class Explorer {
 
   /** @param {string} mode */
   setMode(mode) {
-    this.canvas.setMode(mode);
+    this.canvas.mode = mode;
+    this.canvas.draw();
     this.toolbar.render();
   }
 
@@ -208,10 +208,6 @@ class Explorer {
       const label = at === this.end ? "result" : steps[lastChange(steps, at)].label;
       return `· ${label} · ${nodes}`;
     });
-  }
-
-  summary() {
-    return (this.isStep && this.outline.steps[this.to].summary) || "";
   }
 
   /** @param {string} extension */

@@ -12,9 +12,8 @@ class OfflineHost {
 
   /** @param {Query} query */
   async request(query) {
-    return (
-      this.find(/** @type {AnyQuery} */ (query)) ?? /** @type {Reply} */ ({ error: NOT_RECORDED })
-    );
+    const found = this.find(/** @type {AnyQuery} */ (query));
+    return found ?? /** @type {Reply} */ ({ error: NOT_RECORDED });
   }
 
   /** @param {AnyQuery} query */

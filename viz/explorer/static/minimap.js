@@ -16,10 +16,8 @@ class Minimap {
       const { left, top } = this.element.getBoundingClientRect();
       const x = (event.clientX - left - this.left) / this.scaleX;
       const y = (event.clientY - top - MINIMAP_PADDING) / this.scaleY;
-      viewport.set(
-        viewport.width / 2 - x * viewport.scale,
-        viewport.height / 2 - y * viewport.scale,
-      );
+      const { width, height, scale } = viewport;
+      viewport.set(width / 2 - x * scale, height / 2 - y * scale);
     };
     this.element.addEventListener("pointerdown", jump);
     this.element.addEventListener("pointermove", jump);
@@ -38,22 +36,18 @@ class Minimap {
     this.left = (width - scene.width * this.scaleX) / 2;
     /** @param {Box} box */
     const kind = (box) => (box.heat > scene.seconds / 100 ? "hot" : box.change);
-    const markedLast = scene.boxes.toSorted(
-      (a, b) => +(kind(a) !== "kept") - +(kind(b) !== "kept"),
+    const rectangles = scene.boxes.map((box) =>
+      svg(`rect.${kind(box)}`, {
+        x: this.left + box.x * this.scaleX,
+        y: MINIMAP_PADDING + box.y * this.scaleY,
+        width: Math.max(box.width * this.scaleX, 2),
+        height: Math.max(box.height * this.scaleY, kind(box) === "kept" ? 0.8 : 1.6),
+        rx: 1,
+      }),
     );
-    fill(
-      this.element,
-      markedLast.map((box) =>
-        svg(`rect.${kind(box)}`, {
-          x: this.left + box.x * this.scaleX,
-          y: MINIMAP_PADDING + box.y * this.scaleY,
-          width: Math.max(box.width * this.scaleX, 2),
-          height: Math.max(box.height * this.scaleY, kind(box) === "kept" ? 0.8 : 1.6),
-          rx: 1,
-        }),
-      ),
-      this.window,
-    );
+    const marked = rectangles.filter((rectangle) => !rectangle.matches(".kept"));
+    fill(this.element, rectangles);
+    this.element.append(...marked, this.window); // Moved on top of the others.
   }
 
   update() {

@@ -54,37 +54,17 @@ class Rewrites {
     if (!this.response) return fill(this.element);
     const { explorer } = this;
     const { rewrites, misses } = this.response;
-    const current = rewrites
-      .flatMap((group) => group.items)
-      .find((item) => same(item.rewrite, explorer.place.rewrite));
-    /** @param {RuleItem} item */
-    const rewrite = (item) =>
-      html(
-        "button.item",
-        {
-          "data-rewrite": item.rewrite.join("."),
-          "aria-current": String(item === current),
-          onclick: () => explorer.goTo(item === current ? {} : { rewrite: item.rewrite }),
-        },
-        sentence(item.reason, true),
-      );
-    /** @param {RuleItem} item */
-    const miss = (item) =>
-      html(
-        "button.item.miss",
-        { disabled: !item.key, onclick: () => explorer.reveal({ key: item.key }) },
-        sentence(item.reason, true),
-        html("small", item.subject),
-      );
+    const items = rewrites.flatMap((group) => group.items);
+    const current = items.find((item) => same(item.rewrite, explorer.place.rewrite));
     const missCount = misses.reduce((sum, group) => sum + group.count, 0);
     const rewriteGroups = rewrites.map((group, at) => {
       const openAtFirst = (at === 0 && rewrites.length < 3) || this.count <= 6;
       const open = group.items.includes(current) || (this.opened.get(group.title) ?? openAtFirst);
-      return this.group(group, group.title, open, rewrite);
+      return this.group(group, group.title, open);
     });
     const missGroups = misses.map((group) => {
       const name = `near misses of ${group.title}`;
-      return this.group(group, name, this.opened.get(name) ?? missCount <= 3, miss);
+      return this.group(group, name, this.opened.get(name) ?? missCount <= 3);
     });
     /** @param {number} count */
     const tally = (count) => count > 0 && html("span.count", number(count));
@@ -117,26 +97,35 @@ class Rewrites {
   }
 
   /** Whether the visitor opened or closed it is remembered under `name`.
-   * @param {RuleGroup} group @param {string} name @param {boolean} open @param {(item: RuleItem) => Child} drawItem */
-  group(group, name, open, drawItem) {
+   * @param {RuleGroup} group @param {string} name @param {boolean} open */
+  group(group, name, open) {
     const hidden = group.count - group.items.length;
     const showMore = () => this.load(group.items.length * 4);
     const onclick = () => this.opened.set(name, !element.hasAttribute("open"));
+    const times = html("span.times", `×${number(group.count)}`);
     const element = html(
       "details.rule",
       { open, "data-rule": group.rule },
-      html(
-        "summary",
-        { onclick, title: group.rule },
-        icon("right"),
-        html("b", group.title),
-        html("span.times", `×${number(group.count)}`),
-      ),
+      html("summary", { onclick, title: group.rule }, icon("right"), html("b", group.title), times),
       group.doc && hint(group.doc),
-      group.items.map(drawItem),
+      group.items.map((item) => this.item(item)),
       hidden > 0 &&
         html("button.fold", { onclick: showMore }, `Show more (${number(hidden)} left)`),
     );
     return element;
+  }
+
+  /** @param {RuleItem} item */
+  item({ rewrite, key, reason, subject }) {
+    const { explorer } = this;
+    const text = sentence(reason, true);
+    if (!rewrite) {
+      const onclick = () => explorer.reveal({ key });
+      return html("button.item.miss", { disabled: !key, onclick }, text, html("small", subject));
+    }
+    const isCurrent = same(rewrite, explorer.place.rewrite);
+    const marks = { "data-rewrite": rewrite.join("."), "aria-current": String(isCurrent) };
+    const onclick = () => explorer.goTo(isCurrent ? {} : { rewrite });
+    return html("button.item", { ...marks, onclick }, text);
   }
 }

@@ -3,10 +3,8 @@
 const TYPING_PAUSE = 80;
 const MAX_RESULTS = 60;
 
-/**
- * The entries with every word of `text`: whole matches first, then those in the snapshots `shown`.
- * @param {SearchEntry[]} entries @param {string} text @param {Span} shown
- */
+/** The entries with every word of `text`: whole matches first, then those that are `shown`.
+ * @param {SearchEntry[]} entries @param {string} text @param {Span} shown */
 function findEntries(entries, text, shown) {
   const whole = text.trim().toUpperCase(); // Unlike lower case, it equates "ß" and "ss".
   const words = whole.split(/\s+/);
@@ -63,10 +61,8 @@ class Search {
   load() {
     const { explorer } = this;
     explorer.api.follow({ kind: "index" }, (index) => {
-      const found = findEntries(index.entries ?? [], this.input.value, [
-        explorer.from,
-        explorer.to,
-      ]);
+      const { from, to } = explorer;
+      const found = findEntries(index.entries ?? [], this.input.value, [from, to]);
       this.entries = found.slice(0, MAX_RESULTS);
       this.unlisted = found.length - this.entries.length;
       this.current = 0;
@@ -98,26 +94,16 @@ class Search {
   }
 
   render() {
+    const options = this.entries.map((entry, at) => {
+      const onmousedown = () => this.choose(entry); // A new list may replace it before the click.
+      const attributes = { role: "option", "aria-selected": `${at === this.current}`, onmousedown };
+      const name = html("span.tail", html("bdi", entry.name));
+      return html("button.result", attributes, html("b", entry.op), name, this.fate(entry));
+    });
+    const none = !options.length && hint("No node or tensor has that in its name.");
+    const more = `${number(this.unlisted)} more. Type another word to narrow them down.`;
+    fill(this.results, options, none, this.unlisted > 0 && hint(more));
     this.results.hidden = false;
-    fill(
-      this.results,
-      this.entries.map((entry, at) =>
-        html(
-          "button.result",
-          {
-            role: "option",
-            "aria-selected": String(at === this.current),
-            onmousedown: () => this.choose(entry), // A new list may replace it before the click.
-          },
-          html("b", entry.op),
-          html("span.tail", html("bdi", entry.name)),
-          this.fate(entry),
-        ),
-      ),
-      !this.entries.length && hint("No node or tensor has that in its name."),
-      this.unlisted > 0 &&
-        hint(`${number(this.unlisted)} more. Type another word to narrow them down.`),
-    );
     this.results.querySelector("[aria-selected=true]")?.scrollIntoView({ block: "nearest" });
   }
 
@@ -133,8 +119,9 @@ class Search {
   choose(entry) {
     const { key, scope, first, last } = entry;
     const { from, to } = this.explorer;
-    const isShown = existsIn(entry, [from, to]);
-    const span = isShown ? [from, to] : spanOfStep(first > to ? first : last + 1);
+    const span = existsIn(entry, [from, to])
+      ? [from, to]
+      : spanOfStep(first > to ? first : last + 1);
     this.close();
     this.explorer.root.focus({ preventScroll: true });
     this.explorer.reveal({ key, scope }, span);

@@ -72,14 +72,8 @@ class Timeline {
     fill(this.head, this.headline(hasWork));
     const entries = this.listed.map((at) => this.entry(at));
     fill(this.list, entries, hasWork && this.resultEntry(), this.foldButton());
-    const compare = html(
-      "div.compare",
-      "Compare",
-      this.chooser("from"),
-      "with",
-      this.chooser("to"),
-    );
-    fill(this.foot, hasWork && [this.allEntry(), compare]);
+    const compare = ["Compare", this.chooser("from"), "with", this.chooser("to")];
+    fill(this.foot, hasWork && [this.allEntry(), html("div.compare", compare)]);
     this.renderNews();
     scrollToCurrent(this.list);
   }
@@ -192,13 +186,9 @@ class Timeline {
     const options = this.changed.map((at) =>
       html("option", { value: at, selected: at === chosen }, steps[at].label),
     );
-    const select = html(
-      "select",
-      { "aria-label": `Compare ${end === "to" ? "with" : "from"}` },
-      options,
-    );
-    const other = end === "to" ? "from" : "to";
-    select.onchange = () => explorer.compare(Number(select.value), explorer[other]);
+    const [label, other] = end === "to" ? ["with", explorer.from] : ["from", explorer.to];
+    const select = html("select", { "aria-label": `Compare ${label}` }, options);
+    select.onchange = () => explorer.compare(Number(select.value), other);
     return select;
   }
 

@@ -92,7 +92,8 @@ class Toolbar {
         html("span", current < 0 ? counted(count, "rewrite") : position),
         iconButton("right", "Next rewrite (N)", () => explorer.rewrites.move(1)),
       );
-    const text = reason ?? explorer.summary();
+    const summary = explorer.isStep && explorer.outline.steps[explorer.to].summary;
+    const text = reason ?? (summary || "");
     const leftOut = omitted > 0 && `${counted(omitted, "more neighbour")} in the whole graph`;
     const more = leftOut && html("span.quoted", { title: leftOut }, `+${number(omitted)}`);
     const showAll = html("button.small", { onclick: () => explorer.goTo({}) }, "Show all", more);

@@ -125,11 +125,9 @@ class Viewport {
     return right > -NEAR && bottom > -NEAR && left < this.width + NEAR && top < this.height + NEAR;
   }
 
-  /**
-   * Wheel, drag and pinch on `element`, which holds the panes side by side.
+  /** Wheel, drag and pinch on `element`, which holds the panes side by side.
    * A press that does not move calls `onClick(target)`.
-   * @param {HTMLElement} element @param {(target: Element) => void} onClick
-   */
+   * @param {HTMLElement} element @param {(target: Element) => void} onClick */
   listen(element, onClick) {
     /** @type {Map<number, Point>} */
     const pointers = new Map();
