@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,14 @@ from passlens.runtime.kernels.memory_order import (
 )
 from passlens.runtime.kernels.narrow import widened
 from passlens.runtime.kernels.registry import EVERY_TIME, Array, Once, kernel
-from passlens.runtime.kernels.sliding_windows import Axis, Ints, per_axis, slide, split_padding
+from passlens.runtime.kernels.sliding_windows import (
+    Axis,
+    Ints,
+    Window,
+    per_axis,
+    slide,
+    split_padding,
+)
 
 _BLOCK = 2**18
 """Elements of patches to gather at a time, so that they are still in the cache when multiplied."""
@@ -27,50 +35,46 @@ _FEWEST_ROWS = 512
 """BLAS repacks the weights for each product, which fewer rows would not repay."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class ConvWindow(Window):
+    group: int = 1
+    kernel_shape: Ints = ()
+
+
 @kernel("Conv", fresh=True)
 def conv(
-    x: Array,
-    w: Array,
-    bias: Array | None = None,
-    *,
-    auto_pad: str = "NOTSET",
-    dilations: Ints = (),
-    group: int = 1,
-    kernel_shape: Ints = (),
-    pads: Ints = (),
-    strides: Ints = (),
-    once: Once = EVERY_TIME,
+    x: Array, w: Array, bias: Array | None = None, *, window: ConvWindow, once: Once = EVERY_TIME
 ) -> Array:
-    _check_weights(x, w, bias, kernel_shape, w.shape[1] * group, len(w), group)
-    axes = slide(x.shape[2:], w.shape[2:], strides, dilations, pads, auto_pad)
+    _check_weights(x, w, bias, window, w.shape[1] * window.group, len(w))
+    axes = slide(x.shape[2:], w.shape[2:], window)
     shape = (len(x), *[axis.windows for axis in axes], len(w))
     image = channels_last(widened(x))
     check_allocation((len(x), len(w), *shape[1:-1]), image.dtype)
     y = np.empty(shape, image.dtype)
     if not (y.size and w.size):
         y[...] = 0
-    elif group == len(w) == x.shape[1] > 1:
+    elif window.group == len(w) == x.shape[1] > 1:
         _depthwise(_windows(image, axes), w, y, once)
     else:
-        _by_patches(_windows(image, axes), once(_pack, w, group), y)
+        _by_patches(_windows(image, axes), once(_pack, w, window.group), y)
     if bias is not None:
         periodic(np.add, y.ravel(), once(_pack_bias, bias), y.ravel())
     return channels_first(y).astype(x.dtype, copy=False)
 
 
 def _check_weights(
-    x: Array, w: Array, bias: Array | None, kernel_shape: Ints, takes: int, makes: int, group: int
+    x: Array, w: Array, bias: Array | None, window: ConvWindow, takes: int, makes: int
 ) -> None:
     if x.dtype != w.dtype:
         raise ValueError("its input and its weights differ in type")
     if x.ndim < 3 or x.ndim != w.ndim:
         raise ValueError("its input and its weights must have the same rank, of 3 or more")
-    if group < 1 or len(w) % group:
-        raise ValueError(f"its weights cannot be split into {group} groups")
+    if window.group < 1 or len(w) % window.group:
+        raise ValueError(f"its weights cannot be split into {window.group} groups")
     if x.shape[1] != takes:
         raise ValueError(f"its weights take {takes} channels, but its input has {x.shape[1]}")
-    if kernel_shape and kernel_shape != w.shape[2:]:
-        raise ValueError(f"kernel_shape is {list(kernel_shape)}, unlike its weights")
+    if window.kernel_shape and window.kernel_shape != w.shape[2:]:
+        raise ValueError(f"kernel_shape is {list(window.kernel_shape)}, unlike its weights")
     if bias is not None and bias.shape != (makes,):
         raise ValueError(f"its bias must have the shape [{makes}]")
 
@@ -160,22 +164,18 @@ def conv_transpose(
     w: Array,
     bias: Array | None = None,
     *,
-    auto_pad: str = "NOTSET",
-    dilations: Ints = (),
-    group: int = 1,
-    kernel_shape: Ints = (),
+    window: ConvWindow,
     output_padding: Ints = (),
     output_shape: Ints = (),
-    pads: Ints = (),
-    strides: Ints = (),
     once: Once = EVERY_TIME,
 ) -> Array:
     """Conv run backwards: each input pixel adds its share to every pixel of its window."""
+    group, auto_pad = window.group, window.auto_pad
     filters, rank = w.shape[1] * group, x.ndim - 2
-    _check_weights(x, w, bias, kernel_shape, len(w), filters, group)
-    strides = per_axis("strides", strides, rank, 1)
-    dilations = per_axis("dilations", dilations, rank, 1)
-    pads = per_axis("pads", pads, 2 * rank, 0)
+    _check_weights(x, w, bias, window, len(w), filters)
+    strides = per_axis("strides", window.strides, rank, 1)
+    dilations = per_axis("dilations", window.dilations, rank, 1)
+    pads = per_axis("pads", window.pads, 2 * rank, 0)
     extra = per_axis("output_padding", output_padding, rank, 0)
     wanted = per_axis("output_shape", output_shape[-rank:], rank, 0) if output_shape else ()
     axes = []

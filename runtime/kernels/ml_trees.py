@@ -120,20 +120,37 @@ def tree_ensemble(
     return like(transformed(scores, TRANSFORMS[post_transform]), x)
 
 
+@dataclass(frozen=True, kw_only=True)
+class ListedTrees:
+    """The older operators name a node by its tree and its id, and list leaves among the nodes."""
+
+    nodes_falsenodeids: Sequence[int]
+    nodes_featureids: Sequence[int]
+    nodes_modes: Sequence[str]
+    nodes_nodeids: Sequence[int]
+    nodes_treeids: Sequence[int]
+    nodes_truenodeids: Sequence[int]
+    base_values: Sequence[float] = ()
+    base_values_as_tensor: Array | None = None
+    nodes_hitrates: Sequence[float] = ()
+    nodes_hitrates_as_tensor: Array | None = None
+    nodes_missing_value_tracks_true: Sequence[int] = ()
+    nodes_values: Sequence[float] = ()
+    nodes_values_as_tensor: Array | None = None
+
+
 def _scores_by_id(
     x: Array,
-    nodes: tuple[Sequence[int], Sequence[int], Sequence[int], Sequence[int]],
-    tests: tuple[Sequence[int], Sequence[str], Array, Sequence[int]],
+    trees: ListedTrees,
     votes: tuple[Sequence[int], Sequence[int], Sequence[int], Array],
     targets: int,
     function: str = "SUM",
 ) -> Array:
-    """The older operators name a node by its tree and its id, and list leaves among the nodes."""
-    (trees, ids, if_true, if_false), (features, modes, splits, missing) = nodes, tests
+    homes, modes = trees.nodes_treeids, trees.nodes_modes
     for mode in set(modes):
         check_choice("a mode", mode, (*_MODES, "LEAF"))
     codes = np.array([_MODES.get(mode, -1) for mode in modes])
-    keys = (np.array(trees) << 32) + ids
+    keys = (np.array(homes) << 32) + trees.nodes_nodeids
     order = keys.argsort()
 
     def position(tree: Sequence[int], node: Sequence[int], unused: Array | bool = False) -> Array:
@@ -145,11 +162,20 @@ def _scores_by_id(
 
     leaf = codes < 0
     references = np.where(leaf, ~np.arange(len(codes)), np.arange(len(codes)))
-    roots = references[np.unique(trees, return_index=True)[1]]
-    branches = [references[position(trees, side, leaf)] for side in (if_true, if_false)]
-    forest = _Forest(roots, np.array(features), codes, splits, branches[0], branches[1], missing)
+    roots = references[np.unique(homes, return_index=True)[1]]
+    forest = _Forest(
+        roots,
+        np.array(trees.nodes_featureids),
+        codes,
+        _either(trees.nodes_values_as_tensor, trees.nodes_values),
+        references[position(homes, trees.nodes_truenodeids, leaf)],
+        references[position(homes, trees.nodes_falsenodeids, leaf)],
+        trees.nodes_missing_value_tracks_true,
+    )
     placed = (position(*votes[:2]), np.array(votes[2]), votes[3])
-    return _aggregate(forest.leaves(x), placed, len(codes), targets, function)
+    scores = _aggregate(forest.leaves(x), placed, len(codes), targets, function)
+    scores += _either(trees.base_values_as_tensor, trees.base_values or [0])
+    return scores
 
 
 def _either(tensor: Array | None, floats: Sequence[float]) -> Array:
@@ -160,39 +186,19 @@ def _either(tensor: Array | None, floats: Sequence[float]) -> Array:
 def tree_regressor(
     x: Array,
     *,
+    trees: ListedTrees,
     n_targets: int,
-    nodes_falsenodeids: Sequence[int],
-    nodes_featureids: Sequence[int],
-    nodes_modes: Sequence[str],
-    nodes_nodeids: Sequence[int],
-    nodes_treeids: Sequence[int],
-    nodes_truenodeids: Sequence[int],
     target_ids: Sequence[int],
     target_nodeids: Sequence[int],
     target_treeids: Sequence[int],
     aggregate_function: str = "SUM",
-    base_values: Sequence[float] = (),
-    base_values_as_tensor: Array | None = None,
-    nodes_hitrates: Sequence[float] = (),
-    nodes_hitrates_as_tensor: Array | None = None,
-    nodes_missing_value_tracks_true: Sequence[int] = (),
-    nodes_values: Sequence[float] = (),
-    nodes_values_as_tensor: Array | None = None,
     post_transform: str = "NONE",
     target_weights: Sequence[float] = (),
     target_weights_as_tensor: Array | None = None,
 ) -> Array:
-    splits = _either(nodes_values_as_tensor, nodes_values)
     weights = _either(target_weights_as_tensor, target_weights)
-    scores = _scores_by_id(
-        x,
-        (nodes_treeids, nodes_nodeids, nodes_truenodeids, nodes_falsenodeids),
-        (nodes_featureids, nodes_modes, splits, nodes_missing_value_tracks_true),
-        (target_treeids, target_nodeids, target_ids, weights),
-        n_targets,
-        aggregate_function,
-    )
-    scores += _either(base_values_as_tensor, base_values or [0])
+    votes = (target_treeids, target_nodeids, target_ids, weights)
+    scores = _scores_by_id(x, trees, votes, n_targets, aggregate_function)
     return transformed(scores, post_transform).astype(np.float32)
 
 
@@ -200,40 +206,20 @@ def tree_regressor(
 def tree_classifier(
     x: Array,
     *,
+    trees: ListedTrees,
     class_ids: Sequence[int],
     class_nodeids: Sequence[int],
     class_treeids: Sequence[int],
-    nodes_falsenodeids: Sequence[int],
-    nodes_featureids: Sequence[int],
-    nodes_modes: Sequence[str],
-    nodes_nodeids: Sequence[int],
-    nodes_treeids: Sequence[int],
-    nodes_truenodeids: Sequence[int],
-    base_values: Sequence[float] = (),
-    base_values_as_tensor: Array | None = None,
     class_weights: Sequence[float] = (),
     class_weights_as_tensor: Array | None = None,
     classlabels_int64s: Sequence[int] = (),
     classlabels_strings: Sequence[str] = (),
-    nodes_hitrates: Sequence[float] = (),
-    nodes_hitrates_as_tensor: Array | None = None,
-    nodes_missing_value_tracks_true: Sequence[int] = (),
-    nodes_values: Sequence[float] = (),
-    nodes_values_as_tensor: Array | None = None,
     post_transform: str = "NONE",
 ) -> tuple[Array, Array]:
     labels = labels_of(classlabels_strings, classlabels_int64s)
-    splits = _either(nodes_values_as_tensor, nodes_values)
     weights = _either(class_weights_as_tensor, class_weights)
-    base = _either(base_values_as_tensor, base_values or [0])
-    scores = _scores_by_id(
-        x,
-        (nodes_treeids, nodes_nodeids, nodes_truenodeids, nodes_falsenodeids),
-        (nodes_featureids, nodes_modes, splits, nodes_missing_value_tracks_true),
-        (class_treeids, class_nodeids, class_ids, weights),
-        len(labels),
-    )
-    scores += base
+    votes = (class_treeids, class_nodeids, class_ids, weights)
+    scores = _scores_by_id(x, trees, votes, len(labels))
     if len(labels) == 2 and len(set(class_ids)) == 1:
         # Converters give a binary model one score, that of the second label. The standard is
         # silent; as in onnxruntime, it is a probability if it cannot be one of log-odds.

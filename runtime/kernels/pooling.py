@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,23 +14,20 @@ from passlens.runtime.kernels.arguments import along
 from passlens.runtime.kernels.interruption import checkpoint
 from passlens.runtime.kernels.narrow import widened
 from passlens.runtime.kernels.registry import Array, kernel
-from passlens.runtime.kernels.sliding_windows import Axis, Ints, per_axis, slide
+from passlens.runtime.kernels.sliding_windows import Axis, Ints, Window, per_axis, slide
+
+
+@dataclass(frozen=True, kw_only=True)
+class PoolWindow(Window):
+    kernel_shape: Ints
+    ceil_mode: int = 0
 
 
 @kernel("MaxPool", fresh=True)
 def max_pool(
-    x: Array,
-    *,
-    kernel_shape: Ints,
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    dilations: Ints = (),
-    pads: Ints = (),
-    storage_order: int = 0,
-    strides: Ints = (),
-    outputs: int = 1,
+    x: Array, *, window: PoolWindow, storage_order: int = 0, outputs: int = 1
 ) -> Array | tuple[Array, Array]:
-    axes = slide(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    axes = slide(x.shape[2:], window.kernel_shape, window, window.ceil_mode)
     lowest = np.iinfo(x.dtype).min if x.dtype.kind in "iu" else -np.inf
     if outputs == 1:
         return _pool(widened(x), axes, np.maximum, lowest).astype(x.dtype, copy=False)
@@ -53,18 +51,8 @@ def max_pool(
 
 
 @kernel("AveragePool", fresh=True)
-def average_pool(
-    x: Array,
-    *,
-    kernel_shape: Ints,
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    count_include_pad: int = 0,
-    dilations: Ints = (),
-    pads: Ints = (),
-    strides: Ints = (),
-) -> Array:
-    axes = slide(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+def average_pool(x: Array, *, window: PoolWindow, count_include_pad: int = 0) -> Array:
+    axes = slide(x.shape[2:], window.kernel_shape, window, window.ceil_mode)
     sums = _pool(widened(x), axes, np.add, 0)
     if count_include_pad:  # What ceil_mode adds beyond the pads still does not count.
         axes = tuple(axis._replace(size=axis.padded, before=0, after=0) for axis in axes)
@@ -74,18 +62,8 @@ def average_pool(
 
 
 @kernel("LpPool", fresh=True)
-def lp_pool(
-    x: Array,
-    *,
-    kernel_shape: Ints,
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    dilations: Ints = (),
-    p: float = 2,
-    pads: Ints = (),
-    strides: Ints = (),
-) -> Array:
-    axes = slide(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+def lp_pool(x: Array, *, window: PoolWindow, p: float = 2) -> Array:
+    axes = slide(x.shape[2:], window.kernel_shape, window, window.ceil_mode)
     norms: Array = _pool(np.abs(widened(x)) ** p, axes, np.add, 0) ** (1 / p)
     return norms.astype(x.dtype, copy=False)
 

@@ -8,15 +8,11 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike
 
-from passlens.runtime.kernels.convolution import conv
+from passlens.runtime.kernels.convolution import ConvWindow, conv
 from passlens.runtime.kernels.linear_algebra import product
-from passlens.runtime.kernels.memory_order import (
-    channels_first,
-    channels_last,
-)
+from passlens.runtime.kernels.memory_order import channels_first, channels_last
 from passlens.runtime.kernels.narrow import widened
 from passlens.runtime.kernels.registry import EVERY_TIME, Array, Once, kernel
-from passlens.runtime.kernels.sliding_windows import Ints
 
 _EXACT_IN_FLOAT32 = 2**24
 _LARGEST_BYTE = 255
@@ -66,26 +62,11 @@ def conv_integer(
     x_zero_point: Array | None = None,
     w_zero_point: Array | None = None,
     *,
-    auto_pad: str = "NOTSET",
-    dilations: Ints = (),
-    group: int = 1,
-    kernel_shape: Ints = (),
-    pads: Ints = (),
-    strides: Ints = (),
+    window: ConvWindow,
     once: Once = EVERY_TIME,
 ) -> Array:
     weights = once(_center_filters, w, w_zero_point)
-    y = conv(
-        _centered(x, x_zero_point, weights.dtype),
-        weights,
-        auto_pad=auto_pad,
-        dilations=dilations,
-        group=group,
-        kernel_shape=kernel_shape,
-        pads=pads,
-        strides=strides,
-    )
-    return y.astype(np.int32)
+    return conv(_centered(x, x_zero_point, weights.dtype), weights, window=window).astype(np.int32)
 
 
 def _center_filters(w: Array, zero_point: Array | None) -> Array:
@@ -109,27 +90,10 @@ def qlinear_conv(
     y_zero_point: Array,
     bias: Array | None = None,
     *,
-    auto_pad: str = "NOTSET",
-    dilations: Ints = (),
-    group: int = 1,
-    kernel_shape: Ints = (),
-    pads: Ints = (),
-    strides: Ints = (),
+    window: ConvWindow,
     once: Once = EVERY_TIME,
 ) -> Array:
-    sums = conv_integer(
-        x,
-        w,
-        x_zero_point,
-        w_zero_point,
-        auto_pad=auto_pad,
-        dilations=dilations,
-        group=group,
-        kernel_shape=kernel_shape,
-        pads=pads,
-        strides=strides,
-        once=once,
-    )
+    sums = conv_integer(x, w, x_zero_point, w_zero_point, window=window, once=once)
     per_filter = (-1, *[1] * (x.ndim - 2))
     if bias is not None:
         sums += bias.reshape(per_filter)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -29,60 +30,44 @@ def _generator(seed: float | None, node: Once) -> np.random.Generator | np.rando
     return streams[node]
 
 
+@dataclass(frozen=True, kw_only=True)
+class Normal:
+    mean: float = 0.0
+    scale: float = 1.0
+    seed: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Uniform:
+    low: float = 0.0
+    high: float = 1.0
+    seed: float | None = None
+
+
 @kernel("RandomNormal", fresh=True)
-def random_normal(
-    *,
-    shape: Sequence[int],
-    dtype: int = 1,
-    mean: float = 0.0,
-    scale: float = 1.0,
-    seed: float | None = None,
-    once: Once,
-) -> Array:
+def random_normal(*, shape: Sequence[int], dtype: int = 1, normal: Normal, once: Once) -> Array:
     check_allocation(shape, np.float64)
-    return _generator(seed, once).normal(mean, scale, shape).astype(to_dtype(dtype))
+    drawn = _generator(normal.seed, once).normal(normal.mean, normal.scale, shape)
+    return drawn.astype(to_dtype(dtype))
 
 
 @kernel("RandomNormalLike", fresh=True)
-def random_normal_like(
-    x: Array,
-    *,
-    dtype: int = 0,
-    mean: float = 0.0,
-    scale: float = 1.0,
-    seed: float | None = None,
-    once: Once,
-) -> Array:
+def random_normal_like(x: Array, *, dtype: int = 0, normal: Normal, once: Once) -> Array:
     dtype = dtype or to_elem_type(x.dtype)
-    return random_normal(shape=x.shape, dtype=dtype, mean=mean, scale=scale, seed=seed, once=once)
+    return random_normal(shape=x.shape, dtype=dtype, normal=normal, once=once)
 
 
 @kernel("RandomUniform", fresh=True)
-def random_uniform(
-    *,
-    shape: Sequence[int],
-    dtype: int = 1,
-    low: float = 0.0,
-    high: float = 1.0,
-    seed: float | None = None,
-    once: Once,
-) -> Array:
+def random_uniform(*, shape: Sequence[int], dtype: int = 1, uniform: Uniform, once: Once) -> Array:
     check_allocation(shape, np.float64)
-    return _generator(seed, once).uniform(low, high, shape).astype(to_dtype(dtype))
+    drawn = _generator(uniform.seed, once).uniform(uniform.low, uniform.high, shape)
+    return drawn.astype(to_dtype(dtype))
 
 
 @kernel("RandomUniformLike", fresh=True)
-def random_uniform_like(
-    x: Array,
-    *,
-    dtype: int = 0,
-    low: float = 0.0,
-    high: float = 1.0,
-    seed: float | None = None,
-    once: Once,
-) -> Array:
+def random_uniform_like(x: Array, *, dtype: int = 0, uniform: Uniform, once: Once) -> Array:
     dtype = dtype or to_elem_type(x.dtype)
-    return random_uniform(shape=x.shape, dtype=dtype, low=low, high=high, seed=seed, once=once)
+    return random_uniform(shape=x.shape, dtype=dtype, uniform=uniform, once=once)
 
 
 @kernel("Bernoulli", since=15, fresh=True)

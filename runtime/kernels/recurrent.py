@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import TypeAlias
 
@@ -35,11 +36,21 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Array], tuple[str, ...]]] = {
 }
 
 
-def _activations(
-    names: Sequence[str], alphas: Sequence[float], betas: Sequence[float]
-) -> list[Activation]:
+@dataclass(frozen=True, kw_only=True)
+class Recurrence:
+    """The attributes that all three operators have."""
+
+    activation_alpha: Sequence[float] = ()
+    activation_beta: Sequence[float] = ()
+    clip: float | None = None
+    direction: str = "forward"
+    hidden_size: int = 0
+    layout: int = 0
+
+
+def _activations(names: Sequence[str], settings: Recurrence) -> list[Activation]:
     """Each function that has an alpha or a beta takes the next one from the list."""
-    remaining: dict[str, Iterator[float]] = {"alpha": iter(alphas), "beta": iter(betas)}
+    remaining = {"alpha": iter(settings.activation_alpha), "beta": iter(settings.activation_beta)}
     functions: list[Activation] = []
     for name in names:
         check_choice("an activation", name.lower(), _ACTIVATIONS)
@@ -49,8 +60,8 @@ def _activations(
     return functions
 
 
-def _clipped(x: Array, clip: float | None) -> Array:
-    return x if clip is None else x.clip(-clip, clip)
+def _clipped(x: Array, settings: Recurrence) -> Array:
+    return x if settings.clip is None else x.clip(-settings.clip, settings.clip)
 
 
 def _biases(w: Array, b: Array | None) -> tuple[Array, Array]:
@@ -67,10 +78,10 @@ def _unroll(
     lengths: Array | None,
     initial: list[Array | None],
     hidden: int,
-    direction: str,
-    layout: int,
+    settings: Recurrence,
 ) -> tuple[Array, ...]:
     """The hidden state at every step, and then the last value of each state."""
+    direction, layout = settings.direction, settings.layout
     check_choice("direction", direction, ("forward", "reverse", "bidirectional"))
     check_choice("layout", layout, (0, 1))
     backward = [False, True] if direction == "bidirectional" else [direction == "reverse"]
@@ -126,22 +137,17 @@ def rnn(
     lengths: Array | None = None,
     initial_h: Array | None = None,
     *,
-    activation_alpha: Sequence[float] = (),
-    activation_beta: Sequence[float] = (),
+    settings: Recurrence,
     activations: Sequence[str] = ("Tanh", "Tanh"),
-    clip: float | None = None,
-    direction: str = "forward",
-    hidden_size: int = 0,
-    layout: int = 0,
 ) -> tuple[Array, ...]:
-    functions = _activations(activations, activation_alpha, activation_beta)
-    hidden, recurrence = _hidden_size(r, hidden_size), widened(r).swapaxes(1, 2)
+    functions = _activations(activations, settings)
+    hidden, recurrence = _hidden_size(r, settings.hidden_size), widened(r).swapaxes(1, 2)
 
     def cell(side: int, projected: Array, states: list[Array]) -> list[Array]:
-        return [functions[side](_clipped(projected + states[0] @ recurrence[side], clip))]
+        return [functions[side](_clipped(projected + states[0] @ recurrence[side], settings))]
 
     bias = np.add(*_biases(w, b))
-    return _unroll(cell, x, w, bias, lengths, [initial_h], hidden, direction, layout)
+    return _unroll(cell, x, w, bias, lengths, [initial_h], hidden, settings)
 
 
 @kernel("GRU", since=7)
@@ -153,33 +159,28 @@ def gru(
     lengths: Array | None = None,
     initial_h: Array | None = None,
     *,
-    activation_alpha: Sequence[float] = (),
-    activation_beta: Sequence[float] = (),
+    settings: Recurrence,
     activations: Sequence[str] = ("Sigmoid", "Tanh") * 2,
-    clip: float | None = None,
-    direction: str = "forward",
-    hidden_size: int = 0,
-    layout: int = 0,
     linear_before_reset: int = 0,
 ) -> tuple[Array, ...]:
-    functions = _activations(activations, activation_alpha, activation_beta)
-    n, recurrence = _hidden_size(r, hidden_size), widened(r).swapaxes(1, 2)
+    functions = _activations(activations, settings)
+    n, recurrence = _hidden_size(r, settings.hidden_size), widened(r).swapaxes(1, 2)
     input_bias, state_bias = _biases(w, b)
     to_gates, to_candidate = np.split(recurrence, [2 * n], 2)
     gate_bias, candidate_bias = np.split(state_bias, [2 * n], 1)
 
     def cell(side: int, projected: Array, states: list[Array]) -> list[Array]:
         (f, g), (h,) = functions[2 * side : 2 * side + 2], states
-        gates = f(_clipped(projected[:, : 2 * n] + h @ to_gates[side] + gate_bias[side], clip))
+        gates = f(_clipped(projected[:, : 2 * n] + h @ to_gates[side] + gate_bias[side], settings))
         update, reset = gates[:, :n], gates[:, n:]
         if linear_before_reset:
             recalled = reset * (h @ to_candidate[side] + candidate_bias[side])
         else:
             recalled = (reset * h) @ to_candidate[side] + candidate_bias[side]
-        candidate = g(_clipped(projected[:, 2 * n :] + recalled, clip))
+        candidate = g(_clipped(projected[:, 2 * n :] + recalled, settings))
         return [(1 - update) * candidate + update * h]
 
-    return _unroll(cell, x, w, input_bias, lengths, [initial_h], n, direction, layout)
+    return _unroll(cell, x, w, input_bias, lengths, [initial_h], n, settings)
 
 
 @kernel("LSTM", since=7)
@@ -193,17 +194,12 @@ def lstm(
     initial_c: Array | None = None,
     peepholes: Array | None = None,
     *,
-    activation_alpha: Sequence[float] = (),
-    activation_beta: Sequence[float] = (),
+    settings: Recurrence,
     activations: Sequence[str] = ("Sigmoid", "Tanh", "Tanh") * 2,
-    clip: float | None = None,
-    direction: str = "forward",
-    hidden_size: int = 0,
     input_forget: int = 0,
-    layout: int = 0,
 ) -> tuple[Array, ...]:
-    functions = _activations(activations, activation_alpha, activation_beta)
-    n, recurrence = _hidden_size(r, hidden_size), widened(r).swapaxes(1, 2)
+    functions = _activations(activations, settings)
+    n, recurrence = _hidden_size(r, settings.hidden_size), widened(r).swapaxes(1, 2)
     peeps = None if peepholes is None else widened(peepholes).reshape(len(w), 3, n)
 
     def cell(side: int, projected: Array, states: list[Array]) -> list[Array]:
@@ -215,11 +211,12 @@ def lstm(
             total = (
                 sums[:, which] if peeps is None else sums[:, which] + peeps[side, which] * memory
             )
-            return f(_clipped(total, clip))
+            return f(_clipped(total, settings))
 
         admit = gate(0, c)
-        c = (1 - admit if input_forget else gate(2, c)) * c + admit * g(_clipped(sums[:, 3], clip))
+        keep = 1 - admit if input_forget else gate(2, c)
+        c = keep * c + admit * g(_clipped(sums[:, 3], settings))
         return [gate(1, c) * squash(c), c]
 
     bias = np.add(*_biases(w, b))
-    return _unroll(cell, x, w, bias, lengths, [initial_h, initial_c], n, direction, layout)
+    return _unroll(cell, x, w, bias, lengths, [initial_h, initial_c], n, settings)

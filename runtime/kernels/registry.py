@@ -6,6 +6,9 @@ returns one value, or a tuple for several. A sequence is a list and an empty opt
 kernel never writes to its inputs, may return views of them, and raises ValueError for what it
 cannot do. Arrays come and go in any memory order.
 
+Attributes that several operators share are declared once, as the fields of a keyword-only
+dataclass. A keyword of that type gets them all together.
+
 Four more keywords are given to the kernels that ask for them:
 
 - `outputs`: how many outputs the node has.
@@ -19,8 +22,8 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from functools import cached_property, partial
+from dataclasses import dataclass, is_dataclass
+from functools import cache, cached_property, partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -67,9 +70,18 @@ class Kernel:
     """Its results share memory with no input, unless it was told to `overwrite` that one."""
 
     @cached_property
+    def groups(self) -> dict[str, Any]:
+        """The dataclass of each keyword that stands for several attributes."""
+        parameters = _keywords(self.function).items()
+        return {name: p.annotation for name, p in parameters if is_dataclass(p.annotation)}
+
+    @cached_property
     def keywords(self) -> dict[str, inspect.Parameter]:
-        parameters = inspect.signature(self.function).parameters
-        return {name: p for name, p in parameters.items() if p.kind is p.KEYWORD_ONLY}
+        """With the fields of each group in its place."""
+        found = {name: p for name, p in _keywords(self.function).items() if name not in self.groups}
+        for group in self.groups.values():
+            found |= _keywords(group)
+        return found
 
     def bind(
         self, node: Node, opset: int, constants: Iterable[Array] = (), overwrite: bool = False
@@ -91,6 +103,9 @@ class Kernel:
         for name, parameter in self.keywords.items():
             if parameter.default is parameter.empty and name not in arguments:
                 raise ModelError(f'{node} lacks the attribute "{name}".')
+        for name, group in self.groups.items():
+            fields = _keywords(group).keys() & arguments.keys()
+            arguments[name] = group(**{field: arguments.pop(field) for field in fields})
         return partial(self.function, **arguments) if arguments else self.function
 
 
@@ -114,6 +129,12 @@ def kernel(
 def find_kernel(domain: str, op_type: str, opset: int) -> Kernel | None:
     versions = find_operator(domain, op_type).kernels
     return next((entry for entry in reversed(versions) if entry.since <= opset), None)
+
+
+@cache
+def _keywords(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    parameters = inspect.signature(function, eval_str=True).parameters
+    return {name: p for name, p in parameters.items() if p.kind is p.KEYWORD_ONLY}
 
 
 def _argument(value: Any) -> Any:

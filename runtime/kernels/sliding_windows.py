@@ -3,10 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
 Ints = tuple[int, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Window:
+    """The attributes that place the windows of a convolution or a pooling."""
+
+    auto_pad: str = "NOTSET"
+    dilations: Ints = ()
+    pads: Ints = ()
+    strides: Ints = ()
 
 
 class Axis(NamedTuple):
@@ -34,29 +45,21 @@ class Axis(NamedTuple):
 
 
 @lru_cache(maxsize=1024)
-def slide(
-    sizes: Ints,
-    kernel: Ints,
-    strides: Ints = (),
-    dilations: Ints = (),
-    pads: Ints = (),
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-) -> tuple[Axis, ...]:
+def slide(sizes: Ints, kernel: Ints, window: Window, ceil_mode: int = 0) -> tuple[Axis, ...]:
     rank = len(kernel)
     if len(sizes) != rank or not rank:
         raise ValueError(f"its kernel has {rank} spatial axes, but its input has {len(sizes)}")
     kernel = per_axis("kernel_shape", kernel, rank, 1)
-    strides = per_axis("strides", strides, rank, 1)
-    dilations = per_axis("dilations", dilations, rank, 1)
-    pads = per_axis("pads", pads, 2 * rank, 0)
+    strides = per_axis("strides", window.strides, rank, 1)
+    dilations = per_axis("dilations", window.dilations, rank, 1)
+    pads = per_axis("pads", window.pads, 2 * rank, 0)
     axes = []
     for at, (size, stride) in enumerate(zip(sizes, strides, strict=True)):
         reach = (kernel[at] - 1) * dilations[at] + 1
         before, after = pads[at], pads[rank + at]
-        if auto_pad not in ("NOTSET", ""):
+        if window.auto_pad not in ("NOTSET", ""):
             missing = (-(-size // stride) - 1) * stride + reach - size
-            before, after = split_padding(max(missing, 0), auto_pad)
+            before, after = split_padding(max(missing, 0), window.auto_pad)
         room = before + size + after - reach
         windows = (-(-room // stride) if ceil_mode else room // stride) + 1
         if ceil_mode and (windows - 1) * stride >= before + size:
