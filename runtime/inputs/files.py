@@ -14,8 +14,8 @@ from functools import partial
 from pathlib import Path
 from typing import IO, TypeAlias
 
-import numpy as np
 import onnx
+from numpy.lib import format as npy
 
 from passlens.runtime.errors import LimitError, PasslensError, one_line, unknown_name
 from passlens.runtime.formats.archive import is_zip
@@ -199,14 +199,17 @@ def _decoding(form: str) -> Iterator[None]:
     except PasslensError:
         raise
     except Exception as error:
-        if "allow_pickle" in str(error) and "Object arrays" in str(error):
-            raise TensorError(_PICKLED) from None
         raise TensorError(f"It is not a sound {form}: {one_line(error)}") from error
 
 
 def _read_npy(file: IO[bytes]) -> Array:
     with _decoding(".npy file"):
-        return np.lib.format.read_array(file, allow_pickle=False)
+        is_first_version = npy.read_magic(file) == (1, 0)
+        read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
+        if read_header(file)[2].hasobject:
+            raise TensorError(_PICKLED)
+        file.seek(0)
+        return npy.read_array(file, allow_pickle=False)
 
 
 def _read_npz(content: bytes) -> dict[str, Reader]:
