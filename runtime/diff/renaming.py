@@ -12,10 +12,7 @@ from passlens.runtime.graph.constants import constant_tensor
 from passlens.runtime.graph.model import Graph, Model, Node, Scope
 from passlens.runtime.graph.naming import Names, rename_values, renamed
 from passlens.runtime.graph.tensor import Tensor
-from passlens.runtime.operators.same_attribute import (
-    fingerprint,
-    same_value,
-)
+from passlens.runtime.operators.same_attribute import fingerprint, same_value
 
 
 class Alignment:

@@ -6,9 +6,7 @@ from collections.abc import Hashable, Iterable
 
 from passlens.runtime.diff.dataflow import Dataflow, Source
 from passlens.runtime.graph.model import Node
-from passlens.runtime.operators.same_attribute import (
-    fingerprint,
-)
+from passlens.runtime.operators.same_attribute import fingerprint
 
 _WEIGHT_SIZE = 16
 """Smaller constants are axes, shapes and scalars, which say little about where a node is."""

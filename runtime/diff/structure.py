@@ -12,9 +12,7 @@ from passlens.runtime.diff.dataflow import Dataflow
 from passlens.runtime.diff.matching import Matching, matchings
 from passlens.runtime.diff.renaming import Alignment
 from passlens.runtime.graph.model import Function, Model
-from passlens.runtime.operators.same_attribute import (
-    fingerprint,
-)
+from passlens.runtime.operators.same_attribute import fingerprint
 from passlens.runtime.wording import counted
 
 

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import logging
 import threading
-from collections import ChainMap
 from collections.abc import Mapping
 
 from passlens.runtime.graph.cache import derived
 from passlens.runtime.graph.model import Model, Scope
 from passlens.runtime.graph.value_types import ValueType
 from passlens.runtime.graph.wiring import FUNCTION_BODY
-from passlens.runtime.operators.shapes.model_types import Types, infer_types
+from passlens.runtime.operators.shapes.model_types import Types, infer_types, visible_in
 
 QUICK_NODES = 1500
 """Up to this size inference is worth a short wait, which saves drawing the view twice."""
@@ -26,7 +25,7 @@ def visible_types(types: Types, scope: Scope) -> Mapping[str, ValueType]:
         return types.get((), {})
     if any(name == FUNCTION_BODY for _, name in scope):
         return {}  # A function's names are its own, and their types differ from call to call.
-    return ChainMap(*(types.get(scope[:depth], {}) for depth in range(len(scope), -1, -1)))
+    return visible_in(types, scope)
 
 
 class BackgroundInference:

@@ -151,7 +151,7 @@ def _crumbs(comparison: Comparison, trail: list[Group]) -> list[dict[str, Any]]:
     before, after = comparison.before, comparison.after
     while before.parent and after.parent:
         owner, name = after.owner or before.owner, before.scope[-1][1]
-        label = f"{owner.op_type if owner else ''} {body_label(name)}"
+        label = f"{owner.op if owner else ''} {body_label(name)}"
         crumbs.insert(0, {"label": clip(label, 40), "scope": before.scope, "group": ""})
         before, after = before.parent, after.parent
     crumbs.insert(0, {"label": "Main graph", "scope": (), "group": ""})
