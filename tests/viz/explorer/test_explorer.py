@@ -148,7 +148,8 @@ def test_a_function_body_opens():
     assert ops(scene, "kept") == ["Softplus", "Tanh"]
     # Its `x` is not the main graph's, and must not borrow that one's type.
     assert {box["faces"][0]["footer"] for box in scene["boxes"]} == {""}
-    assert [crumb["label"] for crumb in scene["crumbs"]] == ["Main graph", "Smooth function"]
+    labels = [crumb["label"] for crumb in scene["crumbs"]]
+    assert labels == ["Main graph", "local.Smooth function"]
     assert not request(explorer, "details", key=entry["key"], at=[0, 0])["editable"]
 
 
