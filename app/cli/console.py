@@ -38,7 +38,7 @@ def complain(text: str, label: str = "Error") -> None:
     Console(stderr=True).print(line + printable(text), soft_wrap=True)
 
 
-def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], title: str = "") -> None:
+def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Columns of numbers, with or without units, are set flush right."""
     cells = [[f"{v:,}" if isinstance(v, int) else str(v) for v in row] for row in rows]
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
@@ -49,8 +49,6 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], title:
         )
     for row in cells:
         table.add_row(*(Text(printable(cell)) for cell in row))
-    if title:
-        say(title, "bold")
     console = Console()
     (console if console.is_terminal else Console(width=160)).print(table)
     say()

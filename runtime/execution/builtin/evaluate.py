@@ -21,7 +21,6 @@ def evaluate_node(
     opsets: Mapping[str, int],
     *,
     captured: Mapping[str, Any] | None = None,
-    timeout: float | None = None,
 ) -> list[Any]:
     """One value for each of `node.outputs`, given one for each of `node.inputs`.
 
@@ -35,8 +34,7 @@ def evaluate_node(
     graph = Graph(nodes=(node,), inputs=tuple(map(Value, given)), outputs=outputs)
     plan = plan_model(Model(graph, opsets, ir_version=0))
     context = QUIET.copy()
-    seconds = RUN_SECONDS.value if timeout is None else timeout
-    context.run(ALLOWANCE.set, (time.monotonic() + seconds, None, timeout))
+    context.run(ALLOWANCE.set, (time.monotonic() + RUN_SECONDS.value, None, None))
     made = iter(context.run(plan.run, list(given.values())))
     results = [next(made) if name else None for name in node.outputs]
     return [np.asarray(y, order="C") if isinstance(y, np.ndarray) else y for y in results]
