@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -149,9 +148,8 @@ def feeds_of(
 
 def check_output(path: Path, *suffixes: str) -> None:
     """Refuse a hopeless output path before the work. `suffixes` keep a typo off a model."""
+    from passlens.runtime.formats.atomic import check_target
+
     if suffixes and path.suffix.lower() not in suffixes:
         raise PasslensError(f'Cannot write "{path}": its name must end in {" or ".join(suffixes)}.')
-    if os.path.isdir(path):  # noqa: PTH112  Path.is_dir raises for a name that is too long.
-        raise PasslensError(f'Cannot write "{path}": it is a folder.')
-    if not os.path.isdir(path.parent):  # noqa: PTH112
-        raise PasslensError(f'Cannot write "{path}": its folder does not exist.')
+    check_target(path)

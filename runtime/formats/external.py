@@ -16,6 +16,31 @@ from passlens.runtime.errors import ModelError
 from passlens.runtime.formats.sniffing import LFS_POINTER
 from passlens.runtime.graph.decoding import missing_data_file
 
+_readers: dict[Path, dict[Path, tuple[int, ...]]] = {}
+"""For each data file, the model files that named it when they were opened, as they then were."""
+
+
+def models_reading(data_file: Path) -> list[Path]:
+    """Of the model files that this process has opened, those that still need `data_file`."""
+    identity, real = _identity(data_file), data_file.resolve()
+    return [
+        model
+        for path, models in list(_readers.items())
+        # Two spellings may be one file, where names ignore case.
+        if path == real or (path.parent == real.parent and () != identity == _identity(path))
+        for model, as_opened in list(models.items())
+        if _identity(model) == as_opened
+    ]
+
+
+def _identity(path: Path) -> tuple[int, ...]:
+    """Changes when the file is replaced or written to. Empty if there is none."""
+    try:
+        status = path.stat()
+    except OSError:
+        return ()
+    return status.st_dev, status.st_ino, status.st_mtime_ns
+
 
 def leads_out(location: str) -> ModelError:
     return ModelError(
@@ -42,15 +67,23 @@ class DataFiles:
     Mapping reads nothing, and keeps the model whole if the file is later replaced or deleted.
     """
 
+    model: Path
     locate: Callable[[str], Path | None]
     _opened: dict[str, memoryview | str] = field(default_factory=dict)
 
     def find(self, proto: TensorProto, nbytes: int) -> memoryview | str:
         """The tensor's bytes, or the reason why they cannot be had."""
         entries = {str(entry.key): str(entry.value) for entry in proto.external_data}
-        location, offset = entries.get("location", ""), entries.get("offset") or "0"
-        if not offset.isdecimal() or len(offset) > 19:
-            raise ModelError(f'The tensor "{proto.name}" has the offset "{offset}", not a number.')
+        subject, location = f'The tensor "{proto.name}"', entries.get("location", "")
+        offset, length = entries.get("offset") or "0", entries.get("length") or "0"
+        for key, number in ("offset", offset), ("length", length):
+            if not number.isdecimal() or len(number) > 19:
+                raise ModelError(f'{subject} has the {key} "{number}", not a number.')
+        if int(length) not in (0, nbytes):  # As in onnxruntime, 0 stands for the whole tensor.
+            raise ModelError(
+                f'{subject} declares a length of {int(length):,} bytes in "{location}", but its '
+                f"type and shape take {nbytes:,}. Export the model again."
+            )
         if location not in self._opened:
             self._opened[location] = self._open(location)
         content, end = self._opened[location], int(offset) + nbytes
@@ -64,7 +97,8 @@ class DataFiles:
         return content[int(offset) : end]
 
     def _open(self, location: str) -> memoryview | str:
-        path = self.locate(location)
+        if path := self.locate(location):
+            _readers.setdefault(path.resolve(), {})[self.model.resolve()] = _identity(self.model)
         try:
             if path is None or not path.is_file():
                 return missing_data_file(location)

@@ -56,7 +56,7 @@ def load(source: Source, *, on_progress: OnProgress | None = None) -> Model:
         return decode_model(_parse(data, "The data"))
     if isinstance(source, str) and source.startswith(HUB_PREFIX):
         remote = HubFile.parse(source, on_progress)
-        return _load_file(remote.download(), DataFiles(remote.download_beside))
+        return _load_file(path := remote.download(), DataFiles(path, remote.download_beside))
     if isinstance(source, str) and source.startswith(SAMPLE_PREFIX):
         if (name := source.removeprefix(SAMPLE_PREFIX)) not in SAMPLES:
             raise unknown_name("sample", name, SAMPLES)
@@ -94,7 +94,7 @@ def _load_file(path: Path, files: DataFiles | None = None, *, in_zip: bool = Fal
     subject = f'"{path.name}"'
     check_file(path)
     if not is_zip(path):
-        files = files or DataFiles(lambda location: inside(path.parent, location))
+        files = files or DataFiles(path, lambda location: inside(path.parent, location))
         return decode_model(_parse(read_bytes(path), subject), files.find)
     if in_zip:
         raise ModelError(f"{subject} is a zip inside a zip. Unpack the outer one first.")

@@ -16,6 +16,7 @@ from onnx import TensorProto
 
 from passlens.runtime.errors import ModelError, PasslensError
 from passlens.runtime.formats.atomic import replacing, write_file
+from passlens.runtime.formats.external import models_reading
 from passlens.runtime.formats.streaming import serialized_pieces
 from passlens.runtime.formats.text import print_model
 from passlens.runtime.graph.encoding import encode_model, mark_external, raw_bytes
@@ -83,7 +84,7 @@ def download_bytes(model: Model) -> bytes:
 def _save_with_data(model: Model, target: Path) -> None:
     """The data goes under a name not yet taken, so the old pair is whole until the new one is."""
     paths = (target.parent / name for name in _data_names(model, target.name))
-    data = next(path for path in paths if not os.path.lexists(path))
+    data = next(path for path in paths if not os.path.lexists(path) and not models_reading(path))
     superseded = [path for path in _own_data_files(target) if path.name not in _awaited(model)]
     try:
         with replacing(target) as model_file, replacing(data) as data_file:
@@ -92,7 +93,8 @@ def _save_with_data(model: Model, target: Path) -> None:
         data.unlink(missing_ok=True)
         raise
     for old in superseded:
-        old.unlink(missing_ok=True)
+        if not models_reading(old):  # A copy of the old model may be the one that was opened.
+            old.unlink(missing_ok=True)
 
 
 def _data_names(model: Model, model_name: str) -> Iterator[str]:

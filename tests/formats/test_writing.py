@@ -1,3 +1,6 @@
+import shutil
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -6,7 +9,7 @@ import pytest
 
 import passlens
 from passlens.runtime.formats import streaming, writing
-from passlens.runtime.formats.atomic import replacing
+from passlens.runtime.formats.atomic import replacing, write_file
 from tests.models import everything_model, weighted_model
 
 
@@ -42,6 +45,71 @@ def test_a_bad_target_is_named(tmp_path):
         model.save(tmp_path / "absent" / "m.onnx")
     with pytest.raises(passlens.PasslensError, match="is a folder"):
         model.save(tmp_path)
+
+
+def test_a_read_only_target_is_refused(tmp_path):
+    (path := tmp_path / "m.onnx").write_bytes(b"old")
+    path.chmod(0o444)
+    with pytest.raises(passlens.PasslensError, match="it is read-only"):
+        passlens.load(weighted_model()).save(path)
+    assert (path.read_bytes(), names(tmp_path)) == (b"old", ["m.onnx"])
+
+
+def with_data_file(folder, location="m.onnx.data"):
+    path = folder / "m.onnx"
+    onnx.save(weighted_model(), path, save_as_external_data=True, location=location)
+    return path
+
+
+@pytest.mark.parametrize("name", ["weights.bin", "link", "sub/../weights.bin"])
+def test_nothing_is_written_over_the_weights_of_an_opened_model(name, tmp_path):
+    model = passlens.load(source := with_data_file(tmp_path, "weights.bin"))
+    (tmp_path / "link").symlink_to("weights.bin")
+    (tmp_path / "sub").mkdir()
+    for write in passlens.optimize(model).model.save, lambda path: write_file(path, "text"):
+        with pytest.raises(passlens.PasslensError, match=r'holds the weights of ".*m\.onnx"'):
+            write(tmp_path / name)
+    np.testing.assert_array_equal(weights(source), np.arange(2048))
+
+
+def test_a_data_file_is_free_once_its_model_is_replaced(tmp_path):
+    model = passlens.load(source := with_data_file(tmp_path))
+    model.save(source)
+    model.save(tmp_path / "m.onnx.data")
+    np.testing.assert_array_equal(weights(source), np.arange(2048))
+
+
+@pytest.mark.usefixtures("too_large")
+def test_replacing_a_model_keeps_the_data_file_that_its_copy_reads(tmp_path):
+    copy = shutil.copy(first := with_data_file(tmp_path), tmp_path / "copy.onnx")
+    passlens.load(copy).save(first)
+    np.testing.assert_array_equal(weights(copy), np.arange(2048))
+
+
+@pytest.mark.parametrize("length", ["16", "16384", "-1", "many"])
+def test_a_wrong_length_of_external_data_is_an_error(length, tmp_path):
+    proto = onnx.load(path := with_data_file(tmp_path), load_external_data=False)
+    next(e for e in proto.graph.initializer[0].external_data if e.key == "length").value = length
+    path.write_bytes(proto.SerializeToString())
+    with pytest.raises(passlens.PasslensError, match=r'The tensor "w" .* length'):
+        passlens.load(path)
+
+
+def test_a_save_removes_what_a_killed_one_left_but_not_what_a_running_one_writes(tmp_path):
+    script = """if True:
+        from passlens.runtime.formats.atomic import replacing
+        with replacing(input()):
+            input("writing\\n")
+    """
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", script], **pipes) as other:
+        print(tmp_path / "theirs", file=other.stdin, flush=True)
+        assert other.stdout.readline() == "writing\n"
+        write_file(tmp_path / "mine", "")
+        assert [name.endswith(".partial") for name in names(tmp_path)] == [True, False]
+        other.kill()
+    write_file(tmp_path / "mine", "")
+    assert names(tmp_path) == ["mine"]
 
 
 @pytest.mark.usefixtures("too_large")
