@@ -10,9 +10,9 @@ from typing import Any, TypeVar, cast
 from passlens.app.input_values import InputValues
 from passlens.app.job_cache import JobCache
 from passlens.app.jobs import Job
+from passlens.runtime.checking.settings import CheckSettings
 from passlens.runtime.checking.verdict import Verdict
 from passlens.runtime.editing.editor import Editor
-from passlens.runtime.execution.providers import first_provider
 from passlens.runtime.formats.reading import SAMPLE_PREFIX, load
 from passlens.runtime.graph.model import Model
 from passlens.runtime.passes.blame import verify_trace
@@ -129,14 +129,8 @@ class Workbench:
         tracing, feeds = self.tracing(), self.values.fitting(self.model)
 
         def work(job: Job[Verdict]) -> Verdict:
-            return verify_trace(
-                tracing.result(),
-                inputs=[feeds] if feeds else (),
-                each_step=True,
-                provider=first_provider([tracing.result().original]),
-                cancel=job.cancel,
-                on_progress=job.report,
-            )
+            settings = CheckSettings([feeds] if feeds else (), cancel=job.cancel)
+            return verify_trace(tracing.result(), settings, each_step=True, on_progress=job.report)
 
         return self.jobs.get("verdict", (tracing, self.values.revision), work, KEPT_TRACES)
 

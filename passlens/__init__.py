@@ -6,8 +6,8 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from passlens.runtime.checking.gate import verify as verify
     from passlens.runtime.checking.verdict import Verdict as Verdict
-    from passlens.runtime.checking.verification import verify as verify
     from passlens.runtime.editing.builder import GraphBuilder as GraphBuilder
     from passlens.runtime.editing.editor import Editor as Editor
     from passlens.runtime.errors import PasslensError as PasslensError
@@ -47,7 +47,7 @@ _MODULES = {
     "op": "passes.pattern",
     "optimize": "passes.manager",
     "rule": "passes.rule",
-    "verify": "checking.verification",
+    "verify": "checking.gate",
 }
 
 if not TYPE_CHECKING:

@@ -16,7 +16,7 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeEl
 from rich.table import Table
 from rich.text import Text
 
-VERDICT_STYLES = {"equal": "green", "different": "red", "not checked": "yellow"}
+VERDICT_STYLES = {"equal": "green", "different": "red", "not checked": "yellow", "valid": "green"}
 
 _NUMBER = re.compile(r"([-+−±]? ?\d\S*( \S+)?)?")
 

@@ -9,6 +9,7 @@ import typer
 
 from passlens.app.cli import options as shared
 from passlens.app.cli.console import VERDICT_STYLES, print_json, print_table, progress, say
+from passlens.app.cli.verdicts import say_details, verdict_data
 from passlens.runtime.errors import PasslensError
 
 if TYPE_CHECKING:
@@ -41,15 +42,10 @@ def diff(
 
     first, second = load(a), load(b)
     given = archive or files or dims
-    inputs = shared.feeds_of(first, archive, files, dims, normalization) if given else None
+    inputs = shared.feeds_of(first, archive, files, dims, normalization) if given else {}
+    settings = shared.check_settings(inputs, provider, options)
     with progress("Comparing") as report:
-        comparison = compare_results(
-            diff_models(first, second),
-            inputs=inputs,
-            provider=provider,
-            options=options,
-            on_progress=report,
-        )
+        comparison = compare_results(diff_models(first, second), settings, on_progress=report)
     if as_json:
         print_json(_record(comparison))
     else:
@@ -68,6 +64,7 @@ def _print(comparison: ModelComparison) -> None:
     _print_changes(structure)
     say(f"Results: {comparison.results_verdict}", f"bold {VERDICT_STYLES[results.status]}")
     say(f"  {results.reason}")
+    say_details(results)
     if divergence := comparison.divergence:
         say(f"First divergence: {divergence.node}", "bold")
         for line in divergence.details:
@@ -127,11 +124,7 @@ def _record(comparison: ModelComparison) -> dict[str, Any]:
             "notes": structure.notes,
             "op_counts": {"a": structure.a.op_counts(), "b": structure.b.op_counts()},
         },
-        "results": {
-            "status": results.status,
-            "reason": results.reason,
-            "max_error": results.max_error,
-        },
+        "results": verdict_data(results),
         "first_divergence": comparison.divergence and _divergence(comparison.divergence),
     }
 

@@ -9,7 +9,8 @@ import typer
 
 from passlens.app.cli import options as shared
 from passlens.app.cli.console import complain, print_json, progress, say
-from passlens.runtime.errors import PasslensError, unknown_name
+from passlens.app.cli.verdicts import say_verdict, verdict_data
+from passlens.runtime.errors import ModelError, PasslensError, unknown_name
 
 
 def edit(
@@ -35,9 +36,12 @@ def edit(
         list[str] | None,
         typer.Option("--input-type", metavar="NAME=TYPE", help="Take another type, with a Cast."),
     ] = None,
+    no_verify: Annotated[bool, typer.Option("--no-verify", help="Do not run the model.")] = False,
     as_json: shared.Json = False,
 ) -> None:
     """Make checked edits to a model. If one is refused, nothing is written."""
+    from passlens.runtime.checking.loading import check_runs
+    from passlens.runtime.checking.validity import check_without_running
     from passlens.runtime.editing.checking import faults, missing_data
     from passlens.runtime.editing.editor import Editor
     from passlens.runtime.graph.type_text import to_shape
@@ -49,7 +53,8 @@ def edit(
         raise PasslensError("Nothing to do. Give --recipe, --dim, --shape or --input-type.")
     shared.check_output(output)
     editor = Editor(model)
-    with progress("Editing"):
+    original = editor.model
+    with progress("Editing") as report:
         if recipe:
             editor.replay(recipe)
         for dim, size in sizes.items():
@@ -60,6 +65,10 @@ def edit(
             if name not in (inputs := [value.name for value in editor.model.graph.inputs]):
                 raise unknown_name("input", name, inputs)
             editor.set_element_type(name, element_type)
+        report(None, "Verifying")
+        verdict = (check_without_running if no_verify else check_runs)(original, editor.model)
+    if verdict.refuses:
+        raise ModelError(f"Nothing was written. {verdict.reason}")
     editor.model.save(output)
 
     rewrites = [rewrite for step in editor.steps for rewrite in step.rewrites]
@@ -73,11 +82,13 @@ def edit(
                 "inputs": {value.name: str(value.type) for value in graph.inputs},
                 "outputs": {value.name: str(value.type) for value in graph.outputs},
                 "problems": problems,
+                "verification": verdict_data(verdict),
             }
         )
     else:
         for rewrite in rewrites:
             say(rewrite.reason)
+        say_verdict(verdict)
         say(f"Wrote {output}")
     if problems:
         complain(f"The model was invalid before, and still is: {problems[0]}", "Warning")

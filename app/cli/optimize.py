@@ -9,14 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from passlens.app.cli import options as shared
-from passlens.app.cli.console import (
-    VERDICT_STYLES,
-    complain,
-    print_json,
-    print_table,
-    progress,
-    say,
-)
+from passlens.app.cli.console import complain, print_json, print_table, progress, say
+from passlens.app.cli.verdicts import say_verdict, verdict_data
 
 if TYPE_CHECKING:
     from passlens.runtime.checking.verdict import Verdict
@@ -44,7 +38,7 @@ def optimize(
     as_json: shared.Json = False,
 ) -> None:
     """Optimize a model, check that its results are the same, and save it."""
-    from passlens.runtime.checking.verdict import Cause, Verdict
+    from passlens.runtime.checking.validity import check_without_running
     from passlens.runtime.formats.reading import load
     from passlens.runtime.passes.blame import verify_trace
 
@@ -53,17 +47,13 @@ def optimize(
     original = load(model)
     feeds = shared.given_feeds(original, archive, files, normalization=normalization)
     trace = shared.trace_of(original, level, passes, rules)
-    verdict = Verdict(Cause.SKIPPED, "--no-verify was given.")
-    if not no_verify:
+    settings = shared.check_settings(feeds, provider, options)
+    if no_verify:
+        verdict = check_without_running(original, trace.model)
+    else:
         with progress("Verifying") as report:
-            verdict = verify_trace(
-                trace,
-                inputs=[feeds] if feeds else (),
-                provider=provider,
-                options=options,
-                on_progress=report,
-            )
-    written = None if verdict.status == "different" else output
+            verdict = verify_trace(trace, settings, on_progress=report)
+    written = None if verdict.refuses else output
     if written:
         trace.model.save(written)
 
@@ -71,11 +61,11 @@ def optimize(
         print_json(_as_data(trace, verdict, written))
     else:
         _print_trace(trace, explain)
-        say(str(verdict), VERDICT_STYLES[verdict.status])
+        say_verdict(verdict)
         say(f"Wrote {written}" if written else "Nothing was written.")
     if not trace.converged:
         complain("The passes still had work to do when the rounds ran out.", "Warning")
-    if verdict.status == "different":
+    if verdict.refuses:
         raise typer.Exit(1)
 
 
@@ -147,8 +137,7 @@ def _as_data(trace: Trace, verdict: Verdict, written: Path | None) -> dict[str, 
         ],
         "near_misses": _near_misses(trace),
         "verification": {
-            "status": verdict.status,
-            "reason": verdict.reason,
+            **verdict_data(verdict),
             "guilty_pass": guilty and guilty.name,
             "guilty_rule": guilty.rewrites[at].rule if guilty and at is not None else None,
         },

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -12,6 +12,7 @@ from passlens.app.cli.console import progress
 from passlens.runtime.errors import PasslensError, unknown_name
 
 if TYPE_CHECKING:
+    from passlens.runtime.checking.settings import CheckSettings
     from passlens.runtime.graph.model import Model
     from passlens.runtime.passes.rule import Rule
     from passlens.runtime.passes.trace import Trace
@@ -144,6 +145,12 @@ def feeds_of(
 
     given = given_feeds(model, archive, files, dims, normalization)
     return generate_inputs(model, parse_dims(dims), given=given)
+
+
+def check_settings(feeds: Mapping[str, Any], provider: str, options: str | None) -> CheckSettings:
+    from passlens.runtime.checking.settings import CheckSettings
+
+    return CheckSettings([feeds] if feeds else (), provider=provider, options=options)
 
 
 def check_output(path: Path, *suffixes: str) -> None:

@@ -8,7 +8,8 @@ from typing import Annotated
 import typer
 
 from passlens.app.cli import options as shared
-from passlens.app.cli.console import VERDICT_STYLES, progress, say
+from passlens.app.cli.console import progress, say
+from passlens.app.cli.verdicts import say_verdict
 from passlens.runtime.wording import show_bytes
 
 
@@ -52,14 +53,8 @@ def report(
     verification = timings = None
     with progress("Verifying") as advance:
         if not no_verify:
-            verification = verify_trace(
-                trace,
-                inputs=[feeds] if feeds else (),
-                each_step=True,
-                provider=provider,
-                options=options,
-                on_progress=advance,
-            )
+            settings = shared.check_settings(feeds, provider, options)
+            verification = verify_trace(trace, settings, each_step=True, on_progress=advance)
         if latency:
             advance(None, "Timing")
             timings = benchmark(
@@ -76,5 +71,5 @@ def report(
 
     say(f"Wrote {output} ({show_bytes(output.stat().st_size)}).")
     if verification is not None:
-        say(str(verification), VERDICT_STYLES[verification.status])
-        raise typer.Exit(int(verification.status == "different"))
+        say_verdict(verification)
+        raise typer.Exit(int(verification.refuses))

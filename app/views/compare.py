@@ -15,6 +15,7 @@ from passlens.app.views.forms.provider_form import parse_options, provider_form
 from passlens.app.widgets import await_job, columns_of, computed, plain
 from passlens.app.workbench import Workbench
 from passlens.runtime.checking.model_comparison import ModelComparison, compare_results
+from passlens.runtime.checking.settings import CheckSettings
 from passlens.runtime.diff.structure import ModelDiff, diff_models
 from passlens.runtime.errors import PasslensError
 from passlens.runtime.graph.model import Model
@@ -59,14 +60,9 @@ def show() -> None:
         return
 
     def work(job: Job[ModelComparison]) -> ModelComparison:
-        return compare_results(
-            diff,
-            inputs=feeds,
-            provider=provider,
-            options=options,
-            cancel=job.cancel,
-            on_progress=job.report,
-        )
+        inputs = [feeds] if feeds else []
+        settings = CheckSettings(inputs, provider=provider, options=options, cancel=job.cancel)
+        return compare_results(diff, settings, on_progress=job.report)
 
     key = diff, provider, options, bench.values.revision
     job = bench.jobs.get("compare", key, work)

@@ -6,52 +6,67 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from passlens.runtime.checking.comparer import compare
+from passlens.runtime.checking.comparer import Difference, Policy
 from passlens.runtime.checking.coverage import coverage_gap, sizes_covered
-from passlens.runtime.checking.tolerance import noisy_outputs, policy_for
+from passlens.runtime.checking.noise import Noise
+from passlens.runtime.checking.settings import CheckSettings
 from passlens.runtime.checking.trials import INCONCLUSIVE, Evaluate, Trial
 from passlens.runtime.checking.verdict import Cause, Verdict
 from passlens.runtime.errors import PasslensError
+from passlens.runtime.execution.providers import first_provider
 from passlens.runtime.graph.model import Model
+from passlens.runtime.wording import counted
 
 _AMPLIFIES = (
-    "But the original differs as much from itself when the last bits of its inputs change, "
+    "But the original differs as much from itself when the last bits of its values change, "
     "so this proves nothing. Extract and check the part before the rounding is amplified."
 )
 
 
 def judge(
-    original: Model, trials: Sequence[Trial], run: Evaluate, run_original: Evaluate | None = None
+    original: Model,
+    trials: Sequence[Trial],
+    run: Evaluate,
+    settings: CheckSettings | None = None,
+    policy: Policy = Policy(),  # noqa: B008  It is frozen.
 ) -> Verdict:
-    """Whether `run` gives the outputs that `original` gave in its `trials`.
+    """Whether `run` gives the outputs that `original` gave in its `trials`, rounding apart.
 
-    With `run_original`, a difference that rounding alone explains is not called one.
+    The noise is measured on the provider of `settings`, or else on one that can run `original`.
     """
-    policy, names = policy_for(original), [value.name for value in original.graph.outputs]
-    worst, doubt, found = 0.0, "", {}
-    for count, trial in enumerate(trials, 1):
-        where = sizes_covered(original, [trial])
-        try:
-            outputs = run(trial.feeds)
-        except INCONCLUSIVE as error:
-            return Verdict(Cause.CANNOT_RUN, str(error), count - 1)
-        except PasslensError as error:
-            reason = f"Only the original runs{where}. {error}"
-            return Verdict(Cause.RESULT_FAILS, reason, count, np.inf, trial.feeds)
-        pairs = zip(names, trial.outputs, outputs, strict=True)
-        found = {name: compare(expected, actual, policy) for name, expected, actual in pairs}
-        worst = max([worst, *(difference.max_error for difference in found.values())])
-        differing = [name for name in found if not found[name].equal]
-        noisy = noisy_outputs(original, trial, outputs, run_original) if differing else set()
-        for name in differing:
-            reason = f'The output "{name}" {found[name].description}{where}.'
-            if name not in noisy:
-                return Verdict(Cause.OUTPUTS_DIFFER, reason, count, worst, trial.feeds, found)
-            doubt = doubt or f"{reason} {_AMPLIFIES}"
-    if reason := doubt or coverage_gap(original, trials):
-        cause = Cause.AMPLIFIES_ROUNDING if doubt else Cause.UNINFORMATIVE
-        return Verdict(cause, reason, len(trials), worst, outputs=found)
-    runs = f"{len(trials)} sets of inputs" if len(trials) > 1 else "one set of inputs"
-    closeness = f"within tolerance (largest error {worst:.1e})" if worst else "exactly"
-    reason = f"The outputs agree {closeness} on {runs}{sizes_covered(original, trials)}."
-    return Verdict(Cause.OUTPUTS_AGREE, reason, len(trials), worst, outputs=found)
+    worst, by_noise = 0.0, False
+    found: dict[str, Difference] = {}
+    telling: list[Trial] = []
+    doubts: list[Verdict] = []
+    with Noise(original, settings or CheckSettings(provider=first_provider([original]))) as noise:
+        for count, trial in enumerate(trials, 1):
+            where = sizes_covered(original, [trial])
+            try:
+                found = noise.compare(trial, run(trial.feeds), policy)
+            except INCONCLUSIVE as error:
+                return Verdict(Cause.CANNOT_RUN, str(error), count - 1)
+            except PasslensError as error:
+                reason = f"Only the original runs{where}. {error}"
+                return Verdict(Cause.RESULT_FAILS, reason, count, np.inf, trial.feeds)
+            largest = max([worst, *(difference.max_error for difference in found.values())])
+            told = {n: f'The output "{n}" {it.description}{where}.' for n, it in found.items()}
+            for name in (name for name in found if not found[name].equal):
+                return Verdict(Cause.OUTPUTS_DIFFER, told[name], count, largest, trial.feeds, found)
+            if swamped := [name for name in found if found[name].swamped]:
+                reason = f"{told[swamped[0]]} {_AMPLIFIES}"
+                cause = Cause.AMPLIFIES_ROUNDING
+                doubts.append(Verdict(cause, reason, len(trials), largest, trial.feeds, found))
+            else:
+                telling.append(trial)
+                worst, by_noise = largest, by_noise or any(it.by_noise for it in found.values())
+    if len(doubts) > len(telling):
+        return doubts[0]
+    if reason := coverage_gap(original, telling):
+        return Verdict(Cause.UNINFORMATIVE, reason, len(trials), worst, outputs=found)
+    runs = f"{len(telling)} sets of inputs" if len(telling) > 1 else "one set of inputs"
+    bound = "the original's own rounding noise" if by_noise else "tolerance"
+    closeness = f"within {bound} (largest error {worst:.1e})" if worst else "exactly"
+    reason = f"The outputs agree {closeness} on {runs}{sizes_covered(original, telling)}."
+    left_out = f"On {counted(len(doubts), 'more set')} of inputs, rounding swamps the outputs."
+    notes = (left_out,) if doubts else ()
+    return Verdict(Cause.OUTPUTS_AGREE, reason, len(telling), worst, outputs=found, notes=notes)

@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
 
 from passlens.runtime.checking.adapter import adapt, interface_mismatch
 from passlens.runtime.checking.divergence import Divergence, first_divergence
+from passlens.runtime.checking.gate import Gate
 from passlens.runtime.checking.seeding import seeded, seeded_like
+from passlens.runtime.checking.settings import CheckSettings
 from passlens.runtime.checking.verdict import Cause, Verdict
-from passlens.runtime.checking.verification import Verifier
 from passlens.runtime.diff.structure import ModelDiff
 from passlens.runtime.errors import PasslensError
 from passlens.runtime.execution.feeds import accepts
-from passlens.runtime.execution.options import Options
-from passlens.runtime.execution.providers import BUILTIN
 from passlens.runtime.execution.runs import Run
 from passlens.runtime.kernels.interruption import Cancelled
 
@@ -45,16 +42,12 @@ class ModelComparison:
 
 def compare_results(
     diff: ModelDiff,
+    settings: CheckSettings | None = None,
     *,
-    inputs: Mapping[str, Any] | None = None,
-    provider: str = BUILTIN,
-    options: Options = None,
-    cancel: threading.Event | None = None,
     on_progress: Callable[[float | None, str], None] = lambda fraction, text: None,
 ) -> ModelComparison:
-    """Run both on generated inputs and on `inputs`, which go by the first model's names."""
-    on_progress(0.2, "running both models")
-    first, second = diff.a, diff.b
+    """Run both on generated inputs and on the user's, which go by the first model's names."""
+    first, second, settings = diff.a, diff.b, settings or CheckSettings()
     try:
         narrowed, adapter = adapt(diff)
     except PasslensError as error:
@@ -62,19 +55,20 @@ def compare_results(
     notes = [_COMMON] if narrowed is not first or adapter.types else []
     if adapter.names or (adapter.outputs and interface_mismatch(first, second)):
         notes.append(_PAIRED)
-    given = [(v, inputs[v.name]) for v in narrowed.graph.inputs if inputs and v.name in inputs]
+    given = [(v, f[v.name]) for f in settings.inputs for v in narrowed.graph.inputs if v.name in f]
     if narrowed is not first and not all(accepts(*pair) for pair in given):
-        inputs = None
+        settings = replace(settings, inputs=(), dims={}, only_given_inputs=False)
         notes.append("Yours were left out, as their sizes suit only the first.")
-    verifier = Verifier(narrowed, inputs or (), provider, options, cancel=cancel, adapter=adapter)
-    results = verifier.check(second)
+    gate = Gate(narrowed, settings, adapter, on_progress)
+    results = gate.check(second)
     results = replace(results, reason=" ".join([results.reason, *notes]))
-    if cancel and cancel.is_set():
+    if settings.cancel and settings.cancel.is_set():
         raise Cancelled("The comparison was stopped.")
-    if results.cause is not Cause.OUTPUTS_DIFFER:
+    if results.cause not in (Cause.OUTPUTS_DIFFER, Cause.AMPLIFIES_ROUNDING):
         return ModelComparison(diff, results)
-    on_progress(0.6, "looking for the first tensor that diverges")
-    run = Run(seeded(first), results.inputs or {}, provider, options, cancel)
+    on_progress(None, "Looking for the first tensor that diverges")
+    used = gate.verifier_for(results).settings
+    run = Run(seeded(first), results.inputs or {}, used.provider, used.options, used.cancel)
     other = replace(run, model=seeded_like(first, second), feeds=adapter.for_second(run.feeds))
     try:
         return ModelComparison(diff, results, first_divergence(diff, run, other))

@@ -20,6 +20,12 @@ RANDOM = frozenset(
 )
 
 
+def draws(model: Model) -> bool:
+    """Whether the model has a random node, with a seed or without."""
+    bodies = [function.body for function in model.functions]
+    return any(_is_random(node) for graph in (model.graph, *bodies) for node in graph.walk())
+
+
 def seeded(model: Model) -> Model:
     """`model` with a seed of its own for each random node, so that merging two of them shows."""
     return with_seeds(model, _own_seeds(model))
@@ -53,9 +59,13 @@ def with_seeds(model: Model, seeds: Mapping[int, int]) -> Model:
     return replace(model, graph=graph, functions=functions)
 
 
-def _draws(node: Node) -> bool:
+def _is_random(node: Node) -> bool:
     may_train = node.op == "Dropout" and bool(node.input(2))
-    return (may_train or node.op in RANDOM) and "seed" not in node.attributes
+    return may_train or node.op in RANDOM
+
+
+def _draws(node: Node) -> bool:
+    return _is_random(node) and "seed" not in node.attributes
 
 
 def _seed(graph: Graph, seeds: Mapping[int, int]) -> Graph:
@@ -66,5 +76,5 @@ def _seed(graph: Graph, seeds: Mapping[int, int]) -> Graph:
         attributes = {**node.attributes, "seed": number if node.op == "Dropout" else float(number)}
         return replace(node, attributes=attributes)
 
-    draws = any(map(_draws, graph.walk()))
-    return replace(graph, nodes=tuple(map(seed, graph.nodes))) if draws else graph
+    unseeded = any(map(_draws, graph.walk()))
+    return replace(graph, nodes=tuple(map(seed, graph.nodes))) if unseeded else graph

@@ -10,7 +10,6 @@ import ml_dtypes
 import numpy as np
 
 from passlens.runtime.checking.comparer import Difference, Policy, compare, is_float
-from passlens.runtime.checking.tolerance import policy_for
 from passlens.runtime.diff.dataflow import Source
 from passlens.runtime.diff.matching import Matching
 from passlens.runtime.execution.runs import Run, StopRun
@@ -42,7 +41,7 @@ class TensorPair:
 
 def compare_tensors(matching: Matching, first: Run, second: Run) -> dict[Source, TensorPair]:
     """For each value that has counterparts: its worst turn, against the one that fits best."""
-    counterparts, policy = _counterparts(matching), policy_for(first.model)
+    counterparts = _counterparts(matching)
     wanted = {source for sources in counterparts.values() for source in sources}
     worst: dict[tuple[Source, Source], TensorPair] = {}
     held: dict[tuple[Source, int], tuple[int, Any]] = {}
@@ -57,7 +56,7 @@ def compare_tensors(matching: Matching, first: Run, second: Run) -> dict[Source,
                 alike = _layout(value) == _layout(outputs[at])
                 if not alike and not matching.corresponds(ours, theirs):
                     continue
-                found = _pair(policy, value, outputs[at], theirs, turn, moment)
+                found = _pair(value, outputs[at], theirs, turn, moment)
                 known = worst.get((ours, theirs))
                 if not known or (
                     known.difference.equal and found.difference.severity > known.difference.severity
@@ -127,14 +126,12 @@ def _layout(value: Any) -> list[object]:
     return [(is_float(array.dtype) or array.dtype, array.shape) for array in arrays_in(value)]
 
 
-def _pair(
-    policy: Policy, ours: Any, theirs: Any, partner: Source, turn: int, at: int
-) -> TensorPair:
+def _pair(ours: Any, theirs: Any, partner: Source, turn: int, at: int) -> TensorPair:
     dtype, other = (next(arrays_in(v), np.zeros(0, np.float32)).dtype for v in (ours, theirs))
     floats = is_float(dtype) and is_float(other)
     converted = floats and dtype != other and isinstance(theirs, np.ndarray)
     theirs = theirs.astype(dtype) if converted else theirs
-    difference = compare(ours, theirs, policy)
+    difference = compare(ours, theirs, Policy())
     epsilon = max(_epsilon(dtype), _epsilon(other)) if floats else 0.0
     return TensorPair(partner, difference, turn, at, epsilon, converted)
 

@@ -8,8 +8,10 @@ from enum import Enum
 from typing import Any, Literal, TypeAlias
 
 from passlens.runtime.checking.comparer import Difference
+from passlens.runtime.wording import listed
 
-Status: TypeAlias = Literal["equal", "different", "not checked"]
+Status: TypeAlias = Literal["equal", "different", "not checked", "valid"]
+"""Only a check that compares no outputs says "valid"."""
 Feeds: TypeAlias = Mapping[str, Any]
 
 
@@ -20,11 +22,24 @@ class Cause(Enum):
     OUTPUTS_DIFFER = "outputs differ"
     INTERFACE_DIFFERS = "interface differs"
     RESULT_FAILS = "result fails"
+    INVALID = "invalid"
+    RUNS = "runs"
     SKIPPED = "skipped"
     CANNOT_RUN = "cannot run"
     NO_INPUTS = "no inputs"
     UNINFORMATIVE = "uninformative"
     AMPLIFIES_ROUNDING = "amplifies rounding"
+    JUDGES_DISAGREE = "judges disagree"
+
+
+_STATUSES: dict[Cause, Status] = {
+    Cause.OUTPUTS_AGREE: "equal",
+    Cause.OUTPUTS_DIFFER: "different",
+    Cause.INTERFACE_DIFFERS: "different",
+    Cause.RESULT_FAILS: "different",
+    Cause.INVALID: "different",
+    Cause.RUNS: "valid",
+}
 
 
 @dataclass(frozen=True)
@@ -45,12 +60,24 @@ class Verdict:
     guilty_step: int | None = None
     guilty_rewrite: int | None = None
     """An index into the guilty step's rewrites."""
+    judges: tuple[str, ...] = ()
+    """Who reached it: all that took part, or for a difference the one that found it."""
+    notes: tuple[str, ...] = ()
+    """Sentences on what the verdict leaves open, such as a judge that could not run the model."""
 
     @property
     def status(self) -> Status:
-        if self.cause in (Cause.OUTPUTS_DIFFER, Cause.INTERFACE_DIFFERS, Cause.RESULT_FAILS):
-            return "different"
-        return "equal" if self.cause is Cause.OUTPUTS_AGREE else "not checked"
+        return _STATUSES.get(self.cause, "not checked")
+
+    @property
+    def refuses(self) -> bool:
+        """Whether the changed model must not be written or downloaded."""
+        return self.status == "different"
+
+    @property
+    def details(self) -> tuple[str, ...]:
+        """The sentences to show under the reason."""
+        return ((f"Judged by {listed(self.judges)}.",) if self.judges else ()) + self.notes
 
     def __bool__(self) -> bool:
         return self.status == "equal"

@@ -34,23 +34,35 @@ _POLL_SECONDS = 0.05
 
 class OnnxRuntimeBackend:
     def __init__(self, model: Model, provider: str, options: ProviderOptions) -> None:
-        self._onnxruntime = import_onnxruntime()
         self._feeds = FeedChecker(model.graph)
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            self._session = OnnxRuntimeSession(_serialize(model, Path(folder)), provider, options)
+
+    def run(
+        self, feeds: Mapping[str, Any], cancel: threading.Event | None, timeout: float | None
+    ) -> list[Any]:
+        return self._session.run(None, self._feeds.given(feeds), cancel, timeout)
+
+
+class OnnxRuntimeSession:
+    """onnxruntime's session on a file or its bytes, with our options, errors and time limit."""
+
+    def __init__(self, source: bytes | str, provider: str, options: ProviderOptions) -> None:
+        self._onnxruntime = import_onnxruntime()
         self._seconds = RUN_SECONDS.value
         settings = _session_options(self._onnxruntime, options)
         providers = [(provider, _provider_options(options))]
         providers += [(CPU, {})] * (provider != CPU)  # For the nodes that the provider lacks.
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-            source = _serialize(model, Path(folder))
-            try:
-                self._session = self._onnxruntime.InferenceSession(
-                    source, settings, providers=providers, enable_fallback=False
-                )
-            except Exception as error:  # Its errors share no base class.
-                kind = ModelError if type(error).__name__ == "InvalidGraph" else PasslensError
-                raise kind(
-                    f"onnxruntime cannot open the model on {provider}: {one_line(error)}"
-                ) from error
+        try:
+            self._session = self._onnxruntime.InferenceSession(
+                source, settings, providers=providers, enable_fallback=False
+            )
+        except Exception as error:  # Its errors share no base class.
+            kind = ModelError if type(error).__name__ == "InvalidGraph" else PasslensError
+            cause = one_line(error)
+            if isinstance(source, str):  # The temporary file means nothing to the user.
+                cause = cause.replace(f"Load model from {source} failed:", "")
+            raise kind(f"onnxruntime cannot open the model on {provider}: {cause}") from error
         if provider not in self._session.get_providers():
             raise PasslensError(
                 f"{provider} did not start, and onnxruntime fell back to the CPU. Check its "
@@ -58,9 +70,12 @@ class OnnxRuntimeBackend:
             )
 
     def run(
-        self, feeds: Mapping[str, Any], cancel: threading.Event | None, timeout: float | None
+        self,
+        outputs: list[str] | None,
+        feeds: Mapping[str, Any],
+        cancel: threading.Event | None = None,
+        timeout: float | None = None,
     ) -> list[Any]:
-        checked = self._feeds.given(feeds)
         seconds = self._seconds if timeout is None else timeout
         allowance = (time.monotonic() + seconds, cancel, timeout)
         if stopped := interruption(allowance):
@@ -69,7 +84,7 @@ class OnnxRuntimeBackend:
         run.log_severity_level = 4
         _watchdog.add(run, allowance)
         try:
-            return list(self._session.run(None, checked, run))
+            return list(self._session.run(outputs, feeds, run))
         except Exception as error:
             failure = PasslensError(f"onnxruntime failed: {one_line(error)}")
             raise (run.terminate and interruption(allowance)) or failure from error

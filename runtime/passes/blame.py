@@ -2,34 +2,31 @@
 
 from __future__ import annotations
 
-import threading
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 
-from passlens.runtime.checking.verdict import Feeds, Verdict
+from passlens.runtime.checking.gate import Gate
+from passlens.runtime.checking.settings import CheckSettings
+from passlens.runtime.checking.verdict import Verdict
 from passlens.runtime.checking.verification import Verifier
-from passlens.runtime.execution.options import Options
 from passlens.runtime.passes.trace import Step, Trace
 
 
 def verify_trace(
     trace: Trace,
+    settings: CheckSettings | None = None,
     *,
-    inputs: Feeds | Sequence[Feeds] = (),
     each_step: bool = False,
-    provider: str = "builtin",
-    options: Options = None,
-    cancel: threading.Event | None = None,
-    on_progress: Callable[[float, str], None] = lambda fraction, text: None,
+    on_progress: Callable[[float | None, str], None] = lambda fraction, text: None,
 ) -> Verdict:
     """Compare the result with the original, and on a difference name the first guilty rewrite.
 
     With `each_step`, every step that changed the model gets a verdict of its own.
     """
-    verifier = Verifier(trace.original, inputs, provider, options, cancel=cancel)
-    on_progress(0.0, "Checking the result")
-    overall = verifier.check(trace.model)
+    gate = Gate(trace.original, settings, on_progress=on_progress)
+    overall = gate.check(trace.model)
+    verifier = gate.verifier_for(overall)
     changed = {index: step for index, step in enumerate(trace.steps) if step.changed}
     if overall.status == "not checked":
         return replace(overall, steps=dict.fromkeys(changed, overall))
@@ -50,11 +47,11 @@ def verify_trace(
             result = _blame(verdicts[index], verifier, step, index)
         if not each_step:
             break
-        verifier = replace(verifier, original=step.after)  # Later steps answer only for themselves.
+        verifier = Gate(step.after, gate.settings)  # Later steps answer only for themselves.
     return replace(result, steps=verdicts)
 
 
-def _blame(verdict: Verdict, verifier: Verifier, step: Step, index: int) -> Verdict:
+def _blame(verdict: Verdict, verifier: Verifier | Gate, step: Step, index: int) -> Verdict:
     def differs(count: int) -> bool:
         return verifier.check(step.after_rewrites(count)).status == "different"
 

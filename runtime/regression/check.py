@@ -5,15 +5,15 @@ from __future__ import annotations
 import itertools
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Literal, TypeAlias
 
+from passlens.runtime.checking.settings import CheckSettings
 from passlens.runtime.checking.verdict import Feeds, Verdict
 from passlens.runtime.errors import PasslensError, one_line
-from passlens.runtime.execution.providers import first_provider
 from passlens.runtime.formats.atomic import write_file
 from passlens.runtime.formats.reading import Source, load
 from passlens.runtime.passes import manager
@@ -126,8 +126,8 @@ class Checker:
             outcome = replace(outcome, proposal=format_baseline(actual))
         if not self.verify:
             return outcome
-        provider = first_provider([trace.original, trace.model])
-        verdict = verify_trace(trace, inputs=self.inputs, provider=provider)
+        inputs = [self.inputs] if isinstance(self.inputs, Mapping) else self.inputs
+        verdict = verify_trace(trace, CheckSettings(inputs))
         outcome = replace(outcome, verification=(verdict.status, verdict.reason))
         return _blame(outcome, trace, verdict) if verdict.status == "different" else outcome
 

@@ -6,6 +6,7 @@ import pytest
 import passlens
 from passlens.runtime.checking import tensor_pairs
 from passlens.runtime.checking.model_comparison import compare_results
+from passlens.runtime.checking.settings import CheckSettings
 from passlens.runtime.checking.verdict import Cause
 from passlens.runtime.diff.structure import diff_models
 from passlens.runtime.graph.tensor import Tensor
@@ -14,7 +15,7 @@ from tests.models import text_model
 
 
 def compare_models(a, b, **options):
-    return compare_results(diff_models(a, b), **options)
+    return compare_results(diff_models(a, b), CheckSettings(**options))
 
 
 @pytest.fixture(scope="module")
@@ -164,7 +165,7 @@ def test_own_inputs_find_what_generated_ones_miss():
     text = "g (float[1] x) => (float[1] z) <float top = {{{}}}> {{ z = Min(x, top) }}"
     a, b = text_model(text.format(100)), text_model(text.format(200))
     assert compare_models(a, b).results.status == "equal"
-    assert compare_models(a, b, inputs={"x": np.float32([150])}).divergence.value == "z"
+    assert compare_models(a, b, inputs=[{"x": np.float32([150])}]).divergence.value == "z"
 
 
 def test_a_wrong_provider_is_an_error_and_no_verdict(transformer):
@@ -213,7 +214,7 @@ def test_models_that_no_input_suits_are_not_checked(other):
 def test_own_inputs_are_used_if_both_models_take_their_sizes():
     def compare(size):
         feeds = {"x": np.ones(size, np.float32), "b": np.ones(size, np.float32)}
-        return compare_models(scaled("float[n]"), scaled("float[8]"), inputs=feeds).results
+        return compare_models(scaled("float[n]"), scaled("float[8]"), inputs=[feeds]).results
 
     assert compare(8).trials == compare(3).trials + 1
     assert ("left out" in compare(3).reason, "left out" in compare(8).reason) == (True, False)
@@ -251,7 +252,7 @@ TWINS = "a = RandomNormalLike(x)  b = RandomNormalLike(x)  y = Sub(a, b)"
         ),
         ("y = Relu(x)", "y = Abs(x)", Cause.OUTPUTS_DIFFER),
         ("y = Relu(x)", "y = Relu(x, x)", Cause.RESULT_FAILS),
-        ("y = Relu(x)", "y = other.Relu(x)", Cause.CANNOT_RUN),
+        ("y = Relu(x)", "y = other.Relu(x)", Cause.RESULT_FAILS),
         ("z = Sub(x, x)  y = Div(z, z)", "z = Sub(x, x)  y = Div(z, z)", Cause.UNINFORMATIVE),
     ],
 )

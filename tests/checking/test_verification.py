@@ -6,6 +6,7 @@ import pytest
 
 import passlens
 from passlens import Node, Patch, op, rule
+from passlens.runtime.checking.verification import Verifier
 from passlens.runtime.inputs.generation import (
     symbolic_dims,
 )
@@ -139,7 +140,8 @@ def test_a_result_that_lacks_its_weights_or_a_kernel_is_not_checked(tmp_path):
     onnx.save(weighted_model(), path, save_as_external_data=True, location="weights")
     (tmp_path / "weights").unlink()
     assert passlens.verify(weighted_model(), path).status == "not checked"
-    assert passlens.verify(unary("y = Neg(x)"), unary("y = other.Neg(x)")).status == "not checked"
+    alone = Verifier(unary("y = Neg(x)")).check(unary("y = other.Neg(x)"))
+    assert alone.status == "not checked"
 
 
 def test_running_out_of_memory_is_no_difference(monkeypatch):
@@ -147,7 +149,7 @@ def test_running_out_of_memory_is_no_difference(monkeypatch):
         raise MemoryError
 
     monkeypatch.setattr(find_operator("", "Abs"), "kernels", [Kernel(exhausted, 1)])
-    verdict = passlens.verify(unary("y = Relu(x)"), unary("y = Abs(x)"))
+    verdict = Verifier(unary("y = Relu(x)")).check(unary("y = Abs(x)"))
     assert verdict.status == "not checked"
     assert "too little memory" in verdict.reason
 

@@ -7,8 +7,8 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import cache, cached_property
 
+from passlens.runtime.checking.gate import verify
 from passlens.runtime.checking.verdict import Verdict
-from passlens.runtime.checking.verification import verify
 from passlens.runtime.editing.editor import Editor
 from passlens.runtime.execution.runs import Run
 from passlens.runtime.formats.hub import OnProgress

@@ -143,4 +143,5 @@ class ResizeValidator:
         return np.concatenate(parts, grown[0]).take(range(length), grown[0])
 
     def _judge(self, expected: list[Any], actual: list[Any]) -> Verdict:
-        return judge(self.old_run.model, [Trial(self.old_run.feeds, expected)], lambda _: actual)
+        trial = Trial(self.old_run.feeds, expected)
+        return judge(self.old_run.model, [trial], lambda _: actual)

@@ -1,0 +1,161 @@
+"""The gate between a changed model and the disk or a download: onnx's checker and the judges."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
+from passlens.runtime.checking.adapter import Adapter
+from passlens.runtime.checking.comparer import Policy
+from passlens.runtime.checking.noise import Noise
+from passlens.runtime.checking.seeding import draws
+from passlens.runtime.checking.settings import CheckSettings
+from passlens.runtime.checking.trials import Trial
+from passlens.runtime.checking.validity import CHECKER, check_without_running
+from passlens.runtime.checking.verdict import Cause, Feeds, Verdict
+from passlens.runtime.checking.verification import Verifier
+from passlens.runtime.execution.options import Options
+from passlens.runtime.execution.providers import (
+    BUILTIN,
+    CPU,
+    available_providers,
+    resolve_provider,
+)
+from passlens.runtime.execution.runs import start_provider
+from passlens.runtime.formats.reading import Source, load
+from passlens.runtime.graph.model import Model
+
+_PLAINLY = Policy(1e-2)
+"""Two runtimes round differently, so unless it decides the verdict only more than this is told."""
+_NO_SECOND_JUDGE = "Install passlens[onnxruntime] for a second, independent judge."
+
+
+def verify(
+    before: Source,
+    after: Source,
+    *,
+    inputs: Feeds | Sequence[Feeds] | None = None,
+    provider: str = "builtin",
+    options: Options = None,
+    seed: int = 0,
+) -> Verdict:
+    """Check `after`, and run both models on generated inputs and on your own `inputs`."""
+    own = inputs if isinstance(inputs, list | tuple) else [] if inputs is None else [inputs]
+    settings = CheckSettings(own, seed=seed, provider=provider, options=options)
+    return Gate(load(before), settings).check(load(after))
+
+
+def judges_settings(settings: CheckSettings) -> list[CheckSettings]:
+    """One for each judge. A provider that the user chose judges alone."""
+    # A mistyped provider or option is the user's error, not a model that cannot be checked.
+    start_provider(settings.provider, settings.options)
+    if resolve_provider(settings.provider) == BUILTIN and CPU in available_providers():
+        return [settings, replace(settings, provider=CPU, options=None)]
+    return [settings]
+
+
+class Gate:
+    """Asks of any number of changed models whether they can replace `original`."""
+
+    def __init__(
+        self,
+        original: Model,
+        settings: CheckSettings | None = None,
+        adapter: Adapter | None = None,
+        on_progress: Callable[[float | None, str], None] = lambda fraction, text: None,
+    ) -> None:
+        self.original, self.settings = original, settings or CheckSettings()
+        self._on_progress, self._done = on_progress, 0.0
+        self.judges: list[Verifier] = []
+        for at, own in enumerate(judges_settings(self.settings)):
+            leader = self.judges[0] if at else None
+            report = partial(self._report, at)
+            self.judges.append(Verifier(original, own, adapter or Adapter(), leader, report))
+
+    def check(self, model: Model, *, quick: bool = False) -> Verdict:
+        """If `quick`, one set of inputs is enough."""
+        verdicts: list[Verdict] = []
+        doubt = None
+        for judge in self.judges:
+            verdicts.append(verdict := judge.check(model, quick=quick))
+            # One judge's word stands, unless it is at odds with the other on the original.
+            if verdict.refuses and (doubt is not None or (doubt := self._doubt(verdict)) is None):
+                return verdict
+        if (validity := check_without_running(self.original, model)).refuses:
+            return validity
+        return self._combined(verdicts) if doubt is None else doubt
+
+    def verifier_for(self, verdict: Verdict) -> Verifier | Gate:
+        """The judge that `verdict` rests on, to ask about other models at the least cost."""
+        named = (judge for judge in self.judges if judge.settings.judge in verdict.judges)
+        return next(named, self)
+
+    def _combined(self, verdicts: Sequence[Verdict]) -> Verdict:
+        """The verdict of judges of whom none objects."""
+        first, last = verdicts[0], verdicts[-1]
+        took_part = [verdict for verdict in verdicts if verdict.judges]
+        if not took_part:
+            return first if last.cause is Cause.CANNOT_RUN and not self._runs(-1) else last
+        # The built-in runtime may lack an operator that a change brings in. onnxruntime may not.
+        if last.cause is Cause.CANNOT_RUN and self._runs(-1):
+            return last
+        notes = [
+            f"Not judged by {judge.settings.judge}. {verdict.reason}"
+            for judge, verdict in zip(self.judges, verdicts, strict=True)
+            if not verdict.judges
+        ]
+        if available_providers() == [BUILTIN]:
+            notes.append(_NO_SECOND_JUDGE)
+        if len(took_part) > 1 and (dispute := self._dispute(_PLAINLY)):
+            notes.append(f"{dispute} Each was compared with itself.")
+        return replace(
+            best := max(took_part, key=lambda verdict: (bool(verdict), verdict.trials)),
+            judges=(*(name for verdict in took_part for name in verdict.judges), CHECKER),
+            notes=(*best.notes, *notes),
+        )
+
+    def _doubt(self, objection: Verdict) -> Verdict | None:
+        """The verdict, if the judges differ on the original right where one of them objects."""
+        outputs = [name for name, difference in objection.outputs.items() if not difference.equal]
+        if not outputs or not (dispute := self._dispute(Policy(), objection.inputs, outputs)):
+            return None
+        reason = (
+            f"{dispute} So one of them has a fault, and no pass is blamed for what only "
+            f"{objection.judges[0]} finds in the result: {objection.reason}"
+        )
+        judges = tuple(judge.settings.judge for judge in self.judges)
+        return replace(objection, cause=Cause.JUDGES_DISAGREE, reason=reason, judges=judges)
+
+    def _dispute(
+        self, policy: Policy, feeds: Feeds | None = None, outputs: Sequence[str] = ()
+    ) -> str:
+        """A sentence, if the judges' results on the original differ by more than rounding.
+
+        With `feeds` and `outputs`, only that trial counts, and all those outputs must differ.
+        """
+        if len(self.judges) < 2 or draws(self.original):  # Each has its own generator.
+            return ""
+        first, second = self.judges
+        theirs = {id(trial.feeds): trial.outputs for trial in self._runs(1)}
+        wanted = theirs.keys() if feeds is None else theirs.keys() & {id(feeds)}
+        with Noise(self.original, first.settings) as noise:
+            for trial in (trial for trial in self._runs(0) if id(trial.feeds) in wanted):
+                found = noise.compare(trial, theirs[id(trial.feeds)], policy)
+                differing = [name for name in outputs or found if not found[name].equal]
+                if len(differing) >= max(len(outputs), 1):
+                    return (
+                        f'The judges already disagree on the original: "{differing[0]}" under '
+                        f"{second.settings.judge} {found[differing[0]].description}."
+                    )
+        return ""
+
+    def _runs(self, judge: int) -> list[Trial]:
+        trials = self.judges[judge].trials
+        return trials if isinstance(trials, list) else []
+
+    def _report(self, judge: int, share: float | None) -> None:
+        # How many inputs will be tried is not known at first, so the bar creeps towards the half.
+        self._done = self._done + (0.5 - self._done) / 8 if share is None else share
+        fraction = (judge + self._done) / len(self.judges)
+        self._on_progress(fraction, f"Verifying with {self.judges[judge].settings.judge}")

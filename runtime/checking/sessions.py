@@ -1,0 +1,31 @@
+"""Opens a model for a judge: the built-in runtime here, and onnxruntime in another process."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from functools import partial
+
+from passlens.runtime.checking.settings import CheckSettings
+from passlens.runtime.checking.trials import Evaluate
+from passlens.runtime.execution.isolated import IsolatedSession
+from passlens.runtime.execution.providers import BUILTIN, resolve_provider
+from passlens.runtime.execution.session import Session
+from passlens.runtime.graph.model import Model
+
+
+@contextmanager
+def open_model(
+    model: Model, settings: CheckSettings, outputs: Sequence[str] = (), *, draws: bool = False
+) -> Iterator[Evaluate]:
+    """Yields a function from feeds to `outputs`, or to all of them.
+
+    If the model `draws` random numbers from seeds, each run gets the same ones.
+    """
+    provider, options, cancel = settings.provider, settings.options, settings.cancel
+    if resolve_provider(provider) == BUILTIN:
+        yield partial(Session(model, provider, options).run, outputs, cancel=cancel)
+        return
+    with closing(IsolatedSession(model, provider, options, cancel)) as session:
+        # onnxruntime's generators go on from where the last run left them.
+        yield partial(session.run, outputs, reload=draws)
