@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from passlens.runtime.checking.adapter import Adapter
 from passlens.runtime.checking.comparer import Policy
@@ -41,7 +42,9 @@ def verify(
     seed: int = 0,
 ) -> Verdict:
     """Check `after`, and run both models on generated inputs and on your own `inputs`."""
-    own = inputs if isinstance(inputs, list | tuple) else [] if inputs is None else [inputs]
+    own: Sequence[Any] = (
+        inputs if isinstance(inputs, list | tuple) else [] if inputs is None else [inputs]
+    )
     settings = CheckSettings(own, seed=seed, provider=provider, options=options)
     return Gate(load(before), settings).check(load(after))
 

@@ -30,7 +30,7 @@ MOVES = "passlens.jitter.moves"
 _PERIOD = 4099
 """How many moves there are. It is prime, so that no two rows of a tensor get the same ones."""
 _DOMAIN = "passlens.jitter"
-_EPSILONS = {
+_EPSILONS: dict[int, int] = {
     TensorProto.FLOAT: 16,
     TensorProto.DOUBLE: 16,
     # Runtimes sum these in float32, so that a whole node is off by half an epsilon at most.
@@ -114,7 +114,7 @@ _DRAWN = """
 def random_moves(seed: int) -> Array:
     """Between a half and 1 in size, with either sign."""
     rng = np.random.default_rng(seed)
-    return (rng.uniform(0.5, 1, _PERIOD) * rng.choice([-1, 1], _PERIOD)).astype(np.float32)
+    return np.asarray(rng.uniform(0.5, 1, _PERIOD) * rng.choice([-1, 1], _PERIOD), np.float32)
 
 
 def jittered(model: Model) -> Model:

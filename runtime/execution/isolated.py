@@ -8,7 +8,7 @@ import tempfile
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import wait
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -74,7 +74,7 @@ class IsolatedSession:
     def _call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         if not self._worker.active:  # Pebble gives up when an idle worker is killed.
             self._worker = _borrow()
-        task = self._worker.schedule(function, arguments, timeout=RUN_SECONDS.value)
+        task: Future[Any] = self._worker.schedule(function, arguments, timeout=RUN_SECONDS.value)
         try:
             while not wait([task], _POLL_SECONDS).done:
                 if self._cancel and self._cancel.is_set():
