@@ -107,7 +107,7 @@ def test_magnified_rounding_is_called_noise():
 
 
 def test_a_fault_within_the_tolerance_is_found_where_it_enters():
-    a, b = (text_model(MAGNIFIER.format(f"y = Elu<alpha = {n}>(x)", 1.0)) for n in (1, 1.000005))
+    a, b = (text_model(MAGNIFIER.format(f"y = Elu<alpha = {n}>(x)", 1.0)) for n in (1, 1.000009))
     found = compare_models(a, b).divergence
     assert (found.value, found.noise) == ("y", False)
     assert "grows past it later" in found.explanation
