@@ -14,6 +14,7 @@ from passlens.runtime.graph.model import Model, Node, Scope
 from passlens.runtime.graph.wiring import FUNCTION_BODY
 from passlens.runtime.passes.trace import Rewrite, Step, Trace
 from passlens.viz.drawing.graphviz_pool import warm_up
+from passlens.viz.drawing.view import scope_from_json
 from passlens.viz.explorer.api import Explorer, Json
 from passlens.viz.explorer.assets import script, styles
 
@@ -29,11 +30,20 @@ class Selection:
     """Which model `node` is from: "before" or "after"."""
 
 
+@dataclass(frozen=True)
+class SelectedValue:
+    """An input or an output of the graph at `scope`."""
+
+    name: str
+    scope: Scope
+
+
 @dataclass
 class CanvasState:
     subject: object = None
     explorer: Explorer = field(init=False)
-    focus: str | None = None
+    focus: object = None
+    focus_count: int = 0
     selected: Json | None = None
     said: Json | None = None
     """The selection that the browser last reported."""
@@ -52,15 +62,16 @@ def graph_canvas(
     rewrites: Sequence[Rewrite] = (),
     heat: Mapping[int, float] | None = None,
     focus: int | None = None,
+    focus_cause: object = None,
     height: int | str = 560,
     inspector: bool = False,
     overlay: bool = False,
 ) -> Selection | None:
     """Draw a model, or two whose nodes are matched by id, and return the selected node.
 
-    `heat` holds seconds by node id. A new `focus`, a node id, is brought into view and selected.
-    `height` is in pixels, or a CSS length. With `overlay`, it opens on both models in one picture.
-    Only a change of selection reruns the caller.
+    `heat` holds seconds by node id. A new `focus`, a node id, is brought into view and selected,
+    and so is the same one for a new `focus_cause`. `height` is in pixels, or a CSS length. With
+    `overlay`, it opens on both models in one picture. Only a change of selection reruns the caller.
     """
     state = canvas_state(key)
     subject = (before, after, tuple(rewrites), heat and dict(heat))
@@ -69,9 +80,10 @@ def graph_canvas(
         state.subject, state.explorer = subject, Explorer(Trace(before, steps), heat=heat)
     explorer = state.explorer
     focused = None if focus is None else f"n{focus}"
-    if state.focus != focused and focused:
+    if state.focus != (focused, focus_cause) and focused:
+        state.focus_count += 1
         state.selected = {"key": focused, "scope": [], "pane": "after"}
-    state.focus = focused
+    state.focus = focused, focus_cause
     _hear_selection(key, state)
 
     def start() -> Json:
@@ -84,7 +96,7 @@ def graph_canvas(
     def canvas() -> None:
         options = {"height": f"{height}px" if isinstance(height, int) else height}
         switches = {"inspector": inspector, "overlay": overlay}
-        mount(explorer, key, options | switches, start, focus=focused)
+        mount(explorer, key, options | switches, start, focus=focused, focusCount=state.focus_count)
         if _hear_selection(key, state):
             st.rerun()
 
@@ -92,15 +104,14 @@ def graph_canvas(
     return _selection(explorer, state.selected)
 
 
-def selected_value(key: str) -> str | None:
-    """The name of the main graph's input or output that is selected on that canvas, if one is."""
-    return _value_name(canvas_state(key).selected)
+def selected_value(key: str) -> SelectedValue | None:
+    return _value(canvas_state(key).selected)
 
 
-def _value_name(selected: Json | None) -> str | None:
-    if not selected or selected["scope"] or not selected["key"].startswith(("i:", "o:")):
+def _value(selected: Json | None) -> SelectedValue | None:
+    if not selected or not selected["key"].startswith(("i:", "o:")):
         return None
-    return str(selected["key"][2:])
+    return SelectedValue(selected["key"][2:], scope_from_json(selected["scope"]))
 
 
 def canvas_state(key: str) -> CanvasState:
@@ -159,7 +170,7 @@ def _hear_selection(key: str, state: CanvasState) -> bool:
     if said == state.said:
         return False
     known, heard = (
-        _selection(state.explorer, selected) or _value_name(selected)
+        _selection(state.explorer, selected) or _value(selected)
         for selected in (state.selected, view["selection"])
     )
     state.said, state.selected = said, view["selection"]

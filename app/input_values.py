@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from copy import copy
 from typing import Any, TypeAlias
 
 from passlens.runtime.errors import PasslensError
@@ -29,6 +30,11 @@ class InputValues:
         self.revision = 0
         """Counts the changes, so that a result can tell which values it was computed from."""
 
+    def __copy__(self) -> InputValues:
+        twin = InputValues()
+        vars(twin).update((name, copy(value)) for name, value in vars(self).items())
+        return twin
+
     @property
     def any_chosen(self) -> bool:
         return bool(self.feeds or self.dims)
@@ -38,6 +44,21 @@ class InputValues:
         self._follow_renaming(model)
         fitted = ((v.name, self._fit(v)) for v in model.graph.inputs if v.name in self.feeds)
         return {name: values for name, values in fitted if values is not None}
+
+    def generated(self, model: Model) -> list[str]:
+        """The inputs whose values are no real data."""
+        given, required = self.fitting(model), model.graph.required_inputs
+        drawn = [name for name in given if isinstance(self.sources[name], Generator)]
+        return drawn + [value.name for value in required if value.name not in given]
+
+    def origin(self, model: Model, value: Value) -> str:
+        """Where the values that `completed` gives an input come from, in words."""
+        if value.name in self.fitting(model):
+            source = self.sources[value.name]
+            return source if isinstance(source, str) else f"generated: {source}"
+        if value.name in self.feeds:
+            return "generated, as the values given no longer fit"
+        return "generated" if value in model.graph.required_inputs else "the model's default"
 
     def completed(self, model: Model) -> dict[str, Any]:
         """A value for each input that needs one. What was not given is made up."""

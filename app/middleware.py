@@ -46,7 +46,7 @@ class VisitorMiddleware:
         finally:
             departure = VISITORS.depart(token)
             loop = asyncio.get_running_loop()
-            loop.call_later(VISITOR_SECONDS.value, VISITORS.forget, token, departure)
+            loop.call_later(VISITOR_SECONDS.value, VISITORS.forget, departure)
 
 
 def _is_foreign(connection: HTTPConnection) -> bool:

@@ -23,7 +23,7 @@ from passlens.app.cli.console import say
 from passlens.app.main import main
 from passlens.app.middleware import VisitorMiddleware
 from passlens.app.settings import Settings, configure
-from passlens.app.state import first_document
+from passlens.app.tabs import first_document
 from passlens.app.theme import THEME
 from passlens.runtime.errors import PasslensError
 from passlens.runtime.limits import FILE_MB, MB, RUN_SECONDS

@@ -1,45 +1,78 @@
-"""Finds the current visitor's workbench."""
+"""How a page reads and sets the state of its tab."""
 
 from __future__ import annotations
 
-from pathlib import PurePath
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 import streamlit as st
-from streamlit.runtime.scriptrunner import get_script_run_ctx
+from streamlit.navigation.page import StreamlitPage
 
-from passlens.app.settings import settings
-from passlens.app.visitors import COOKIE, VISITORS
-from passlens.app.workbench import Document, Workbench, new_document, sample_document
+from passlens.app.workbench import Workbench
 
-FIRST_SAMPLE = "digits_cnn"
+T = TypeVar("T")
+
+
+@dataclass
+class Binding:
+    shown: object
+    store: Callable[[Any], None]
+
+
+@dataclass
+class SessionState:
+    """The little that a reload may lose."""
+
+    tab_id: str = ""
+    pages: dict[str, StreamlitPage] = field(default_factory=dict)
+    link: dict[str, str] = field(default_factory=dict)
+    """The query that the page was loaded with, or that Back led to, until it has been followed.
+
+    That of any other run is no link: it lags behind the state while the browser catches up.
+    """
+    bindings: dict[str, Binding] = field(default_factory=dict)
 
 
 def workbench() -> Workbench:
-    token, context = st.context.cookies.get(COOKIE), get_script_run_ctx()
-    if not isinstance(token, str) or context is None:  # No cookies: the work lasts until a reload.
-        if "workbench" not in st.session_state:
-            st.session_state["workbench"] = _new_workbench()
-        bench: Workbench = st.session_state["workbench"]
-        return bench
-    visitor = VISITORS.get(token)
-    visitor.sessions.add(context.session_id)
-    if visitor.workbench is None:
-        visitor.workbench = _new_workbench()
-    return visitor.workbench
+    bench: Workbench = st.session_state["workbench"]
+    return bench
+
+
+def session() -> SessionState:
+    state: SessionState = st.session_state.setdefault("session", SessionState())
+    return state
 
 
 def go_to(page: str) -> None:
     """Switch to the page whose module under `views` is called `page`."""
-    st.switch_page(st.session_state["pages"][page])
+    st.switch_page(session().pages[page])
 
 
-def first_document() -> Document:
-    """What a new visitor finds open."""
-    chosen = settings()
-    if chosen.model is None:
-        return sample_document(FIRST_SAMPLE)
-    return new_document(chosen.model, PurePath(chosen.source).name)
+def bound(key: str, value: T, store: Callable[[T], None]) -> dict[str, Any]:
+    """The arguments that make a widget show `value`, and pass what the user enters to `store`.
+
+    `store` is called before the page runs. It must apply its one change to the state as it is
+    then, since the user may have clicked again before the page was redrawn. In a popover, draw
+    the widget only while that is open: a hidden one does not hear of a new value.
+    """
+    if key not in st.session_state or st.session_state[key] != value:
+        st.session_state[key] = value
+    session().bindings[key] = Binding(value, store)
+    return {"key": key, "on_change": store_changes}
 
 
-def _new_workbench() -> Workbench:
-    return Workbench(first_document(), settings().level, settings().rules)
+def bound_field(key: str, owner: object, name: str) -> dict[str, Any]:
+    """`bound` to an attribute."""
+    return bound(key, getattr(owner, name), lambda value: setattr(owner, name, value))
+
+
+def store_changes() -> None:
+    """Also called at each run, as Streamlit drops the callbacks of a run that a click cuts off."""
+    bindings = session().bindings
+    for key, binding in list(bindings.items()):
+        if key not in st.session_state:
+            bindings.pop(key, None)
+        elif (value := st.session_state[key]) != binding.shown:
+            binding.shown = value
+            binding.store(value)

@@ -28,6 +28,7 @@ BACKGROUND = "light-dark({}, {})".format(
 
 PAGE_CSS = """
 [data-testid="stMainBlockContainer"] { padding-left: 1.25rem; padding-right: 1.25rem; }
+[data-testid="stLayoutWrapper"]:has(> .st-key-tab_script) { display: none; }
 /* Streamlit's own export would let a name such as "=cmd()" into a spreadsheet as a formula. */
 [data-testid="stElementToolbarButton"]:has([aria-label="Download as CSV"]) { display: none; }
 /* This Stop would end the page's script and leave the work running. Long work has its own. */

@@ -1,26 +1,64 @@
-"""Keeps each visitor's work across reloads of the page, and frees it when they have left."""
+"""Keeps each visitor's tabs across reloads, and frees them when the visitor has left."""
 
 from __future__ import annotations
 
 import gc
 import threading
 from dataclasses import dataclass, field
+from functools import cache
 
 from streamlit import runtime
 
+from passlens.app.saved_work import SavedWork, work_folder
 from passlens.app.settings import settings
+from passlens.app.shelf import Shelf
 from passlens.app.workbench import Workbench
 
 COOKIE = "passlens_visitor"
+CLOSED_TABS = 8
+"""The browser may bring a closed tab back, so the state of this many stays."""
+
+
+@cache
+def _own_shelf() -> Shelf:
+    """On the user's own machine every visitor is that user."""
+    return Shelf(SavedWork(work_folder()))
+
+
+@dataclass
+class Tab:
+    workbench: Workbench
+    sessions: list[str] = field(default_factory=list)
+    """Streamlit starts a new session with each load of the page."""
+
+    @property
+    def is_open(self) -> bool:
+        return any(runtime.get_instance().is_active_session(id) for id in self.sessions)
+
+    def release(self) -> None:
+        while self.sessions:
+            runtime.get_instance().close_session(self.sessions.pop())
+        self.workbench.release()
 
 
 @dataclass
 class Visitor:
-    workbench: Workbench | None = None
+    """One browser."""
+
+    shelf: Shelf = field(default_factory=lambda: Shelf() if settings().shared else _own_shelf())
+    tabs: dict[str, Tab] = field(default_factory=dict)
+    latest: Workbench | None = None
+    """That of the tab that was used last, of which a new tab gets a copy."""
     connections: int = 0
     departures: int = 0
-    sessions: set[str] = field(default_factory=set)
-    """Streamlit starts a new session with each load of the page."""
+
+
+@dataclass(frozen=True)
+class Departure:
+    token: str
+    number: int
+    closed: dict[str, list[str]]
+    """The tabs that were closed at that time, with their sessions."""
 
 
 class Visitors:
@@ -35,28 +73,40 @@ class Visitors:
     def arrive(self, token: str) -> None:
         self.get(token).connections += 1
 
-    def depart(self, token: str) -> int:
+    def depart(self, token: str) -> Departure:
         visitor = self.get(token)
         visitor.connections -= 1
         visitor.departures += 1
-        return visitor.departures
+        tabs = visitor.tabs.copy().items()
+        closed = {id: tab.sessions.copy() for id, tab in tabs if not tab.is_open}
+        return Departure(token, visitor.departures, closed)
 
-    def forget(self, token: str, departure: int) -> None:
-        """Free a visitor who has not been back since `departure`."""
-        visitor = self._visitors.get(token)
-        if visitor is None or visitor.connections or visitor.departures != departure:
-            return
-        for session_id in visitor.sessions:
-            runtime.get_instance().close_session(session_id)
-        visitor.sessions.clear()
-        if visitor.workbench and visitor.workbench.has_edits and not settings().shared:
-            return  # On the user's own machine, edits wait for as long as the app runs.
+    def forget(self, departure: Departure) -> None:
+        """Free the tabs that have not been back since, and the visitor if none has."""
+        if self._free(departure):
+            gc.collect()
+
+    def _free(self, departure: Departure) -> bool:
+        if (visitor := self._visitors.get(departure.token)) is None:
+            return False
+        closed = [
+            id
+            for id, sessions in departure.closed.items()
+            if (tab := visitor.tabs.get(id)) and tab.sessions == sessions and not tab.is_open
+        ]
+        for id in closed:
+            visitor.tabs[id].release()
+        for id in closed[:-CLOSED_TABS]:
+            del visitor.tabs[id]
+        if visitor.connections or visitor.departures != departure.number:
+            return False
+        if visitor.latest and visitor.latest.document.has_edits and not settings().shared:
+            return False  # On the user's own machine, edits stay open for as long as the app runs.
         with self._lock:
-            del self._visitors[token]
-        if visitor.workbench:
-            visitor.workbench.close()
-        del visitor
-        gc.collect()
+            del self._visitors[departure.token]
+        for tab in visitor.tabs.values():
+            tab.release()
+        return True
 
 
 VISITORS = Visitors()

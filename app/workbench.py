@@ -1,25 +1,24 @@
-"""One visitor's open model, with its edits, pipeline and inputs, and what is computed from them."""
+"""One browser tab's state, and the results that are derived from it."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import threading
 from dataclasses import dataclass, field
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any, TypeVar, cast
 
+from passlens.app.document import Document
 from passlens.app.input_values import InputValues
 from passlens.app.job_cache import JobCache
 from passlens.app.jobs import Job
+from passlens.app.pipeline import PipelineOptions
+from passlens.app.shelf import Shelf
 from passlens.runtime.checking.settings import CheckSettings
 from passlens.runtime.checking.verdict import Verdict
 from passlens.runtime.editing.editor import Editor
-from passlens.runtime.formats.reading import SAMPLE_PREFIX, load
 from passlens.runtime.graph.model import Model
 from passlens.runtime.passes.blame import verify_trace
-from passlens.runtime.passes.manager import optimize
-from passlens.runtime.passes.rule import Rule
 from passlens.runtime.passes.trace import Step, Trace
-from passlens.sample_models import SAMPLES, sample_inputs
 
 T = TypeVar("T")
 
@@ -27,32 +26,26 @@ KEPT_TRACES = 3
 """Enough for undo, and for switching a level back, to be instant."""
 
 
-@dataclass
-class Document:
-    name: str
-    editor: Editor
-    sample: str | None = None
-    values: InputValues = field(default_factory=InputValues)
-    drafts: dict[Model, str] = field(default_factory=dict)
-    """Text that was typed over a model's, and not yet applied."""
-
-    @property
-    def has_edits(self) -> bool:
-        return bool(self.editor.steps or self.editor.staged)
-
-
+@dataclass(eq=False)
 class Workbench:
-    def __init__(self, document: Document, level: str, rules: Sequence[Rule]) -> None:
-        self.document = document
-        self.shelf: list[Document] = []
-        """Models that had edits when another was opened."""
-        self.level = level
-        self.passes: tuple[str, ...] | None = None
-        self.rules = tuple(rules)
-        self.address: dict[str, str] = {}
-        """The query that Explore last wrote. Any other is a link that was followed."""
-        self.jobs = JobCache()
-        self._pages: dict[type, object] = {}
+    """Pages keep no copy of these fields, and no result but in `jobs`, under what it came from."""
+
+    document: Document
+    pipeline: PipelineOptions = field(default_factory=PipelineOptions)
+    shelf: Shelf = field(default_factory=Shelf)
+    providers: tuple[str, ...] = ()
+    """If none is chosen, the first that can run the model is used."""
+    provider_options: dict[str, str] = field(default_factory=dict)
+    """As typed, by provider."""
+    jobs: JobCache = field(default_factory=JobCache)
+    editing: threading.RLock = field(default_factory=threading.RLock)
+    """Held during an edit. A click starts a new run of the page without waiting for the last."""
+    _pages: dict[type, object] = field(default_factory=dict)
+
+    def copy(self) -> Workbench:
+        """For a new tab, which starts where this one is."""
+        options = dict(self.provider_options)
+        return Workbench(self.document.copy(), self.pipeline, self.shelf, self.providers, options)
 
     def page(self, state: type[T]) -> T:
         """The one instance of a page's dataclass. It lasts until another model is opened."""
@@ -61,10 +54,6 @@ class Workbench:
     @property
     def name(self) -> str:
         return self.document.name
-
-    @property
-    def sample(self) -> str | None:
-        return self.document.sample
 
     @property
     def editor(self) -> Editor:
@@ -78,24 +67,17 @@ class Workbench:
     def values(self) -> InputValues:
         return self.document.values
 
-    @property
-    def has_edits(self) -> bool:
-        return self.document.has_edits or bool(self.shelf)
+    def open(self, document: Document) -> None:
+        """Passes that were picked for the last model give way to the whole level."""
+        self.keep()
+        self.release()
+        self.document, self.pipeline = document, self.pipeline.at_level(self.pipeline.level)
 
-    def open(self, model: Model, name: str) -> None:
-        self.switch_to(new_document(model, name))
+    def keep(self) -> None:
+        with self.editing:
+            self.shelf.keep(self.document)
 
-    def open_sample(self, name: str) -> None:
-        self.switch_to(sample_document(name))
-
-    def switch_to(self, document: Document) -> None:
-        self.shelf = [shelved for shelved in self.shelf if shelved is not document]
-        if self.document.has_edits:
-            self.shelf.append(self.document)
-        self.close()
-        self.document = document
-
-    def close(self) -> None:
+    def release(self) -> None:
         """Stop all work, and let go of its results."""
         self.jobs.forget()
         self._pages = {}
@@ -109,19 +91,17 @@ class Workbench:
         return self.values.completed(self.model)
 
     def tracing(self) -> Job[Trace]:
-        model, level, passes, rules = self.model, self.level, self.passes, self.rules
-        is_sample = self.sample and not self.editor.steps
+        key = model, pipeline = self.model, self.pipeline
+        is_sample = self.document.sample and not self.editor.steps
 
         def work(job: Job[Trace]) -> Trace:
             def on_step(step: Step) -> None:
                 job.stop_if_cancelled()
                 job.report(None, f"round {step.round}, {step.name}")
 
-            if is_sample:
-                return _sample_trace(model, level, passes, rules)
-            return optimize(model, level, passes=passes, rules=rules, on_step=on_step)
+            return _sample_trace(model, pipeline) if is_sample else pipeline.run(model, on_step)
 
-        if not self.jobs.find("trace", key := (model, level, passes)):
+        if not self.jobs.find("trace", key):
             self.pause_verifying()
         return self.jobs.get("trace", key, work, KEPT_TRACES)
 
@@ -135,28 +115,7 @@ class Workbench:
         return self.jobs.get("verdict", (tracing, self.values.revision), work, KEPT_TRACES)
 
 
-def new_document(model: Model, name: str) -> Document:
-    """A sample's name is `sample:NAME`."""
-    if name.startswith(SAMPLE_PREFIX) and name.removeprefix(SAMPLE_PREFIX) in SAMPLES:
-        return sample_document(name.removeprefix(SAMPLE_PREFIX))
-    return Document(name, Editor(model))
-
-
-def sample_document(name: str) -> Document:
-    document = Document(name, Editor(model := _sample_model(name)), name)
-    if feeds := sample_inputs(name):
-        document.values.give(model, feeds, "from the sample")
-    return document
-
-
-# A class looks at the same samples, so their traces, and with them their layouts, are shared.
-@cache
-def _sample_model(name: str) -> Model:
-    return load(SAMPLE_PREFIX + name)
-
-
 @lru_cache(maxsize=64)
-def _sample_trace(
-    model: Model, level: str, passes: tuple[str, ...] | None, rules: tuple[Rule, ...]
-) -> Trace:
-    return optimize(model, level, passes=passes, rules=rules)
+def _sample_trace(model: Model, pipeline: PipelineOptions) -> Trace:
+    """All visitors share these."""
+    return pipeline.run(model)

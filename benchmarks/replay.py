@@ -77,7 +77,7 @@ class Visitor:
             element = message.delta.new_element
             if element.HasField("exception") or element.HasField("alert"):
                 raise RuntimeError(element.exception.type or element.alert.body)
-            if element.HasField("bidi_component"):
+            if element.bidi_component.component_name == "passlens_explorer":
                 data = json.loads(element.bidi_component.bytes)
                 self.serial, answers = data["outline"]["serial"], data["responses"]
             is_final = message.script_finished != ForwardMsg.FINISHED_EARLY_FOR_RERUN

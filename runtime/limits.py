@@ -46,5 +46,6 @@ ZIP_FILES = Limit("PASSLENS_MAX_ZIP_FILES", 20000, "files")
 NESTING = Limit("PASSLENS_MAX_NESTING", 24, "levels")
 TENSOR_MB = Limit("PASSLENS_MAX_TENSOR_MB", 8192, "MB")
 RUN_SECONDS = Limit("PASSLENS_MAX_RUN_SECONDS", 600, "seconds")
+SAVED_MB = Limit("PASSLENS_MAX_SAVED_MB", 4096, "MB")
 VISITOR_SECONDS = Limit("PASSLENS_VISITOR_SECONDS", 300, "seconds")
 """How long the app keeps a visitor's work after their last page has closed."""

@@ -7,6 +7,12 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # The tests run side by side.
 
 
+@pytest.fixture(scope="session", autouse=True)
+def work_folder(tmp_path_factory):
+    """No test may touch the saved work of whoever runs it."""
+    os.environ["PASSLENS_WORK_DIR"] = str(tmp_path_factory.mktemp("work"))
+
+
 @pytest.fixture(scope="session")
 def shared():
     """Third-party test models, which may lie beside the checkout."""

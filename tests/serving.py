@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 from contextlib import contextmanager
 
 QUIET_FLAGS = [
@@ -36,13 +37,14 @@ def free_port():
 
 @contextmanager
 def running_app(*args, env=None, port=None):
-    """Yields the address and the process of `passlens app ARGS` on loopback."""
+    """Yields the address and the process of `passlens app ARGS` on loopback, with no saved work."""
     command = [sys.executable, "-m", "passlens", "app", *map(str, args), "--no-browser"]
+    work = tempfile.TemporaryDirectory()
     process = subprocess.Popen(
         [*command, "--port", str(port or free_port())],
         stdout=subprocess.PIPE,
         text=True,
-        env={**os.environ, **(env or {})},
+        env={**os.environ, "PASSLENS_WORK_DIR": work.name, **(env or {})},
     )
     try:
         announced = (re.search(r"http://\S+", line) for line in process.stdout)
@@ -56,3 +58,4 @@ def running_app(*args, env=None, port=None):
         finally:
             process.kill()
             process.stdout.close()
+            work.cleanup()

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Literal
 
 import streamlit as st
 
 from passlens.app.canvas import graph_canvas
+from passlens.app.document import Document
 from passlens.app.jobs import Job
 from passlens.app.state import workbench
 from passlens.app.views.forms.model_picker import model_picker
-from passlens.app.views.forms.provider_form import parse_options, provider_form
+from passlens.app.views.forms.provider_form import parse_options, provider_menu
 from passlens.app.widgets import await_job, columns_of, computed, plain
 from passlens.app.workbench import Workbench
 from passlens.runtime.checking.model_comparison import ModelComparison, compare_results
@@ -19,6 +21,7 @@ from passlens.runtime.checking.settings import CheckSettings
 from passlens.runtime.diff.structure import ModelDiff, diff_models
 from passlens.runtime.errors import PasslensError
 from passlens.runtime.graph.model import Model
+from passlens.viz.charts.latency_steps import short_provider
 from passlens.viz.tables import op_count_table
 
 HEIGHT = 560
@@ -26,9 +29,8 @@ HEIGHT = 560
 
 @dataclass
 class CompareState:
-    other: tuple[Model, str] | None = None
-    """The model that is set against the open one, and its name."""
-    is_earlier: bool = False
+    other: Document | Literal["optimized", "unedited"] | None = None
+    """Another model, or the form of the open one that is meant, whatever that is by now."""
 
 
 def show() -> None:
@@ -43,16 +45,12 @@ def show() -> None:
             )
             _choose(bench, state)
         return
-    sides = [(bench.model, bench.name), state.other]
-    if state.is_earlier:
-        sides.reverse()
-    (a, first_name), (b, second_name) = sides
+    (a, first_name), (b, second_name) = _sides(bench, state)
     with st.container(horizontal=True, vertical_alignment="center"):
         st.subheader(plain(f"{first_name} against {second_name}"), anchor=False)
-        with st.popover("Provider", icon=":material/memory:"), st.container(width=420):
-            typed = provider_form("compare", [a, b], several=False)
+        typed = provider_menu(bench, [a, b])
         st.button("Choose another", on_click=_choose_another, args=(bench, state))
-    [(provider, options)] = parse_options(typed).items()
+    provider, options = next(iter(parse_options(typed).items()))
     feeds = bench.values.completed(a) if bench.values.any_chosen else {}
 
     diff = computed("diff", (a, b), lambda job: _aligned_diff(a, b), "Matching nodes")
@@ -77,9 +75,23 @@ def show() -> None:
     _changes(diff, focus)
     with results, st.container(border=True, height="stretch", gap="xsmall"):
         if comparison := computed("compare", key, work, "Comparing"):
-            _results(comparison)
+            _results(comparison, provider)
             if pending and comparison.divergence:
                 st.rerun()
+
+
+def _sides(bench: Workbench, state: CompareState) -> list[tuple[Model, str]]:
+    """The earlier model first."""
+    own = bench.model, bench.name
+    if isinstance(state.other, Document):
+        return [own, (state.other.editor.model, state.other.name)]
+    if state.other == "unedited":
+        return [(bench.document.history[0], "The unedited model"), own]
+    try:
+        return [own, (await_job(bench.tracing(), "Optimizing").model, "its optimized form")]
+    except PasslensError:
+        state.other = None  # Else the page would have no way to choose another.
+        raise
 
 
 def _choose(bench: Workbench, state: CompareState) -> None:
@@ -87,16 +99,15 @@ def _choose(bench: Workbench, state: CompareState) -> None:
     st.divider()
     with st.container(horizontal=True):
         if st.button("With its optimized form"):
-            state.other = await_job(bench.tracing(), "Optimizing").model, "its optimized form"
+            state.other = "optimized"
         if bench.editor.steps and st.button("With itself before the edits"):
-            state.other = bench.editor.steps[0].before, "The unedited model"
-            state.is_earlier = True
+            state.other = "unedited"
     if state.other:
         st.rerun()
 
 
 def _choose_another(bench: Workbench, state: CompareState) -> None:
-    state.other, state.is_earlier = None, False
+    state.other = None
     bench.jobs.forget("diff", "compare")
 
 
@@ -117,7 +128,7 @@ def _structure(diff: ModelDiff) -> None:
         st.caption(plain(note))
 
 
-def _results(comparison: ModelComparison) -> None:
+def _results(comparison: ModelComparison, provider: str) -> None:
     results, divergence = comparison.results, comparison.divergence
     title = {
         "equal": ":green[Same results]",
@@ -125,7 +136,7 @@ def _results(comparison: ModelComparison) -> None:
         "not checked": ":orange[Results not checked]",
     }
     st.subheader(title[results.status], anchor=False)
-    st.caption(plain(results.reason))
+    st.caption(plain(f"On {short_provider(provider)}. {results.reason}"))
     if divergence:
         st.markdown(f"**First divergence: {plain(divergence.node)}**")
         st.markdown("  \n".join(map(plain, divergence.details)))

@@ -8,10 +8,10 @@ import streamlit as st
 
 from passlens.app.state import go_to, workbench
 from passlens.app.views.forms.model_picker import model_picker
+from passlens.app.views.forms.saved_list import saved_list
 from passlens.app.widgets import await_job, columns_of, plain
 from passlens.app.workbench import Workbench
-from passlens.runtime.wording import counted, show_bytes
-from passlens.viz.labels import clip
+from passlens.runtime.wording import show_bytes
 from passlens.viz.model_summary import summarize
 
 LISTED_PROBLEMS = 5
@@ -29,16 +29,9 @@ def show() -> None:
 def _open(bench: Workbench) -> None:
     st.subheader("Open a model", anchor=False)
     if picked := model_picker("open"):
-        bench.open(*picked)
+        bench.open(picked)
         st.rerun()
-    if bench.shelf:
-        st.subheader("Edited earlier", anchor=False)
-    for at, document in enumerate(bench.shelf):
-        label = f"{plain(document.name)} ({counted(len(document.editor.steps), 'edit')})"
-        with st.container(gap="xsmall"):
-            st.button(label, key=f"shelf_{at}", on_click=bench.switch_to, args=(document,))
-            if steps := document.editor.steps:  # Two may have one name.
-                st.caption(plain(f"Last: {clip(steps[-1].rewrites[-1].reason, 120)}"))
+    saved_list(bench)
 
 
 def _describe(bench: Workbench) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import streamlit as st
@@ -10,7 +10,7 @@ import streamlit as st
 from passlens.app.canvas import graph_canvas
 from passlens.app.jobs import Job
 from passlens.app.settings import settings
-from passlens.app.state import workbench
+from passlens.app.state import bound_field, workbench
 from passlens.app.widgets import await_job, plain, reporting_errors
 from passlens.runtime.errors import PasslensError
 from passlens.runtime.regression.check import Checker, CheckResult, accept
@@ -25,6 +25,9 @@ COLOURS = {"same": "green", "recorded": "green", "missing": "orange"}
 @dataclass
 class ReviewState:
     folders: tuple[str, str] | None = None
+    """Those of the last check."""
+    chosen: str = ""
+    accepted: dict[str, CheckResult] = field(default_factory=dict)
 
 
 def show() -> None:
@@ -38,12 +41,18 @@ def show() -> None:
             "`passlens check` does the same in CI."
         )
         return
-    results = await_job(job, "Checking", stoppable=True)
+    if job.cancel.is_set():  # The step under way may take long to notice.
+        st.info("Stopped.", icon=":material/stop_circle:")
+        return
+    results, state = await_job(job, "Checking", stoppable=True), workbench().page(ReviewState)
+    # Failures come first. One that is accepted keeps its place, and stays chosen.
+    outcomes = sorted(results.outcomes, key=lambda outcome: outcome.passed)
+    results = replace(results, outcomes=[state.accepted.get(o.name, o) for o in outcomes])
     side, main = st.columns([1, 3.6], gap="medium")
     with side:
-        chosen = _choose(results)
+        chosen = _choose(results, state)
     with main:
-        _outcome(results, chosen)
+        _outcome(results, chosen, state)
 
 
 def _folders() -> bool:
@@ -59,7 +68,9 @@ def _folders() -> bool:
     if not preset.shared:
         last = state.folders or given
         labels = ("Folder of models", "Folder of baselines")
-        typed = (row.text_input(label, text) for label, text in zip(labels, last, strict=True))
+        typed = (
+            row.text_input(label, text, key=label) for label, text in zip(labels, last, strict=True)
+        )
         given = [text.strip().strip('"') for text in typed]
     pressed = row.form_submit_button("Check", type="primary", icon=":material/fact_check:")
     if pressed or (preset.models and preset.baselines and not state.folders):
@@ -69,10 +80,12 @@ def _folders() -> bool:
 
 
 def _start(models: str, baselines: str) -> None:
+    bench, state = workbench(), workbench().page(ReviewState)
+    state.folders, state.chosen, state.accepted = (models, baselines), "", {}
+    bench.jobs.forget(JOB)
     if not models or not baselines:
         raise PasslensError("Give both folders. The one for baselines need not exist yet.")
-    bench = workbench()
-    suite, checker = find_suite([models], Path(baselines).expanduser()), Checker(rules=bench.rules)
+    suite = find_suite([models], Path(baselines).expanduser())
 
     def work(job: Job[Results]) -> Results:
         names = []
@@ -82,22 +95,26 @@ def _start(models: str, baselines: str) -> None:
             names.append(outcome.name)
             job.report(len(names) / len(suite.cases), f"{len(names)} of {len(suite.cases)}")
 
+        checker = Checker(rules=bench.pipeline.rules, cancel=job.cancel)
         return run_suite(suite, checker, on_outcome=on_outcome)
 
-    bench.page(ReviewState).folders = models, baselines
     bench.jobs.start(JOB, None, work)
 
 
-def _choose(results: Results) -> CheckResult:
+def _choose(results: Results, state: ReviewState) -> CheckResult:
     st.markdown(f"**{plain(results.headline)}**")
-    # Failures come first, so accepting one moves on to the next.
-    outcomes = sorted(results.outcomes, key=lambda outcome: outcome.passed)
-    labels = [
-        f"{plain(outcome.name)} :{COLOURS.get(outcome.status, 'red')}-badge[{outcome.status}]"
-        for outcome in outcomes
-    ]
+    outcomes = {outcome.name: outcome for outcome in results.outcomes}
+
+    def label(name: str) -> str:
+        status = outcomes[name].status
+        return f"{plain(name)} :{COLOURS.get(status, 'red')}-badge[{status}]"
+
+    state.chosen = state.chosen if state.chosen in outcomes else next(iter(outcomes))
+    # The browser knows a choice by its label, so other labels need another widget.
+    key = f"review_model {hash(tuple(map(label, outcomes)))}"
     with st.container(height=520 if len(outcomes) > 16 else "content", border=False):
-        label = st.radio("Model", labels, label_visibility="collapsed")
+        choice = bound_field(key, state, "chosen")
+        st.radio("Model", outcomes, format_func=label, label_visibility="collapsed", **choice)
     for path in results.stale:
         st.caption(f"Stale, as its model is gone: {plain(path.name)}")
     st.download_button(
@@ -108,23 +125,28 @@ def _choose(results: Results) -> CheckResult:
         on_click="ignore",
         icon=":material/download:",
     )
-    return outcomes[labels.index(label)]
+    return outcomes[state.chosen]
 
 
-def _outcome(results: Results, outcome: CheckResult) -> None:
+def _outcome(results: Results, outcome: CheckResult, state: ReviewState) -> None:
     row = st.container(horizontal=True, vertical_alignment="center")
     row.markdown(f"**{plain(outcome.name)}**  \n{plain(remark(outcome))}", width="stretch")
-    if outcome.proposal and not settings().shared:
-        accepted = row.button(
-            "Accept",
+    if others := [other.name for other in results.failures if other is not outcome]:
+        following = next((name for name in others if name > outcome.name), others[0])
+        row.button("Next failure", on_click=setattr, args=(state, "chosen", following))
+    is_accepted = outcome.name in state.accepted
+    if (outcome.proposal or is_accepted) and not settings().shared:
+        pressed = row.button(
+            "Accepted" if is_accepted else "Accept",
             icon=":material/check:",
             key=f"review_accept {outcome.name}",
             help="Make this result the baseline.",
+            disabled=is_accepted,
         )
-        if accepted:
-            outcomes = [accept(other) if other is outcome else other for other in results.outcomes]
-            workbench().jobs.start(JOB, None, lambda job: replace(results, outcomes=outcomes))
-            st.rerun()
+        if pressed and not is_accepted:
+            with reporting_errors():
+                state.accepted[outcome.name] = accept(outcome)
+                st.rerun()
     if outcome.verification[0] == "equal":
         st.caption(plain(f"The model against its optimized form: {outcome.verification[1]}"))
     if lines := listed_differences(outcome, 200):

@@ -44,6 +44,13 @@ class Editor:
         self._undone: list[HistoryEntry] = []
         self._staged: list[HistoryEntry] | None = None
 
+    def __copy__(self) -> Editor:
+        """An editor with the same history, which goes on by itself."""
+        twin = Editor(self._original)
+        twin._done, twin._undone = list(self._done), list(self._undone)
+        twin._staged = None if self._staged is None else list(self._staged)
+        return twin
+
     # History
 
     @property
@@ -315,3 +322,15 @@ class Editor:
             self.commit()
         finally:
             self.discard()
+
+
+def staged_recipe(editor: Editor) -> str:
+    """The edits that wait for `commit`, for `restage`. Empty when not staging."""
+    return "" if editor._staged is None else write_recipe([e.edits for e in editor._staged])
+
+
+def restage(editor: Editor, recipe: os.PathLike[str]) -> None:
+    editor.stage()
+    for edits in read_recipe(recipe):
+        for edit in edits:
+            editor._apply(edit)

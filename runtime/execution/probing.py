@@ -8,7 +8,8 @@ from typing import Any
 from passlens.runtime.execution.runs import Run, StopRun
 from passlens.runtime.execution.tensor_summary import arrays_in, count_non_finite
 from passlens.runtime.graph.constants import constant_tensor
-from passlens.runtime.graph.model import Node
+from passlens.runtime.graph.model import Graph, Node, Scope
+from passlens.runtime.graph.naming import Names
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +41,25 @@ def capture(run: Run, node: Node, turn: int = 0) -> Capture:
 
     run.watch(watcher, only=node)
     return found
+
+
+def capture_value(run: Run, scope: Scope, name: str, turn: int = 0) -> Capture:
+    """Any value that the graph at `scope` sees, even one that no node there makes."""
+    probe = Node("Identity", (name,), (Names(run.model.graph).fresh(name),), name=name)
+
+    def probed(graph: Graph, rest: Scope) -> Graph:
+        if not rest:
+            return replace(graph, nodes=(*graph.nodes, probe))
+        host, body = rest[0]
+        nodes = (
+            n.with_subgraphs({body: probed(n.subgraphs[body], rest[1:])}) if n.id == host else n
+            for n in graph.nodes
+        )
+        return replace(graph, nodes=tuple(nodes))
+
+    model = replace(run.model, graph=probed(run.model.graph, scope))
+    found = capture(replace(run, model=model), probe, turn)
+    return replace(found, outputs=dict(zip([name], found.outputs.values(), strict=False)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 import tempfile
@@ -81,13 +82,29 @@ def load_files(files: Mapping[str, bytes]) -> tuple[Model, str]:
                 raise ModelError(f'Cannot take the file "{name}": {one_line(error)}') from error
         path = pick_model(Path(folder), "The upload")
         try:
-            return _load_file(path), path.name
+            return _load_file(path, _matched_by_name(path)), path.name
         except _Unrecognized as error:
             if is_model_name(path.name):
                 raise
             raise ModelError(
                 f'"{path.name}" is not an ONNX model. If it holds weights, add their model too.'
             ) from error
+
+
+def _matched_by_name(model: Path) -> DataFiles:
+    """An upload has no subfolders, so a location's last part must do."""
+    claimed: dict[str, Path] = {}
+
+    def locate(location: str) -> Path:
+        path = inside(model.parent, location)
+        if claimed.setdefault(path.name, path) != path:
+            raise ModelError(
+                f'The model reads data files called "{path.name}" from several folders. '
+                "Upload a zip that holds those folders."
+            )
+        return model.parent / path.name
+
+    return DataFiles(model, locate)
 
 
 def _load_file(path: Path, files: DataFiles | None = None, *, in_zip: bool = False) -> Model:
@@ -129,6 +146,8 @@ def _parse(data: bytes, subject: str) -> onnx.ModelProto:
             )
         raise _Unrecognized(f"{subject} is not an ONNX model. Export the model as .onnx first.")
 
+    if form == "JSON" and _lacks_graph(data):
+        raise ModelError(f"{subject} is not a model: it is JSON with no ONNX graph in it.")
     try:
         proto = _parse_text(decode_text(data), form)
     except LimitError:
@@ -140,6 +159,14 @@ def _parse(data: bytes, subject: str) -> onnx.ModelProto:
     if not proto.HasField("graph"):
         raise ModelError(f"{subject} is {form}, but holds no ONNX graph.")
     return proto
+
+
+def _lacks_graph(data: bytes) -> bool:
+    """As the config.json and the tokenizer.json beside a model do."""
+    try:
+        return not isinstance(json.loads(decode_text(data)).get("graph"), dict)
+    except (ValueError, RecursionError):
+        return False  # The model's parser says where it is damaged.
 
 
 def _parse_text(text: str, form: str) -> onnx.ModelProto:

@@ -11,6 +11,7 @@ from passlens.runtime.graph.model import Value
 from passlens.runtime.graph.tensor import Array
 from passlens.runtime.graph.value_types import to_elem_type
 from passlens.runtime.inputs.fitting import TensorError, fit, integer_limits, tensor_type
+from passlens.runtime.inputs.numerals import parse_number, quoted, tidy
 
 MAX_CELLS = 4096
 
@@ -27,13 +28,31 @@ def to_grid(values: Array) -> Array:
 
 
 def from_grid(grid: Array, shape: tuple[int, ...], declared: Value) -> Array:
+    """The cells may be numbers, or text as it was typed."""
+
     def locate(index: int) -> str:
         return "Row {}, column {}".format(*divmod(index, grid.shape[1]))
 
-    if grid.dtype == object and (blank := [at for at, x in enumerate(grid.flat) if x is None]):
-        raise TensorError(f"{locate(blank[0])} is empty. Fill it in.")
+    if grid.dtype == object and tensor_type(declared).dtype != object:
+        cells = [_number(cell, locate(at)) for at, cell in enumerate(grid.flat)]
+        grid = np.array(cells, object).reshape(grid.shape)
     exact = replace(declared, type=replace(tensor_type(declared), shape=shape))
     return fit(grid.reshape(shape), exact, locate=locate)
+
+
+def _number(cell: object, place: str) -> object:
+    if not isinstance(cell, str | None):
+        return cell
+    if not (text := tidy(cell or "")):
+        raise TensorError(f"{place} is empty. Fill it in.")
+    point, comma = parse_number(text), parse_number(text, ",")
+    if point is None and comma is None:
+        raise TensorError(f"{place} is {quoted(text)}, not a number.")
+    if "," in text and None not in (point, comma):
+        raise TensorError(
+            f"{place} is {quoted(text)}, which may mean {point} or {comma}. Type one of those."
+        )
+    return comma if point is None else point
 
 
 def to_text(values: Array) -> str:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import hashlib
 import itertools
 import os
+import threading
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -64,6 +66,8 @@ class CheckResult:
     """The two graphs to show: expected and actual, or else before and after."""
     proposal: str = field(default="", repr=False)
     """The text of the baseline that would make this pass. A wrong model has none."""
+    baseline_digest: str = ""
+    """Of the file that the result was compared with."""
 
     @property
     def passed(self) -> bool:
@@ -78,6 +82,10 @@ def accept(outcome: CheckResult) -> CheckResult:
     """Make the result the baseline."""
     if not outcome.proposal:
         raise PasslensError(f'The result for "{outcome.name}" cannot be made its baseline.')
+    if _digest(outcome.baseline) != outcome.baseline_digest:
+        raise PasslensError(
+            f'The baseline "{outcome.baseline}" has changed since it was checked. Check again.'
+        )
     try:
         outcome.baseline.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -89,6 +97,13 @@ def accept(outcome: CheckResult) -> CheckResult:
     return replace(outcome, status="recorded", summary=summary, forms=None, proposal="")
 
 
+def _digest(path: Path) -> str:
+    try:
+        return hashlib.sha256(path.read_bytes()).hexdigest()
+    except OSError:
+        return ""
+
+
 @dataclass(frozen=True)
 class Checker:
     pipeline: Pipeline | None = None
@@ -98,6 +113,7 @@ class Checker:
     update: bool = False
     verify: bool = True
     inputs: Feeds | Sequence[Feeds] = ()
+    cancel: threading.Event | None = None
 
     def check(self, case: Case) -> CheckResult:
         """Never raises: what goes wrong with one model must not stop the others."""
@@ -117,19 +133,23 @@ class Checker:
 
     def _check(self, case: Case) -> CheckResult:
         model = in_canonical_order(load(case.source))
-        expected = self._expected(case.baseline)
+        digest, expected = _digest(case.baseline), self._expected(case.baseline)
         pipeline = self._pipeline(expected)
-        trace = manager.run_stages(model, self.stages(pipeline))
+        trace = manager.run_stages(model, self.stages(pipeline), self._stop_if_cancelled)
         actual = record(trace, pipeline)
         outcome = _compare(CheckResult(case.name, case.baseline, "same", ""), expected, actual)
         if not outcome.passed:
-            outcome = replace(outcome, proposal=format_baseline(actual))
+            outcome = replace(outcome, proposal=format_baseline(actual), baseline_digest=digest)
         if not self.verify:
             return outcome
         inputs = [self.inputs] if isinstance(self.inputs, Mapping) else self.inputs
-        verdict = verify_trace(trace, CheckSettings(inputs))
+        verdict = verify_trace(trace, CheckSettings(inputs, cancel=self.cancel))
         outcome = replace(outcome, verification=(verdict.status, verdict.reason))
         return _blame(outcome, trace, verdict) if verdict.status == "different" else outcome
+
+    def _stop_if_cancelled(self, _: Step) -> None:
+        if self.cancel and self.cancel.is_set():
+            raise PasslensError("Stopped.")
 
     def _expected(self, path: Path) -> Baseline | None:
         try:

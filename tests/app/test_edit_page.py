@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 from streamlit.testing.v1 import AppTest
 
+from passlens.app.document import Document
 from passlens.app.views.edit.actions import EditState
-from passlens.app.workbench import Document, Workbench
+from passlens.app.workbench import Workbench
+from tests.app.pages import labelled, press
 from tests.editing.models import BRANCHES, CHAIN, editor, result
 
 X = [[-2, 4]]
@@ -19,21 +21,14 @@ def script():
 
 def start(editing, section, op=None, input_at=0, **state):
     app = AppTest.from_function(script, default_timeout=60)
-    bench = app.session_state["workbench"] = Workbench(Document("model.onnx", editing), "none", ())
+    bench = app.session_state["workbench"] = Workbench(Document("model.onnx", editing))
     node = next((node.id for node in editing.model.graph.walk() if node.op == op), None)
     bench.page(EditState).node, bench.page(EditState).positions["Input"] = node, input_at
-    for key, value in {"section": section, **state}.items():
+    bench.page(EditState).section = section
+    for key, value in state.items():
         app.session_state[f"edit_{key}"] = value
     assert not app.run().exception
     return app
-
-
-def labelled(widgets, label):
-    return next(widget for widget in widgets if widget.label.startswith(label))
-
-
-def press(app, label):
-    assert not labelled(app.button, label).click().run().exception
 
 
 def test_one_form_makes_one_step():
@@ -95,7 +90,7 @@ def test_a_draft_of_the_text_outlives_a_refusal_and_a_look_elsewhere():
     press(app, "Apply")
     assert "Nag" in app.error[0].value
     for section in ("History", "Text"):
-        app.session_state["edit_section"] = section
+        app.session_state["workbench"].page(EditState).section = section
         app.run()
     assert app.text_area[0].value == draft
     press(app, "Revert")

@@ -5,7 +5,8 @@ import pytest
 from PIL import Image
 from streamlit.testing.v1 import AppTest
 
-from passlens.app.workbench import Workbench, sample_document
+from passlens.app.document import sample_document
+from passlens.app.workbench import Workbench
 
 
 def script():
@@ -18,7 +19,7 @@ def script():
 def form():
     def start(sample, way):
         app = AppTest.from_function(script, default_timeout=60)
-        bench = app.session_state["workbench"] = Workbench(sample_document(sample), "none", ())
+        bench = app.session_state["workbench"] = Workbench(sample_document(sample))
         app.session_state["input_way"] = way
         return app.run(), bench
 

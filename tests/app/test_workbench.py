@@ -6,19 +6,21 @@ import pytest
 
 import passlens
 from passlens.app import settings
-from passlens.app.visitors import Visitors
-from passlens.app.workbench import Workbench, sample_document
+from passlens.app.document import Document, sample_document
+from passlens.app.pipeline import PipelineOptions
+from passlens.app.visitors import Tab, Visitors
+from passlens.app.workbench import Workbench
 from tests.models import text_model
 
 
 def edited_workbench():
-    bench = Workbench(sample_document("digits_cnn"), "extended", ())
+    bench = Workbench(sample_document("digits_cnn"))
     bench.editor.delete_node("dropout")
     return bench
 
 
 def test_passes_follow_the_edits_and_undo_finds_the_old_trace():
-    bench = Workbench(sample_document("digits_cnn"), "extended", ())
+    bench = Workbench(sample_document("digits_cnn"))
     first = bench.tracing().result()
     bench.editor.delete_node("dropout")
     assert "Dropout" not in bench.tracing().result().original.op_counts()
@@ -30,9 +32,32 @@ def test_passes_follow_the_edits_and_undo_finds_the_old_trace():
 def test_opening_another_model_keeps_the_edited_one():
     bench = edited_workbench()
     edited = bench.model
-    bench.open_sample("cse_basic")
-    bench.switch_to(bench.shelf[0])
-    assert (bench.model, bench.shelf) == (edited, [])
+    bench.open(sample_document("cse_basic"))
+    (id,) = bench.shelf.records()
+    bench.open(bench.shelf.open(id))
+    assert (bench.model, list(bench.shelf.records())) == (edited, [id])
+
+
+def test_a_copy_for_another_tab_goes_its_own_way():
+    bench = edited_workbench()
+    image = bench.inputs()["image"]
+    other = bench.copy()
+    assert other.model is bench.model
+    other.editor.undo()
+    other.pipeline, other.provider_options["builtin"] = PipelineOptions("basic"), "threads=1"
+    other.values.reset(other.model, "image")
+    assert (len(bench.editor.steps), bench.pipeline.level) == (1, "extended")
+    assert bench.inputs()["image"] is image
+    assert not bench.provider_options
+
+
+def test_a_switch_changes_its_own_pass_alone():
+    whole = PipelineOptions("all")
+    fewer = whole.switched("cse", False).switched("fuse_gemm", False).switched("cse", False)
+    assert {*whole.running} - {*fewer.running} == {"cse", "fuse_gemm"}
+    assert fewer.listed == whole.listed
+    assert PipelineOptions().following(fewer.to_link()) == fewer
+    assert {fewer.switched("cse", True).switched("fuse_gemm", True)} == {whole}
 
 
 def test_input_values_follow_edits_until_they_no_longer_fit():
@@ -60,15 +85,17 @@ def test_a_visitors_edits_are_freed_when_they_leave_a_shared_server(monkeypatch,
     monkeypatch.setattr(settings, "_settings", settings.Settings(shared=shared))
     visitors = Visitors()
     visitors.arrive("a")
-    visitors.get("a").workbench = edited_workbench()
-    model = weakref.ref(visitors.get("a").workbench.model)
+    visitors.get("a").latest = edited_workbench()
+    visitors.get("a").tabs["t"] = Tab(visitors.get("a").latest)
+    model = weakref.ref(visitors.get("a").latest.model)
+    assert (visitors.get("a").shelf.disk is None) is shared
 
     reloading = visitors.depart("a")
     visitors.arrive("a")
-    visitors.forget("a", reloading)
+    visitors.forget(reloading)
     assert isinstance(model(), passlens.Model)
 
-    visitors.forget("a", visitors.depart("a"))
+    visitors.forget(visitors.depart("a"))
     gc.collect()
     assert (model() is None) is freed
 
@@ -76,5 +103,7 @@ def test_a_visitors_edits_are_freed_when_they_leave_a_shared_server(monkeypatch,
 def test_operators_that_only_onnxruntime_has_are_verified_there():
     bench = edited_workbench()
     text = "g (float[2] x) => (float[2] y) { a = Identity(x)  y = com.microsoft.Gelu(a) }"
-    bench.open(text_model(text, domains=["com.microsoft"]), "contrib.onnx")
+    bench.open(
+        Document("contrib.onnx", passlens.Editor(text_model(text, domains=["com.microsoft"])))
+    )
     assert bench.verifying().result().status == "equal"

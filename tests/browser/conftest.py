@@ -35,7 +35,10 @@ def serve(browser):
 
 @pytest.fixture
 def new_page(browser):
-    """`new_page()` is a new visitor. None may meet a script error or reach for another host."""
+    """`new_page()` is a new visitor, and `new_page(beside=page)` another tab of the same one.
+
+    None may meet a script error or reach for another host.
+    """
     contexts, faults = [], []
 
     def guard(route):
@@ -45,10 +48,12 @@ def new_page(browser):
     def is_foreign(url):
         return urlsplit(url).scheme in ("http", "https") and urlsplit(url).hostname != "127.0.0.1"
 
-    def open_page(**options):
-        contexts.append(context := browser.new_context(viewport=WINDOW, **options))
-        context.set_default_timeout(PATIENCE_MS)
-        context.route(is_foreign, guard)
+    def open_page(beside=None, **options):
+        if not beside:
+            contexts.append(browser.new_context(viewport=WINDOW, **options))
+            contexts[-1].set_default_timeout(PATIENCE_MS)
+            contexts[-1].route(is_foreign, guard)
+        context = beside.context if beside else contexts[-1]
         follow_reruns(page := context.new_page())
         page.on("pageerror", lambda error: faults.append(f"raised {error}"))
         return page

@@ -50,7 +50,7 @@ def settle(page):
     """Wait until no script runs, and the page shows only what the last one drew."""
     reruns, asked = _reruns[page], None
     while reruns.pending or asked != reruns.asked:
-        _wait_until(page, lambda: not reruns.pending, "The script did not end.")
+        wait_until(page, lambda: not reruns.pending, "The script did not end.")
         asked = reruns.asked
         page.evaluate(PAINTED)
         app = page.get_by_test_id("stApp")
@@ -65,7 +65,7 @@ def rerunning(page):
     reruns = _reruns[page]
     asked = reruns.asked
     yield
-    _wait_until(page, lambda: reruns.asked > asked, "Nothing reran the script.")
+    wait_until(page, lambda: reruns.asked > asked, "Nothing reran the script.")
     settle(page)
 
 
@@ -98,7 +98,7 @@ def measure_latency(page, seconds):
     page.get_by_role("button", name="Measure latency").click()
 
 
-def _wait_until(page, condition, complaint):
+def wait_until(page, condition, complaint):
     deadline = time.monotonic() + PATIENCE_SECONDS
     while not condition():
         assert time.monotonic() < deadline, complaint

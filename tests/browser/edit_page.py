@@ -5,7 +5,7 @@ import re
 from playwright.sync_api import expect
 
 import passlens
-from tests.browser.driving import rerunning, settle
+from tests.browser.driving import rerunning, settle, wait_until
 
 
 class EditPage:
@@ -43,6 +43,20 @@ class EditPage:
         box.get_by_role("combobox").click()
         box.get_by_role("combobox").fill(option)
         self.page.get_by_role("option").filter(has_text=re.compile(rf"\b{option}\b")).first.click()
+
+    def type_in_grid(self, text):
+        """Over the first cell, and with no Enter after it."""
+        settle(self.page)
+        grid, cell = self.panel.get_by_test_id("stDataFrame"), self.page.locator("#portal textarea")
+
+        def opens():
+            """One click selects the cell and another opens it, once the grid has its size."""
+            grid.click(position={"x": 100, "y": 48}, delay=50)
+            self.page.wait_for_timeout(300)
+            return cell.count()
+
+        wait_until(self.page, opens, "The cell did not open.")
+        cell.fill(text)
 
     def node(self, op, change=None):
         marked = f"[data-change={change}]" if change else ""

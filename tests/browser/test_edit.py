@@ -55,6 +55,43 @@ def test_a_node_is_changed_and_deleted_and_the_edits_outlive_a_reload(edit, page
     edit.has("2 edits")
 
 
+def test_what_is_typed_into_the_grid_a_select_box_and_the_text_is_kept(edit, page):
+    edit.select("Relu")
+    operator = edit.panel.get_by_role("combobox", name="Operator")
+    with rerunning(page):
+        operator.fill("Mul")
+        operator.press("Tab")
+    factor = edit.panel.get_by_role("combobox", name="Input B")
+    factor.fill("[3.0]")
+    factor.press("Tab")
+    expect(operator).to_have_value("Mul")
+    edit.press("Apply")
+    edit.has("1 edit")
+
+    edit.section("Weights")
+    for count, (typed, value) in enumerate([("1e-5", 1e-5), ("0,5", 0.5)], 2):
+        edit.type_in_grid(typed)
+        edit.press("Apply")
+        edit.has(f"{count} edits")
+        (node,) = (node for node in edit.model().graph.nodes if node.op == "Constant")
+        assert node.attributes["value"].array.tolist() == [np.float32(value)]
+    edit.type_in_grid("half")
+    edit.press("Apply")
+    expect(page.get_by_role("alert")).to_contain_text('"half", not a number')
+
+    edit.section("Text")
+    source = edit.field("ONNX text")
+    expect(source).to_have_css("background-image", re.compile("svg"))
+    source.fill(draft := source.input_value().replace("Mul", "Add"))
+    edit.section("Node")
+    edit.section("Text")
+    expect(source).to_have_value(draft)
+    with rerunning(page):
+        source.press_sequentially("# still typing")
+    page.reload()
+    expect(source).to_have_value(re.compile("# still typing"))
+
+
 def test_mnist_takes_int64_by_clicking(page, serve, shared):
     edit = EditPage(page, serve(shared / "onnxruntime-tests" / "mnist.onnx"))
     edit.section("Inputs")

@@ -46,12 +46,12 @@ def fresh(page, selector):
 
 
 def open_passes(page):
-    page.get_by_role("button", name=re.compile("Passes:")).click()
+    page.get_by_role("button", name="Passes", exact=True).click()
     expect(page.get_by_text("Switch passes off")).to_be_visible()
 
 
 def close_passes(page):
-    page.get_by_role("button", name=re.compile("Passes:")).click()
+    page.get_by_role("button", name="Passes", exact=True).click()
     expect(page.get_by_text("Switch passes off")).to_have_count(0)
 
 

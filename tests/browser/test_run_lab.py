@@ -84,7 +84,18 @@ def test_the_first_infinity_inside_a_loop(page, app_url):
     page.get_by_role("tab", name="Tensors").click()
     button(page, "Find the first NaN or infinity").click()
     expect(page.get_by_text("first node to produce infinity, in iteration 2")).to_be_visible()
-    expect(page.get_by_label("Iteration (0 to 4)")).to_have_value("2")
+    iteration = page.get_by_label("Iteration (0 to 4)")
+    expect(iteration).to_have_value("2")
+
+    found = page.locator(".st-key-tensors [data-op=Mul].selected")
+    expect(found).to_be_visible()
+    for kind, title in (("input", "Input i"), ("output", "Output go")):
+        page.locator(f".st-key-tensors [data-kind={kind}]").first.dispatch_event("click")
+        expect(page.get_by_text(title, exact=True)).to_be_visible()
+        expect(iteration).to_have_value("0")
+    button(page, "Find the first NaN or infinity").click()
+    expect(found).to_be_visible()
+    expect(iteration).to_have_value("2")
 
 
 def test_stopping_an_endless_loop_and_a_benchmark_beside_it(new_page, app_url):

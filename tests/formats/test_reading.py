@@ -74,7 +74,11 @@ def test_text_copied_from_a_web_page_opens():
         (b"\x1c\0\0\0TFL3" + bytes(20), "TFLite"),
         (b"\x14\0\0\0ORTM" + bytes(20), r"\.ort format"),
         (b"Dear reader,", "not an ONNX model"),
-        (json.dumps({"hidden_size": 384}).encode(), "not a valid model in JSON"),
+        (
+            json.dumps({"hidden_size": 384}).encode(),
+            r"is not a model: it is JSON with no ONNX graph in it\.$",
+        ),
+        (json.dumps({"graph": 10629}).encode(), "is not a model"),
         (b'{"graph": {"node": [{"opTyp": ""}]}}', r'in JSON\. Message type .* named "opTyp"'),
         (TEXT.replace("Relu(", "Relu<(").encode(), "Line 4"),
         (zipped({"a.onnx": b"", "b.onnx": b""}), "2 models"),
@@ -122,6 +126,19 @@ def test_data_files_come_from_a_folder_an_upload_or_a_zip(tmp_path):
     assert_has_weights(load_files({"w.data": data, "m.onnx": model})[0])
     files = {"x/m.onnx": model, "x/w.data": data, "x/config.json": "{}", "__MACOSX/._m.onnx": "."}
     assert_has_weights(passlens.load(zipped(files)))
+
+
+@pytest.mark.parametrize("location", ["weights/w.data", "weights\\w.data"])
+def test_an_uploaded_data_file_that_belongs_in_a_subfolder_is_matched_by_name(location):
+    model, data = split_model(location)
+    assert_has_weights(load_files({"m.onnx": model, "w.data": data})[0])
+
+    proto = onnx.ModelProto.FromString(model)
+    proto.graph.initializer.append(proto.graph.initializer[0])
+    proto.graph.initializer[1].name = "other"
+    proto.graph.initializer[1].external_data[0].value = "others/w.data"
+    with pytest.raises(passlens.PasslensError, match="from several folders"):
+        load_files({"m.onnx": proto.SerializeToString(), "w.data": data})
 
 
 @pytest.mark.parametrize(

@@ -301,6 +301,7 @@ def test_grid_and_text_give_back_what_they_show(elem, shape):
     declared = declare(elem, *shape)
     values = np.resize([0.1, 0, 3, 2.7], shape).astype(declared.type.dtype)
     assert_same(from_grid(to_grid(values).astype(object), shape, declared), values)
+    assert_same(from_grid(to_grid(values).astype(str).astype(object), shape, declared), values)
     assert_same(parse_tensor(to_text(values), declared), values)
 
 

@@ -15,6 +15,7 @@ from passlens.viz.drawing.keys import all_graphs, body_label, node_key
 from passlens.viz.drawing.view import scope_from_json
 from passlens.viz.explorer.api import Explorer, Json
 from passlens.viz.explorer.timeline import find_span, most_telling_step
+from passlens.viz.labels import clip
 
 LINK_FIELDS = ("step", "from", "rewrite", "body", "group", "node", "input", "output")
 
@@ -74,6 +75,28 @@ def start_at(explorer: Explorer, link: Mapping[str, str]) -> Json:
     if number.isdecimal() and 0 < int(number) <= len(rewrites):
         start["place"] = {"rewrite": [first, int(number) - 1]}
     return start
+
+
+def unknown_in(explorer: Explorer, link: Mapping[str, str]) -> list[str]:
+    """A sentence for each part of the link that `start_at` passes over."""
+    found = []
+    if "step" in link:
+        try:
+            find_span(explorer.trace, link["step"], link.get("from"))
+        except PasslensError as error:
+            found.append(str(error))
+    start = start_at(explorer, {name: link[name] for name in link if name != "rewrite"})
+    comparison = explorer.snapshots.compare((start["from"], 0), (start["to"], 0))
+    lacking = [name for name in ("node", "input", "output") if "selection" not in start]
+    if _path_of(comparison, start["place"].get("scope", ())) != link.get("body"):
+        lacking.append("body")
+    if "rewrite" not in start_at(explorer, link)["place"]:
+        lacking.append("rewrite")
+    return found + [
+        f'There is no {name} "{clip(link[name], 80)}" at this step.'
+        for name in lacking
+        if name in link
+    ]
 
 
 def _path_of(comparison: Comparison, scope: Scope) -> str:

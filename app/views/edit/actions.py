@@ -18,6 +18,7 @@ from passlens.runtime.graph.model import Model
 
 @dataclass
 class EditState:
+    section: str = "Node"
     node: int | None = None
     """The id of the node that the forms are for."""
     clicked: int | None = None
@@ -27,6 +28,8 @@ class EditState:
     """Of the chosen "Input" and "Output": a position survives a renaming."""
     weight: tuple[int | None, str] = (None, "")
     """The chosen weight's name, after the node for which it was chosen."""
+    text_refusal: tuple[Model, str, str] | None = None
+    """The model whose text was refused, why, and the lines at fault."""
     replays: int = 0
     tried_recipe: str = ""
     messages: DeltaGenerator = field(init=False)
@@ -47,21 +50,23 @@ def form_key(*parts: object) -> str:
     return " ".join(map(str, ("edit", id(shown_model()), *parts)))
 
 
+def show_refusal(error: object) -> None:
+    st.error(f"**Refused.** {plain(error)}", icon=":material/block:")
+
+
 @contextmanager
-def editing(on_error: Callable[[PasslensError], None] | None = None) -> Iterator[Editor]:
+def editing(on_error: Callable[[PasslensError], None] = show_refusal) -> Iterator[Editor]:
     """The edits in the block make one step, and redraw the page. A refusal shows above."""
     editor, before = workbench().editor, shown_model()
     together = editor.stage if editor.staged is None else nullcontext
     with edit_state().messages:
         try:
-            with st.spinner("Checking"), together():
+            with st.spinner("Checking"), workbench().editing, together():
                 yield editor
         except PasslensError as error:
             while shown_model() is not before and editor.undo():
                 pass  # While staging, the block's earlier edits went through.
-            st.error(f"**Refused.** {plain(error)}", icon=":material/block:")
-            if on_error:
-                on_error(error)
+            on_error(error)
             return
         if shown_model() is not before:
             st.rerun()

@@ -53,9 +53,7 @@ def _change_input(model: Model) -> None:
     _change(value, reshape=True)
     row = st.container(horizontal=True)
     remove = row.button("Remove input", icon=":material/delete:")
-    editor = workbench().editor
-    history = [step.before for step in (*editor.steps, *(editor.staged or ()))]
-    held = earlier_values(value.name, [*history, model])
+    held = earlier_values(value.name, workbench().document.history)
     freeze = row.button(
         "Turn into a weight",
         help="With the values that it had as a weight." if held else "With its present values.",

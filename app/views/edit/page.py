@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from functools import partial
 from pathlib import PurePath
 
 import streamlit as st
 
 from passlens.app.canvas import graph_canvas
-from passlens.app.state import workbench
+from passlens.app.document import Document
+from passlens.app.state import bound_field, workbench
 from passlens.app.theme import BACKGROUND
 from passlens.app.views.edit import interface, nodes, text, weights
 from passlens.app.views.edit.actions import edit_state, shown_model
+from passlens.app.views.forms.download import download_model
 from passlens.app.widgets import plain, reporting_errors
 from passlens.runtime.editing.checking import faults, missing_data
 from passlens.runtime.editing.editor import Editor
-from passlens.runtime.formats.writing import download_bytes, download_name
 from passlens.runtime.passes.trace import Step
 from passlens.runtime.wording import counted
 
@@ -30,7 +30,6 @@ CSS = f"""
   position: sticky; bottom: 0; width: 100%; padding-top: 6px;
   background: {BACKGROUND};
 }}
-.st-key-edit_source textarea {{ font: 12px/1.5 monospace; white-space: pre; }}
 """
 
 
@@ -46,19 +45,18 @@ def show() -> None:
         "History": _history,
     }
     _toolbar()
-    wide = st.session_state.get("edit_section") == "Text"
+    wide = edit_state().section == "Text"
     picture, forms = st.columns([1, 1.1] if wide else [1.75, 1], gap="medium")
     with picture:
         _picture()
     with forms:
-        st.session_state.setdefault("edit_section", "Node")
         section = st.segmented_control(
             "Section",
             list(panels),
             required=True,
-            key="edit_section",
             label_visibility="collapsed",
             width="stretch",
+            **bound_field("edit_section", edit_state(), "section"),
         )
         side = st.container(key="edit_side")
         edit_state().messages = side.container()  # Outside the part that scrolls.
@@ -88,27 +86,20 @@ def _toolbar() -> None:
             st.rerun()
     else:
         if row.button("Commit", icon=":material/check:", type="primary", disabled=not staged):
-            with messages, reporting_errors():
+            with messages, reporting_errors(), bench.editing:
                 editor.commit()
                 st.rerun()
         row.button("Discard", icon=":material/close:", on_click=editor.discard)
     row.button("New model", icon=":material/add:", on_click=_new_model)
     with row.popover("Recipe", icon=":material/receipt_long:"):
         _recipe(editor, stem)
-    row.download_button(
-        "Download model",
-        partial(download_bytes, editor.model),
-        download_name(editor.model, f"{stem}.edited"),
-        icon=":material/download:",
-        type="primary" if staged is None else "secondary",
-        disabled=bool(staged),
-        on_click="ignore",
-    )
+    with row:
+        download_model("Download model", None if staged else editor.model, bench.name, "edited")
 
 
 def _new_model() -> None:
-    workbench().open(Editor().model, "new_model.onnx")
-    st.session_state["edit_section"] = "Inputs"
+    workbench().open(Document("new_model.onnx", Editor()))
+    edit_state().section = "Inputs"
 
 
 def _recipe(editor: Editor, stem: str) -> None:
@@ -127,7 +118,7 @@ def _recipe(editor: Editor, stem: str) -> None:
     # A refused file stays in the uploader, and must not be tried again at every click.
     if file and state.tried_recipe != file.file_id:
         state.tried_recipe = file.file_id
-        with reporting_errors(), st.spinner("Replaying"):
+        with reporting_errors(), st.spinner("Replaying"), workbench().editing:
             editor.replay(file.getvalue())
             state.replays += 1
             st.rerun()
@@ -175,8 +166,8 @@ def _picture() -> None:
         state.clicked = selected
         if selected not in (None, state.node):
             state.node = selected
-            if st.session_state.get("edit_section") not in ("Weights", "Text"):
-                st.session_state["edit_section"] = "Node"
+            if edit_state().section not in ("Weights", "Text"):
+                edit_state().section = "Node"
 
 
 def _warning(editor: Editor) -> str:

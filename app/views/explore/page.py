@@ -8,17 +8,18 @@ from dataclasses import dataclass, field
 import streamlit as st
 
 from passlens.app.canvas import mount, page_state
-from passlens.app.state import go_to, workbench
+from passlens.app.state import go_to, session, workbench
 from passlens.app.views.edit.actions import edit_state
-from passlens.app.views.explore.toolbar import pipeline_link, restore_pipeline, toolbar
-from passlens.app.widgets import reporting_errors
+from passlens.app.views.explore.address import address_of, follow
+from passlens.app.views.explore.toolbar import toolbar
+from passlens.app.widgets import plain
 from passlens.app.workbench import Workbench
 from passlens.runtime.errors import PasslensError, one_line
 from passlens.runtime.graph.model import Model
 from passlens.runtime.passes.trace import Trace
 from passlens.viz.drawing.inferred import QUICK_NODES, types_of
 from passlens.viz.explorer.api import Explorer, Json
-from passlens.viz.explorer.links import LINK_FIELDS, link_to, start_at
+from passlens.viz.explorer.links import LINK_FIELDS, link_to, start_at, unknown_in
 from passlens.viz.explorer.timeline import verdicts
 
 KEY = "explorer"
@@ -40,18 +41,34 @@ class ExploreState:
     explorer: Explorer | None = None
     follows: str | None = None
     """The serial of the explorer that showed the original while the passes ran."""
-    traced: bool = False
+    trace: Trace | None = None
+    """The one on show. None while the original stands in for it."""
+    followed: dict[str, str] = field(default_factory=dict)
+    """A link that is still to be checked against the trace."""
+    link_errors: list[str] = field(default_factory=list)
     failed: bool = False
     logged: str = ""
 
 
 def show() -> None:
-    _follow_link()
+    bench = workbench()
+    _follow_link(bench)
+    state = bench.page(ExploreState)
     # The canvas goes first, so that the browser fetches its code before that of the widgets.
     above = st.container()
-    _explorer()
+    toolbar_for: list[Trace | None] = []
+
+    @st.fragment
+    def explorer() -> None:
+        _explorer(bench, state)
+        if toolbar_for and toolbar_for[0] is not state.trace:
+            st.rerun()
+
+    explorer()
+    toolbar_for.append(state.trace)
     with above:
-        toolbar(has_result=not workbench().page(ExploreState).failed)
+        toolbar(bench, state.trace)
+        _link_errors(state)
 
 
 def prepare(model: Model) -> None:
@@ -61,47 +78,56 @@ def prepare(model: Model) -> None:
     Explorer(Trace(model)).respond({"kind": "scene", "from": 0, "to": 0})
 
 
-def _follow_link() -> None:
-    link = st.query_params.to_dict()
-    if link and link != workbench().address:
-        with reporting_errors():
-            restore_pipeline(link)
-        state = workbench().page(ExploreState)
-        state.explorer, workbench().address = None, link
-        state.link = {name: link[name] for name in LINK_FIELDS if name in link}
+def _follow_link(bench: Workbench) -> None:
+    current = session()
+    link, current.link = current.link, {}
+    if not link:
+        return
+    try:
+        follow(bench, link)
+    except PasslensError as error:
+        bench.page(ExploreState).link_errors = [str(error)]
+    else:
+        state = bench.page(ExploreState)
+        state.link = state.followed = {name: link[name] for name in LINK_FIELDS if name in link}
+        state.explorer, state.link_errors = None, []
 
 
-@st.fragment
-def _explorer() -> None:
-    bench, state = workbench(), workbench().page(ExploreState)
+def _link_errors(state: ExploreState) -> None:
+    if state.explorer and state.trace and state.followed:
+        state.link_errors, state.followed = unknown_in(state.explorer, state.followed), {}
+    if state.link_errors:
+        with st.container(horizontal=True, vertical_alignment="center"):
+            st.warning(plain(" ".join(state.link_errors)), icon=":material/link_off:")
+            st.button("Dismiss", on_click=state.link_errors.clear)
+
+
+def _explorer(bench: Workbench, state: ExploreState) -> None:
     view = state.explorer and page_state(KEY, state.explorer).get("view")
     # Until the passes are done only the original is on show, and the link may name a later step.
-    if state.explorer and view and (state.traced or state.failed):
+    if state.explorer and view and (state.trace or state.failed):
         state.link = link_to(state.explorer, view)
     trace, news = _progress(bench, state)
     shown = _explorer_of(trace or Trace(bench.model), bench, state)
-    state.traced = trace is not None
+    state.trace = trace
     news["follows"] = state.follows
     edited = mount(shown, KEY, OPTIONS, lambda: start_at(shown, state.link), **news)
-    bench.address = pipeline_link(bench) | state.link
-    if bench.address != st.query_params.to_dict():
-        st.query_params.from_dict(bench.address)
+    address = address_of(bench) | state.link
+    if address != st.query_params.to_dict():
+        st.query_params.from_dict(address)
     if edited and (found := shown.find(edited, (0, 0))):
         edit_state().node = found[0].id
         go_to("edit")
-    failed = trace is None and not news["status"].get("busy")
-    if failed != state.failed:
-        state.failed = failed
-        st.rerun()  # The download button is outside this fragment.
+    state.failed = trace is None and not news["status"].get("busy")
 
 
 def _explorer_of(trace: Trace, bench: Workbench, state: ExploreState) -> Explorer:
     earlier = state.explorer
     if earlier and _shows(earlier, trace):
         return earlier
-    stood_in = earlier and not state.traced and earlier.trace.original is trace.original
+    stood_in = earlier and not state.trace and earlier.trace.original is trace.original
     state.follows = earlier.serial if earlier and stood_in else None
-    state.explorer = Explorer(trace, rules=bench.rules)
+    state.explorer = Explorer(trace, rules=bench.pipeline.rules)
     return state.explorer
 
 
@@ -118,7 +144,7 @@ def _progress(bench: Workbench, state: ExploreState) -> tuple[Trace | None, Json
         return None, _busy("Optimizing")
     trace = None
     try:
-        if not (tracing := bench.tracing()).wait(0 if is_drawn and not state.traced else 0.4):
+        if not (tracing := bench.tracing()).wait(0 if is_drawn and not state.trace else 0.4):
             return None, _busy(f"Optimizing: {tracing.text}" if tracing.text else "Optimizing")
         trace = tracing.result()
         if not any(step.changed for step in trace.steps):

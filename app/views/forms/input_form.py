@@ -83,14 +83,9 @@ def _sizes(bench: Workbench) -> None:
 
 def _status(bench: Workbench, value: Value, key: str) -> None:
     values, name = bench.values, value.name
+    state = values.origin(bench.model, value)
     if name in (fitting := values.fitting(bench.model)):
-        state = f"{format_shape(fitting[name].shape)}, {values.sources[name]}"
-    elif name in values.feeds:
-        state = "made up, as the values given no longer fit"
-    elif value in bench.model.graph.required_inputs:
-        state = "made up to suit the model"
-    else:
-        state = "the model's default"
+        state = f"{format_shape(fitting[name].shape)}, {state}"
     row = st.container(horizontal=True, vertical_alignment="center")
     row.markdown(
         f"**{plain(name)}** :gray[{plain(value.type or '')}]  \n{plain('Values: ' + state)}",

@@ -9,19 +9,20 @@ import streamlit as st
 from streamlit.runtime.scriptrunner import get_script_run_ctx
 from streamlit.runtime.uploaded_file_manager import UploadedFile
 
+from passlens.app.document import Document, new_document, sample_document
 from passlens.app.jobs import Job
 from passlens.app.settings import settings
 from passlens.app.widgets import await_job, plain, reporting_errors
+from passlens.runtime.editing.editor import Editor
 from passlens.runtime.errors import PasslensError
 from passlens.runtime.formats.archive import is_model_name
 from passlens.runtime.formats.reading import load, load_files
-from passlens.runtime.graph.model import Model
 from passlens.runtime.graph.statistics import stored_tensors
 from passlens.sample_models import SAMPLES
 
 
-def model_picker(key: str) -> tuple[Model, str] | None:
-    """The model and its name, in the one run in which it is chosen. A sample's is `sample:NAME`."""
+def model_picker(key: str) -> Document | None:
+    """The model, in the one run in which it is chosen."""
     ways = ["Upload", "Sample"] + ([] if settings().shared else ["Path"])
     way = st.segmented_control(
         "Source",
@@ -38,7 +39,7 @@ def model_picker(key: str) -> tuple[Model, str] | None:
     return None
 
 
-def _upload(key: str) -> tuple[Model, str] | None:
+def _upload(key: str) -> Document | None:
     """Files that are chosen together arrive one by one, so all stay until a model is open."""
     count, refusals = st.session_state.setdefault(f"{key}_uploads", (0, {}))
     files = st.file_uploader(
@@ -63,7 +64,7 @@ def _upload(key: str) -> tuple[Model, str] | None:
             return None
     st.session_state[f"{key}_uploads"] = (count + 1, {})  # An empty uploader takes over.
     _release(files)
-    return model, name
+    return Document(name, Editor(model), is_upload=True)
 
 
 def _release(files: Sequence[UploadedFile]) -> None:
@@ -73,19 +74,19 @@ def _release(files: Sequence[UploadedFile]) -> None:
             context.uploaded_file_mgr.remove_file(context.session_id, file.file_id)  # type: ignore[attr-defined]
 
 
-def _sample(key: str) -> tuple[Model, str] | None:
+def _sample(key: str) -> Document | None:
     name = st.selectbox("Sample", list(SAMPLES), key=f"{key}_sample")
     st.caption(plain(SAMPLES[name].description))
     if st.button("Open", key=f"{key}_open_sample", type="primary"):
-        return load(SAMPLES[name].path), f"sample:{name}"
+        return sample_document(name)
     return None
 
 
-def _path(key: str) -> tuple[Model, str] | None:
+def _path(key: str) -> Document | None:
     with st.form(f"{key}_path_form", border=False):
         path = st.text_input("A path, or hf://owner/repo/file.onnx", key=f"{key}_path")
         if not st.form_submit_button("Open", type="primary") or settings().shared:
             return None
     source = path.strip().strip('"')  # File managers copy paths in quotes.
     model = await_job(Job(lambda job: load(source, on_progress=job.report)), "Opening")
-    return model, re.split(r"[/\\]", source)[-1]
+    return new_document(model, re.split(r"[/\\]", source)[-1])

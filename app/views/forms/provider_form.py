@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
+from functools import partial
+from operator import setitem
 
 import streamlit as st
 
 from passlens.app.settings import settings
+from passlens.app.state import bound
+from passlens.app.workbench import Workbench
 from passlens.runtime.errors import PasslensError
 from passlens.runtime.execution.options import ProviderOptions
 from passlens.runtime.execution.providers import BUILTIN, available_providers, first_provider
@@ -15,44 +19,39 @@ from passlens.runtime.graph.model import Model
 from passlens.viz.charts.latency_steps import short_provider
 
 
-def provider_form(key: str, models: Sequence[Model], *, several: bool) -> dict[str, str]:
-    """The providers chosen to run `models`, with their options as typed."""
-    known, first = available_providers(), first_provider(models)
-    if several:
-        chosen = st.pills(
-            "Providers",
-            known,
-            selection_mode="multi",
-            default=[first],
-            format_func=short_provider,
-            key=f"{key}_providers_{first}",
-            persist_state="session",
-        )
-    else:
-        one = st.selectbox(
-            "Provider",
-            known,
-            known.index(first),
-            short_provider,
-            key=f"{key}_one_{first}",
-            persist_state="session",
-        )
-        chosen = [one]
-    typed = {
-        provider: st.text_input(
+def provider_menu(bench: Workbench, models: Sequence[Model]) -> dict[str, str]:
+    """The tab's providers, or else the first that runs `models`, with their options as typed."""
+    chosen = bench.providers or (first_provider(models),)
+    typed = {provider: bench.provider_options.get(provider, "") for provider in chosen}
+    menu = st.popover("Providers", icon=":material/memory:", key="providers", on_change="rerun")
+    if menu.open:
+        with menu, st.container(width=420):
+            _form(bench, typed)
+    return typed
+
+
+def _form(bench: Workbench, typed: dict[str, str]) -> None:
+    known = available_providers()
+    st.pills(
+        "Providers",
+        known,
+        selection_mode="multi",
+        format_func=short_provider,
+        **bound("provider_names", list(typed), lambda new: setattr(bench, "providers", (*new,))),
+    )
+    for provider, text in typed.items():
+        st.text_input(
             f"Options for {short_provider(provider)}",
             placeholder="threads=1" + ";graph_optimization_level=none" * (provider != BUILTIN),
-            key=f"{key}_options_{provider}",
-            persist_state="session",
+            **bound(
+                f"options_{provider}", text, partial(setitem, bench.provider_options, provider)
+            ),
         )
-        for provider in chosen or [first]
-    }
     st.caption(
         "builtin is the NumPy runtime of passlens. The others are onnxruntime's."
         if len(known) > 1
         else "For onnxruntime's providers, install `passlens[onnxruntime]`."
     )
-    return typed
 
 
 def parse_options(typed: Mapping[str, str]) -> dict[str, ProviderOptions]:

@@ -18,9 +18,9 @@ def fits_grid(tensor: Tensor) -> bool:
 
 def value_grid(values: Array, key: str, most_rows: int) -> Array | None:
     """The cells as `from_grid` takes them, or None while they are as they were."""
-    grid = pd.DataFrame(to_grid(values)).rename(columns=str)
+    # As text: a cell of numbers drops what it cannot read, such as 1e-5 or 0,5, without a word.
+    grid = pd.DataFrame(to_grid(values).astype(str), dtype=object).rename(columns=str)
+    if values.dtype != object:
+        grid = grid.map(lambda cell: str(cell).removesuffix(".0")).astype(object)
     edited = st.data_editor(grid, key=key, height=38 + 35 * min(len(grid), most_rows))
-    if edited.equals(grid):
-        return None
-    # The table shows a cleared cell as NaN, which must not pass for a value that was typed.
-    return edited.astype(object).mask(edited.isna() & grid.notna(), None).to_numpy()
+    return None if edited.equals(grid) else edited.fillna("").to_numpy(object)

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import streamlit as st
 
+from passlens.app.document import sample_document
 from passlens.app.state import go_to, workbench
 from passlens.app.views.learn.link import change_link, link_toggle
 from passlens.app.views.learn.stepper import stepper
@@ -38,6 +41,7 @@ def show() -> None:
     lesson, presenting = known[name], "present" in link
     experiment = lesson.experiment(link.get("try"))
     tour = tour_of(lesson, experiment)
+    _report_unknown(lesson, tour)
     st.html(f"<style>{READING_CSS}{PRESENTING_CSS * presenting}</style>")
 
     text, picture = st.columns([4, 7] if presenting else [3, 7], gap="medium")
@@ -55,6 +59,18 @@ def show() -> None:
                 st.info(f"**{experiment.title}.** {tour.fill(experiment.explanation)}")
     with picture:
         stepper(lesson, tour, presenting)
+
+
+def _report_unknown(lesson: Lesson, tour: Tour) -> None:
+    link, place = st.query_params, st.empty()
+    known = {
+        "try": ("experiment", [experiment.name for experiment in lesson.experiments]),
+        "rewrite": ("rewrite", ["all", *(stop.name for stop in tour.stops)]),
+    }
+    for field, (kind, names) in known.items():
+        if field in link and link[field] not in names:
+            message = plain(unknown_name(kind, link[field][:80], names))
+            place.warning(message, icon=":material/link_off:")
 
 
 def _choose_lesson(lesson: Lesson) -> None:
@@ -104,8 +120,8 @@ def _open_elsewhere(lesson: Lesson, experiment: Experiment | None, tour: Tour) -
         for page in ("explore", "edit", "run"):
             if st.button(page.capitalize(), key=f"lesson_to_{page}", type="tertiary"):
                 bench = workbench()
-                bench.open_sample(lesson.model.stem)
+                bench.open(sample_document(lesson.model.stem))
                 if experiment:
                     bench.editor.replay(experiment.recipe)
-                bench.passes = tour.passes
+                bench.pipeline = replace(bench.pipeline, passes=tour.passes)
                 go_to(page)

@@ -128,6 +128,8 @@ def _canvas(stop: Stop, height: str, presenting: bool) -> None:
     shown, focus, written = learn_state().selection
     if shown is not stop or linked != written:
         focus = stop.node_id(linked)
+        if linked and focus is None:
+            st.toast(plain(f'There is no node "{linked[:80]}" here.'), icon=":material/link_off:")
     inspector = "inspector" in st.query_params
     selection = graph_canvas(
         stop.before,

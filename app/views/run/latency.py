@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import streamlit as st
 
 from passlens.app.jobs import Job
-from passlens.app.state import workbench
-from passlens.app.views.run.setup import Setup, time_limit
+from passlens.app.state import bound, bound_field, workbench
+from passlens.app.views.run.setup import RunState, Setup, time_limit
 from passlens.app.widgets import chart, columns_of, job_result, plain
 from passlens.runtime.execution.runs import Run
 from passlens.runtime.graph.model import Model
@@ -19,12 +19,11 @@ from passlens.runtime.timing.table import legend, timing_table
 from passlens.viz.charts.latency import latency_histogram, step_chart
 from passlens.viz.charts.latency_export import benchmark_csv, benchmark_record
 from passlens.viz.charts.latency_steps import (
-    OPTIMIZED,
-    ORIGINAL,
     baselines,
     models_after_each_pass,
     named_models,
     on_providers,
+    short_provider,
 )
 
 
@@ -36,17 +35,22 @@ class Measured:
 
 
 def show_latency(setup: Setup) -> None:
-    models = named_models(setup.trace)
+    models, state = named_models(setup.trace), workbench().page(RunState)
+    steps = [name for name in state.steps if name in models]
     with st.container(horizontal=True, vertical_alignment="bottom"):
-        chosen = st.multiselect("Steps to time", list(models), [ORIGINAL, OPTIMIZED])
+        chosen = st.multiselect(
+            "Steps to time",
+            list(models),
+            **bound("timed_steps", steps, lambda new: setattr(state, "steps", new)),
+        )
         seconds = st.number_input(
             "Time budget (s)",
             0.1,
             max(time_limit() or 3600.0, 3.0),
-            3.0,
-            1.0,
+            step=1.0,
             format="%g",
             width=130,
+            **bound_field("time_budget", state, "seconds"),
         )
         if st.button(
             "Measure latency", type="primary", icon=":material/timer:", disabled=not chosen
@@ -63,8 +67,7 @@ def show_latency(setup: Setup) -> None:
 
 
 def _start(setup: Setup, models: dict[str, Model], seconds: float, *, stepwise: bool) -> None:
-    providers = dict(list(setup.providers.items())[:1]) if stepwise else setup.providers
-    runs = on_providers(models, [setup.feeds] * len(models), providers)
+    runs = on_providers(models, [setup.feeds] * len(models), setup.providers)
 
     def work(job: Job[Measured]) -> Measured:
         result = time_runs(
@@ -78,20 +81,29 @@ def _start(setup: Setup, models: dict[str, Model], seconds: float, *, stepwise: 
 
 def _show(measured: Measured, *, stopped: bool) -> None:
     timings = measured.benchmark.timings
-    picture, side = st.columns([3.4, 1], gap="medium")
-    with side:
-        named = {timing.name: timing for timing in timings}
-        pairs = list(baselines(measured.runs).items())
-        for name, baseline in pairs[-1:] if measured.stepwise else pairs:
-            _speedup_card(named[baseline], named[name])
-    with picture:
-        if measured.stepwise:
-            chart(step_chart(timings), "step_chart")
-        else:
-            log = side.toggle("Log axis", key="latency_log")
-            marks = side.toggle("Percentiles", len(timings) <= 2)
-            figure = latency_histogram(timings, log=log, marks=marks)
-            chart(figure, "latency_chart")
+    named, against = {timing.name: timing for timing in timings}, baselines(measured.runs)
+    by_provider: dict[str, list[Timing]] = {}
+    for timing in timings:
+        by_provider.setdefault(measured.runs[timing.name].provider, []).append(timing)
+    if measured.stepwise:
+        for at, (provider, steps) in enumerate(by_provider.items()):
+            picture, side = st.columns([3.4, 1], gap="medium")
+            with picture:
+                chart(step_chart(steps), f"step_chart_{at}" if at else "step_chart")
+            side.markdown(f"**On {plain(short_provider(provider))}**")
+            if len(steps) > 1:
+                with side:
+                    _speedup_card(steps[0], steps[-1])
+    else:
+        picture, side = st.columns([3.4, 1], gap="medium")
+        with side:
+            st.markdown(f"**On {plain(' and '.join(map(short_provider, by_provider)))}**")
+            for name, baseline in against.items():
+                _speedup_card(named[baseline], named[name])
+            log = st.toggle("Log axis", key="latency_log")
+            marks = st.toggle("Percentiles", len(timings) <= 2)
+        with picture:
+            chart(latency_histogram(timings, log=log, marks=marks), "latency_chart")
 
     headers, *rows = timing_table(timings)
     st.dataframe(columns_of(headers, rows), hide_index=True, height="content")

@@ -2,25 +2,33 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Any
 
 import streamlit as st
 
 from passlens.app.jobs import Job
-from passlens.app.state import workbench
+from passlens.app.state import bound_field, workbench
 from passlens.app.views.forms.input_form import input_form
-from passlens.app.views.forms.provider_form import parse_options, provider_form
+from passlens.app.views.forms.provider_form import parse_options, provider_menu
 from passlens.app.views.run.latency import show_latency
 from passlens.app.views.run.profile import show_profile
-from passlens.app.views.run.setup import Setup
+from passlens.app.views.run.setup import RunState, Setup
 from passlens.app.views.run.tensors import show_tensors
-from passlens.app.widgets import await_job, computed, plain
+from passlens.app.widgets import await_job, columns_of, computed, plain
 from passlens.runtime.checking.judge import judge
 from passlens.runtime.checking.seeding import seeded, seeded_like
 from passlens.runtime.checking.trials import Trial
 from passlens.runtime.checking.verdict import Verdict
 from passlens.runtime.execution.tensor_summary import arrays_in, count_non_finite, describe, preview
 from passlens.viz.charts.latency_steps import OPTIMIZED, ORIGINAL, short_provider
+
+
+@dataclass(frozen=True)
+class Outputs:
+    original: dict[str, Any]
+    optimized: dict[str, Any]
+    verdict: Verdict
 
 
 def show() -> None:
@@ -30,8 +38,7 @@ def show() -> None:
         summary = st.empty()
         with st.popover("Inputs", icon=":material/input:"), st.container(width=620):
             input_form()
-        with st.popover("Providers", icon=":material/memory:"), st.container(width=420):
-            typed = provider_form("run", [bench.model], several=True)
+        typed = provider_menu(bench, [bench.model])
     providers, feeds = parse_options(typed), bench.inputs()
     trace = await_job(bench.tracing(), "Optimizing")
     setup = Setup(trace, providers, bench.values.revision, feeds)
@@ -40,7 +47,7 @@ def show() -> None:
     summary.caption(plain(f"On {where}, with {shapes or 'no inputs'}" + ", ..." * (len(feeds) > 3)))
 
     views = {"Outputs and latency": _results, "Profile": show_profile, "Tensors": show_tensors}
-    tabs = st.tabs(list(views), key="run_tab", on_change="rerun")
+    tabs = st.tabs(list(views), **bound_field("run_tab", bench.page(RunState), "tab"))
     for tab, view in zip(tabs, views.values(), strict=True):
         if tab.open:
             with tab:
@@ -48,19 +55,40 @@ def show() -> None:
 
 
 def _results(setup: Setup) -> None:
-    def work(job: Job[Any]) -> tuple[dict[str, Any], dict[str, Any], Verdict]:
-        original, optimized = setup.trace.original, setup.trace.model
-        old = setup.run(seeded(original), job).outputs()
-        new = setup.run(seeded_like(original, optimized), job).outputs()
-        before, after = ([run[v.name] for v in original.graph.outputs] for run in (old, new))
-        return old, new, judge(original, [Trial(setup.feeds, before)], lambda _: after)
+    given, results = st.columns([1, 2.8])
+    with given:
+        _inputs(setup)
+    with results:
+        found = [_outputs(setup, provider) for provider in setup.providers]
+    if all(found):
+        show_latency(setup)
 
-    with st.container():
-        found = computed("outputs", setup, work, "Running")
-        if found is None:
-            return
-        old, new, verdict = found
-        _verdict(verdict, old)
+
+def _inputs(setup: Setup) -> None:
+    model, values = setup.trace.original, workbench().values
+    origins = {value.name: values.origin(model, value) for value in model.graph.inputs}
+    if generated := values.generated(model):
+        which = "The inputs are" if len(generated) == len(origins) else "Some inputs are"
+        st.info(f"{which} generated, not real data.", icon=":material/casino:")
+    rows = [
+        (name, origin, describe(setup.feeds[name]) if name in setup.feeds else "")
+        for name, origin in origins.items()
+    ]
+    st.dataframe(columns_of(("Input", "Values", "Type"), rows), hide_index=True)
+
+
+def _outputs(setup: Setup, provider: str) -> Outputs | None:
+    def work(job: Job[Outputs]) -> Outputs:
+        original, optimized = setup.trace.original, setup.trace.model
+        old = setup.run(seeded(original), job, provider).outputs()
+        new = setup.run(seeded_like(original, optimized), job, provider).outputs()
+        before, after = ([run[v.name] for v in original.graph.outputs] for run in (old, new))
+        return Outputs(old, new, judge(original, [Trial(setup.feeds, before)], lambda _: after))
+
+    where = short_provider(provider)
+    if found := computed(f"outputs on {provider}", setup, work, f"Running on {where}"):
+        old, new, verdict = found.original, found.optimized, found.verdict
+        _verdict(verdict, old, where)
         st.dataframe(
             {
                 "Output": list(old),
@@ -71,19 +99,18 @@ def _results(setup: Setup) -> None:
                 "Agree": ["yes" if verdict.outputs[name].equal else "no" for name in old],
             },
             hide_index=True,
-            height="content" if len(old) <= 4 else 170,
+            height="content",
         )
-    show_latency(setup)
+    return found
 
 
-def _verdict(verdict: Verdict, outputs: dict[str, Any]) -> None:
+def _verdict(verdict: Verdict, outputs: dict[str, Any], where: str) -> None:
     with_nan = (n for n in outputs if any(count_non_finite(a)[0] for a in arrays_in(outputs[n])))
+    alert, icon, text = st.warning, "warning", verdict.reason
     if verdict.status == "different":
-        st.error(plain(f"The optimized model differs. {verdict.reason}"), icon=":material/error:")
+        alert, icon, text = st.error, "error", f"The optimized model differs. {text}"
     elif nan := next(with_nan, None):
         text = f'The outputs agree, but "{nan}" holds NaN. Tensors finds where that begins.'
-        st.warning(plain(text), icon=":material/warning:")
     elif verdict:
-        st.success(plain(verdict.reason), icon=":material/check_circle:")
-    else:
-        st.warning(plain(verdict.reason), icon=":material/warning:")
+        alert, icon = st.success, "check_circle"
+    alert(f"**On {plain(where)}:** {plain(text)}", icon=f":material/{icon}:")

@@ -13,6 +13,15 @@ from passlens.runtime.execution.runs import Run
 from passlens.runtime.graph.model import Model
 from passlens.runtime.limits import RUN_SECONDS
 from passlens.runtime.passes.trace import Trace
+from passlens.viz.charts.latency_steps import OPTIMIZED, ORIGINAL
+
+
+@dataclass
+class RunState:
+    tab: str = "Outputs and latency"
+    steps: list[str] = field(default_factory=lambda: [ORIGINAL, OPTIMIZED])
+    """Those to time."""
+    seconds: float = 3.0
 
 
 @dataclass(frozen=True)
@@ -24,9 +33,13 @@ class Setup:
     feeds_revision: int
     feeds: Mapping[str, Any] = field(compare=False)
 
+    @property
+    def first_provider(self) -> str:
+        return next(iter(self.providers))
+
     def run(self, model: Model, job: Job[Any], provider: str | None = None) -> Run:
         """On the first of the providers, unless another is asked for."""
-        provider = provider or next(iter(self.providers))
+        provider = provider or self.first_provider
         options = self.providers.get(provider)
         return Run(model, self.feeds, provider, options, job.cancel, time_limit())
 

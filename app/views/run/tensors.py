@@ -4,14 +4,21 @@ from __future__ import annotations
 
 import streamlit as st
 
-from passlens.app.canvas import graph_canvas, selected_value
+from passlens.app.canvas import SelectedValue, graph_canvas, selected_value
+from passlens.app.jobs import Job
 from passlens.app.state import workbench
 from passlens.app.views.run.setup import Setup
 from passlens.app.views.run.value import show_value
 from passlens.app.widgets import computed, job_result, plain, reporting_errors
-from passlens.runtime.execution.probing import NonFinite, capture, first_non_finite
+from passlens.runtime.execution.probing import (
+    Capture,
+    NonFinite,
+    capture,
+    capture_value,
+    first_non_finite,
+)
 from passlens.runtime.graph.model import Model, Node
-from passlens.viz.charts.latency_steps import named_models
+from passlens.viz.charts.latency_steps import named_models, short_provider
 
 HEIGHT = "max(420px, 100vh - 230px)"
 
@@ -24,17 +31,18 @@ def show_tensors(setup: Setup) -> None:
             model = models[st.selectbox("Step", list(models), label_visibility="collapsed")]
             search = st.button("Find the first NaN or infinity", icon=":material/search:")
         with panel, reporting_errors():
+            st.caption(plain(f"On {short_provider(setup.first_provider)}."))
             found = _non_finite(setup, model, search)
-        focus = found[-1].node.id if found else None
-        selected = graph_canvas(model, key="tensors", focus=focus, height=HEIGHT)
-    name = selected_value("tensors") or next((value.name for value in model.graph.outputs), "")
-    node = selected.node if selected else _producer(model, name)
+        last = found[-1] if found else None
+        focus = last.node.id if last else None
+        selected = graph_canvas(model, key="tensors", focus=focus, focus_cause=last, height=HEIGHT)
+    first_output = next((SelectedValue(value.name, ()) for value in model.graph.outputs), None)
     with panel, reporting_errors():
-        if node:
-            _show_node(setup, model, node, found[-1].turn if node.id == focus else 0, name)
-        elif name in setup.feeds:
-            st.markdown(f"**Input** {plain(name)}")
-            show_value(setup.feeds[name], is_output=False)
+        if selected:
+            st.markdown(f"**{plain(selected.node.op)}** {plain(selected.node.label)}")
+            _show_node(setup, model, selected.node, last if selected.node.id == focus else None)
+        elif value := selected_value("tensors") or first_output:
+            _show_port(setup, model, value)
         else:
             st.caption("Click a node to see what it computed.")
 
@@ -52,29 +60,39 @@ def _non_finite(setup: Setup, model: Model, search: bool) -> list[NonFinite]:
     return found or []
 
 
-def _producer(model: Model, name: str) -> Node | None:
-    return next((node for node in model.graph.nodes if name and name in node.outputs), None)
+def _show_port(setup: Setup, model: Model, value: SelectedValue) -> None:
+    if (graph := dict(model.graph.scopes()).get(value.scope)) is None:
+        st.info("This value cannot be watched: it is in a function, or not in this step.")
+        return
+    is_output = any(output.name == value.name for output in graph.outputs)
+    st.markdown(f"**{'Output' if is_output else 'Input'}** {plain(value.name)}")
+    if not value.scope and value.name in setup.feeds:
+        show_value(setup.feeds[value.name], is_output=False)
+    else:
+        _show_node(setup, model, value, None)
 
 
-def _show_node(setup: Setup, model: Model, node: Node, first_turn: int, wanted: str) -> None:
-    st.markdown(f"**{plain(node.op)}** {plain(node.label)}")
-    key = f"turn {node.id} {first_turn}"
-    turn = st.session_state.get(key, first_turn)
-    captured = computed(
-        "tensor",
-        (setup, model, node.id, turn),
-        lambda job: capture(setup.run(model, job), node, turn),
-        "Running",
-    )
+def _show_node(
+    setup: Setup, model: Model, subject: Node | SelectedValue, finding: NonFinite | None
+) -> None:
+    def work(job: Job[Capture]) -> Capture:
+        if isinstance(subject, Node):
+            return capture(setup.run(model, job), subject, turn)
+        return capture_value(setup.run(model, job), subject.scope, subject.name, turn)
+
+    key = f"turn {subject.id if isinstance(subject, Node) else subject} {id(finding)}"
+    turn = st.session_state.get(key, finding.turn if finding else 0)
+    captured = computed("tensor", (setup, model, subject, turn), work, "Running")
     if captured is None:
         return
     if captured.turns > 1:
         label = f"Iteration (0 to {captured.turns - 1:,})"
         st.number_input(label, 0, captured.turns - 1, captured.turn, key=key, width=200)
     if not captured.turns:
-        st.info("With these inputs, this node does not run.", icon=":material/alt_route:")
+        st.info(
+            "With these inputs, this part of the graph does not run.", icon=":material/alt_route:"
+        )
     elif names := list(captured.outputs):
-        first = names.index(wanted) if wanted in names else 0
-        name = st.selectbox("Output", names, first) if len(names) > 1 else names[0]
+        name = st.selectbox("Output", names) if len(names) > 1 else names[0]
         is_output = any(value.name == name for value in model.graph.outputs)
         show_value(captured.outputs[name], is_output=is_output)

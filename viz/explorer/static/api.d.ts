@@ -133,5 +133,6 @@ type AppUpdate = Update & {
   responses: Record<string, Reply>;
   heard: boolean;
   focus?: string | null;
+  focusCount?: number;
 };
 declare const STYLES: string;

@@ -10,7 +10,7 @@ class StreamlitHost {
   waiting = new Map();
   prefix = Math.random().toString(36).slice(2);
   count = 0;
-  /** @type {string | null} */ focus;
+  /** @type {number} */ focusCount;
 
   /** @param {Options} options */
   constructor(options) {
@@ -79,8 +79,9 @@ class StreamlitHost {
     }
     explorer.root.style.height = data.options.height;
     explorer.update(data);
-    if (data.focus !== this.focus && data.focus && !isNew) explorer.reveal({ key: data.focus });
-    this.focus = data.focus;
+    if (data.focusCount !== this.focusCount && data.focus && !isNew)
+      explorer.reveal({ key: data.focus });
+    this.focusCount = data.focusCount;
     // The server has lost our state after a visit to another page, and never had it at first.
     if (!data.heard) this.send();
     else this.pollAfter(POLL_PAUSE);
