@@ -12,8 +12,9 @@ import numpy as np
 from passlens.runtime.errors import unknown_name
 from passlens.runtime.graph.model import Model, Value
 from passlens.runtime.graph.tensor import Array
+from passlens.runtime.inputs.dimensions import input_shape
 from passlens.runtime.inputs.fitting import TensorError, fit, integer_limits, tensor_type
-from passlens.runtime.inputs.generation import input_shape, integer_range
+from passlens.runtime.inputs.generation import integer_range
 from passlens.runtime.limits import MB, TENSOR_MB
 
 KINDS = ("normal", "uniform", "zeros", "ones", "range")

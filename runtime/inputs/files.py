@@ -23,6 +23,7 @@ from passlens.runtime.formats.textfile import decode_text, read_bytes
 from passlens.runtime.graph.model import Model, Value
 from passlens.runtime.graph.tensor import Array
 from passlens.runtime.inputs import images, nested_lists
+from passlens.runtime.inputs.delimited import OnNote, ignore_note
 from passlens.runtime.inputs.fitting import TensorError, fit, tensor_type
 from passlens.runtime.inputs.images import ImageOptions
 from passlens.runtime.inputs.tables import read_table
@@ -49,15 +50,17 @@ def read_tensor(
     name: str = "",
     dims: Mapping[str, int] | None = None,
     image: ImageOptions | None = None,
+    on_note: OnNote = ignore_note,
 ) -> Array:
     """The values in a file, with the type and shape of `declared`.
 
     `source` is a path, or the bytes of a file called `name`. From a file of several tensors, the
     one named as `declared` is taken. `dims` and `image` say how to read a picture.
+    `on_note` is told which rows and columns of a table were used.
     """
     content, name = _content(source, name)
     with _reading(name):
-        found = _tensors(content, name, dims, image)
+        found = _tensors(content, name, dims, image, on_note)
         if not isinstance(found, dict):
             return found(declared)
         if len(found) == 1:
@@ -75,6 +78,7 @@ def read_feeds(
     dims: Mapping[str, int] | None = None,
     image: ImageOptions | None = None,
     target: Value | None = None,
+    on_note: OnNote = ignore_note,
 ) -> dict[str, Array]:
     """Values for some or all of the model's inputs, by name.
 
@@ -89,7 +93,7 @@ def read_feeds(
     else:
         content, name = _content(source, name)
         with _reading(name):
-            found = _tensors(content, name, dims, image)
+            found = _tensors(content, name, dims, image, on_note)
     inputs = {value.name: value for value in model.graph.inputs}
     with _reading(name):
         if not isinstance(found, dict):
@@ -148,7 +152,11 @@ def _reading(name: str, key: str = "") -> Iterator[None]:
 
 
 def _tensors(
-    content: bytes, name: str, dims: Mapping[str, int] | None, image: ImageOptions | None
+    content: bytes,
+    name: str,
+    dims: Mapping[str, int] | None,
+    image: ImageOptions | None,
+    on_note: OnNote,
 ) -> Reader | dict[str, Reader]:
     """A file's one tensor, or its tensors by name. Its first bytes count for more than its name."""
     suffix = _suffix(name)
@@ -171,13 +179,14 @@ def _tensors(
         raise TensorError(f"Tensors are read from {', '.join(SUFFIXES)} files, not from {suffix}.")
     text = decode_text(content)
     if suffix != "json" and not re.match(r'\s*(\{|\[\s*([-\d"\[\]{]|true|false))', text):
-        return partial(read_table, text)
+        return partial(read_table, text, on_note=on_note)
     document = nested_lists.parse_json(text)
+    read = partial(nested_lists.tensor_from_json, on_note=on_note)
     if (named := nested_lists.named_tensors(document)) is None:
-        return partial(nested_lists.tensor_from_json, document)
+        return partial(read, document)
     if not named:
         raise TensorError("It is empty.")
-    return {key: partial(nested_lists.tensor_from_json, value) for key, value in named.items()}
+    return {key: partial(read, value) for key, value in named.items()}
 
 
 def _test_data(folder: Path) -> dict[str, Reader]:

@@ -15,8 +15,8 @@ from passlens.runtime.errors import one_line, unknown_name
 from passlens.runtime.graph.model import Value
 from passlens.runtime.graph.tensor import Array
 from passlens.runtime.graph.value_types import Dim, Shape, format_shape
+from passlens.runtime.inputs.dimensions import dim_name
 from passlens.runtime.inputs.fitting import TensorError, fit, integer_limits, tensor_type
-from passlens.runtime.inputs.generation import dim_name
 from passlens.runtime.limits import MB, TENSOR_MB
 
 FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")

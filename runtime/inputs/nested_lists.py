@@ -13,8 +13,10 @@ from onnx import TensorProto
 
 from passlens.runtime.graph.model import Value
 from passlens.runtime.graph.tensor import Array
+from passlens.runtime.inputs.delimited import OnNote, ignore_note, name_list
 from passlens.runtime.inputs.fitting import TensorError, element_label, fit, tensor_type
 from passlens.runtime.inputs.numerals import parse_number, quoted, tidy
+from passlens.runtime.wording import counted
 
 MAX_RANK = 32
 
@@ -72,12 +74,12 @@ def _is_named(entry: Any) -> bool:
     return isinstance(entry, dict) and isinstance(entry.get("name"), str)
 
 
-def tensor_from_json(document: Any, declared: Value) -> Array:
+def tensor_from_json(document: Any, declared: Value, on_note: OnNote = ignore_note) -> Array:
     """From nested lists, a list of records, or an object with "data" and perhaps "shape"."""
     stated = None
     if isinstance(document, dict) and "data" in document:
         document, stated = document["data"], document.get("shape", document.get("dims"))
-    shape, leaves = _flatten(_records_as_rows(document))
+    shape, leaves = _flatten(_records_as_rows(document, on_note))
     locate = partial(element_label, shape)
     is_text = tensor_type(declared).elem_type == TensorProto.STRING
     values = np.empty(len(leaves), object)
@@ -104,13 +106,21 @@ def _number(leaf: Any) -> int | float | None:
     return leaf if isinstance(leaf, bool | float) else None
 
 
-def _records_as_rows(document: Any) -> Any:
+def _records_as_rows(document: Any, on_note: OnNote) -> Any:
     if not (document and isinstance(document, list) and isinstance(document[0], dict)):
         return document
     columns = document[0].keys()
     for index, record in enumerate(document):
         if not isinstance(record, dict) or record.keys() != columns:
             raise TensorError(f"Record {index} does not have the same keys as record 0.")
+        if list(record) != list(columns):
+            raise TensorError(
+                f"Record 0 has its keys in the order {name_list(list(columns))}, but record "
+                f"{index} in the order {name_list(list(record))}, so that of the columns is "
+                "unclear. Write every record in the order that the model takes."
+            )
+    rows = counted(len(document), "record")
+    on_note(f"Used {rows} as rows, with the columns in the order {name_list(list(columns))}.")
     return [[record[column] for column in columns] for record in document]
 
 

@@ -7,24 +7,32 @@ cannot either, the table is refused.
 
 from __future__ import annotations
 
-import csv
-import io
 import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from onnx import TensorProto
 
 from passlens.runtime.graph.model import Value
 from passlens.runtime.graph.tensor import Array
+from passlens.runtime.inputs.delimited import (
+    WHOLE_LINE,
+    DelimitedTable,
+    OnNote,
+    Row,
+    describe_use,
+    guess_delimiter,
+    ignore_note,
+    split_table,
+)
 from passlens.runtime.inputs.fitting import TensorError, fit, tensor_type
-from passlens.runtime.inputs.numerals import is_number, parse_number, quoted, tidy
+from passlens.runtime.inputs.numerals import is_number, parse_number, quoted
+from passlens.runtime.inputs.summary_rows import summary_of, sums_up
 
-WHITESPACE, WHOLE_LINE = " ", "\0"
 _UNNAMED = re.compile(r"|Unnamed: [\d.]+")
 _COMMENT = re.compile(r"^[ \t]*#(?![A-Z/0]+[!?]|N/A|##+$).*", re.MULTILINE)  # But not #DIV/0!
 _NUMBER_WITH_TYPO = re.compile(r"\W*\d[\W\d]*[a-z]?[\W\d]*|#?n/?a|null|none|#.*[!?]", re.IGNORECASE)
@@ -34,54 +42,32 @@ class _AmbiguousMark(TensorError):
     """A number such as 1,234, with nothing around it to say what its mark means."""
 
 
-@dataclass(frozen=True)
-class Row:
-    line: int
-    cells: Sequence[str]
+def read_table(
+    text: str, declared: Value, *, typed: bool = False, on_note: OnNote = ignore_note
+) -> Array:
+    """`typed` text is all values: nothing in it is taken for a title, a header or an index.
 
-
-@dataclass(frozen=True)
-class DelimitedTable:
-    rows: Sequence[Row]
-    delimiter: str
-    header: Sequence[str] = ()
-    first_column: int = 1
-    gaps: Sequence[int] = ()
-    """The lines that hold only "", which is how a single column spells an empty cell."""
-
-    def without_first_column(self) -> DelimitedTable:
-        rows = [Row(row.line, row.cells[1:]) for row in self.rows]
-        return replace(self, rows=rows, header=self.header[1:], first_column=self.first_column + 1)
-
-    def without_first_row(self) -> DelimitedTable:
-        return replace(self, rows=self.rows[1:], header=self.rows[0].cells)
-
-    @property
-    def width(self) -> int:
-        return len(self.rows[0].cells)
-
-    def locate(self, index: int) -> str:
-        row, column = divmod(index, self.width)
-        return f"Line {self.rows[row].line}, column {self.first_column + column}"
-
-
-def read_table(text: str, declared: Value, *, typed: bool = False) -> Array:
-    """`typed` text is all values: nothing in it is taken for a title, a header or an index."""
+    `on_note` is told which lines and columns were used, and which were left out.
+    """
     hint = re.match(r'"?sep=([\t;,|:])"?\n', text)  # Excel's way to name the delimiter.
     text = text[hint.end() - 1 :] if hint else text
     if tensor_type(declared).elem_type == TensorProto.STRING:
-        return _read_strings(text, declared, hint[1] if hint else None, typed)
+        whole, table, values = _read_strings(text, declared, hint[1] if hint else None, typed)
+        on_note(describe_use(whole, table))
+        return values
     text = _COMMENT.sub("", text)
-    table = _split(text, hint[1] if hint else _delimiter(text))
+    whole = split_table(text, hint[1] if hint else guess_delimiter(text))
     if typed:
-        return _read_numbers(table, declared)
+        return _read_numbers(whole, declared)
 
-    table = _drop_labels(table)
+    table = _drop_labels(whole)
     try:
         values = _read_numbers(table, declared)
     except TensorError as error:
         table, values = _only_other_reading(text, table, declared, error)
-    return _without_column_numbers(table, declared, values)
+    table, values = _without_column_numbers(table, declared, values)
+    on_note(describe_use(whole, table))
+    return values
 
 
 def _only_other_reading(
@@ -106,41 +92,6 @@ def _only_other_reading(
     return fitting.popitem()[1]
 
 
-def _delimiter(text: str) -> str:
-    """Judged by the last line of numbers, as a title may hold any punctuation."""
-    lines = [re.sub(r'"[^"]*"', "0", line).strip(" ") for line in text.split("\n")]
-    numeric = [line for line in lines if re.search(r"(?i)\d|true|false|nan|inf", line)] or [text]
-    for delimiter in "\t;|,":
-        if delimiter in numeric[-1]:
-            return delimiter
-    return "," if any(re.match(r"[-+.\d]+,", line) for line in numeric) else WHITESPACE
-
-
-def _split(text: str, delimiter: str, *, strings: bool = False) -> DelimitedTable:
-    """The rows that hold anything, less the empty cells at their ends."""
-    if delimiter == WHITESPACE:
-        text = text.replace("\t", " ")
-    rows = []
-    gaps = {number for number, line in enumerate(text.split("\n"), 1) if line.strip() == '""'}
-    reader = csv.reader(
-        io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=strings
-    )
-    try:
-        for raw in reader:
-            cells = raw if strings else [tidy(cell) for cell in raw]
-            while cells and not cells[-1]:
-                cells.pop()
-            if strings and reader.line_num in gaps and not cells:
-                cells = [""]
-            if cells:
-                rows.append(Row(reader.line_num, cells))
-    except csv.Error as error:
-        raise TensorError(f"Line {reader.line_num} cannot be split into cells: {error}.") from None
-    if not rows:
-        raise TensorError("It is empty.")
-    return DelimitedTable(rows, delimiter, gaps=sorted(gaps))
-
-
 def _drop_labels(table: DelimitedTable) -> DelimitedTable:
     """Without the title, header and index that can be told from the text alone."""
     widths = Counter(len(row.cells) for row in table.rows if any(map(is_number, row.cells)))
@@ -158,6 +109,7 @@ def _drop_labels(table: DelimitedTable) -> DelimitedTable:
         header=above.cells if len(above.cells) == width else (),
         gaps=[line for line in table.gaps if line > above.line],
     )
+    table = replace(table, rows=_without_summaries(table.rows))
     while table.width > 1:
         column = [row.cells[0] if row.cells else "" for row in table.rows]
         if not table.header and not column[0] and any(column) and _counts(table.rows[0].cells[1:]):
@@ -167,6 +119,38 @@ def _drop_labels(table: DelimitedTable) -> DelimitedTable:
         else:
             break
     return table
+
+
+def _without_summaries(rows: Sequence[Row]) -> list[Row]:
+    """A row is dropped if it is called a total or the like, and its numbers bear that out."""
+    samples = [row for row in rows if not summary_of(row.cells)]
+    if not samples:
+        return list(rows)  # Such as a row of means and one of deviations, which are the values.
+    kept: list[Row] = []
+    section: list[Row] = []
+    for row in rows:
+        summary = summary_of(row.cells)
+        # Spreadsheets often leave the label of a last row of sums empty.
+        is_unlabelled = row is rows[-1] and not row.cells[0] and _are_labelled(kept)
+        groups = ([r.cells for r in group if r is not row] for group in (samples, section))
+        if (summary or is_unlabelled) and any(
+            sums_up(row.cells, g, summary or sum) for g in groups
+        ):
+            section = []
+        elif summary is sum:
+            at, label = next((at, cell) for at, cell in enumerate(row.cells, 1) if cell)
+            raise TensorError(
+                f"Line {row.line}, column {at} is {quoted(label)}, but the line does not add up "
+                "the others. Remove it if it is no sample; if it is one, relabel it."
+            )
+        else:
+            kept.append(row)
+            section.append(row)
+    return kept
+
+
+def _are_labelled(rows: Sequence[Row]) -> bool:
+    return len(rows) > 1 and all(r.cells[0] and not _resembles_number(r.cells[0]) for r in rows)
 
 
 def _is_index(column: Sequence[str], header: Sequence[str]) -> bool:
@@ -207,21 +191,23 @@ def _is_numbered_header(table: DelimitedTable) -> bool:
     return not table.header and len(table.rows) > 1 and _counts(table.rows[0].cells)
 
 
-def _without_column_numbers(table: DelimitedTable, declared: Value, values: Array) -> Array:
+def _without_column_numbers(
+    table: DelimitedTable, declared: Value, values: Array
+) -> tuple[DelimitedTable, Array]:
     """`values` are those of the whole table. Its first row may be pandas' "0,1,2" instead."""
     if not _is_numbered_header(table):
-        return values
+        return table, values
     rest = table.without_first_row()
     try:
         fewer = _read_numbers(rest, declared)
     except TensorError:
-        return values
+        return table, values
     # pandas writes every float with a decimal mark. One 0 above floats, though, is no evidence.
     if all(re.search(r"[.,]", cell) for row in rest.rows for cell in row.cells):
         if table.width > 1:
-            return fewer
+            return rest, fewer
     elif table.width == 1 or _counts(rest.rows[0].cells, table.width):
-        return values  # A column of whole numbers, or the counting goes on.
+        return table, values  # A column of whole numbers, or the counting goes on.
     raise TensorError(
         f"Line {table.rows[0].line} counts from 0, and may be values or pandas' column numbers. "
         "Delete it if it is a header; if not, put a line of column names above it."
@@ -249,7 +235,7 @@ def _other_readings(
     is_column = len(shape) < 2 or shape[-1] == 1
     if is_column and table.delimiter == "," and len(table.header) < 2:
         with suppress(TensorError):
-            yield "one column with decimal commas", _drop_labels(_split(text, WHOLE_LINE))
+            yield "one column with decimal commas", _drop_labels(split_table(text, WHOLE_LINE))
 
 
 def _check_rectangular(table: DelimitedTable) -> None:
@@ -309,26 +295,32 @@ def _decimal_mark(table: DelimitedTable, cells: Sequence[str]) -> str:
     return usual
 
 
-def _read_strings(text: str, declared: Value, delimiter: str | None, typed: bool) -> Array:
-    """Any cell can be a string, so only the declared shape can tell a delimiter or a header."""
+def _read_strings(
+    text: str, declared: Value, delimiter: str | None, typed: bool
+) -> tuple[DelimitedTable, DelimitedTable, Array]:
+    """The whole table, the part that was used, and its values.
+
+    Any cell can be a string, so only the declared shape can tell a delimiter or a header.
+    """
     shape = tensor_type(declared).shape
     one_a_line = shape is not None and (len(shape) < 2 or shape[-1] == 1)
     tables = []
     if delimiter or one_a_line:
-        tables.append(_split(text, delimiter or WHOLE_LINE, strings=True))
+        tables.append(split_table(text, delimiter or WHOLE_LINE, strings=True))
     for candidate in "\t;,":
         with suppress(TensorError):
-            if (table := _split(text, candidate, strings=True)).width > 1:
+            if (table := split_table(text, candidate, strings=True)).width > 1:
                 tables.append(table)
-    tables = tables or [_split(text, WHOLE_LINE, strings=True)]
+    tables = tables or [split_table(text, WHOLE_LINE, strings=True)]
+    readings = [(table, table) for table in tables]
     if not typed:
-        tables += [table.without_first_row() for table in tables if len(table.rows) > 1]
+        readings += [(table, table.without_first_row()) for table in tables if len(table.rows) > 1]
     errors = []
-    for table in tables:
+    for whole, table in readings:
         try:
             _check_rectangular(table)
             cells = np.array([row.cells for row in table.rows], object)
-            return fit(cells, declared, flattened=True, locate=table.locate)
+            return whole, table, fit(cells, declared, flattened=True, locate=table.locate)
         except TensorError as error:
             errors.append(error)
     raise errors[0]

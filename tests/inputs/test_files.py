@@ -344,3 +344,54 @@ def test_a_workbook_is_recognized():
         archive.writestr("xl/workbook.xml", "")
     with pytest.raises(PasslensError, match="Save the sheet as CSV"):
         read(file.getvalue(), "t.xlsx")
+
+
+SAMPLES = "name,length,width,weight\nalpha,5,3,1400\nbeta,4,3,1250\ngamma,6,2,4300\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        SAMPLES + "Total,15,8,6950",
+        SAMPLES + "GRAND TOTAL:,15,8,6950\nMean,5,2.67,2316.67",
+        SAMPLES + ",15,8,6950",
+        SAMPLES + "Total,,,6950",
+        SAMPLES.replace("alpha", "Sum,15,8,6950\nalpha"),
+        SAMPLES.replace("gamma", "Subtotal,9,6,2650\ngamma"),
+        (SAMPLES + "Summe,15,8,6950").replace(",", ";"),
+        "length,width,weight\n5,3,1400\n4,3,1250\n6,2,4300\nTotal,8,6950",
+    ],
+)
+def test_a_row_that_sums_up_the_others_is_no_sample(text):
+    assert read(text, "t.csv").tolist() == [[5, 3, 1400], [4, 3, 1250], [6, 2, 4300]]
+
+
+def test_a_sample_may_be_called_max():
+    assert len(read(SAMPLES + "Max,6,3,900", "t.csv")) == 4
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "note"),
+    [
+        (
+            "t.csv",
+            SAMPLES + "Total,15,8,6950",
+            'Used 3 rows, lines 2 to 4, and columns 2 to 4 ("length", "width", "weight"). '
+            'Left out line 1 ("name"), line 5 ("Total"), column 1 ("alpha").',
+        ),
+        ("t.csv", "1,2,3", "Used 1 row, line 1, and columns 1 to 3."),
+        (
+            "t.json",
+            '[{"c": 3, "a": 1, "b": 2}]',
+            'Used 1 record as rows, with the columns in the order "c", "a", "b".',
+        ),
+    ],
+)
+def test_the_rows_and_columns_used_are_told(name, text, note):
+    read(text, name, on_note=(notes := []).append)
+    assert notes == [note]
+
+
+def test_records_whose_keys_come_in_different_orders_are_refused():
+    with pytest.raises(PasslensError, match=r'"c", "a", "b", but record 1 .* "a", "b", "c"'):
+        read('[{"c": 30, "a": 10, "b": 20}, {"a": 1, "b": 2, "c": 3}]', "t.json")

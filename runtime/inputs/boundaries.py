@@ -1,0 +1,84 @@
+"""The sizes and table rows at which a model is most likely to differ from a changed copy."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from passlens.runtime.graph.cache import derived
+from passlens.runtime.graph.constants import weights_of
+from passlens.runtime.graph.model import Model
+from passlens.runtime.inputs.dimensions import Dims
+from passlens.runtime.inputs.relations import Relation
+from passlens.runtime.inputs.roles import input_roles
+from passlens.runtime.inputs.sizes import size_relations
+from passlens.runtime.inputs.work import work_of
+
+MOST_BOUNDARIES = 12
+
+
+@dataclass(frozen=True)
+class Boundary:
+    """A place where a size meets a constant that it is compared with, or the end of a table."""
+
+    threshold: Relation
+    sizes: list[dict[str, int]]
+    """On it and on each side of it, as far as the model allows, in rising order."""
+
+
+@derived
+def boundaries(model: Model) -> list[Boundary]:
+    """The cheapest first. Where several dimensions could reach one, the cheapest does."""
+    relations, found = size_relations(model), []
+    start = relations.solve(relations.wishes(1, 5, 32, apart=True))
+
+    def cost(sizes: list[dict[str, int]]) -> float:
+        return work_of(model).seconds(sizes[-1])
+
+    for threshold in relations.thresholds[: 8 * MOST_BOUNDARIES]:
+        ways = [sizes for sizes in relations.around(threshold, start) if sizes]
+        if ways and (sizes := min(ways, key=cost)) not in (known.sizes for known in found):
+            found.append(Boundary(threshold, sizes))
+    return sorted(found, key=lambda boundary: cost(boundary.sizes))[:MOST_BOUNDARIES]
+
+
+def missed_boundaries(model: Model, tried: list[Dims]) -> list[Boundary]:
+    """Those that lie beyond all the sizes `tried`."""
+    relations = size_relations(model)
+
+    def is_missed(boundary: Boundary) -> bool:
+        far = relations.side(boundary.threshold, boundary.sizes[-1])
+        sides = (relations.side(boundary.threshold, {**relations.defaults, **t}) for t in tried)
+        return far not in sides
+
+    return list(filter(is_missed, boundaries(model)))
+
+
+def changed_rows(original: Model, result: Model) -> Iterator[tuple[str, list[int]]]:
+    """Each table that both models look rows up in, and the rows in which they differ."""
+    ours, theirs = weights_of(original.graph), weights_of(result.graph)
+    lookups = (node for node in original.graph.walk() if node.op in ("Gather", "Slice"))
+    for name, axis in dict.fromkeys((n.input(0), n.attributes.get("axis", 0)) for n in lookups):
+        old, new = ours.get(name), theirs.get(name)
+        if not old or not new or old is new or old.type != new.type or not old.shape:
+            continue
+        if not (old.unavailable or new.unavailable) and -len(old.shape) <= axis < len(old.shape):
+            unequal = np.moveaxis(old.array != new.array, axis, 0)
+            if rows := np.flatnonzero(unequal.any(tuple(range(1, unequal.ndim)))).tolist():
+                yield name, rows
+
+
+def reading_rows(
+    model: Model, feeds: Mapping[str, Any], table: str, rows: list[int]
+) -> dict[str, Any] | None:
+    """`feeds` with the inputs that index `table` set to some of its `rows`, if there are any."""
+    aimed = {}
+    for name, role in input_roles(model).items():
+        if table in role.tables and isinstance(old := feeds.get(name), np.ndarray):
+            wanted = np.array(rows) - role.tables[table]
+            spaced = wanted[np.linspace(len(rows) - 1, 0, old.size).astype(int)]
+            aimed[name] = spaced.astype(old.dtype).reshape(old.shape)
+    return {**feeds, **aimed} if aimed else None

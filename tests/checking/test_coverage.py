@@ -1,0 +1,90 @@
+import numpy as np
+import pytest
+
+import passlens
+from passlens.runtime.checking.gate import Gate
+from tests.models import text_model
+
+
+def branching(rare="q = Neg(x)", before="v = Relu(x)", condition="Equal(sum, magic)"):
+    return text_model(f"""g (float[2] x) => (float[2] y) <float magic = {{1234.5678}}> {{
+        {before}  sum = ReduceSum<keepdims = 0>(x)  c = {condition}
+        [choose] y = If(c) <then_branch = t () => (float[2] q) {{ {rare} }},
+            else_branch = e () => (float[2] p) {{ p = Sin(v) }}> }}""")
+
+
+def test_a_branch_that_never_ran_is_reported_and_blocks_nothing_if_it_is_unchanged():
+    verdict = passlens.verify(branching(), branching(before="w = Identity(x)  v = Relu(w)"))
+    assert verdict.status == "equal"
+    assert [(b.owner.name, b.name) for b in verdict.coverage.idle_branches] == [
+        ("choose", "then_branch")
+    ]
+    assert 'Never ran: the then_branch of If "choose".' in verdict.details
+
+
+@pytest.mark.parametrize("rare", ["q = Abs(x)", "r = Neg(x)  q = Abs(r)", "q = Neg(v)"])
+def test_a_change_in_a_branch_that_never_ran_is_not_equal(rare):
+    verdict = passlens.verify(branching(), branching(rare))
+    assert verdict.status == "not checked"
+    assert "no input exercised" in verdict.reason
+    assert verdict.coverage.unexercised
+    own = {"x": np.float32([1235.5678, -1])}
+    assert passlens.verify(branching(), branching(rare), inputs=own).status == "different"
+
+
+def test_a_change_that_feeds_only_such_a_branch_is_not_equal():
+    a, b = (branching("q = Neg(w)", f"v = Relu(x)  w = {op}(x)") for op in ("Cos", "Tan"))
+    assert [node.op for node in passlens.verify(a, b).coverage.unexercised] == ["Cos"]
+
+
+def test_a_change_that_was_checked_elsewhere_blocks_nothing():
+    assert Gate(branching()).check(branching("q = Abs(x)"), suspects=frozenset())
+
+
+def test_a_branch_that_no_input_can_take_is_no_gap():
+    a, b = (
+        branching(rare, condition="Less(magic, magic)") for rare in ("q = Neg(x)", "q = Abs(x)")
+    )
+    verdict = passlens.verify(a, b)
+    assert (verdict.status, verdict.coverage.idle_branches) == ("equal", ())
+
+
+def test_branches_are_followed_where_only_onnxruntime_runs_the_model():
+    a, b = (
+        text_model(
+            f"""g (float[2] x, bool c) => (float[2] y) <float never = {{1234.5678}}> {{
+            v = com.microsoft.QuickGelu(x)  sum = ReduceSum<keepdims = 0>(x)
+            hit = Equal(sum, never)
+            y = If(hit) <then_branch = t () => (float[2] q) {{ q = {op}(v) }},
+                else_branch = e () => (float[2] p) {{ p = Sin(v) }}> }}""",
+            domains=["com.microsoft"],
+        )
+        for op in ("Neg", "Abs")
+    )
+    assert [branch.name for branch in passlens.verify(a, b).coverage.idle_branches] == [
+        "then_branch"
+    ]
+
+
+def selecting(op, outputs="float[] y, float[] z"):
+    return text_model(f"""g (float[4] x) => ({outputs}) <float far = {{1e20}}> {{
+        square = Mul(x, x)  rare = Greater(square, far)  kept = Compress(x, rare)  y = {op}(kept)
+        z = Concat<axis = 0>(y, x) }}""")
+
+
+def test_a_change_behind_a_selection_that_stays_empty_is_not_equal():
+    same = passlens.verify(selecting("Neg"), selecting("Neg"))
+    assert (same.status, same.coverage.empty_outputs) == ("equal", ("y",))
+    assert [node.op for node in same.coverage.idle_selectors] == ["Compress"]
+    merged = (selecting(op, "float[] z") for op in ("Neg", "Abs"))
+    assert passlens.verify(*merged).status == "not checked"
+
+
+def test_a_change_behind_an_output_that_never_moves_is_not_equal():
+    a, b = (
+        text_model(f"""g (float[4] x) => (bool[4] y, int64[1] size) <float far = {{{limit}}}> {{
+            square = Mul(x, x)  y = Greater(square, far)  size = Shape(x) }}""")
+        for limit in ("1e20", "1e22")
+    )
+    verdict = passlens.verify(a, b)
+    assert (verdict.status, verdict.coverage.constant_outputs) == ("not checked", ("y",))
