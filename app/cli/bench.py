@@ -39,6 +39,7 @@ def bench(
     files: shared.InputFiles = None,
     dims: shared.Dims = None,
     normalization: shared.Normalization = None,
+    omitted: shared.Omitted = None,
     output: Annotated[
         Path | None,
         typer.Option("--output", "-o", metavar="FILE", help="Write the samples: .csv or .json."),
@@ -67,7 +68,7 @@ def bench(
     sources = [source] if other is None else [source, other]
     models = dict(zip(model_names(sources), map(load, sources), strict=True))
     first = next(iter(models.values()))
-    given = shared.given_feeds(first, archive, files, dims, normalization)
+    given = shared.given_feeds(first, archive, files, dims, normalization, omitted)
     sizes = shared.parse_dims(dims)
     if optimizing:
         trace = shared.trace_of(first, "extended" if level is None else level, passes, rules)

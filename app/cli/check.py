@@ -9,7 +9,17 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from passlens.app.cli.console import print_json, progress, say
-from passlens.app.cli.options import Json, Passes, Rules, check_output, parse_list, rules_of
+from passlens.app.cli.options import (
+    Dims,
+    Json,
+    OnlyGiven,
+    Passes,
+    Rules,
+    check_output,
+    check_settings,
+    parse_list,
+    rules_of,
+)
 
 if TYPE_CHECKING:
     from passlens.runtime.regression.baseline import Pipeline
@@ -39,6 +49,8 @@ def check(
         typer.Option(metavar="CMD", help='Another optimizer: "onnxsim {input} {output}".'),
     ] = None,
     no_verify: Annotated[bool, typer.Option("--no-verify", help="Run no model.")] = False,
+    dims: Dims = None,
+    only_given: OnlyGiven = False,
     jobs: Annotated[int, typer.Option(min=1, metavar="N", help="How many processes.")] = 1,
     report: Annotated[
         Path | None, typer.Option(metavar="F.html", help="Write pictures of the failures.")
@@ -61,7 +73,16 @@ def check(
     if markdown:  # Any name will do, since a CI system gives its summary file none.
         check_output(markdown)
     own_rules, chosen = rules_of(rules), _pipeline(level, passes, onnxruntime, bool(command))
-    checker = Checker(chosen, own_rules, command or (), update, not no_verify)
+    settings = check_settings({}, dims, only_given, "builtin", None)
+    checker = Checker(
+        chosen,
+        own_rules,
+        command or (),
+        update,
+        not no_verify,
+        dims=settings.dims,
+        only_given_inputs=only_given,
+    )
     if chosen:
         checker.stages(chosen)
     suite = find_suite(paths, baselines)

@@ -33,6 +33,8 @@ def diff(
     files: shared.InputFiles = None,
     dims: shared.Dims = None,
     normalization: shared.Normalization = None,
+    omitted: shared.Omitted = None,
+    only_given: shared.OnlyGiven = False,
     as_json: shared.Json = False,
 ) -> None:
     """Compare two models: structure, weights and the first diverging tensor."""
@@ -41,9 +43,8 @@ def diff(
     from passlens.runtime.formats.reading import load
 
     first, second = load(a), load(b)
-    given = archive or files or dims
-    inputs = shared.feeds_of(first, archive, files, dims, normalization) if given else {}
-    settings = shared.check_settings(inputs, provider, options)
+    feeds = shared.given_feeds(first, archive, files, dims, normalization, omitted)
+    settings = shared.check_settings(feeds, dims, only_given, provider, options)
     with progress("Comparing") as report:
         comparison = compare_results(diff_models(first, second), settings, on_progress=report)
     if as_json:

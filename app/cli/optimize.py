@@ -32,7 +32,10 @@ def optimize(
     ] = False,
     archive: shared.InputArchive = None,
     files: shared.InputFiles = None,
+    dims: shared.Dims = None,
     normalization: shared.Normalization = None,
+    omitted: shared.Omitted = None,
+    only_given: shared.OnlyGiven = False,
     provider: shared.Provider = "builtin",
     options: shared.ProviderOptions = None,
     as_json: shared.Json = False,
@@ -45,9 +48,9 @@ def optimize(
     if output:
         shared.check_output(output)
     original = load(model)
-    feeds = shared.given_feeds(original, archive, files, normalization=normalization)
+    feeds = shared.given_feeds(original, archive, files, dims, normalization, omitted)
+    settings = shared.check_settings(feeds, dims, only_given, provider, options)
     trace = shared.trace_of(original, level, passes, rules)
-    settings = shared.check_settings(feeds, provider, options)
     if no_verify:
         verdict = check_without_running(original, trace.model)
     else:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from passlens.app.cli.console import progress
+from passlens.app.cli.console import complain, progress
 from passlens.runtime.errors import PasslensError, unknown_name
 
 if TYPE_CHECKING:
@@ -49,6 +49,13 @@ InputFiles = Annotated[
 ]
 InputArchive = Annotated[
     Path | None, typer.Option("--inputs", metavar="FILE", help="Inputs by name: .npz or JSON.")
+]
+Omitted = Annotated[
+    list[str] | None, typer.Option("--omit", metavar="NAME", help="Leave an optional input out.")
+]
+OnlyGiven = Annotated[
+    bool,
+    typer.Option("--only-given-inputs", help="Verify on your own inputs or sizes, and no others."),
 ]
 Normalization = Annotated[
     str | None,
@@ -109,22 +116,38 @@ def given_feeds(
     files: Sequence[str] | None,
     dims: Sequence[str] | None = None,
     normalization: str | None = None,
+    omitted: Sequence[str] | None = None,
 ) -> dict[str, Any]:
-    """The inputs that the user gave with --inputs and --input."""
-    if not archive and not files:
+    """The inputs that the user gave with --inputs and --input, and None for each --omit."""
+    if not archive and not files and not omitted:
         return {}
+    from passlens.runtime.inputs.dimensions import dims_of
     from passlens.runtime.inputs.files import read_feeds, read_tensor
-    from passlens.runtime.inputs.generation import dims_of
+    from passlens.runtime.inputs.generation import optional_inputs
     from passlens.runtime.inputs.images import ImageOptions
+
+    def telling(file: Path | str) -> Callable[[str], None]:
+        return lambda note: complain(f'"{file}": {note}', "Note")
 
     sizes = parse_dims(dims)
     image = ImageOptions(normalization=normalization) if normalization else None
-    feeds = dict(read_feeds(archive, model, dims=sizes, image=image)) if archive else {}
+    feeds: dict[str, Any] = {}
+    if archive:
+        feeds |= read_feeds(archive, model, dims=sizes, image=image, on_note=telling(archive))
     declared = {value.name: value for value in model.graph.inputs}
     for name, file in parse_pairs(files, "--input NAME=FILE").items():
         if name not in declared:
             raise unknown_name("input", name, declared)
-        feeds[name] = read_tensor(Path(file), declared[name], dims=sizes, image=image)
+        value = declared[name]
+        feeds[name] = read_tensor(Path(file), value, dims=sizes, image=image, on_note=telling(file))
+    for name in dict.fromkeys(omitted or ()):
+        if name not in declared:
+            raise unknown_name("input", name, declared)
+        if name not in optional_inputs(model):
+            raise PasslensError(f'"{name}" cannot be left out: it is required, and has no default.')
+        if name in feeds:
+            raise PasslensError(f'"{name}" is both given a value and left out with --omit.')
+        feeds[name] = None
     for name, size in dims_of(model, feeds).items():
         if sizes.get(name, size) != size:
             raise PasslensError(
@@ -133,24 +156,17 @@ def given_feeds(
     return feeds
 
 
-def feeds_of(
-    model: Model,
-    archive: Path | None = None,
-    files: Sequence[str] | None = None,
-    dims: Sequence[str] | None = None,
-    normalization: str | None = None,
-) -> dict[str, Any]:
-    """The user's inputs, completed by generated ones."""
-    from passlens.runtime.inputs.generation import generate_inputs
-
-    given = given_feeds(model, archive, files, dims, normalization)
-    return generate_inputs(model, parse_dims(dims), given=given)
-
-
-def check_settings(feeds: Mapping[str, Any], provider: str, options: str | None) -> CheckSettings:
+def check_settings(
+    feeds: Mapping[str, Any],
+    dims: Sequence[str] | None,
+    only_given: bool,
+    provider: str,
+    options: str | None,
+) -> CheckSettings:
     from passlens.runtime.checking.settings import CheckSettings
 
-    return CheckSettings([feeds] if feeds else (), provider=provider, options=options)
+    inputs = [feeds] if feeds else []
+    return CheckSettings(inputs, parse_dims(dims), only_given, provider=provider, options=options)
 
 
 def check_output(path: Path, *suffixes: str) -> None:

@@ -34,6 +34,8 @@ def report(
     files: shared.InputFiles = None,
     dims: shared.Dims = None,
     normalization: shared.Normalization = None,
+    omitted: shared.Omitted = None,
+    only_given: shared.OnlyGiven = False,
 ) -> None:
     """Write the optimization of a model as one HTML file that works offline."""
     from passlens.runtime.formats.atomic import write_file
@@ -45,15 +47,15 @@ def report(
 
     shared.check_output(output, ".html", ".htm")
     model = load(source)
-    feeds = shared.given_feeds(model, archive, files, dims, normalization)
-    if dims:
-        feeds = generate_inputs(model, shared.parse_dims(dims), given=feeds)
+    feeds = shared.given_feeds(model, archive, files, dims, normalization, omitted)
+    settings = shared.check_settings(feeds, dims, only_given, provider, options)
+    if dims or omitted:
+        feeds = generate_inputs(model, settings.dims, given=feeds)
     trace = shared.trace_of(model, level, passes, rules)
 
     verification = timings = None
     with progress("Verifying") as advance:
         if not no_verify:
-            settings = shared.check_settings(feeds, provider, options)
             verification = verify_trace(trace, settings, each_step=True, on_progress=advance)
         if latency:
             advance(None, "Timing")

@@ -19,6 +19,7 @@ def run(
     files: shared.InputFiles = None,
     dims: shared.Dims = None,
     normalization: shared.Normalization = None,
+    omitted: shared.Omitted = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="OUT.npz", help="Save the outputs.")
     ] = None,
@@ -37,7 +38,7 @@ def run(
         shared.check_output(output, ".npz")
     loaded = shared.trace_of(load(model), level).model
     session = Session(loaded, provider, options)
-    given = shared.given_feeds(loaded, archive, files, dims, normalization)
+    given = shared.given_feeds(loaded, archive, files, dims, normalization, omitted)
     feeds = generate_inputs(loaded, shared.parse_dims(dims), given=given)
     with progress("Running"):
         results = session.run(None, feeds)

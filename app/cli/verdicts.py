@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from passlens.app.cli.console import VERDICT_STYLES, say
 
 if TYPE_CHECKING:
+    from passlens.runtime.checking.coverage import Coverage
     from passlens.runtime.checking.verdict import Verdict
 
 
@@ -29,4 +30,18 @@ def verdict_data(verdict: Verdict) -> dict[str, Any]:
         "notes": verdict.notes,
         "trials": verdict.trials,
         "max_error": verdict.max_error,
+        "coverage": verdict.coverage and _coverage_data(verdict.coverage),
+    }
+
+
+def _coverage_data(coverage: Coverage) -> dict[str, Any]:
+    return {
+        "idle_branches": [
+            {"node": b.owner.label, "branch": b.name} for b in coverage.idle_branches
+        ],
+        "idle_selectors": [node.label for node in coverage.idle_selectors],
+        "empty_outputs": coverage.empty_outputs,
+        "constant_outputs": coverage.constant_outputs,
+        "missed_sizes": coverage.missed_sizes,
+        "unexercised": [node.label for node in coverage.unexercised],
     }

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -40,12 +40,17 @@ def verify(
     provider: str = "builtin",
     options: Options = None,
     seed: int = 0,
+    dims: Mapping[str, int] | None = None,
+    only_given_inputs: bool = False,
 ) -> Verdict:
-    """Check `after`, and run both models on generated inputs and on your own `inputs`."""
+    """Check `after`, and run both models on generated inputs and on your own `inputs` and `dims`.
+
+    An optional input that is given as None is left out.
+    """
     own: Sequence[Any] = (
         inputs if isinstance(inputs, list | tuple) else [] if inputs is None else [inputs]
     )
-    settings = CheckSettings(own, seed=seed, provider=provider, options=options)
+    settings = CheckSettings(own, dims or {}, only_given_inputs, seed, provider, options)
     return Gate(load(before), settings).check(load(after))
 
 
@@ -76,12 +81,14 @@ class Gate:
             report = partial(self._report, at)
             self.judges.append(Verifier(original, own, adapter or Adapter(), leader, report))
 
-    def check(self, model: Model, *, quick: bool = False) -> Verdict:
-        """If `quick`, one set of inputs is enough."""
+    def check(
+        self, model: Model, *, quick: bool = False, suspects: Collection[int] | None = None
+    ) -> Verdict:
+        """If `quick`, one set of inputs is enough. `suspects` is as for `coverage_of`."""
         verdicts: list[Verdict] = []
         doubt = None
         for judge in self.judges:
-            verdicts.append(verdict := judge.check(model, quick=quick))
+            verdicts.append(verdict := judge.check(model, quick=quick, suspects=suspects))
             # One judge's word stands, unless it is at odds with the other on the original.
             if verdict.refuses and (doubt is not None or (doubt := self._doubt(verdict)) is None):
                 return verdict

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
 from passlens.runtime.checking.comparer import Difference, Policy
-from passlens.runtime.checking.coverage import coverage_gap, sizes_covered
+from passlens.runtime.checking.coverage import Coverage, coverage_of, sizes_covered
 from passlens.runtime.checking.noise import Noise
 from passlens.runtime.checking.settings import CheckSettings
 from passlens.runtime.checking.trials import INCONCLUSIVE, Evaluate, Trial
@@ -29,10 +30,12 @@ def judge(
     run: Evaluate,
     settings: CheckSettings | None = None,
     policy: Policy = Policy(),  # noqa: B008  It is frozen.
+    cover: Callable[[Sequence[Trial]], Coverage] | None = None,
 ) -> Verdict:
     """Whether `run` gives the outputs that `original` gave in its `trials`, rounding apart.
 
     The noise is measured on the provider of `settings`, or else on one that can run `original`.
+    `cover` tells what some trials leave out, where the caller knows which nodes have changed.
     """
     worst, by_noise = 0.0, False
     found: dict[str, Difference] = {}
@@ -61,12 +64,14 @@ def judge(
                 worst, by_noise = largest, by_noise or any(it.by_noise for it in found.values())
     if len(doubts) > len(telling):
         return doubts[0]
-    if reason := coverage_gap(original, telling):
-        return Verdict(Cause.UNINFORMATIVE, reason, len(trials), worst, outputs=found)
+    coverage = cover(telling) if cover else coverage_of(original, None, telling)
+    verdict = partial(Verdict, outputs=found, notes=coverage.notes, coverage=coverage)
+    if coverage.gap:
+        return verdict(Cause.UNINFORMATIVE, coverage.gap, len(trials), worst)
     runs = f"{len(telling)} sets of inputs" if len(telling) > 1 else "one set of inputs"
     bound = "the original's own rounding noise" if by_noise else "tolerance"
     closeness = f"within {bound} (largest error {worst:.1e})" if worst else "exactly"
     reason = f"The outputs agree {closeness} on {runs}{sizes_covered(original, telling)}."
     left_out = f"On {counted(len(doubts), 'more set')} of inputs, rounding swamps the outputs."
-    notes = (left_out,) if doubts else ()
-    return Verdict(Cause.OUTPUTS_AGREE, reason, len(telling), worst, outputs=found, notes=notes)
+    notes = (*coverage.notes, left_out) if doubts else coverage.notes
+    return verdict(Cause.OUTPUTS_AGREE, reason, len(telling), worst, notes=notes)

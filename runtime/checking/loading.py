@@ -8,14 +8,14 @@ from dataclasses import replace
 from passlens.runtime.checking.gate import judges_settings
 from passlens.runtime.checking.sessions import open_model
 from passlens.runtime.checking.settings import CheckSettings
-from passlens.runtime.checking.trials import Trial, generated_trials
+from passlens.runtime.checking.trial_search import make_trials
+from passlens.runtime.checking.trials import Trial
 from passlens.runtime.checking.validity import CHECKER, check_without_running
 from passlens.runtime.checking.verdict import Cause, Feeds, Verdict
 from passlens.runtime.checking.verification import is_inconclusive
 from passlens.runtime.errors import PasslensError
 from passlens.runtime.execution.runs import StopRun
 from passlens.runtime.graph.model import Model
-from passlens.runtime.inputs.generation import generate_inputs
 from passlens.runtime.operators.schema import schema_of
 
 
@@ -57,9 +57,7 @@ def _attempt(model: Model, settings: CheckSettings) -> tuple[int, PasslensError 
             raise StopRun
 
         try:
-            for feeds in settings.inputs:
-                run_once(generate_inputs(model, seed=settings.seed, given=feeds))
-            generated_trials(model, settings.seed, run_once)
+            make_trials(model, settings, run_once)
         except PasslensError as error:
             return 1, error
         except StopRun:

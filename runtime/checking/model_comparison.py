@@ -15,6 +15,7 @@ from passlens.runtime.diff.structure import ModelDiff
 from passlens.runtime.errors import PasslensError
 from passlens.runtime.execution.feeds import accepts
 from passlens.runtime.execution.runs import Run
+from passlens.runtime.inputs.generation import generate_inputs
 from passlens.runtime.kernels.interruption import Cancelled
 
 _PAIRED = "The models' inputs or outputs are not the same by name and order, so they were paired."
@@ -55,10 +56,16 @@ def compare_results(
     notes = [_COMMON] if narrowed is not first or adapter.types else []
     if adapter.names or (adapter.outputs and interface_mismatch(first, second)):
         notes.append(_PAIRED)
-    given = [(v, f[v.name]) for f in settings.inputs for v in narrowed.graph.inputs if v.name in f]
-    if narrowed is not first and not all(accepts(*pair) for pair in given):
-        settings = replace(settings, inputs=(), dims={}, only_given_inputs=False)
-        notes.append("Yours were left out, as their sizes suit only the first.")
+    if narrowed is not first and (settings.inputs or settings.dims):
+        own = [generate_inputs(first, settings.dims, given=f) for f in settings.inputs or [{}]]
+        settings = replace(settings, inputs=own, dims={})
+        if not all(
+            accepts(v, f[v.name]) for f in own for v in narrowed.graph.inputs if v.name in f
+        ):
+            if settings.only_given_inputs:
+                raise PasslensError("The sizes of the inputs given suit only the first model.")
+            settings = replace(settings, inputs=())
+            notes.append("Yours were left out, as their sizes suit only the first.")
     gate = Gate(narrowed, settings, adapter, on_progress)
     results = gate.check(second)
     results = replace(results, reason=" ".join([results.reason, *notes]))

@@ -145,7 +145,7 @@ def feeding(
 @derived
 def moved_by_values(model: Model) -> set[str]:
     """The names of what depends on the inputs' values, and not only on their sizes."""
-    return _downstream(model, ("Shape", "Size"))
+    return _downstream(model, ("Shape", "Size", *RANDOM))  # Seeded draws repeat.
 
 
 @derived
@@ -180,11 +180,13 @@ def _downstream(model: Model, barriers: Collection[str] = ()) -> set[str]:
     readers: defaultdict[str, list[str]] = defaultdict(list)
     pending = [value.name for value in model.graph.inputs]
     for node in model.graph.walk():
-        read = [] if node.op in barriers else list(filter(None, node.inputs))
+        function = model.function(node)
+        ops = {inner.op for inner in function.body.walk()} if function else {node.op}
+        read = [] if ops.intersection(barriers) else list(filter(None, node.inputs))
         for inner in node.subgraphs.values():
             read += (value.name for value in inner.outputs)
             pending += (value.name for value in inner.inputs)
-        pending += node.outputs if node.op in RANDOM else ()
+        pending += node.outputs if node.op in RANDOM and not barriers else ()
         for name in read:
             readers[name] += node.outputs
     found = {""}

@@ -40,3 +40,5 @@ class CheckSettings:
             raise PasslensError(
                 "Give the inputs as a mapping from name to value, or a list of those."
             )
+        if self.only_given_inputs and not (self.inputs or self.dims):
+            raise PasslensError("To judge on given inputs only, give some inputs or sizes.")

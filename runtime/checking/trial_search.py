@@ -44,7 +44,7 @@ BUDGET = 1.5
 _TRIFLE = 0.001
 _WATCHING = 2
 """What the second, watched run of a trial costs, in plain runs."""
-ENOUGH_VALUES, MOST_TRIALS, MOST_CHOICES = 400, 32, 16
+ENOUGH_VALUES, MOST_TRIALS, MOST_CHOICES = 400, 20, 16
 
 # Batch size, length of a sequence, side of an image.
 _SMALL = ((1, 5, 32), (3, 9, 64), (2, 12, 96))
@@ -76,14 +76,11 @@ def make_trials(
     The user's inputs and sizes must run. With none, and no generated ones that do, this raises
     NoInputsError.
     """
-    own = [feeds for feeds in settings.inputs if any(v is not None for v in feeds.values())]
+    own = [feeds for feeds in settings.inputs if not _only_omits(feeds)]
     omitted = {name: None for feeds in settings.inputs for name in feeds if not own}
-    if settings.only_given_inputs and not (own or omitted or settings.dims):
-        raise PasslensError("To judge on given inputs only, give some inputs or sizes.")
     search = _Search(model, settings, run)
-    for feeds in own or ([{}] if settings.dims or omitted else []):
-        given = {**omitted, **feeds}
-        search.keep(run(generate_inputs(model, settings.dims, settings.seed, given=given)))
+    for feeds in own or ([omitted] if settings.dims or omitted else []):
+        search.keep(run(generate_inputs(model, settings.dims, settings.seed, given=feeds)))
     if settings.only_given_inputs and own:
         return search.trials
     if settings.only_given_inputs:
@@ -312,6 +309,10 @@ class _Search:
                     self.attempt(sizes, like=split, share=1.2)
 
 
+def _only_omits(feeds: Feeds) -> bool:
+    return bool(feeds) and all(value is None for value in feeds.values())
+
+
 def _own_axis(axis: Axis) -> object:
     return axis
 
@@ -338,5 +339,5 @@ def _non_finite_kinds(trial: Trial) -> list[bool]:
 
 def _uses_halves(model: Model) -> bool:
     types = [v.type.elem_type for v in model.graph.inputs if isinstance(v.type, TensorType)]
-    types += (node.attributes.get("to") for node in model.graph.walk() if node.op == "Cast")
+    types += (node.attributes.get("to", 0) for node in model.graph.walk() if node.op == "Cast")
     return TensorProto.FLOAT16 in types

@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from passlens.runtime.checking.comparer import Difference
 from passlens.runtime.wording import listed
+
+if TYPE_CHECKING:
+    from passlens.runtime.checking.coverage import Coverage
 
 Status: TypeAlias = Literal["equal", "different", "not checked", "valid"]
 """Only a check that compares no outputs says "valid"."""
@@ -64,6 +67,8 @@ class Verdict:
     """Who reached it: all that took part, or for a difference the one that found it."""
     notes: tuple[str, ...] = ()
     """Sentences on what the verdict leaves open, such as a judge that could not run the model."""
+    coverage: Coverage | None = field(default=None, repr=False, compare=False)
+    """What the inputs left unexercised, if the outputs agreed on all of them."""
 
     @property
     def status(self) -> Status:

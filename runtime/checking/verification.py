@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from passlens.runtime.checking.adapter import Adapter, interface_mismatch
-from passlens.runtime.checking.coverage import coverage_gap
+from passlens.runtime.checking.coverage import Coverage, coverage_of
 from passlens.runtime.checking.judge import judge
 from passlens.runtime.checking.seeding import draws, seeded, seeded_like
 from passlens.runtime.checking.sessions import open_model
 from passlens.runtime.checking.settings import CheckSettings
-from passlens.runtime.checking.trials import INCONCLUSIVE, Evaluate, Trial, generated_trials
+from passlens.runtime.checking.trial_search import aimed_inputs, make_trials
+from passlens.runtime.checking.trials import INCONCLUSIVE, Evaluate, NoInputsError, Trial
 from passlens.runtime.checking.verdict import Cause, Feeds, Verdict
 from passlens.runtime.errors import PasslensError
 from passlens.runtime.graph.model import Model
 from passlens.runtime.graph.statistics import stored_tensors
-from passlens.runtime.inputs.generation import generate_inputs
 
 
 @dataclass
@@ -35,19 +35,33 @@ class Verifier:
     on_run: Callable[[float | None], None] = lambda share: None
     """Hears of each run, with the share of this judge's work that is done, where that is known."""
 
-    def check(self, model: Model, *, quick: bool = False) -> Verdict:
-        """If `quick`, one set of inputs is enough."""
+    def check(
+        self, model: Model, *, quick: bool = False, suspects: Collection[int] | None = None
+    ) -> Verdict:
+        """If `quick`, one set of inputs is enough. `suspects` is as for `coverage_of`."""
         if not self.adapter.outputs and (mismatch := interface_mismatch(self.original, model)):
             return Verdict(Cause.INTERFACE_DIFFERS, mismatch)
         if isinstance(trials := self.trials, Verdict):
             return trials
-        if quick and not coverage_gap(self.original, trials[:1]):
+        cover = partial(coverage_of, self.original, model, suspects=suspects)
+        if quick and not cover(trials[:1]).gap:
             trials = trials[:1]
-        verdict = self._compare(model, trials)
+        elif not self.settings.only_given_inputs:
+            trials = trials + self._aimed_trials(model, trials)
+        verdict = self._compare(model, trials, cover)
         took_part = verdict.cause is not Cause.CANNOT_RUN
         return replace(verdict, judges=(self.settings.judge,)) if took_part else verdict
 
-    def _compare(self, model: Model, trials: Sequence[Trial]) -> Verdict:
+    def _aimed_trials(self, model: Model, trials: Sequence[Trial]) -> list[Trial]:
+        aimed = []
+        for feeds in aimed_inputs(self.original, model, trials):
+            with suppress(PasslensError), self._open(seeded(self.original)) as run:
+                aimed.append(Trial(held := self.adapter.held_by_both(feeds), run(held)))
+        return aimed
+
+    def _compare(
+        self, model: Model, trials: Sequence[Trial], cover: Callable[[Sequence[Trial]], Coverage]
+    ) -> Verdict:
         with ExitStack() as stack:
             try:
                 opening = self._open(seeded_like(self.original, model), self.adapter.outputs)
@@ -62,7 +76,7 @@ class Verifier:
                 self.on_run(float(next(shares)))
                 return run(self.adapter.for_second(feeds))
 
-            return judge(self.original, trials, adapted, self.settings)
+            return judge(self.original, trials, adapted, self.settings, cover=cover)
 
     @cached_property
     def trials(self) -> list[Trial] | Verdict:
@@ -86,17 +100,11 @@ class Verifier:
             feeds = self.adapter.held_by_both(feeds)
             return Trial(feeds, run(feeds))
 
-        seed = self.settings.seed
-        given = [
-            trial(generate_inputs(self.original, seed=seed, given=f)) for f in self.settings.inputs
-        ]
-        if self.settings.only_given_inputs:
-            return given
         try:
-            return generated_trials(self.original, seed, trial) + given
-        except PasslensError as error:
+            return make_trials(self.original, self.settings, trial)
+        except NoInputsError as error:
             reason = "The original does not run on generated inputs; give inputs of your own."
-            return given or Verdict(Cause.NO_INPUTS, f"{reason} {error}")
+            return Verdict(Cause.NO_INPUTS, f"{reason} {error}")
 
     def _replayed(self, led: Sequence[Trial], run: Evaluate) -> list[Trial] | Verdict:
         """Those of the leader's trials that this judge can run too."""

@@ -32,7 +32,8 @@ class Boundary:
 @derived
 def boundaries(model: Model) -> list[Boundary]:
     """The cheapest first. Where several dimensions could reach one, the cheapest does."""
-    relations, found = size_relations(model), []
+    relations = size_relations(model)
+    found: list[Boundary] = []
     start = relations.solve(relations.wishes(1, 5, 32, apart=True))
 
     def cost(sizes: list[dict[str, int]]) -> float:

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from passlens.runtime.graph.cache import derived
 from passlens.runtime.graph.model import Model, Value
 from passlens.runtime.graph.value_types import (
     Dim,
@@ -44,6 +45,7 @@ def dim_terms(dim: Dim, axis: int) -> list[int | str]:
     return [int(term) if term.isdecimal() else term for term in terms]
 
 
+@derived
 def symbolic_axes(model: Model) -> dict[str, list[Axis]]:
     """Each free dimension of the inputs, with the axes that have it."""
     found: dict[str, list[Axis]] = {}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -47,6 +48,13 @@ def integer_range(model: Model, name: str) -> tuple[int, int]:
     return _bounds(input_roles(model)[name], symbolic_dims(model))
 
 
+def optional_inputs(model: Model) -> list[str]:
+    """Those that may be left out: they have an optional type, or a default."""
+    required = model.graph.required_inputs
+    inputs = model.graph.inputs
+    return [v.name for v in inputs if v not in required or isinstance(v.type, OptionalType)]
+
+
 def switches(model: Model) -> dict[str, tuple[Any, ...]]:
     """The inputs that choose what the model does, with the choices. None leaves an input out."""
     found: dict[str, tuple[Any, ...]] = {}
@@ -75,11 +83,13 @@ def generate_inputs(
     that is given as None is left out. `choices` picks among the `switches`.
     """
     feeds, relations = dict(given or {}), size_relations(model)
+    if not isinstance(dims, Mapping | None):
+        raise PasslensError("Give the sizes as a mapping from each dimension's name to its size.")
     for name, size in (dims or {}).items():
         if name not in relations.defaults:
             raise unknown_name("symbolic dimension", name, relations.defaults)
-        if size < 0:
-            raise PasslensError(f'The dimension "{name}" cannot have the size {size}.')
+        if not isinstance(size, Integral) or size < 0:
+            raise PasslensError(f'The dimension "{name}" cannot have the size {size!r}.')
     sizes = relations.complete({**(dims or {}), **dims_of(model, feeds)})
     rng, required = np.random.default_rng(seed), model.graph.required_inputs
     for value in model.graph.inputs:

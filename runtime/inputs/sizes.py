@@ -134,7 +134,8 @@ class SizeRelations:
                     self._names[relation] = [by_symbol[atom] for atom in order]
                     yield relation
 
-        always, sometimes, compared, caches = [], [], [], []
+        compared: list[Relation] = []
+        always, sometimes, caches = [], [], []
         for graph in SizedGraph(model).graphs():
             for node in graph.in_order():
                 compared += thresholds(graph, node)

@@ -129,7 +129,7 @@ def _lengths(rng: np.random.Generator, shape: tuple[int, ...], longest: int) -> 
 
 def _mask(rng: np.random.Generator, shape: tuple[int, ...], style: Style) -> Array:
     if style.form == "flags":
-        return _dealt(rng, np.array([0, 1]), shape) | (np.arange(shape[-1]) == 0)
+        return np.where(np.arange(shape[-1]) == 0, 1, _dealt(rng, np.array([0, 1]), shape))
     lengths = _lengths(rng, shape[:-1], shape[-1]).reshape(-1, 1)
     if style.empty_row:
         lengths[-1:] = 0

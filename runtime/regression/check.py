@@ -18,6 +18,7 @@ from passlens.runtime.checking.verdict import Feeds, Verdict
 from passlens.runtime.errors import PasslensError, one_line
 from passlens.runtime.formats.atomic import write_file
 from passlens.runtime.formats.reading import Source, load
+from passlens.runtime.inputs.dimensions import symbolic_axes
 from passlens.runtime.passes import manager
 from passlens.runtime.passes.blame import verify_trace
 from passlens.runtime.passes.external.command import CommandOptimizer
@@ -114,6 +115,9 @@ class Checker:
     verify: bool = True
     inputs: Feeds | Sequence[Feeds] = ()
     cancel: threading.Event | None = None
+    dims: Mapping[str, int] = field(default_factory=dict)
+    """Each model takes those that it has. One that has none is verified as without them."""
+    only_given_inputs: bool = False
 
     def check(self, case: Case) -> CheckResult:
         """Never raises: what goes wrong with one model must not stop the others."""
@@ -143,7 +147,9 @@ class Checker:
         if not self.verify:
             return outcome
         inputs = [self.inputs] if isinstance(self.inputs, Mapping) else self.inputs
-        verdict = verify_trace(trace, CheckSettings(inputs, cancel=self.cancel))
+        dims = {name: size for name, size in self.dims.items() if name in symbolic_axes(model)}
+        only_given = self.only_given_inputs and bool(inputs or dims)
+        verdict = verify_trace(trace, CheckSettings(inputs, dims, only_given, cancel=self.cancel))
         outcome = replace(outcome, verification=(verdict.status, verdict.reason))
         return _blame(outcome, trace, verdict) if verdict.status == "different" else outcome
 

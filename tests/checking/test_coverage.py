@@ -6,8 +6,8 @@ from passlens.runtime.checking.gate import Gate
 from tests.models import text_model
 
 
-def branching(rare="q = Neg(x)", before="v = Relu(x)", condition="Equal(sum, magic)"):
-    return text_model(f"""g (float[2] x) => (float[2] y) <float magic = {{1234.5678}}> {{
+def branching(rare="q = Neg(x)", before="v = Relu(x)", condition="Greater(sum, magic)"):
+    return text_model(f"""g (float[2] x) => (float[2] y) <float magic = {{1e6}}> {{
         {before}  sum = ReduceSum<keepdims = 0>(x)  c = {condition}
         [choose] y = If(c) <then_branch = t () => (float[2] q) {{ {rare} }},
             else_branch = e () => (float[2] p) {{ p = Sin(v) }}> }}""")
@@ -28,7 +28,7 @@ def test_a_change_in_a_branch_that_never_ran_is_not_equal(rare):
     assert verdict.status == "not checked"
     assert "no input exercised" in verdict.reason
     assert verdict.coverage.unexercised
-    own = {"x": np.float32([1235.5678, -1])}
+    own = {"x": np.float32([3e6, -1e6])}
     assert passlens.verify(branching(), branching(rare), inputs=own).status == "different"
 
 

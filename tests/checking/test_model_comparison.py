@@ -163,9 +163,9 @@ def test_the_name_of_an_output_may_be_in_use_inside_the_other_model():
 
 def test_own_inputs_find_what_generated_ones_miss():
     text = "g (float[1] x) => (float[1] z) <float top = {{{}}}> {{ z = Min(x, top) }}"
-    a, b = text_model(text.format(100)), text_model(text.format(200))
+    a, b = text_model(text.format(1e6)), text_model(text.format(2e6))
     assert compare_models(a, b).results.status == "equal"
-    assert compare_models(a, b, inputs=[{"x": np.float32([150])}]).divergence.value == "z"
+    assert compare_models(a, b, inputs=[{"x": np.float32([1.5e6])}]).divergence.value == "z"
 
 
 def test_a_wrong_provider_is_an_error_and_no_verdict(transformer):
@@ -212,11 +212,14 @@ def test_models_that_no_input_suits_are_not_checked(other):
 
 
 def test_own_inputs_are_used_if_both_models_take_their_sizes():
-    def compare(size):
+    def compare(size, **settings):
         feeds = {"x": np.ones(size, np.float32), "b": np.ones(size, np.float32)}
-        return compare_models(scaled("float[n]"), scaled("float[8]"), inputs=[feeds]).results
+        models = scaled("float[n]"), scaled("float[8]")
+        return compare_models(*models, inputs=[feeds], **settings).results
 
-    assert compare(8).trials == compare(3).trials + 1
+    assert compare(8, only_given_inputs=True).trials == 1
+    with pytest.raises(passlens.PasslensError, match="suit only the first"):
+        compare(3, only_given_inputs=True)
     assert ("left out" in compare(3).reason, "left out" in compare(8).reason) == (True, False)
 
 

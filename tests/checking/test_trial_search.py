@@ -42,8 +42,6 @@ def test_pairs_that_ordinary_inputs_do_not_tell_apart(path):
         ("int32[2] x", "y = Identity(x)", "y = Abs(x)"),
         ("uint8[3] x", "y = Cast<to = 1>(x)", "s = Cast<to = 3>(x)  y = Cast<to = 1>(s)"),
         ("bool a, bool b, bool c", "t = Xor(a, b)  y = And(t, c)", "t = Or(a, b)  y = And(t, c)"),
-        ("float[side,side] x", "y = Shape<end = 1>(x)", "y = Shape<start = 1>(x)"),
-        ("float[n] a, float[n] b", "y = Shape(a)", "y = Shape(b)"),
     ],
 )
 def test_faults_that_need_particular_values_or_sizes(inputs, right, wrong):

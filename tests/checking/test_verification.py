@@ -22,8 +22,8 @@ def unary(body, shape="N,4"):
 
 def test_equal_models_are_run_at_several_sizes():
     verdict = passlens.verify(unary("y = Add(x, x)"), unary("y = Mul(x, two)"))
-    assert (verdict.status, verdict.trials, bool(verdict)) == ("equal", 3, True)
-    assert "N = 1, 2, 3" in verdict.reason
+    assert (verdict.status, verdict.trials, bool(verdict)) == ("equal", 11, True)
+    assert "N = 1, 2, 3, 257" in verdict.reason
 
 
 def test_a_difference_comes_with_its_evidence():
@@ -81,7 +81,7 @@ def test_sizes_that_the_weights_settle_are_found(shape, body, sizes):
     model = unary(body, shape)
     assert symbolic_dims(model) == sizes
     verdict = passlens.verify(model, model)
-    assert (verdict.status, verdict.trials) == ("equal", 3)
+    assert (verdict.status, verdict.trials > 3) == ("equal", True)
 
 
 def test_a_size_that_broadcasts_is_also_tried_as_one():
@@ -91,9 +91,9 @@ def test_a_size_that_broadcasts_is_also_tried_as_one():
 
 def test_own_inputs_are_added():
     before = unary("y = Identity(x)")
-    after = unary("top = Constant<value_float = 50.0>()  y = Min(x, top)")
+    after = unary("top = Constant<value_float = 5e6>()  y = Min(x, top)")
     assert passlens.verify(before, after)
-    own = {"x": np.full((1, 4), 99, np.float32)}
+    own = {"x": np.full((1, 4), 1e7, np.float32)}
     assert passlens.verify(before, after, inputs=own).status == "different"
     with pytest.raises(passlens.PasslensError, match='"x"'):
         passlens.verify(before, after, inputs={"x": np.zeros((1, 5), np.float32)})

@@ -22,7 +22,9 @@ GROUP_QUERY = """g (float[n,a,24] qkv, int64[n,c] keep, float[n,1,b,d] k, float[
 
 
 def runs(model, dims=None, provider="builtin"):
-    return passlens.InferenceSession(model, provider=provider).run(None, generate_inputs(model, dims))
+    return passlens.InferenceSession(model, provider=provider).run(
+        None, generate_inputs(model, dims)
+    )
 
 
 @pytest.mark.parametrize(
