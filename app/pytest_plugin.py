@@ -25,7 +25,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def check_optimization(request: pytest.FixtureRequest) -> Callable[..., None]:
     """Fail unless a model is optimized as its baseline says, and computes what it did before.
 
-    `check_optimization(model, level="extended", passes=None, rules=(), inputs=(), baseline=None)`
+    `check_optimization(model, level="extended", passes=None, rules=(), skip=(), inputs=(),
+    baseline=None)`
     """
     calls = itertools.count(1)
 
@@ -35,6 +36,7 @@ def check_optimization(request: pytest.FixtureRequest) -> Callable[..., None]:
         *,
         passes: Sequence[str] | None = None,
         rules: Sequence[Any] = (),
+        skip: Sequence[str] = (),
         inputs: Mapping[str, Any] | Sequence[Mapping[str, Any]] = (),
         baseline: str | Path | None = None,
     ) -> None:
@@ -44,11 +46,11 @@ def check_optimization(request: pytest.FixtureRequest) -> Callable[..., None]:
         from passlens.runtime.regression.check import Case, Checker
         from passlens.viz.reports.check_summary import listed_differences, remark
 
-        pipeline(level, passes, rules)  # Refuses unknown names.
+        pipeline(level, passes, rules, skip)  # Refuses unknown names.
         chosen = Pipeline(level) if passes is None else Pipeline(passes=tuple(passes))
         path = request.path.parent / (baseline or _default_path(request, next(calls)))
         update = request.config.getoption("--passlens-update")
-        checker = Checker(chosen, rules, update=update, inputs=inputs)
+        checker = Checker(chosen, rules, update=update, inputs=inputs, skip=skip)
         outcome = checker.check(Case(path.stem, model, path))
         if not outcome.passed:
             lines = [remark(outcome), *listed_differences(outcome), f"Baseline: {path}"]

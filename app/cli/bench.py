@@ -26,6 +26,7 @@ def bench(
         typer.Option("--level", metavar="LEVEL", help="Time it against its optimized self."),
     ] = None,
     passes: shared.Passes = None,
+    skip: shared.Skip = None,
     rules: shared.Rules = None,
     each_pass: Annotated[
         bool, typer.Option("--each-pass", help="Time the model after every pass.")
@@ -59,7 +60,7 @@ def bench(
         on_providers,
     )
 
-    optimizing = level is not None or passes is not None or rules or each_pass
+    optimizing = level is not None or passes is not None or skip or rules or each_pass
     if other is not None and optimizing:
         raise PasslensError("Give either a second model or passes to optimize the first with.")
     if output:
@@ -71,7 +72,8 @@ def bench(
     given = shared.given_feeds(first, archive, files, dims, normalization, omitted)
     sizes = shared.parse_dims(dims)
     if optimizing:
-        trace = shared.trace_of(first, "extended" if level is None else level, passes, rules)
+        level = "extended" if level is None else level
+        trace = shared.trace_of(first, level, passes, rules, skip)
         ends = {ORIGINAL: trace.original, OPTIMIZED: trace.model}
         models = models_after_each_pass(trace) if each_pass else ends
     feeds = shared_inputs(list(models.values()), given, sizes)

@@ -15,6 +15,7 @@ from passlens.app.cli.options import (
     OnlyGiven,
     Passes,
     Rules,
+    Skip,
     check_output,
     check_settings,
     parse_list,
@@ -40,6 +41,7 @@ def check(
         typer.Option("--level", metavar="LEVEL", help="By default, as the baseline says."),
     ] = None,
     passes: Passes = None,
+    skip: Skip = None,
     rules: Rules = None,
     onnxruntime: Annotated[
         str | None, typer.Option(metavar="A,B", help="onnxruntime's levels: basic, extended, all.")
@@ -82,9 +84,9 @@ def check(
         not no_verify,
         dims=settings.dims,
         only_given_inputs=only_given,
+        skip=parse_list(skip),
     )
-    if chosen:
-        checker.stages(chosen)
+    checker.stages(checker.pipeline_for(None))
     suite = find_suite(paths, baselines)
 
     total, finished = len(suite.cases), itertools.count(1)

@@ -25,6 +25,7 @@ def optimize(
     ] = None,
     level: shared.Level = "extended",
     passes: shared.Passes = None,
+    skip: shared.Skip = None,
     rules: shared.Rules = None,
     no_verify: Annotated[bool, typer.Option("--no-verify", help="Do not run the models.")] = False,
     explain: Annotated[
@@ -50,7 +51,7 @@ def optimize(
     original = load(model)
     feeds = shared.given_feeds(original, archive, files, dims, normalization, omitted)
     settings = shared.check_settings(feeds, dims, only_given, provider, options)
-    trace = shared.trace_of(original, level, passes, rules)
+    trace = shared.trace_of(original, level, passes, rules, skip)
     if no_verify:
         verdict = check_without_running(original, trace.model)
     else:

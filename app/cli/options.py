@@ -26,6 +26,9 @@ Level = Annotated[
 Passes = Annotated[
     str | None, typer.Option("--passes", metavar="A,B", help="Run these passes, in this order.")
 ]
+Skip = Annotated[
+    str | None, typer.Option("--skip", metavar="A,B", help="Leave out these passes or rules.")
+]
 Rules = Annotated[
     list[Path] | None,
     typer.Option("--rules", metavar="FILE.py", help="Also run the rules in this Python file."),
@@ -96,7 +99,11 @@ def rules_of(files: Sequence[Path] | None) -> list[Rule]:
 
 
 def trace_of(
-    model: Model, level: str, passes: str | None = None, rules: Sequence[Path] | None = None
+    model: Model,
+    level: str,
+    passes: str | None = None,
+    rules: Sequence[Path] | None = None,
+    skip: str | None = None,
 ) -> Trace:
     from passlens.runtime.passes.manager import optimize
 
@@ -106,6 +113,7 @@ def trace_of(
             level,
             passes=parse_list(passes),
             rules=rules_of(rules),
+            skip=parse_list(skip) or (),
             on_step=lambda step: report(None, f"Optimizing: {step.name}"),
         )
 

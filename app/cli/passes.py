@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from passlens.app.cli.console import print_json, print_table
-from passlens.app.cli.options import Json, Level, Rules, rules_of
+from passlens.app.cli.options import Json, Level, Rules, Skip, parse_list, rules_of
 
 
-def passes(level: Level = "all", rules: Rules = None, as_json: Json = False) -> None:
+def passes(
+    level: Level = "all", skip: Skip = None, rules: Rules = None, as_json: Json = False
+) -> None:
     """List the passes, in the order in which they run."""
     from passlens.runtime.passes.manager import pipeline
 
-    chosen = pipeline(level, rules=rules_of(rules))
+    chosen = pipeline(level, rules=rules_of(rules), skip=parse_list(skip) or ())
     if as_json:
         print_json(
             [

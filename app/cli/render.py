@@ -32,6 +32,7 @@ def render(
         typer.Option("--level", metavar="LEVEL", help="Optimize at none, basic, extended or all."),
     ] = None,
     passes: options.Passes = None,
+    skip: options.Skip = None,
     rules: options.Rules = None,
     overlay: Annotated[
         bool, typer.Option("--overlay", help="Before and after in one graph, not side by side.")
@@ -56,7 +57,7 @@ def render(
     form = output.suffix.lower().removeprefix(".")
     if form not in FORMATS:
         raise PasslensError(f'Cannot tell the format of "{output}". Use .svg, .png, .pdf or .dot.')
-    optimizes = any(option is not None for option in (step, level, passes, rules))
+    optimizes = any(option is not None for option in (step, level, passes, skip, rules))
     if other and optimizes:
         raise PasslensError("Give either a second model or the passes to draw, not both.")
     options.check_output(output)
@@ -66,7 +67,7 @@ def render(
         aligned = diff_models(original, load(other)).aligned
         trace = Trace(original, (Step("diff", original, aligned),))
     elif optimizes:
-        trace = options.trace_of(original, level or "extended", passes, rules)
+        trace = options.trace_of(original, level or "extended", passes, rules, skip)
     first, last = find_span(trace, step or "all")
     views = list(views_with_bodies(Snapshots(trace, boxes), first, last))
     totals = accumulate(len(view.parts) for view in views)

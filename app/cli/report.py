@@ -20,6 +20,7 @@ def report(
     ],
     level: shared.Level = "extended",
     passes: shared.Passes = None,
+    skip: shared.Skip = None,
     rules: shared.Rules = None,
     no_verify: Annotated[bool, typer.Option("--no-verify", help="Compare no outputs.")] = False,
     latency: Annotated[
@@ -51,7 +52,7 @@ def report(
     settings = shared.check_settings(feeds, dims, only_given, provider, options)
     if dims or omitted:
         feeds = generate_inputs(model, settings.dims, given=feeds)
-    trace = shared.trace_of(model, level, passes, rules)
+    trace = shared.trace_of(model, level, passes, rules, skip)
 
     verification = timings = None
     with progress("Verifying") as advance:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from passlens.runtime.errors import ModelError, PasslensError, unknown_name
 from passlens.runtime.formats.reading import Source, load
@@ -21,11 +21,31 @@ MAX_ROUNDS = 20
 
 
 def pipeline(
-    level: str = "extended", passes: Sequence[str] | None = None, rules: Sequence[Rule] = ()
+    level: str = "extended",
+    passes: Sequence[str] | None = None,
+    rules: Sequence[Rule] = (),
+    skip: Sequence[str] = (),
 ) -> list[Pass]:
     """The passes that `optimize` runs with the same arguments, in order."""
     if level not in LEVELS:
         raise unknown_name("level", level, LEVELS)
+    known = _known_passes(rules)
+    chosen = _chosen(known, level, passes)
+    if isinstance(skip, str) or not isinstance(skip, Collection):
+        raise PasslensError(f'skip takes a list of names, as in skip=["{skip}"].')
+    names = [*known, *(rule.name for p in known.values() for rule in p.rules)]
+    for name in skip:
+        if name not in names:
+            raise unknown_name("pass or rule", name, names)
+    return [
+        replace(p, rules=kept)
+        for p in chosen
+        if p.name not in skip
+        if (kept := tuple(rule for rule in p.rules if rule.name not in skip)) or not p.rules
+    ]
+
+
+def _known_passes(rules: Sequence[Rule]) -> dict[str, Pass]:
     known = {definition.name: definition for definition in PASSES}
     if isinstance(rules, Rule):
         raise PasslensError(f"rules takes a list, as in rules=[{rules.name}].")
@@ -39,6 +59,10 @@ def pipeline(
         if rule.name in known or find_rule(rule.name):
             raise PasslensError(f'The name "{rule.name}" is taken. Rename your rule\'s function.')
         known[rule.name] = Pass(rule.name, "none", rule.doc.split("\n\n")[0], (guarded(rule),))
+    return known
+
+
+def _chosen(known: dict[str, Pass], level: str, passes: Sequence[str] | None) -> list[Pass]:
     if passes is None:
         return [p for p in known.values() if LEVELS.index(p.level) <= LEVELS.index(level)]
     if isinstance(passes, str) or not isinstance(passes, Iterable):
@@ -58,14 +82,15 @@ def optimize(
     *,
     passes: Sequence[str] | None = None,
     rules: Sequence[Rule] = (),
+    skip: Sequence[str] = (),
     on_step: Callable[[Step], None] | None = None,
 ) -> Trace:
     """Optimize `model` at `level`, or with the named `passes` in that order.
 
-    Each of your own `rules` is a pass under its function's name. `on_step` sees each step as it
-    ends.
+    Each of your own `rules` is a pass under its function's name. `skip` names passes or rules to
+    leave out. `on_step` sees each step as it ends.
     """
-    stages = [Rounds(pipeline(level, passes, rules))]
+    stages = [Rounds(pipeline(level, passes, rules, skip))]
     return run_stages(load(model), stages, on_step)
 
 

@@ -48,10 +48,11 @@ class Pipeline:
     onnxruntime: tuple[str, ...] = ()
     commands: int = 0
     """Only their number is kept: a file must not be able to start a program."""
+    skip: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         lists = {"level": (self.level,)} if self.passes is None else {"passes": self.passes}
-        optional = {"rules": self.rules, "onnxruntime": self.onnxruntime}
+        optional = {"skip": self.skip, "rules": self.rules, "onnxruntime": self.onnxruntime}
         optional["commands"] = (str(self.commands),) if self.commands else ()
         lists |= {key: names for key, names in optional.items() if names}
         return " ".join(f"{key}={','.join(map(escape, names))}" for key, names in lists.items())
@@ -67,6 +68,7 @@ class Pipeline:
             lists.get("rules", ()),
             lists.get("onnxruntime", ()),
             int(count) if re.fullmatch("[0-9]{1,4}", count) else 0,
+            lists.get("skip", ()),
         )
         if str(pipeline) != " ".join(text.split()):
             raise BaselineError("it is not a pipeline")

@@ -118,6 +118,8 @@ class Checker:
     dims: Mapping[str, int] = field(default_factory=dict)
     """Each model takes those that it has. One that has none is verified as without them."""
     only_given_inputs: bool = False
+    skip: Sequence[str] | None = None
+    """In place of the passes and rules that the pipeline leaves out."""
 
     def check(self, case: Case) -> CheckResult:
         """Never raises: what goes wrong with one model must not stop the others."""
@@ -138,7 +140,7 @@ class Checker:
     def _check(self, case: Case) -> CheckResult:
         model = in_canonical_order(load(case.source))
         digest, expected = _digest(case.baseline), self._expected(case.baseline)
-        pipeline = self._pipeline(expected)
+        pipeline = self.pipeline_for(expected)
         trace = manager.run_stages(model, self.stages(pipeline), self._stop_if_cancelled)
         actual = record(trace, pipeline)
         outcome = _compare(CheckResult(case.name, case.baseline, "same", ""), expected, actual)
@@ -165,7 +167,11 @@ class Checker:
                 return None
             raise
 
-    def _pipeline(self, expected: Baseline | None) -> Pipeline:
+    def pipeline_for(self, expected: Baseline | None) -> Pipeline:
+        chosen = self._chosen(expected)
+        return chosen if self.skip is None else replace(chosen, skip=tuple(sorted({*self.skip})))
+
+    def _chosen(self, expected: Baseline | None) -> Pipeline:
         rules = tuple(rule.name for rule in self.rules)
         if self.pipeline or not expected:
             return replace(self.pipeline or Pipeline(), rules=rules, commands=len(self.commands))
@@ -183,8 +189,9 @@ class Checker:
         return replace(recorded, rules=rules)
 
     def stages(self, pipeline: Pipeline) -> list[Stage]:
+        passes = manager.pipeline(pipeline.level, pipeline.passes, self.rules, pipeline.skip)
         return [
-            manager.Rounds(manager.pipeline(pipeline.level, pipeline.passes, self.rules)),
+            manager.Rounds(passes),
             *map(OnnxRuntimeOptimizer, pipeline.onnxruntime),
             *(CommandOptimizer(text, f"command{at}") for at, text in enumerate(self.commands, 1)),
         ]

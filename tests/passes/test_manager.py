@@ -178,3 +178,22 @@ def test_a_node_knows_why_it_was_not_fused():
     (miss,) = {miss.node.id: miss for step in trace.steps for miss in step.refusals}.values()
     assert miss.node.id in {node.id for node in model.graph.nodes}
     assert "needs opset 20: use level all" in miss.reason
+
+
+def test_skip_leaves_out_a_pass_or_one_of_its_rules():
+    def ran(*skip):
+        steps = passlens.optimize(MESSY, skip=skip).steps
+        return {step.name for step in steps}, {r.rule for step in steps for r in step.rewrites}
+
+    passes, rules = ran()
+    assert "fold_constants" in passes
+    assert {"remove_identity", "merge_transposes"} <= rules
+    passes, rules = ran("fold_constants", "remove_identity")
+    assert "fold_constants" not in passes
+    assert "remove_no_ops" in passes
+    assert "merge_transposes" in rules
+    assert not {"remove_identity", "fold_constant_node"} & rules
+    with pytest.raises(PasslensError, match='Did you mean "remove_identity"'):
+        ran("remove_identiy")
+    with pytest.raises(PasslensError, match="takes a list"):
+        passlens.optimize(MESSY, skip="cse")

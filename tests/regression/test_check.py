@@ -88,3 +88,14 @@ def test_without_onnxruntime_its_levels_say_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     with pytest.raises(passlens.PasslensError, match=r"Install passlens\[onnxruntime\]"):
         OnnxRuntimeOptimizer("basic")
+
+
+def test_a_baseline_keeps_what_was_skipped_and_the_rest_of_its_pipeline(tmp_path):
+    model = text_model("g (float[2] x) => (float[2] y) { a = Identity(x)  y = Relu(a) }")
+    case = Case("m", model, tmp_path / "baseline")
+    Checker(Pipeline("basic"), update=True, verify=False).check(case)
+    assert Checker(verify=False, skip=["remove_identity"]).check(case).status == "changed"
+    Checker(update=True, verify=False, skip=["remove_identity"]).check(case)
+    assert "pipeline level=basic skip=remove_identity\n" in case.baseline.read_text()
+    assert Checker(verify=False).check(case).status == "same"
+    assert Checker(verify=False, skip=[]).check(case).status == "changed"
