@@ -6,13 +6,16 @@ from collections.abc import Mapping
 from copy import copy
 from typing import Any, TypeAlias
 
+from passlens.runtime.checking.settings import CheckSettings
 from passlens.runtime.errors import PasslensError
 from passlens.runtime.execution.feeds import accepts
 from passlens.runtime.graph.model import Model, Value
 from passlens.runtime.graph.tensor import Array
+from passlens.runtime.inputs.dimensions import dims_of, symbolic_axes
 from passlens.runtime.inputs.distributions import Generator, generate
 from passlens.runtime.inputs.fitting import fit
-from passlens.runtime.inputs.generation import dims_of, generate_inputs, symbolic_dims
+from passlens.runtime.inputs.generation import generate_inputs, optional_inputs
+from passlens.runtime.inputs.sizes import size_relations
 
 Source: TypeAlias = str | Generator
 """Where values came from, in words, or the generator that can make them again at other sizes."""
@@ -25,6 +28,11 @@ class InputValues:
         self.feeds: dict[str, Array] = {}
         self.sources: dict[str, Source] = {}
         self.dims: dict[str, int] = {}
+        self.notes: dict[str, str] = {}
+        """Which rows and columns of its file an input's values are."""
+        self.omitted: set[str] = set()
+        self.only_given = False
+        """Whether verification uses these values and sizes, and no others."""
         self._names: list[str] = []
         """Of the model's inputs when it was last seen."""
         self.revision = 0
@@ -35,9 +43,15 @@ class InputValues:
         vars(twin).update((name, copy(value)) for name, value in vars(self).items())
         return twin
 
-    @property
-    def any_chosen(self) -> bool:
-        return bool(self.feeds or self.dims)
+    def any_chosen(self, model: Model) -> bool:
+        return bool(self._given(model) or self._dims(model))
+
+    def check_settings(self, model: Model) -> CheckSettings:
+        given, only_given = self._given(model), self.only_given and self.any_chosen(model)
+        return CheckSettings([given] if given else (), self._dims(model), only_given)
+
+    def is_omitted(self, model: Model, name: str) -> bool:
+        return name in self.omitted and name in optional_inputs(model)
 
     def fitting(self, model: Model) -> dict[str, Array]:
         """The values given, as the inputs now take them, less those that no longer can be."""
@@ -47,8 +61,8 @@ class InputValues:
 
     def generated(self, model: Model) -> list[str]:
         """The inputs whose values are no real data."""
-        given, required = self.fitting(model), model.graph.required_inputs
-        drawn = [name for name in given if isinstance(self.sources[name], Generator)]
+        given, required = self._given(model), model.graph.required_inputs
+        drawn = [name for name in self.fitting(model) if isinstance(self.sources[name], Generator)]
         return drawn + [value.name for value in required if value.name not in given]
 
     def origin(self, model: Model, value: Value) -> str:
@@ -56,15 +70,15 @@ class InputValues:
         if value.name in self.fitting(model):
             source = self.sources[value.name]
             return source if isinstance(source, str) else f"generated: {source}"
+        if self.is_omitted(model, value.name) and value in model.graph.required_inputs:
+            return "left out"
         if value.name in self.feeds:
             return "generated, as the values given no longer fit"
         return "generated" if value in model.graph.required_inputs else "the model's default"
 
     def completed(self, model: Model) -> dict[str, Any]:
         """A value for each input that needs one. What was not given is made up."""
-        free = symbolic_dims(model)
-        dims = {name: size for name, size in self.dims.items() if name in free}
-        return generate_inputs(model, dims, given=self.fitting(model))
+        return generate_inputs(model, self._dims(model), given=self._given(model))
 
     def settled_sizes(self, model: Model) -> dict[str, int]:
         """Generated values follow the sizes. All others set them."""
@@ -72,11 +86,14 @@ class InputValues:
         return dims_of(model, {n: a for n, a in fitting if isinstance(self.sources[n], str)})
 
     def sizes(self, model: Model) -> dict[str, int]:
-        chosen = {name: self.dims.get(name, size) for name, size in symbolic_dims(model).items()}
-        return chosen | self.settled_sizes(model)
+        return size_relations(model).complete(self._dims(model) | self.settled_sizes(model))
 
-    def give(self, model: Model, feeds: Mapping[str, Array], source: Source) -> None:
+    def give(
+        self, model: Model, feeds: Mapping[str, Array], source: Source, note: str = ""
+    ) -> None:
         self._follow_renaming(model)
+        self.notes |= dict.fromkeys(feeds, note)
+        self.omitted -= feeds.keys()
         self.sources |= dict.fromkeys(feeds, source)
         self.feeds |= feeds
         self._regenerate(model)
@@ -86,8 +103,30 @@ class InputValues:
         self._regenerate(model)
 
     def resize(self, model: Model, dims: Mapping[str, int]) -> None:
-        self.dims |= dims
+        """Sizes that were chosen earlier give way where the model cannot take them all."""
+        earlier = {name: size for name, size in self.dims.items() if name not in dims}
+        relations, self.dims = size_relations(model), {**earlier, **dims}
+        if relations.allow(relations.complete(dims)):
+            for name in earlier:
+                if not relations.allow(self.sizes(model)):
+                    del self.dims[name]
         self._regenerate(model)
+
+    def omit(self, model: Model, name: str, omitted: bool) -> None:
+        self.omitted = self.omitted | {name} if omitted else self.omitted - {name}
+        self.feeds.pop(name, None)
+        self._regenerate(model)
+
+    def verify_alone(self, only_given: bool) -> None:
+        self.only_given = only_given
+        self.revision += 1
+
+    def _given(self, model: Model) -> dict[str, Any]:
+        omitted = (name for name in optional_inputs(model) if name in self.omitted)
+        return {**self.fitting(model), **dict.fromkeys(omitted)}
+
+    def _dims(self, model: Model) -> dict[str, int]:
+        return {name: size for name, size in self.dims.items() if name in symbolic_axes(model)}
 
     def _regenerate(self, model: Model) -> None:
         self.revision += 1

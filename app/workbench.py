@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, TypeVar, cast
 
@@ -13,7 +13,6 @@ from passlens.app.job_cache import JobCache
 from passlens.app.jobs import Job
 from passlens.app.pipeline import PipelineOptions
 from passlens.app.shelf import Shelf
-from passlens.runtime.checking.settings import CheckSettings
 from passlens.runtime.checking.verdict import Verdict
 from passlens.runtime.editing.editor import Editor
 from passlens.runtime.graph.model import Model
@@ -106,10 +105,10 @@ class Workbench:
         return self.jobs.get("trace", key, work, KEPT_TRACES)
 
     def verifying(self) -> Job[Verdict]:
-        tracing, feeds = self.tracing(), self.values.fitting(self.model)
+        tracing, chosen = self.tracing(), self.values.check_settings(self.model)
 
         def work(job: Job[Verdict]) -> Verdict:
-            settings = CheckSettings([feeds] if feeds else (), cancel=job.cancel)
+            settings = replace(chosen, cancel=job.cancel)
             return verify_trace(tracing.result(), settings, each_step=True, on_progress=job.report)
 
         return self.jobs.get("verdict", (tracing, self.values.revision), work, KEPT_TRACES)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import streamlit as st
@@ -17,7 +17,6 @@ from passlens.app.views.forms.provider_form import parse_options, provider_menu
 from passlens.app.widgets import await_job, columns_of, computed, plain
 from passlens.app.workbench import Workbench
 from passlens.runtime.checking.model_comparison import ModelComparison, compare_results
-from passlens.runtime.checking.settings import CheckSettings
 from passlens.runtime.diff.structure import ModelDiff, diff_models
 from passlens.runtime.errors import PasslensError
 from passlens.runtime.graph.model import Model
@@ -51,15 +50,14 @@ def show() -> None:
         typed = provider_menu(bench, [a, b])
         st.button("Choose another", on_click=_choose_another, args=(bench, state))
     provider, options = next(iter(parse_options(typed).items()))
-    feeds = bench.values.completed(a) if bench.values.any_chosen else {}
+    chosen = bench.values.check_settings(a)
 
     diff = computed("diff", (a, b), lambda job: _aligned_diff(a, b), "Matching nodes")
     if diff is None:
         return
 
     def work(job: Job[ModelComparison]) -> ModelComparison:
-        inputs = [feeds] if feeds else []
-        settings = CheckSettings(inputs, provider=provider, options=options, cancel=job.cancel)
+        settings = replace(chosen, provider=provider, options=options, cancel=job.cancel)
         return compare_results(diff, settings, on_progress=job.report)
 
     key = diff, provider, options, bench.values.revision

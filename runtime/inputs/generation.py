@@ -33,8 +33,6 @@ from passlens.runtime.inputs.sizes import size_relations
 from passlens.runtime.inputs.values import WORDS, Style, draw
 from passlens.runtime.limits import MB, TENSOR_MB
 
-__all__ = ["dims_of", "generate_inputs", "integer_range", "switches", "symbolic_dims"]
-
 PLAIN = Style()
 
 
@@ -56,11 +54,13 @@ def optional_inputs(model: Model) -> list[str]:
 
 
 def switches(model: Model) -> dict[str, tuple[Any, ...]]:
-    """The inputs that choose what the model does, with the choices. None leaves an input out."""
+    """The inputs that choose what the model does, with the choices.
+
+    None leaves an optional input out, and `...` gives it generated values.
+    """
     found: dict[str, tuple[Any, ...]] = {}
     for value in model.graph.required_inputs:
-        role = input_roles(model)[value.name]
-        cases = role.landmarks if role.kind == "switch" else ()
+        cases = input_roles(model)[value.name].cases
         if isinstance(value.type, OptionalType):
             found[value.name] = (*(cases or [...]), None)
         elif cases:
@@ -94,7 +94,8 @@ def generate_inputs(
     rng, required = np.random.default_rng(seed), model.graph.required_inputs
     for value in model.graph.inputs:
         if value in required and value.name not in feeds:
-            choice = (choices or {}).get(value.name, ...)
+            cases = input_roles(model)[value.name].cases
+            choice = (choices or {}).get(value.name, cases[seed % 2] if cases else ...)
             maker = _Maker(model, value, rng, sizes, style, choice)
             feeds[value.name] = maker.make(value.type, input_shape(value, sizes))
         elif value not in required and feeds.get(value.name, ...) is None:
@@ -148,8 +149,7 @@ class _Maker:
             case TensorType(elem_type) if elem_type:
                 TENSOR_MB.check(8 * math.prod(shape) / MB, f'The input "{name}" {list(shape)}')
                 if role.kind == "switch":
-                    case = role.landmarks[0] if self.choice is ... else self.choice
-                    return np.full(shape, case, value_type.dtype)
+                    return np.full(shape, self.choice, value_type.dtype)
                 bounds = (
                     (1, self._longest() + 1) if role.kind == "length" else _bounds(role, self.sizes)
                 )

@@ -61,6 +61,10 @@ class Role:
     tables: Mapping[str, int] = field(default_factory=dict)
     """The constants that it indexes, each with what is added to an index on the way."""
 
+    @property
+    def cases(self) -> tuple[Any, ...]:
+        return self.landmarks if self.kind == "switch" else ()
+
 
 class _Use(NamedTuple):
     graph: SizedGraph

@@ -16,7 +16,7 @@ from passlens.runtime.execution.session import NodeTime
 from passlens.runtime.graph.model import Graph, Model, Node
 from passlens.runtime.graph.tensor import Tensor
 from passlens.runtime.graph.value_types import ValueType
-from passlens.runtime.inputs.generation import dims_of
+from passlens.runtime.inputs.dimensions import dims_of
 from passlens.runtime.operators.cost import multiply_accumulates
 from passlens.runtime.operators.shapes.model_types import infer_types
 

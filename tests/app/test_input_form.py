@@ -5,8 +5,12 @@ import pytest
 from PIL import Image
 from streamlit.testing.v1 import AppTest
 
-from passlens.app.document import sample_document
+from passlens import Editor
+from passlens.app.document import Document, sample_document
 from passlens.app.workbench import Workbench
+from tests.app.pages import texts
+from tests.inputs.test_sizes import DECODER
+from tests.models import text_model
 
 
 def script():
@@ -75,3 +79,38 @@ def test_a_picture_is_read_again_when_its_options_change(form):
     )
     labelled(app.checkbox, "Invert").check().run()
     assert bench.values.feeds["image"].max() == np.float32(0.8)
+
+
+def form_of(text):
+    app = AppTest.from_function(script, default_timeout=60)
+    bench = app.session_state["workbench"] = Workbench(sample_document("gemm_clip"))
+    bench.document = Document("model", Editor(text_model(text)))
+    app.session_state["input_way"] = "File"
+    return app.run(), bench
+
+
+def test_a_total_follows_its_parts_and_earlier_choices_give_way():
+    app, bench = form_of(DECODER)
+    for name, size in (("a", 1), ("b", 100)):
+        labelled(app.number_input, name).set_value(size).run()
+    assert labelled(app.number_input, "c").value == 101
+    labelled(app.number_input, "c").set_value(104).run()
+    assert bench.values.sizes(bench.model) == {"n": 1, "a": 4, "b": 100, "c": 104}
+
+
+def test_an_optional_input_is_left_out_and_verification_keeps_to_the_choices():
+    app, bench = form_of("g (optional(float[2]) bias, float[n] x) => (float[n] y) { y = Neg(x) }")
+    assert labelled(app.checkbox, "Verify on these inputs only").disabled
+    labelled(app.checkbox, "Leave out").check().run()
+    labelled(app.number_input, "n").set_value(7).run()
+    assert bench.inputs()["bias"] is None
+    labelled(app.checkbox, "Verify on these inputs only").check().run()
+    assert (job := bench.verifying()).wait(60)
+    assert job.result().reason.endswith("with n = 7.")
+
+
+def test_the_rows_and_columns_of_a_file_are_told():
+    app, bench = form_of("g (float[n,2] x) => (float[n,2] y) { y = Neg(x) }")
+    app.file_uploader[0].upload("t.csv", b"k,a,b\nx,1,2\ny,3,4\nTotal,4,6").run()
+    assert bench.values.feeds["x"].tolist() == [[1, 2], [3, 4]]
+    assert 'line 4 ("Total")' in " ".join(texts(app.caption))

@@ -8,6 +8,7 @@ from passlens.app.views.edit.actions import edit_state, editing, form_key, shown
 from passlens.app.views.edit.interface import element_type_box
 from passlens.app.views.edit.nodes import selected_node
 from passlens.app.views.forms.value_grid import TEXT_EXAMPLE, TEXT_LABEL, fits_grid, value_grid
+from passlens.app.widgets import plain
 from passlens.runtime.editing.references import Ref, value_ref
 from passlens.runtime.graph.constants import weights_of
 from passlens.runtime.graph.model import Value
@@ -78,7 +79,9 @@ def _file(ref: Ref, declared: Value, tensor: Tensor, key: str) -> None:
         declared = Value(declared.name, TensorType(tensor.elem_type))
     if st.button("Replace the values", type="primary", disabled=file is None) and file:
         with editing() as editor:
-            editor.set_weight(ref, read_tensor(file.getvalue(), declared, name=file.name))
+            editor.set_weight(
+                ref, read_tensor(file.getvalue(), declared, name=file.name, on_note=_tell)
+            )
 
 
 def _to_input(ref: Ref, declared: Value, tensor: Tensor, key: str) -> None:
@@ -102,6 +105,12 @@ def _add() -> None:
         with editing() as editor:
             declared = Value(name, to_type(element_type, shape.strip() or None))
             if file:
-                editor.add_weight(name, read_tensor(file.getvalue(), declared, name=file.name))
+                editor.add_weight(
+                    name, read_tensor(file.getvalue(), declared, name=file.name, on_note=_tell)
+                )
             else:
                 editor.add_weight(name, parse_tensor(text, declared))
+
+
+def _tell(note: str) -> None:
+    st.toast(plain(note), duration="long")  # It outlasts the redrawing that follows an edit.

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import streamlit as st
 
 from passlens.app.input_values import Source
-from passlens.app.state import workbench
+from passlens.app.state import bound, workbench
 from passlens.app.views.forms.value_grid import TEXT_EXAMPLE, TEXT_LABEL, fits_grid, value_grid
 from passlens.app.widgets import plain, reporting_errors
 from passlens.app.workbench import Workbench
@@ -23,6 +24,7 @@ from passlens.runtime.inputs.distributions import (
     generate,
 )
 from passlens.runtime.inputs.fitting import integer_limits, tensor_type
+from passlens.runtime.inputs.generation import optional_inputs
 from passlens.runtime.inputs.grid import MAX_CELLS, from_grid, to_text
 from passlens.runtime.inputs.images import NORMALIZATIONS, ImageOptions
 
@@ -37,6 +39,7 @@ def input_form() -> None:
         return
     with reporting_errors():
         _sizes(bench)
+    _only_given(bench)
     names = list(inputs)
     value = inputs[st.selectbox("Input", names, key="input_name") if len(names) > 1 else names[0]]
     key = f"input {id(bench.document)} {value.name} {value.type}"
@@ -54,8 +57,8 @@ def input_form() -> None:
             forms[way](bench, value, key)
 
 
-def _apply(bench: Workbench, feeds: dict[str, Array], source: Source) -> None:
-    bench.values.give(bench.model, feeds, source)
+def _apply(bench: Workbench, feeds: dict[str, Array], source: Source, note: str = "") -> None:
+    bench.values.give(bench.model, feeds, source, note)
     st.rerun()
 
 
@@ -63,22 +66,33 @@ def _sizes(bench: Workbench) -> None:
     sizes, settled = bench.values.sizes(bench.model), bench.values.settled_sizes(bench.model)
     if not sizes:
         return
-    row, changed = st.container(horizontal=True), {}
+    row = st.container(horizontal=True)
     for name, size in sizes.items():
-        chosen = row.number_input(
+        row.number_input(
             plain(name),
             min_value=0,
-            value=size,
             width=130,
             disabled=name in settled,
             help="Set by the values given. Reset them to change it." if name in settled else None,
-            key=f"input_size {id(bench.document)} {name} {settled.get(name)}",
+            **bound(f"input_size {id(bench.document)} {name}", size, partial(_resize, bench, name)),
         )
-        if chosen != size:
-            changed[name] = chosen
-    if changed:
-        bench.values.resize(bench.model, changed)
-        st.rerun()
+
+
+def _resize(bench: Workbench, name: str, size: int) -> None:
+    with reporting_errors():
+        bench.values.resize(bench.model, {name: size})
+
+
+def _only_given(bench: Workbench) -> None:
+    values = bench.values
+    chosen = values.any_chosen(bench.model)
+    st.checkbox(
+        "Verify on these inputs only",
+        disabled=not chosen,
+        help="Without this, verification adds generated inputs of many sizes and magnitudes. "
+        "It applies once you set a size or give values.",
+        **bound("only_given_inputs", values.only_given and chosen, values.verify_alone),
+    )
 
 
 def _status(bench: Workbench, value: Value, key: str) -> None:
@@ -91,6 +105,11 @@ def _status(bench: Workbench, value: Value, key: str) -> None:
         f"**{plain(name)}** :gray[{plain(value.type or '')}]  \n{plain('Values: ' + state)}",
         width="stretch",
     )
+    if name in fitting and (note := values.notes.get(name)):
+        st.caption(plain(note))
+    if value in bench.model.graph.required_inputs and name in optional_inputs(bench.model):
+        omit = partial(values.omit, bench.model, name)
+        row.checkbox("Leave out", **bound(f"{key} omit", name in values.omitted, omit))
     if name in values.feeds and row.button("Reset", icon=":material/undo:", key=f"{key} reset"):
         values.reset(bench.model, name)
         st.session_state[f"{key} resets"] = st.session_state.get(f"{key} resets", 0) + 1
@@ -181,11 +200,18 @@ def _file(bench: Workbench, value: Value, key: str) -> None:
     dims = bench.values.dims
     request = (file.file_id, options, tuple(dims.items()) if options else ())
     if st.session_state.get(f"{key} read") != request:
+        notes: list[str] = []
         feeds = files.read_feeds(
-            content, bench.model, name=file.name, dims=dims, image=options, target=value
+            content,
+            bench.model,
+            name=file.name,
+            dims=dims,
+            image=options,
+            target=value,
+            on_note=notes.append,
         )
         st.session_state[f"{key} read"] = request
-        _apply(bench, feeds, f"from {file.name}")
+        _apply(bench, feeds, f"from {file.name}", " ".join(notes))
 
 
 def _image_options(content: bytes, value: Value, key: str) -> ImageOptions:
