@@ -20,6 +20,8 @@ class Shelf:
     disk: SavedWork | None = None
     """None on a shared server."""
     _held: dict[str, tuple[WorkRecord, Document]] = field(default_factory=dict)
+    _emptied: set[str] = field(default_factory=set)
+    """The ids that went because a tab undid all their edits."""
     _lock: threading.RLock = field(default_factory=threading.RLock)
 
     def __post_init__(self) -> None:
@@ -62,6 +64,7 @@ class Shelf:
                     document.id = new_id()  # Another tab went on from the same version.
                 elif not is_wanted:
                     self.remove(document.id)
+                    self._emptied.add(document.id)
             elif is_wanted:
                 document.id = new_id()  # So may another copy of a document that was never listed.
             document.kept, document.not_saved = content, ""
@@ -84,12 +87,13 @@ class Shelf:
     def _was_undone_elsewhere(self, document: Document) -> bool:
         """Whether the shelf has lost edits that this copy still shows."""
         if document.id not in self._held:
-            return False
+            return bool(document.stamp) and document.id in self._emptied
         record, held = self._held[document.id]
         return record.stamp != document.stamp and document.history[-1] not in held.history
 
     def _put(self, document: Document) -> None:
         record = WorkRecord.of(document)
+        self._emptied.discard(document.id)
         if self.disk:
             try:
                 self.disk.write(document, record)

@@ -92,8 +92,9 @@ def test_two_tabs_that_edit_one_model_both_keep_their_edits(start, in_one_app):
     assert ("far_left" in one, "right" in other) == (True, True)
 
 
-def test_edits_that_another_tab_undoes_stay_for_the_tab_that_shows_them(start):
-    first = upload(shelf := start())
+@pytest.mark.parametrize(("is_upload", "edits"), [(True, [0, 1]), (False, [1])])
+def test_edits_that_another_tab_undoes_stay_for_the_tab_that_shows_them(start, is_upload, edits):
+    shelf, first = start(), Document("m.onnx", editor(CHAIN), is_upload=is_upload)
     rename(shelf, first, "x", "left")
     rename(shelf, second := first.copy(), "left", "further")
     shelf.keep(first)
@@ -101,7 +102,7 @@ def test_edits_that_another_tab_undoes_stay_for_the_tab_that_shows_them(start):
     while second.editor.undo():
         shelf.keep(second)
     shelf.keep(first)
-    assert sorted(record.edits for record in start().records().values()) == [0, 1]
+    assert sorted(record.edits for record in start().records().values()) == edits
 
 
 def test_an_upload_stays_listed_and_without_a_disk_only_edits_pile_up():

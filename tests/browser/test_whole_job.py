@@ -147,14 +147,19 @@ def test_a_faulty_model_draws_with_its_problems_listed(page, app_url, fault):
     expect(page.locator("[data-op=Add]").first).to_be_visible()
 
 
-def test_visitors_of_a_shared_server_see_neither_its_paths_nor_each_other(new_page, serve):
-    url, first, second = serve("--shared"), new_page(), new_page()
+def test_visitors_of_a_shared_server_see_neither_its_paths_nor_each_other(
+    new_page, serve, tmp_path
+):
+    url = serve("--shared", env={"PASSLENS_WORK_DIR": str(tmp_path)})
+    first, second = new_page(), new_page()
     open_upload(first, url, "secret.onnx", weighted_model().SerializeToString())
     expect(first.get_by_text("Sample", exact=True)).to_be_visible()
     expect(first.get_by_text("Path", exact=True)).to_have_count(0)
 
     second.goto(f"{url}/model")
     expect_open(second, "digits_cnn")
+    expect(second.get_by_text("secret")).to_have_count(0)
+    assert not list(tmp_path.iterdir())
     go(second, "Review")
     expect(second.get_by_text("On a shared server")).to_be_visible()
     expect(second.get_by_role("textbox")).to_have_count(0)

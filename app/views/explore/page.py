@@ -97,7 +97,7 @@ def _link_errors(state: ExploreState) -> None:
     if state.explorer and state.trace and state.followed:
         state.link_errors, state.followed = unknown_in(state.explorer, state.followed), {}
     if state.link_errors:
-        with st.container(horizontal=True, vertical_alignment="center"):
+        with st.container(horizontal=True, vertical_alignment="center", wrap=False):
             st.warning(plain(" ".join(state.link_errors)), icon=":material/link_off:")
             st.button("Dismiss", on_click=state.link_errors.clear)
 

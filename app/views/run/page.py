@@ -93,10 +93,10 @@ def _outputs(setup: Setup, provider: str) -> Outputs | None:
             {
                 "Output": list(old),
                 "Type": [describe(old[name]) for name in old],
+                "Agree": ["yes" if verdict.outputs[name].equal else "no" for name in old],
+                "Largest error": [f"{verdict.outputs[name].max_error:.2g}" for name in old],
                 ORIGINAL: [preview(old[name]) for name in old],
                 OPTIMIZED: [preview(new[name]) for name in old],
-                "Largest error": [f"{verdict.outputs[name].max_error:.2g}" for name in old],
-                "Agree": ["yes" if verdict.outputs[name].equal else "no" for name in old],
             },
             hide_index=True,
             height="content",
