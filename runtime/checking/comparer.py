@@ -19,6 +19,8 @@ _MARGIN = 4
 """A float may be off by this many times what the reruns moved it."""
 _OVERALL_MARGIN = 2
 """All elements together, by Euclidean distance. Chance evens out over many."""
+_JUMP = 16
+"""A move this many times any before it has crossed a step, as of a quantized value."""
 _SMALLEST_SCALE = 0.01
 """An output of almost zero is what is left when larger numbers cancel, and is no measure."""
 _SWAMPED = 0.25
@@ -126,8 +128,8 @@ def _compare_elements(
     wrong = beyond = errors > tolerance * scale
     swamped = False
     if reruns:
-        wrong, swamped = _judge_by_noise(expected, np.where(beyond, errors, 0), reruns, scale)
-        wrong &= beyond
+        errors_beyond = np.where(beyond, errors, 0)
+        wrong, swamped = _judge_by_noise(expected, errors_beyond, reruns, scale, tolerance)
     worst, count = float(errors.max()), int(np.count_nonzero(wrong))
     relative = worst / max(float(sizes.max()), _SMALLEST_SCALE)
     sqnr = float(20 * np.log10(_norm(sizes) / _norm(errors))) if worst else np.inf
@@ -144,20 +146,28 @@ def _compare_elements(
 
 
 def _judge_by_noise(
-    expected: Array, errors: Array, reruns: Sequence[Array], scale: Array
+    expected: Array, errors: Array, reruns: Sequence[Array], scale: Array, tolerance: float
 ) -> tuple[Array, bool]:
     """Which elements moved further than in the reruns, and whether the reruns hide the value."""
+    floats, infinite = is_float(expected.dtype), np.isinf(errors)
     noise, unstable, spread = np.zeros_like(scale), np.zeros(expected.shape, bool), 0.0
     for rerun in reruns:
         moves = _distance(expected, rerun)
         # An element that rounding can turn into NaN may be NaN, but not just any number.
         unstable |= np.isinf(moves)
         moves = np.where(np.isinf(moves), 0, moves)
-        noise, spread = np.maximum(noise, moves), max(spread, float(_norm(moves)))
-    floats, infinite = is_float(expected.dtype), np.isinf(errors)
+        earlier, noise = noise, np.maximum(noise, moves)
+        spread = max(spread, float(_norm(moves)))
     # One element's move in a few runs may be small by chance, but not its neighbours' too.
     allowed = _MARGIN * np.maximum(noise, _typical(noise)) if floats else noise
     wrong = np.where(infinite, ~unstable, errors > allowed)
+    if len(reruns) > 2:
+        # One flipped step flips others in later layers, so each run jumps at places of its own.
+        jumps = moves[
+            moves > (_JUMP * np.maximum(earlier, tolerance * scale) if floats else earlier)
+        ]
+        if np.count_nonzero(wrong) <= _OVERALL_MARGIN * jumps.size:
+            wrong &= errors > _OVERALL_MARGIN * jumps.max(initial=0)
     if not wrong.any() and _norm(np.where(infinite, 0, errors)) > _OVERALL_MARGIN * spread:
         wrong = np.asarray(errors > 0)
     lost = np.count_nonzero(infinite | (noise > _SWAMPED * np.maximum(scale, _SMALLEST_SCALE)))

@@ -50,7 +50,7 @@ class Noise(ExitStack):
                 if found[at].equal:
                     del reruns[at]
             if sign < 0:
-                if _unexplained(found) > max(_FEW, 0.8 * before):
+                if seed and _unexplained(found) > max(_FEW, 0.8 * before):
                     break
                 before = _unexplained(found)
         return {value.name: it for value, it in zip(self._model.graph.outputs, found, strict=True)}
