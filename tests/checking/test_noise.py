@@ -142,8 +142,9 @@ def test_products_that_quantize_their_operand_as_they_run():
         )
 
     x = normal(2000, 64)
-    assert_noise(judged(product(DIVIDED), product(NUDGED), "cpu", x=x))
-    assert judged(product(DIVIDED), product(DIVIDED, 1.002), "cpu", x=x).status == "different"
+    rounded = "k = Constant<value_float = 9.0>()  up = Add(x, k)  v = Sub(up, k)"
+    assert_noise(judged(product(rounded), product("v = Identity(x)"), "cpu", x=x))
+    assert judged(product(rounded), product(rounded, 1.002), "cpu", x=x).status == "different"
 
 
 def test_noise_is_measured_inside_a_loop():
