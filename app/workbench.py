@@ -13,7 +13,9 @@ from passlens.app.job_cache import JobCache
 from passlens.app.jobs import Job
 from passlens.app.pipeline import PipelineOptions
 from passlens.app.shelf import Shelf
-from passlens.runtime.checking.verdict import Verdict
+from passlens.runtime.checking.loading import check_runs
+from passlens.runtime.checking.settings import CheckSettings
+from passlens.runtime.checking.verdict import Cause, Verdict
 from passlens.runtime.editing.editor import Editor
 from passlens.runtime.graph.model import Model
 from passlens.runtime.passes.blame import verify_trace
@@ -112,6 +114,16 @@ class Workbench:
             return verify_trace(tracing.result(), settings, each_step=True, on_progress=job.report)
 
         return self.jobs.get("verdict", (tracing, self.values.revision), work, KEPT_TRACES)
+
+    def checking_edits(self) -> Job[Verdict]:
+        original, model = self.editor.original, self.model
+
+        def work(job: Job[Verdict]) -> Verdict:
+            if model is original:
+                return Verdict(Cause.SKIPPED, "Nothing was edited.")
+            return check_runs(original, model, CheckSettings(cancel=job.cancel))
+
+        return self.jobs.get("edits", model, work, KEPT_TRACES)
 
 
 @lru_cache(maxsize=64)

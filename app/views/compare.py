@@ -20,7 +20,6 @@ from passlens.runtime.checking.model_comparison import ModelComparison, compare_
 from passlens.runtime.diff.structure import ModelDiff, diff_models
 from passlens.runtime.errors import PasslensError
 from passlens.runtime.graph.model import Model
-from passlens.viz.charts.latency_steps import short_provider
 from passlens.viz.tables import op_count_table
 
 HEIGHT = 560
@@ -73,7 +72,7 @@ def show() -> None:
     _changes(diff, focus)
     with results, st.container(border=True, height="stretch", gap="xsmall"):
         if comparison := computed("compare", key, work, "Comparing"):
-            _results(comparison, provider)
+            _results(comparison)
             if pending and comparison.divergence:
                 st.rerun()
 
@@ -126,7 +125,7 @@ def _structure(diff: ModelDiff) -> None:
         st.caption(plain(note))
 
 
-def _results(comparison: ModelComparison, provider: str) -> None:
+def _results(comparison: ModelComparison) -> None:
     results, divergence = comparison.results, comparison.divergence
     title = {
         "equal": ":green[Same results]",
@@ -134,7 +133,7 @@ def _results(comparison: ModelComparison, provider: str) -> None:
         "not checked": ":orange[Results not checked]",
     }
     st.subheader(title[results.status], anchor=False)
-    st.caption(plain(f"On {short_provider(provider)}. {results.reason}"))
+    st.caption(plain(" ".join([results.reason, *results.details])))
     if divergence:
         st.markdown(f"**First divergence: {plain(divergence.node)}**")
         st.markdown("  \n".join(map(plain, divergence.details)))

@@ -16,6 +16,7 @@ from passlens.runtime.checking.trials import Trial
 from passlens.runtime.checking.validity import CHECKER, check_without_running
 from passlens.runtime.checking.verdict import Cause, Feeds, Verdict
 from passlens.runtime.checking.verification import Verifier
+from passlens.runtime.execution.isolated import warm_up
 from passlens.runtime.execution.options import Options
 from passlens.runtime.execution.providers import (
     BUILTIN,
@@ -59,6 +60,7 @@ def judges_settings(settings: CheckSettings) -> list[CheckSettings]:
     # A mistyped provider or option is the user's error, not a model that cannot be checked.
     start_provider(settings.provider, settings.options)
     if resolve_provider(settings.provider) == BUILTIN and CPU in available_providers():
+        warm_up()
         return [settings, replace(settings, provider=CPU, options=None)]
     return [settings]
 

@@ -34,6 +34,7 @@ class Verifier:
     """Another judge, whose inputs this one uses if it has any."""
     on_run: Callable[[float | None], None] = lambda share: None
     """Hears of each run, with the share of this judge's work that is done, where that is known."""
+    _loads: bool = field(default=False, init=False)
 
     def check(
         self, model: Model, *, quick: bool = False, suspects: Collection[int] | None = None
@@ -42,7 +43,7 @@ class Verifier:
         if not self.adapter.outputs and (mismatch := interface_mismatch(self.original, model)):
             return Verdict(Cause.INTERFACE_DIFFERS, mismatch)
         if isinstance(trials := self.trials, Verdict):
-            return trials
+            return self._without_trials(model, trials)
         cover = partial(coverage_of, self.original, model, suspects=suspects)
         if quick and not cover(trials[:1]).gap:
             trials = trials[:1]
@@ -51,6 +52,18 @@ class Verifier:
         verdict = self._compare(model, trials, cover)
         took_part = verdict.cause is not Cause.CANNOT_RUN
         return replace(verdict, judges=(self.settings.judge,)) if took_part else verdict
+
+    def _without_trials(self, model: Model, excuse: Verdict) -> Verdict:
+        """Where the original loads but does not run, `model` must at least load."""
+        if self._loads:
+            try:
+                with self._open(model):
+                    pass
+            except PasslensError as error:
+                if not is_inconclusive(error, model):
+                    reason = f"Only the original loads. {error}"
+                    return Verdict(Cause.RESULT_FAILS, reason, judges=(self.settings.judge,))
+        return excuse
 
     def _aimed_trials(self, model: Model, trials: Sequence[Trial]) -> list[Trial]:
         aimed = []
@@ -87,6 +100,7 @@ class Verifier:
                 run = stack.enter_context(self._open(seeded(self.original)))
             except PasslensError as error:
                 return Verdict(Cause.CANNOT_RUN, f"The original cannot be run. {error}")
+            self._loads = True
             if self.leader and isinstance(led := self.leader.trials, list):
                 return self._replayed(led, run)
             try:

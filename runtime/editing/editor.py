@@ -39,14 +39,14 @@ class Editor:
     """
 
     def __init__(self, model: Source | None = None) -> None:
-        self._original = GraphBuilder().build() if model is None else load(model)
+        self.original = GraphBuilder().build() if model is None else load(model)
         self._done: list[HistoryEntry] = []
         self._undone: list[HistoryEntry] = []
         self._staged: list[HistoryEntry] | None = None
 
     def __copy__(self) -> Editor:
         """An editor with the same history, which goes on by itself."""
-        twin = Editor(self._original)
+        twin = Editor(self.original)
         twin._done, twin._undone = list(self._done), list(self._undone)
         twin._staged = None if self._staged is None else list(self._staged)
         return twin
@@ -56,7 +56,7 @@ class Editor:
     @property
     def model(self) -> Model:
         """The model after the edits so far. Staged edits are not in it until they are committed."""
-        return self._done[-1].step.after if self._done else self._original
+        return self._done[-1].step.after if self._done else self.original
 
     @property
     def steps(self) -> tuple[Step, ...]:

@@ -20,7 +20,7 @@ from passlens.runtime.errors import LimitError, PasslensError
 from passlens.runtime.execution.feeds import FeedChecker
 from passlens.runtime.execution.onnxruntime_backend import OnnxRuntimeSession
 from passlens.runtime.execution.options import Options, ProviderOptions
-from passlens.runtime.execution.providers import resolve_provider
+from passlens.runtime.execution.providers import import_onnxruntime, resolve_provider
 from passlens.runtime.graph.model import Model
 from passlens.runtime.kernels.interruption import Cancelled
 from passlens.runtime.limits import RUN_SECONDS
@@ -90,6 +90,14 @@ class IsolatedSession:
             task.cancel()  # Ends a worker that is still at it.
 
 
+def warm_up() -> None:
+    """Start a worker now, so that it imports onnxruntime while the caller does other work."""
+    with _lock:
+        if not (idle := _idle[os.getpid()]):
+            idle.append(worker_pool(1))
+            idle[0].schedule(_import)
+
+
 def _borrow() -> ProcessPool:
     with _lock:
         idle = _idle[os.getpid()]
@@ -100,6 +108,10 @@ def _borrow() -> ProcessPool:
 _session = lru_cache(maxsize=1)(
     lambda path, provider, options: OnnxRuntimeSession(path, provider, ProviderOptions(options))
 )
+
+
+def _import() -> None:
+    import_onnxruntime()
 
 
 def _load(source: tuple[str, str, str]) -> None:

@@ -7,7 +7,7 @@ import pytest
 
 from tests.models import text_model
 
-RULE = '''
+RULE = """
 import dataclasses
 import passlens
 
@@ -15,8 +15,9 @@ import passlens
 def other_type(match):
     "Casts to a type for which onnxruntime has no Max."
     if match.root.attributes["to"] == 6:
-        return passlens.Patch("Narrower.", add=[dataclasses.replace(match.root, attributes={"to": 5})])
-'''
+        narrower = dataclasses.replace(match.root, attributes={"to": 5})
+        return passlens.Patch("Narrower.", add=[narrower])
+"""
 MODEL = """g (int8[N] x) => (int8[N] y) {
     wide = Cast<to = 6>(x)  top = Max(wide, wide)  y = Cast<to = 3>(top) }"""
 
@@ -29,7 +30,10 @@ def files(cli):
 
 def test_optimize_names_its_judges(cli):
     code, out, _ = cli("optimize", "m.onnx")
-    assert (code, "Judged by the built-in runtime, onnxruntime and onnx's checker." in out) == (0, True)
+    assert (code, "Judged by the built-in runtime, onnxruntime and onnx's checker." in out) == (
+        0,
+        True,
+    )
     found = json.loads(cli("optimize", "m.onnx", "--json")[1])["verification"]
     assert (found["cause"], len(found["judges"])) == ("outputs agree", 3)
 

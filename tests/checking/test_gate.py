@@ -70,12 +70,15 @@ def test_loading_is_asked_for_even_where_no_inputs_run():
 
 
 def test_the_one_judge_that_can_run_a_model_is_used():
-    before = unary("y = com.microsoft.Inverse(x)", result="[4,4]")
-    x = {"x": np.diag(np.float32([1, 2, 4, 8]))}
-    verdict = passlens.verify(before, before, inputs=x)
+    text = "g (float[2,2] x) => (float[2,2] y) {{ y = {}(x) }}"
+    before, other = (
+        text_model(text.format(op), domains=["com.microsoft"])
+        for op in ("com.microsoft.Inverse", "Neg")
+    )
+    verdict = passlens.verify(before, before)
     assert (verdict.status, verdict.judges) == ("equal", (ONNXRUNTIME, CHECKER))
     assert any(note.startswith("Not judged by the built-in runtime.") for note in verdict.notes)
-    assert passlens.verify(before, unary("y = Neg(x)", result="[4,4]"), inputs=x).refuses
+    assert passlens.verify(before, other).refuses
 
     narrow = unary("y = Max(x, x)", "uint16")
     assert passlens.verify(narrow, narrow).judges == (BUILTIN, CHECKER)
@@ -170,7 +173,7 @@ def test_progress_rises_through_both_judges():
         ("y = Abs(x)", Cause.RUNS),
         ("y = other.Neg(x)", Cause.CANNOT_RUN),
         ("y = Softmax<axis = 7>(x)", Cause.INVALID),
-        ("p = Constant<value_ints = [0, 0, 0, 0]>()  y = Pad<mode = \"zeros\">(x, p)", Cause.RESULT_FAILS),
+        ('p = Constant<value_ints = [0,0,0,0]>() y = Pad<mode = "zero">(x, p)', Cause.RESULT_FAILS),
         ("s = Constant<value_floats = [1.0, 2.0, 3.0]>()  y = PRelu(x, s)", Cause.RESULT_FAILS),
     ],
 )  # fmt: skip

@@ -150,8 +150,8 @@ def test_products_that_quantize_their_operand_as_they_run():
 def test_noise_is_measured_inside_a_loop():
     def looped(body):
         return model_of(f"""g (float[200] x) => (float[200] y) <int64 n = {{2}}> {{
-            y = Loop(n, , x) <body = b (int64 i, bool go, float[200] v) => (bool on, float[200] w) {{
-                on = Identity(go)  big = Constant<value_float = 1000.0>()  {body} }}> }}""")
+            y = Loop(n, , x) <body = b (int64 i, bool go, float[200] v) => (bool on, float[200] w)
+                {{ on = Identity(go)  big = Constant<value_float = 1000.0>()  {body} }}> }}""")
 
     before, after = looped("up = Add(v, big)  w = Sub(up, big)"), looped("w = Identity(v)")
     assert_noise(judged(before, after, x=normal(200)))
@@ -159,7 +159,8 @@ def test_noise_is_measured_inside_a_loop():
 
 def test_arithmetic_on_sizes_gets_no_allowance():
     text = """g (float[N] x) => (int64[1] y) <float a = {{0.1}}, float b = {{10}}> {{
-        s = Shape(x)  f = Cast<to = 1>(s)  t = Mul(f, a)  u = Mul(t, b)  {}  y = Cast<to = 7>(w) }}"""
+        s = Shape(x)  f = Cast<to = 1>(s)  t = Mul(f, a)  u = Mul(t, b)  {}
+        y = Cast<to = 7>(w) }}"""
     lowered = "k = Constant<value_float = 0.9999999>()  w = Mul(u, k)"
     before, after = (model_of(text.format(last)) for last in ("w = Identity(u)", lowered))
     assert judged(before, after, x=normal(7)).cause is Cause.OUTPUTS_DIFFER

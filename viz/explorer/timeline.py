@@ -12,6 +12,7 @@ from passlens.runtime.operators.families import family_of
 from passlens.runtime.passes.catalog import find_rule
 from passlens.runtime.passes.rule import Rule
 from passlens.runtime.passes.trace import NearMiss, Rewrite, Step, Trace
+from passlens.runtime.wording import listed
 from passlens.viz.drawing.keys import node_key
 from passlens.viz.labels import LONGEST_REASON, clip
 from passlens.viz.tables import step_label
@@ -50,6 +51,7 @@ def verdicts(trace: Trace, verification: Verdict | None) -> Json | None:
         return None
     steps = {at + 1: [v.status, v.reason] for at, v in verification.steps.items()}
     found: Json = {"overall": [verification.status, verification.reason], "steps": steps}
+    found |= {"judges": listed(verification.judges), "notes": list(verification.notes)}
     if verification.guilty_rewrite is not None:
         found["guilty"] = [verification.guilty_step, verification.guilty_rewrite]
     return found

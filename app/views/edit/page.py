@@ -14,6 +14,8 @@ from passlens.app.views.edit import interface, nodes, text, weights
 from passlens.app.views.edit.actions import edit_state, shown_model
 from passlens.app.views.forms.download import download_model
 from passlens.app.widgets import plain, reporting_errors
+from passlens.app.workbench import Workbench
+from passlens.runtime.checking.verdict import Cause, Verdict
 from passlens.runtime.editing.checking import faults, missing_data
 from passlens.runtime.editing.editor import Editor
 from passlens.runtime.passes.trace import Step
@@ -94,7 +96,28 @@ def _toolbar() -> None:
     with row.popover("Recipe", icon=":material/receipt_long:"):
         _recipe(editor, stem)
     with row:
-        download_model("Download model", None if staged else editor.model, bench.name, "edited")
+        verdict = _download(bench)
+    if verdict is not None and verdict.refuses:
+        text = f"The edited model cannot be downloaded. {verdict.reason}"
+        messages.error(plain(text), icon=":material/error:")
+    elif verdict is not None and verdict.cause is Cause.CANNOT_RUN:
+        messages.caption(plain(" ".join([verdict.reason, *verdict.notes[-1:]])))
+
+
+def _download(bench: Workbench) -> Verdict | None:
+    """The button, which waits for the gate without holding up the page. Returns what it said."""
+    model, job = None if bench.editor.staged else bench.model, bench.checking_edits()
+    known = job.result() if job.wait(0.2) else None
+
+    @st.fragment(run_every=1 if known is None else None)
+    def button() -> None:
+        verdict = job.result() if job.done else None
+        if known is None and verdict is not None and verdict.cause is not Cause.RUNS:
+            st.rerun()  # The page has something to tell.
+        download_model("Download model", model, verdict, bench.name, "edited")
+
+    button()
+    return known
 
 
 def _new_model() -> None:

@@ -14,6 +14,7 @@ from passlens.app.views.explore.address import address_of, follow
 from passlens.app.views.explore.toolbar import toolbar
 from passlens.app.widgets import plain
 from passlens.app.workbench import Workbench
+from passlens.runtime.checking.verdict import Cause, Verdict
 from passlens.runtime.errors import PasslensError, one_line
 from passlens.runtime.graph.model import Model
 from passlens.runtime.passes.trace import Trace
@@ -43,6 +44,7 @@ class ExploreState:
     """The serial of the explorer that showed the original while the passes ran."""
     trace: Trace | None = None
     """The one on show. None while the original stands in for it."""
+    verdict: Verdict | None = None
     followed: dict[str, str] = field(default_factory=dict)
     """A link that is still to be checked against the trace."""
     link_errors: list[str] = field(default_factory=list)
@@ -56,18 +58,18 @@ def show() -> None:
     state = bench.page(ExploreState)
     # The canvas goes first, so that the browser fetches its code before that of the widgets.
     above = st.container()
-    toolbar_for: list[Trace | None] = []
+    toolbar_for: list[tuple[Trace | None, Verdict | None]] = []
 
     @st.fragment
     def explorer() -> None:
         _explorer(bench, state)
-        if toolbar_for and toolbar_for[0] is not state.trace:
+        if any(trace is not state.trace or said != state.verdict for trace, said in toolbar_for):
             st.rerun()
 
     explorer()
-    toolbar_for.append(state.trace)
+    toolbar_for.append((state.trace, state.verdict))
     with above:
-        toolbar(bench, state.trace)
+        toolbar(bench, state.trace, state.verdict)
         _link_errors(state)
 
 
@@ -107,7 +109,7 @@ def _explorer(bench: Workbench, state: ExploreState) -> None:
     # Until the passes are done only the original is on show, and the link may name a later step.
     if state.explorer and view and (state.trace or state.failed):
         state.link = link_to(state.explorer, view)
-    trace, news = _progress(bench, state)
+    trace, state.verdict, news = _progress(bench, state)
     shown = _explorer_of(trace or Trace(bench.model), bench, state)
     state.trace = trace
     news["follows"] = state.follows
@@ -135,31 +137,37 @@ def _shows(explorer: Explorer, trace: Trace) -> bool:
     return (explorer.trace.original, explorer.trace.steps) == (trace.original, trace.steps)
 
 
-def _progress(bench: Workbench, state: ExploreState) -> tuple[Trace | None, Json]:
-    """The trace if it is ready, and news of the work. Each job waits for the picture before it."""
+def _progress(bench: Workbench, state: ExploreState) -> tuple[Trace | None, Verdict | None, Json]:
+    """The trace and its verdict once ready, and news. Each job waits for the picture before it."""
     shown = state.explorer
     is_drawn = shown is not None and bool(page_state(KEY, shown))
     is_small = len(bench.model.graph.nodes) <= SMALL_MODEL
     if shown is None and not is_small:
-        return None, _busy("Optimizing")
+        return None, None, _busy("Optimizing")
     trace = None
     try:
         if not (tracing := bench.tracing()).wait(0 if is_drawn and not state.trace else 0.4):
-            return None, _busy(f"Optimizing: {tracing.text}" if tracing.text else "Optimizing")
+            return (
+                None,
+                None,
+                _busy(f"Optimizing: {tracing.text}" if tracing.text else "Optimizing"),
+            )
         trace = tracing.result()
         if not any(step.changed for step in trace.steps):
-            return trace, {}
+            return trace, Verdict(Cause.SKIPPED, "No pass changed the model."), {}
         if not (shown and is_drawn and _shows(shown, trace)):
-            return trace, _busy("Verifying")
+            return trace, None, _busy("Verifying")
         if not (verifying := bench.verifying()).done:
-            return trace, _busy(verifying.text or "Verifying")
-        return trace, {"verdicts": verdicts(trace, verifying.result())}
+            done = f" ({verifying.fraction:.0%})" if verifying.fraction else ""
+            return trace, None, _busy((verifying.text or "Verifying") + done)
+        return trace, verifying.result(), {"verdicts": verdicts(trace, verifying.result())}
     except Exception as error:  # Whatever a pass or a kernel does, the model is still drawn.
         if not isinstance(error, PasslensError | MemoryError) and state.logged != repr(error):
             state.logged = repr(error)
             logging.getLogger(__name__).exception("The work behind the explorer failed.")
         failed = "Not verified" if trace else "Not optimized"
-        return trace, {"status": {"text": f"{failed}. {one_line(error)}"}}
+        verdict = Verdict(Cause.CANNOT_RUN, one_line(error))
+        return trace, verdict, {"status": {"text": f"{failed}. {verdict.reason}"}}
 
 
 def _busy(text: str) -> Json:

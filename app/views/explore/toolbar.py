@@ -11,6 +11,7 @@ from passlens.app.views.forms.download import download_model
 from passlens.app.views.forms.model_picker import model_picker
 from passlens.app.widgets import plain
 from passlens.app.workbench import Workbench
+from passlens.runtime.checking.verdict import Verdict
 from passlens.runtime.passes.catalog import LEVELS
 from passlens.runtime.passes.manager import pipeline
 from passlens.runtime.passes.trace import Trace
@@ -23,8 +24,8 @@ LEVEL_HELP = (
 )
 
 
-def toolbar(bench: Workbench, trace: Trace | None) -> None:
-    """`trace` is the one on show, or None while there is none."""
+def toolbar(bench: Workbench, trace: Trace | None, verdict: Verdict | None) -> None:
+    """`trace` is the one on show and `verdict` is on its result. Each is None until it is ready."""
     with st.container(horizontal=True, vertical_alignment="center"):
         _model_menu(bench)
         st.caption("Level", width="content")
@@ -34,7 +35,7 @@ def toolbar(bench: Workbench, trace: Trace | None) -> None:
         with st.container(horizontal=True, vertical_alignment="center", width="stretch"):
             _status(bench)
         model = trace.model if trace else None
-        download_model("Download optimized model", model, bench.name, "optimized")
+        download_model("Download optimized model", model, verdict, bench.name, "optimized")
 
 
 def _model_menu(bench: Workbench) -> None:

@@ -53,7 +53,13 @@ type StepRun = Record<"name" | "summary", string> &
 type Families = Record<string, [label: string, hue: number, saturation: number]>;
 type Outline = { serial: string; steps: Step[]; converged: boolean; families: Families };
 type Verdict = [status: "equal" | "different" | "not checked", reason: string];
-type Verdicts = { overall: Verdict; steps: Record<string, Verdict>; guilty?: RewriteId };
+type Verdicts = {
+  overall: Verdict;
+  judges: string;
+  notes: string[];
+  steps: Record<string, Verdict>;
+  guilty?: RewriteId;
+};
 type RuleItem = { reason: string; key: string | null; rewrite?: RewriteId; subject?: string };
 type RuleGroup = { rule: string; title: string; doc: string; count: number; items: RuleItem[] };
 type CountRow = [op: string, ...counts: number[]];

@@ -116,7 +116,9 @@ class Timeline {
       verdict === "equal" ? "Verified: same outputs" : `${VERDICTS[verdict][1]}. ${reason}`;
     const onclick = () => this.explorer.showRewrite(verdicts.guilty);
     const link = verdicts.guilty && html("button.link", { onclick }, "Show the guilty rewrite.");
-    const message = html("span", { title: reason }, link, " ", text);
+    const by = verdicts.judges && html("span.judges", `Judged by ${verdicts.judges}.`);
+    const notes = verdicts.notes.map((note) => html("span.judges", note));
+    const message = html("span", { title: reason }, link, " ", text, by, ...notes);
     fill(this.statusLine, verdictMark(verdicts.overall), message);
   }
 
