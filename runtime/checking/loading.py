@@ -33,7 +33,7 @@ def check_runs(original: Model, model: Model, settings: CheckSettings | None = N
         if failure is None:
             judges.append(own.judge)
             continue
-        excused = is_inconclusive(failure, model) or _custom_ops(model) - _custom_ops(original)
+        excused = is_inconclusive(failure, model) or adds_custom_ops(original, model)
         if not excused and _attempt(original, replace(own, inputs=(), dims={}))[0] > reached:
             reason = f"Only the original {'runs' if reached else 'loads'}. {failure}"
             return Verdict(Cause.RESULT_FAILS, reason, judges=(own.judge,))
@@ -65,7 +65,11 @@ def _attempt(model: Model, settings: CheckSettings) -> tuple[int, PasslensError 
     return 2, None
 
 
-def _custom_ops(model: Model) -> set[str]:
-    """The operators that only the user's own runtime may have."""
-    nodes = (node for node in model.graph.walk() if node.domain and not model.function(node))
-    return {node.op for node in nodes if not schema_of(node, model.opsets)}
+def adds_custom_ops(original: Model, model: Model) -> bool:
+    """Whether `model` brings in an operator that only the user's own runtime may have."""
+
+    def custom(model: Model) -> set[str]:
+        nodes = (node for node in model.graph.walk() if node.domain and not model.function(node))
+        return {node.op for node in nodes if not schema_of(node, model.opsets)}
+
+    return bool(custom(model) - custom(original))

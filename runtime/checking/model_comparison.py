@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from passlens.runtime.checking.adapter import adapt, interface_mismatch
 from passlens.runtime.checking.divergence import Divergence, first_divergence
 from passlens.runtime.checking.gate import Gate
+from passlens.runtime.checking.loading import adds_custom_ops
 from passlens.runtime.checking.seeding import seeded, seeded_like
 from passlens.runtime.checking.settings import CheckSettings
 from passlens.runtime.checking.verdict import Cause, Verdict
@@ -68,6 +69,8 @@ def compare_results(
             notes.append("Yours were left out, as their sizes suit only the first.")
     gate = Gate(narrowed, settings, adapter, on_progress)
     results = gate.check(second)
+    if results.cause is Cause.RESULT_FAILS and adds_custom_ops(first, second):
+        results = Verdict(Cause.CANNOT_RUN, results.reason)  # Its results may well be the same.
     results = replace(results, reason=" ".join([results.reason, *notes]))
     if settings.cancel and settings.cancel.is_set():
         raise Cancelled("The comparison was stopped.")

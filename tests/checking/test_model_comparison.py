@@ -255,7 +255,6 @@ TWINS = "a = RandomNormalLike(x)  b = RandomNormalLike(x)  y = Sub(a, b)"
         ),
         ("y = Relu(x)", "y = Abs(x)", Cause.OUTPUTS_DIFFER),
         ("y = Relu(x)", "y = Relu(x, x)", Cause.RESULT_FAILS),
-        ("y = Relu(x)", "y = other.Relu(x)", Cause.RESULT_FAILS),
         ("z = Sub(x, x)  y = Div(z, z)", "z = Sub(x, x)  y = Div(z, z)", Cause.UNINFORMATIVE),
     ],
 )
@@ -280,3 +279,9 @@ def test_diff_says_so_where_it_bridges_an_interface_that_verify_rejects(head, bo
     assert passlens.verify(a, b).cause in (Cause.INTERFACE_DIFFERS, Cause.RESULT_FAILS)
     bridged = compare_models(a, b).results
     assert (bridged.status, note in bridged.reason) == ("equal", True)
+
+
+def test_an_unknown_operator_cannot_replace_a_known_one_but_is_no_difference_in_results():
+    a, b = (text_model(f"g (float[2] x) => (y) {{ y = {op}(x) }}") for op in ("Neg", "other.Neg"))
+    assert passlens.verify(a, b).cause is Cause.RESULT_FAILS
+    assert compare_models(a, b).results.cause is Cause.CANNOT_RUN
