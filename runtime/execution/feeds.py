@@ -19,10 +19,6 @@ from passlens.runtime.graph.value_types import (
     TensorType,
     ValueType,
 )
-from passlens.runtime.operators.shapes.facts import is_placeholder
-
-Sizes = dict[str, tuple[int, str]]
-"""For each symbolic dimension, its size and the input that first gave it one."""
 
 
 class FeedChecker:
@@ -71,8 +67,7 @@ class FeedChecker:
         ]
         if missing:
             raise PasslensError(f"No value was given for the input {', '.join(missing)}.")
-        sizes: Sizes = {}
-        return {n: _check(n, feeds[n], t, sizes) for n, t in self._types.items() if n in feeds}
+        return {n: _check(n, feeds[n], t) for n, t in self._types.items() if n in feeds}
 
     def _default(self, name: str) -> Array | None:
         if name in self._graph.sparse_initializers:
@@ -83,20 +78,20 @@ class FeedChecker:
 def accepts(declared: Value, given: Any) -> bool:
     """Whether an input takes `given` as it is."""
     try:
-        _check(declared.name, given, declared.type, {})
+        _check(declared.name, given, declared.type)
     except PasslensError:
         return False
     return True
 
 
-def _check(name: str, value: Any, declared: ValueType | None, sizes: Sizes) -> Any:
+def _check(name: str, value: Any, declared: ValueType | None) -> Any:
     match declared:
         case TensorType():
-            return _check_tensor(name, value, declared, sizes)
+            return _check_tensor(name, value, declared)
         case OptionalType(element):
-            return None if value is None else _check(name, value, element, sizes)
+            return None if value is None else _check(name, value, element)
         case SequenceType(element) if isinstance(value, list | tuple):
-            return [_check(f"{name}[{at}]", item, element, {}) for at, item in enumerate(value)]
+            return [_check(f"{name}[{at}]", item, element) for at, item in enumerate(value)]
         case MapType() if isinstance(value, Mapping):
             return dict(value)
         case SequenceType() | MapType():
@@ -104,7 +99,8 @@ def _check(name: str, value: Any, declared: ValueType | None, sizes: Sizes) -> A
     return value
 
 
-def _check_tensor(name: str, value: Any, declared: TensorType, sizes: Sizes) -> Array:
+def _check_tensor(name: str, value: Any, declared: TensorType) -> Array:
+    """Axes that share a name may differ: exports reuse names, and only the nodes can tell."""
     array = _as_array(name, value, declared)
     wrong = f'The input "{name}" takes {declared}, not {describe(array)}'
     if declared.elem_type and array.dtype != declared.dtype:
@@ -118,13 +114,6 @@ def _check_tensor(name: str, value: Any, declared: TensorType, sizes: Sizes) -> 
     for axis, (dim, size) in enumerate(zip(declared.shape, array.shape, strict=True)):
         if isinstance(dim, int) and dim != size:
             raise PasslensError(f"{wrong}: axis {axis} is fixed at {dim}.")
-        if isinstance(dim, str) and not is_placeholder(dim):
-            first, source = sizes.setdefault(dim, (size, name))
-            if first != size:
-                raise PasslensError(
-                    f'The dimension "{dim}" is {first} in the input "{source}" but {size} in '
-                    f'"{name}". The model declares them equal.'
-                )
     return array
 
 

@@ -11,6 +11,7 @@ from onnx import TensorProto
 
 from passlens.runtime.graph.model import Node
 from passlens.runtime.graph.value_types import Dim, Shape, elem_name
+from passlens.runtime.operators.shapes.sizes import SizeName, broadcast
 from passlens.runtime.passes.forms import read_list
 from passlens.runtime.rewriting.patch import Refusal
 from passlens.runtime.rewriting.workspace import Workspace
@@ -52,10 +53,16 @@ def broadcasts_into(operand: Shape, shape: Shape) -> bool:
     return len(operand) <= len(shape) and all(
         size == 1
         or same_dims([size], [full])
+        or _gives_way(size, full)
         # Against a fixed size, the model only runs at all if an open one is that size or 1.
         or (isinstance(full, int) and full > 1 and not isinstance(size, int))
         for size, full in zip(reversed(operand), reversed(shape), strict=False)
     )
+
+
+def _gives_way(size: Dim, full: Dim) -> bool:
+    named = isinstance(size, SizeName) and isinstance(full, SizeName)
+    return named and broadcast(size.size, full.size) == full.size  # type: ignore[union-attr]
 
 
 def scalar(graph: Workspace, value: str) -> float | None:

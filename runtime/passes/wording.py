@@ -8,6 +8,7 @@ import numpy as np
 
 from passlens.runtime.graph.tensor import Array, Tensor
 from passlens.runtime.graph.value_types import Shape
+from passlens.runtime.operators.shapes.sizes import Size, SizeName, as_declared
 
 SHOWN = 8
 """A sentence spells out a tensor or a list of up to this many elements."""
@@ -18,8 +19,10 @@ def show_list(values: Iterable[object]) -> str:
 
 
 def show_sizes(sizes: Iterable[object]) -> str:
-    """Like `show_list`, without the names that inference made up for unknown sizes."""
-    return show_list(None if "?" in str(size) else size for size in sizes)
+    """Like `show_list`, in the model's own names: without those that inference made up."""
+    amounts = (size.size if isinstance(size, SizeName) else size for size in sizes)
+    shown = (as_declared(size) if isinstance(size, Size) else size for size in amounts)
+    return show_list(None if "?" in str(size) else size for size in shown)
 
 
 def show_tensor(tensor: Tensor | Array) -> str:

@@ -14,6 +14,7 @@ from passlens.runtime.graph.wiring import Wiring
 from passlens.runtime.operators.schema import attribute_defaults
 from passlens.runtime.operators.shapes.facts import UNKNOWN, Facts
 from passlens.runtime.operators.shapes.inference import Inference
+from passlens.runtime.operators.shapes.input_sizes import input_facts
 
 
 class KnownGraph(Wiring):
@@ -123,5 +124,5 @@ class KnownGraph(Wiring):
                 self.owner, self.scope[-1][1], self.parent.facts
             )
         else:
-            facts = self._inference.main_inputs(self.graph)
+            facts = input_facts(self.model)
         return dict(zip((value.name for value in self.graph.inputs), facts, strict=True))

@@ -14,6 +14,7 @@ from passlens.runtime.graph.order import sort_nodes
 from passlens.runtime.graph.tensor import Tensor
 from passlens.runtime.graph.value_types import ValueType
 from passlens.runtime.limits import MB
+from passlens.runtime.operators.shapes.input_sizes import share_input_facts
 from passlens.runtime.rewriting.known_graph import KnownGraph
 from passlens.runtime.rewriting.node_table import NodeTable
 
@@ -224,6 +225,7 @@ class Workspace(KnownGraph):
             if before.functions and _called(before) - (called := _called(self.model)):
                 kept = tuple(function for function in before.functions if function in called)
                 self.model = replace(self.model, functions=kept)
+            share_input_facts(before, self.model)
         return self.model
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
@@ -25,6 +26,7 @@ from passlens.runtime.operators.shapes.sizes import (
     exact_quotient,
     floor_divide,
     is_size,
+    magnitude,
     maximum,
     minimum,
     product,
@@ -37,6 +39,11 @@ _EXACT_UP_TO: dict[int, int] = {
     TensorProto.FLOAT: 2**24,
     TensorProto.DOUBLE: 2**53,
 }
+_KEEP_REMAINDERS = frozenset(
+    {"Add", "Sub", "Mul", "ReduceProd", "Cast", "Concat", "Gather", "Slice"}
+    | {"Identity", "Reshape", "Squeeze", "Unsqueeze"}
+)
+"""An overflow on the way through these does not change a result that is in range."""
 
 
 def with_elements(call: Call) -> Facts:
@@ -46,20 +53,30 @@ def with_elements(call: Call) -> Facts:
     rule = find_operator(call.node.domain, op).element_rule
     if rule is None or bound is None or not result.is_small:
         return result
-    if op not in ("Shape", "Size") and not any(facts.elements for facts in call.inputs):
+    if op not in ("Shape", "Size") and not any(f.elements or f.unwrapped for f in call.inputs):
         return result
-    entries = np.asarray(rule(call), object).reshape(result.fixed_shape or ())
 
-    def held(entry: Entry) -> Entry:
+    def computed(call: Call, size_bound: int) -> tuple[Entry, ...] | None:
+        entries = np.asarray(rule(call), object).reshape(result.fixed_shape or ())
+        elements = tuple(held(entry, size_bound) for entry in entries.flat)
+        return elements if any(entry is not None for entry in elements) else None
+
+    def held(entry: Entry, size_bound: int) -> Entry:
         """None for what the type would wrap or round."""
         if isinstance(entry, int):
             return int(entry) if -bound <= entry < bound else None
         if entry is None or result.elem_type not in INDEX_TYPES:
             return None
-        return entry if max(map(abs, entry.terms.values())) < 2**24 else None
+        return entry if magnitude(entry) < size_bound else None
 
-    elements = tuple(map(held, entries.flat))
-    return result._replace(elements=elements) if any(e is not None for e in elements) else result
+    elements = unwrapped = computed(call, bound)
+    may_wrap = result.elem_type == TensorProto.INT32 or any(f.unwrapped for f in call.inputs)
+    if may_wrap and op in _KEEP_REMAINDERS:
+        inputs = [facts.without_overflow for facts in call.inputs]
+        unwrapped = computed(replace(call, inputs=inputs), _EXACT_UP_TO[TensorProto.INT64])
+    return result._replace(
+        elements=elements, unwrapped=None if unwrapped == elements else unwrapped
+    )
 
 
 @element_rule("Shape")

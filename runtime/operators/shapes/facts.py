@@ -38,6 +38,8 @@ class Facts(NamedTuple):
     """Set for a constant."""
     container: ValueType | None = None
     """The type of a value that is not a tensor."""
+    unwrapped: tuple[Entry, ...] | None = None
+    """Where int32 arithmetic may overflow: what `elements` would be if it did not."""
 
     @classmethod
     def of_tensor(cls, tensor: Tensor) -> Facts:
@@ -52,7 +54,7 @@ class Facts(NamedTuple):
 
     @classmethod
     def of_type(cls, declared: ValueType | None) -> Facts:
-        """Dimensions of one name are equal, unless the name only says "not fixed"."""
+        """Takes dimensions of one name to be equal, unless the name only says "not fixed"."""
         if not isinstance(declared, TensorType):
             return cls(container=declared)
         if declared.shape is None:
@@ -65,7 +67,7 @@ class Facts(NamedTuple):
             return self.container
         if self.shape is None:
             return TensorType(self.elem_type)
-        dims = (str(dim) if isinstance(dim, Size) else dim for dim in self.shape)
+        dims = (dim.name if isinstance(dim, Size) else dim for dim in self.shape)
         return TensorType(self.elem_type, tuple(dims))
 
     @property
@@ -79,6 +81,10 @@ class Facts(NamedTuple):
     def fixed_shape(self) -> tuple[int, ...] | None:
         fixed = tuple(dim for dim in self.shape or () if isinstance(dim, int))
         return fixed if fixed == self.shape else None
+
+    @property
+    def without_overflow(self) -> Facts:
+        return self._replace(elements=self.unwrapped, unwrapped=None) if self.unwrapped else self
 
     @property
     def is_small(self) -> bool:

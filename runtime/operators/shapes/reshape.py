@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from itertools import chain, repeat
 
 from passlens.runtime.operators.registry import shape_rule
@@ -14,12 +15,23 @@ from passlens.runtime.operators.shapes.sizes import (
     exact_quotient,
     floor_divide,
     is_size,
+    least,
     product,
 )
 
 
 @shape_rule("Reshape")
 def reshape(call: Call) -> Inferred:
+    if call.has(1) and call.inputs[1].unwrapped and call.inputs[0].shape is not None:
+        # Sizes that make up the input's elements are dimensions, and so have not overflowed.
+        hopeful = replace(call, inputs=[call.inputs[0], call.inputs[1].without_overflow])
+        sizes = [size for size in _reshaped(hopeful) if size is not None]
+        if len(sizes) == len(call.inputs[1].unwrapped) and product(sizes) == product(call.shape()):
+            return sizes
+    return _reshaped(call)
+
+
+def _reshaped(call: Call) -> list[Entry]:
     target, source = call.entries("shape", 1), call.inputs[0].shape
     copies = not call.get("allowzero")
     if source is not None and call.has(1) and call.inputs[1].tensor:
@@ -57,7 +69,7 @@ def _check_count(call: Call, source: Entries, target: list[int], *, copies: bool
 
 
 def _is_positive(size: Amount) -> bool:
-    return is_size(size - 1)
+    return least(size) > 0
 
 
 def _may_copy(size: Size, axis: int, target: Entries, source: Entries | None) -> bool:

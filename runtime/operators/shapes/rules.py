@@ -44,6 +44,7 @@ UNARY = (
 )
 ARITHMETIC = "Add Sub Mul Div Pow Mod Max Min Sum Mean BitShift BitwiseAnd BitwiseOr BitwiseXor"
 PREDICATES = "And Or Xor Equal Greater GreaterOrEqual Less LessOrEqual"
+BROADCASTING = frozenset(f"{ARITHMETIC} {PREDICATES} Where".split())
 REDUCTIONS = (
     "ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd "
     "ReduceSum ReduceSumSquare"

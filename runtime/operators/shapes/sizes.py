@@ -6,9 +6,11 @@ so two sizes are certainly equal if their texts are. Different texts prove nothi
 
 from __future__ import annotations
 
+import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from typing import TypeAlias
+from collections.abc import Callable, Iterable, Mapping
+from functools import reduce
+from typing import Any, TypeAlias
 
 LARGEST = 2**31 - 1
 """No dimension is larger. Exporters rely on that when they slice "to the end"."""
@@ -22,6 +24,19 @@ class Atom(str):
 
     operation: str = ""
     operands: tuple[Amount, ...] = ()
+    origin: tuple[Atom, int] | None = None
+    """For an axis of an input: its declared name, and which use of that name it is, from 1."""
+    at_least = 0
+
+    @property
+    def is_unnamed(self) -> bool:
+        return self.startswith("?")
+
+
+class SizeName(str):
+    """A size as a dimension of a type. No other size has the same name."""
+
+    size: Size
 
 
 Term: TypeAlias = tuple[Atom, ...]
@@ -49,6 +64,12 @@ class Size:
     @property
     def atoms(self) -> set[Atom]:
         return {atom for term in self.terms for atom in term}
+
+    @property
+    def name(self) -> SizeName:
+        name = SizeName(self)
+        name.size = self
+        return name
 
     def __add__(self, other: Amount) -> Amount:
         terms = Counter(self.terms)
@@ -97,6 +118,93 @@ def symbol(name: str) -> Size:
 def unnamed(key: str) -> Size:
     """A size that nothing is known about, except that it equals itself."""
     return _atom(f"?{key}")
+
+
+def input_axis(name: Atom, use: int, at_least: int = 0) -> Size:
+    """One of the axes that are declared with `name`. After the first, they read `batch'2`."""
+    atom = Atom(name if use == 1 else f"{name}'{use}")
+    atom.operation = name.operation if use == 1 else ""
+    atom.origin, atom.at_least = (name, use), at_least
+    return Size({(atom,): 1})
+
+
+def one_or(size: Amount, axis: Atom) -> Amount:
+    """An input's `axis` that is either 1 or `size`."""
+    return _operation("one_or", size, axis.origin[1] if axis.origin else 0)
+
+
+def substitute(amount: Amount, value_of: Callable[[Atom], Amount | None]) -> Amount:
+    """`amount` with other values for its atoms. Those for which `value_of` gives None stay."""
+
+    def value(atom: Atom) -> Amount:
+        found = value_of(atom)
+        if found is None and atom.operands:
+            operands = tuple(substitute(operand, value_of) for operand in atom.operands)
+            found = reduce(_OPERATIONS[atom.operation], operands)
+        return Size({(atom,): 1}) if found is None else found
+
+    return sum(factor * product(map(value, term)) for term, factor in _terms(amount).items())
+
+
+def as_declared(amount: Amount) -> Amount:
+    """What `amount` comes to if axes of one name are equal. This is what people are shown."""
+
+    def declared(atom: Atom) -> Amount | None:
+        if atom.operation == "one_or":
+            return as_declared(atom.operands[0])
+        return atom.origin and Size({(atom.origin[0],): 1})
+
+    return substitute(amount, declared)
+
+
+def least(amount: Amount) -> int:
+    """A lower bound, which means nothing unless it is positive."""
+
+    def bound(atom: Atom) -> int:
+        bounds = [*map(least, atom.operands)] or [atom.at_least]
+        if atom.operation == "div":
+            return bounds[0] // bounds[1]
+        if atom.operation == "one_or":
+            return min(bounds[0], 1)
+        return max(bounds) if atom.operation == "max" else min(bounds)
+
+    if not is_size(amount):
+        return 0
+    return sum(factor * math.prod(map(bound, term)) for term, factor in _terms(amount).items())
+
+
+def magnitude(size: Size) -> int:
+    """An upper bound on the absolute value."""
+
+    def bound(term: Term) -> int:
+        most = math.prod(map(_most, term))
+        are_dimensions = len(set(term)) == len(term) and not any(atom.operands for atom in term)
+        return min(most, MOST_HELD) if are_dimensions else most
+
+    bounds = [factor * bound(term) for term, factor in size.terms.items()]
+    return max(sum(b for b in bounds if b > 0), -sum(b for b in bounds if b < 0))
+
+
+def _most(atom: Atom) -> int:
+    bounds = [abs(o) if isinstance(o, int) else magnitude(o) for o in atom.operands]
+    if atom.operation == "div":
+        return bounds[0] // bounds[1]
+    if atom.operation == "min":
+        return min(bounds)
+    return max(bounds) if atom.operation == "max" else LARGEST
+
+
+def without_common_factor(difference: Amount) -> tuple[Amount, Amount]:
+    """The two sides of `difference == 0`, divided by whatever positive factor they share."""
+    terms = _terms(difference)
+    if not terms:
+        return 0, 0
+    shared = reduce(Counter.__and__, map(Counter, terms)).elements()
+    factors = (Size({(atom,): 1}) for atom in shared)
+    divisor = math.gcd(*terms.values()) * product(size for size in factors if least(size) > 0)
+    terms = _terms(exact_quotient(difference, divisor) or 0)
+    left = _amount({term: factor for term, factor in terms.items() if factor > 0})
+    return left, left - _amount(terms)
 
 
 def is_size(amount: Amount) -> bool:
@@ -164,15 +272,30 @@ def broadcast(a: Amount, b: Amount) -> Amount:
         if isinstance(a, int) and isinstance(b, int):
             raise ValueError(f"{a} and {b} do not broadcast")
         return a if isinstance(a, int) else b
-    parts = {part for size in (a, b) for part in _operands(size, "broadcast") or [size]}
-    # n and min(n, 512) broadcast only to n.
-    parts -= {part for part in parts if _is_capped(part, parts)}
+    parts = broadcast_parts(a) | broadcast_parts(b)
+    parts -= {part for part in parts if _gives_way(part, parts)}
     return parts.pop() if len(parts) == 1 else _operation("broadcast", *sorted(parts, key=str))
 
 
-def _is_capped(size: Amount, others: set[Amount]) -> bool:
+def broadcast_parts(size: Amount) -> set[Amount]:
+    return set(_operands(size, "broadcast") or [size])
+
+
+def _gives_way(size: Amount, others: set[Amount]) -> bool:
+    """n broadcasts only to n with `one_or(n)`, and with `min(n,512)`."""
+    if operands := _operands(size, "one_or"):
+        return broadcast_parts(operands[0]) <= others
     operands = _operands(size, "min")
     return any(isinstance(cap, int) for cap in operands) and not others.isdisjoint(operands)
+
+
+_OPERATIONS: dict[str, Callable[..., Any]] = {
+    "div": floor_divide,
+    "min": minimum,
+    "max": maximum,
+    "broadcast": broadcast,
+    "one_or": lambda size, use: _operation("one_or", size, use),
+}
 
 
 def _operands(amount: Amount, operation: str) -> tuple[Amount, ...]:

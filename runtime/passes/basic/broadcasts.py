@@ -5,15 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from passlens.runtime.graph.model import Node
-from passlens.runtime.operators.shapes.rules import ARITHMETIC, PREDICATES, broadcast_shapes
+from passlens.runtime.operators.shapes.rules import BROADCASTING, broadcast_shapes
 from passlens.runtime.operators.shapes.sizes import Amount
 from passlens.runtime.passes.pattern import Match, op
 from passlens.runtime.passes.rule import rule
 from passlens.runtime.passes.wording import show_names, show_tensor
 from passlens.runtime.rewriting.patch import Patch
 from passlens.runtime.rewriting.workspace import Workspace
-
-_BROADCASTING = frozenset(f"{ARITHMETIC} {PREDICATES} Where".split())
 
 
 @rule(op(("Expand", "Unsqueeze", "Reshape"), "x", ...))
@@ -55,7 +53,7 @@ def _broadcasting_readers(graph: Workspace, name: str, smaller: list[Amount]) ->
 
 
 def _keeps_its_shape(graph: Workspace, reader: Node, name: str, smaller: list[Amount]) -> bool:
-    if reader.op not in _BROADCASTING or (result := _shape(graph, reader.outputs[0])) is None:
+    if reader.op not in BROADCASTING or (result := _shape(graph, reader.outputs[0])) is None:
         return False
     shapes = [smaller if given == name else _shape(graph, given) for given in reader.inputs]
     known = [shape for shape in shapes if shape is not None]

@@ -37,7 +37,7 @@ def constant_target(graph: Workspace, source: str, node: Node) -> list[int] | No
         return target
     if target.count(-1) > 1 or after[target.index(-1)] == 0:
         return None
-    given = graph.facts(node.input(1)).elements if node.op == "Reshape" else None
+    given = graph.facts(node.input(1)).without_overflow.elements if node.op == "Reshape" else None
     if given is None or len(given) != len(target):
         return None if 0 in target or node.op == "Reshape" else target
     if None in given:

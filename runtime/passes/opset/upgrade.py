@@ -16,6 +16,7 @@ from passlens.runtime.errors import one_line
 from passlens.runtime.graph.encoding import encode_outline
 from passlens.runtime.graph.model import Function, Graph, Model, Node, Scope
 from passlens.runtime.graph.tensor import Tensor
+from passlens.runtime.operators.shapes.input_sizes import share_input_facts
 from passlens.runtime.passes.driver import Pass
 from passlens.runtime.passes.opset.upgrade_operators import CannotUpgrade, NodeUpgrade
 from passlens.runtime.passes.stage import PassContext
@@ -67,6 +68,7 @@ def upgrade_model(model: Model, target: int) -> tuple[Model, list[Rewrite]]:
     )
     if (error := _inference_error(upgraded)) and not _inference_error(model):
         raise CannotUpgrade(f"onnx would reject the result: {error}")
+    share_input_facts(model, upgraded)
     return upgraded, rewrites
 
 
