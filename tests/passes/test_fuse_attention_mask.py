@@ -84,4 +84,5 @@ def test_without_a_head_axis_the_mask_still_follows_the_batch():
 def test_a_mask_of_zeros_is_dropped():
     masking = "h = Shape(m)  a = ConstantOfShape(h)  t = Add(s, a)"
     fused = fuse("int64[B,1,1,T]", masking, KEEP)
-    assert fused.op_counts() == {"Transpose": 1, "Attention": 1}
+    assert len(fused.graph.nodes[-1].inputs) == 3
+    assert not fused.op_counts().keys() & {"ConstantOfShape", "Add", "Softmax"}

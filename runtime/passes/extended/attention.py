@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from passlens.runtime.graph.model import Node
 from passlens.runtime.graph.tensor import Array
 from passlens.runtime.graph.value_types import Shape
+from passlens.runtime.passes.extended.attention_batch import declared_view, stretched
 from passlens.runtime.passes.extended.attention_mask import AttentionMask, Masking
 from passlens.runtime.passes.forms import permutation
 from passlens.runtime.passes.operands import (
@@ -72,9 +73,10 @@ def fuse_attention(match: Match) -> Patch | Refusal | None:
         f"{len(old)} nodes around {softmax} compute Attention on {show_shape(shapes[0])} "
         f"queries, with scale {scale:.6g} and {masked}."
     )
-    return Patch(
-        reason, remove=old, add=[*nodes, in_place_of(softmax, attention)], initializers=initializers
-    )
+    nodes.append(in_place_of(softmax, attention))
+    fusion = Patch(reason, remove=old, add=nodes, initializers=initializers)
+    masks = [masking.source for masking in scores.maskings]
+    return stretched(graph, fusion, [*scores.product.inputs, v], masks)
 
 
 @dataclass(frozen=True)
@@ -106,7 +108,7 @@ def _read_scores(graph: Workspace, value: str, masks: int = MOST_MASKS) -> _Scor
 
 def _misfit(shapes: list[Shape]) -> Refusal | None:
     """MatMul broadcasts over batch and heads, and Attention does not."""
-    q, k, v = shapes
+    q, k, v = map(declared_view, shapes)
     fits = len(q) in (3, 4) and same_dims(q[:-2], k[:-2]) and same_dims(q[:-2], v[:-2])
     if fits and 0 not in (*q, *k, *v):
         return None

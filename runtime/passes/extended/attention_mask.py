@@ -17,6 +17,7 @@ import numpy as np
 from passlens.runtime.graph.model import Node
 from passlens.runtime.graph.tensor import Array
 from passlens.runtime.graph.value_types import Dim, Shape, to_dtype
+from passlens.runtime.passes.extended.attention_batch import declared_view
 from passlens.runtime.passes.extended.mask_values import ValueSet, possible_values
 from passlens.runtime.passes.operands import broadcasts_into, rank, same_dims, scalar
 from passlens.runtime.passes.wording import show_shape
@@ -95,7 +96,7 @@ class AttentionMask:
             shape = self.graph.shape(masking.source)
             subject = f'The mask "{masking.source}" {show_shape(shape)}'
             # Whatever its last size is called, the product with V only runs if it fits the keys.
-            if shape is None or not broadcasts_into(shape[:-1], sizes[:-1]):
+            if shape is None or not broadcasts_into(*map(declared_view, (shape[:-1], sizes[:-1]))):
                 return Refusal(f"{subject} may enlarge the scores {show_shape(sizes)}.")
             if sizes[-1] == 1 and shape[-1:] not in ((), (1,)):
                 return Refusal(f"{subject} has more keys than K.")
