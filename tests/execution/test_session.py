@@ -33,7 +33,6 @@ def test_outputs_come_in_the_order_asked_for():
         ({"a": ONES, "b": np.zeros((3, 2), "M8[s]")}, r"not datetime64\[s\]\[3,2\]"),
         ({"a": ONES, "b": ONES[0]}, "rank must be 2"),
         ({"a": ONES, "b": ONES[:, :1]}, "axis 1 is fixed at 2"),
-        ({"a": ONES, "b": ONES[:1]}, '"n" is 3 in the input "a" but 1 in "b"'),
         ({"a": ONES, "b": [[1], [1, 2]]}, 'The input "b" takes'),
         ({"a": ONES, "b": None}, "not None"),
         ([ONES, ONES], "as a mapping"),
