@@ -6,9 +6,8 @@ import onnx
 
 from passlens.runtime.checking.verdict import Cause, Verdict
 from passlens.runtime.errors import one_line
-from passlens.runtime.graph.encoding import encode_outline
 from passlens.runtime.graph.model import Model
-from passlens.runtime.operators.problems import wiring_problems
+from passlens.runtime.operators.problems import checkable_outline, wiring_problems
 
 CHECKER = "onnx's checker"
 
@@ -44,7 +43,7 @@ def _complaint(model: Model, *, full: bool) -> str:
     """The weights stay out, so that a model over 2 GB or without its data file is checked too."""
     for largest in _LARGEST_TENSORS:
         try:
-            onnx.checker.check_model(encode_outline(model, largest), full_check=full)
+            onnx.checker.check_model(checkable_outline(model, largest), full_check=full)
         except Exception as error:  # onnx's C++ raises ValueError, RuntimeError and more besides.
             complaint = one_line(error)
         else:

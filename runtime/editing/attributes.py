@@ -17,7 +17,7 @@ from passlens.runtime.graph.encoding import attribute_kind
 from passlens.runtime.graph.model import Model, Node
 from passlens.runtime.graph.tensor import Tensor
 from passlens.runtime.operators.registry import offered_schemas
-from passlens.runtime.operators.schema import attribute_defaults, find_schema, schema_named
+from passlens.runtime.operators.schema import defaults_of, schema_named
 
 _SCALARS: dict[str, type] = {"int": int, "float": float, "string": str}
 
@@ -73,11 +73,9 @@ def operator_summary(op: str, opsets: Mapping[str, int]) -> str:
 
 def attribute_fields(op: str, opsets: Mapping[str, int], node: Node | None = None) -> list[Field]:
     """The form for `op` at the model's opset, filled in from `node`."""
-    domain, _, op_type = op.rpartition(".")
-    version = opsets.get(domain, 0)
-    schema = find_schema(op_type, version, domain)
+    schema = schema_named(op, opsets)
     given = dict(node.attributes) if node else {}
-    defaults = attribute_defaults(op_type, version, domain)
+    defaults = defaults_of(schema)
     fields = [
         Field(
             name,

@@ -29,7 +29,7 @@ from passlens.runtime.graph.model import Graph, Model, Node, Value
 from passlens.runtime.graph.naming import Names, rename_uses, would_shadow
 from passlens.runtime.graph.tensor import Tensor
 from passlens.runtime.operators.registry import newest_version
-from passlens.runtime.operators.schema import conform, schema_of
+from passlens.runtime.operators.schema import conform, schema_named
 
 
 def set_attributes(model: Model, node: Ref, attributes: dict[str, Any]) -> Edited:
@@ -48,7 +48,7 @@ def set_op(model: Model, node: Ref, op: str, attributes: dict[str, Any]) -> Edit
     place, old = find_node(model, node)
     domain, _, op_type = op.rpartition(".")
     new = replace(old, op_type=op_type, domain=domain, overload="", rest=b"")
-    schema = schema_of(new, model.opsets)
+    schema = schema_named(new.op, model.opsets)
     kept = {k: v for k, v in old.attributes.items() if schema is None or k in schema.attributes}
     new = _conformed(model, replace(new, attributes=kept | attributes))
     dropped = ", ".join(name for name in old.attributes if name not in new.attributes)
@@ -65,7 +65,7 @@ def rename_node(model: Model, node: Ref, name: str) -> Edited:
 
 def rewire(model: Model, node: Ref, position: int, value: str) -> Edited:
     place, old = find_node(model, node)
-    schema = schema_of(old, model.opsets)
+    schema = schema_named(old.op, model.opsets)
     last = max(len(old.inputs), len(schema.inputs) - 1 if schema else 0)
     if not 0 <= position <= last:
         raise ModelError(f"{old} has no input {position}. Choose from 0 to {last}.")
@@ -196,11 +196,11 @@ def _conformed(model: Model, node: Node) -> Node:
     given = {name: value for name, value in node.attributes.items() if value is not None}
     # The numbers of inputs and outputs are left to the check, as a staged edit may yet mend them.
     padded = node
-    if schema := schema_of(node, model.opsets):
+    if schema := schema_named(node.op, model.opsets):
         inputs = (*node.inputs, *[""] * schema.min_input)[: schema.min_input]
         outputs = (*node.outputs, *[""] * schema.min_output)[: max(schema.min_output, 1)]
         padded = replace(node, inputs=inputs, outputs=outputs)
-    attributes = conform(replace(padded, attributes=given), model.opsets).attributes
+    attributes = conform(replace(padded, attributes=given), model.opsets, schema).attributes
     return replace(node, attributes=attributes)
 
 

@@ -13,18 +13,18 @@ from passlens.runtime.execution.providers import first_provider
 from passlens.runtime.execution.session import Session
 from passlens.runtime.graph.model import Graph, Model, Node, Value
 from passlens.runtime.graph.tensor import Tensor
-from passlens.runtime.operators.schema import schema_of
+from passlens.runtime.operators.schema import is_extension, schema_of
 
 
 def open_session(model: Model) -> Session:
-    """The built-in runtime, or else onnxruntime, which also knows Microsoft's operators."""
+    """The built-in runtime, or else onnxruntime, which knows more of Microsoft's operators."""
     return Session(model, first_provider([model]))
 
 
 def run_node(model: Model, node: Node, values: Mapping[str, Any]) -> list[Any]:
     """One result for each of the node's outputs. `values` has all that it reads."""
     read = {name: values[name] for name in node.uses}
-    if schema_of(node, model.opsets):
+    if schema_of(node, model.opsets) or is_extension(node, model.opsets):
         return evaluate_node(node, [read.get(n) for n in node.inputs], model.opsets, captured=read)
     arrays = {name: value for name, value in read.items() if isinstance(value, np.ndarray)}
     inputs = tuple(Value(name, Tensor.of(array).type) for name, array in arrays.items())

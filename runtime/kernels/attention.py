@@ -40,7 +40,8 @@ def attention(
         raise ValueError("past_key and past_value must be given together")
     check_choice("qk_matmul_output_mode", qk_matmul_output_mode, range(4))
     packed = q.ndim == 3
-    q, k, v = _heads(q, q_num_heads), _heads(k, kv_num_heads), _heads(v, kv_num_heads)
+    q = split_heads(q, q_num_heads)
+    k, v = split_heads(k, kv_num_heads), split_heads(v, kv_num_heads)
     batch, heads, queries, depth = q.shape
     offset: Array | int = 0
     lengths = None if nonpad_kv_seqlen is None else nonpad_kv_seqlen.reshape(-1, 1, 1, 1)
@@ -96,7 +97,7 @@ def attention(
     return y, *present, *stages.values()
 
 
-def _heads(x: Array, count: int) -> Array:
+def split_heads(x: Array, count: int) -> Array:
     """As [batch, head, position, depth]."""
     if x.ndim == 4:
         return x

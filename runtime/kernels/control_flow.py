@@ -18,6 +18,8 @@ class Body(Protocol):
 
     def __call__(self, *inputs: Any) -> Sequence[Any]: ...
 
+    def input_shape(self, position: int) -> tuple[int | str | None, ...] | None: ...
+
     def output_type(self, position: int) -> TensorType | None: ...
 
 
@@ -68,7 +70,10 @@ def loop(
     outputs: int,
 ) -> tuple[Any, ...]:
     limit = np.inf if trips is None else _only(trips, "trip count")
+    # The two are scalars, but onnxruntime passes a vector to a body that declares one.
+    counter_shape, condition_shape = ((1,) if body.input_shape(at) else () for at in (0, 1))
     going = np.array(True) if condition is None else condition
+    going = np.full(condition_shape, _only(going, "condition"))
     state = list(initial)
     scans = [_Stack(body, 1 + at) for at in range(len(state), outputs)]
     trip = 0
@@ -76,7 +81,7 @@ def loop(
     # exporters rely on that.
     while trip < limit and _only(going, "condition"):
         checkpoint()
-        results = body(np.array(trip, np.int64), going, *state)
+        results = body(np.full(counter_shape, trip, np.int64), going, *state)
         going, *state = results[: 1 + len(state)]
         for stack in scans:
             stack.take_from(results)

@@ -73,6 +73,18 @@ def linear_classifier(
     """`multi_class` records how the model was trained; `post_transform` is what follows from it."""
     labels = labels_of(classlabels_strings, classlabels_ints)
     scores = _scores(x, coefficients, intercepts)
+    if scores.shape[1] == 1 and len(labels) == 2:
+        return labels[(scores[:, 0] > 0).astype(int)], _both_classes(scores, post_transform)
     if scores.shape[1] != len(labels):
         raise ValueError(f"it has {len(labels)} labels and coefficients for {scores.shape[1]}")
     return labels[scores.argmax(1)], transformed(scores, post_transform)
+
+
+def _both_classes(scores: Array, transform: str) -> Array:
+    """From the second class's scores. The standard leaves this open, so it is onnxruntime's way."""
+    check_choice("post_transform", transform, TRANSFORMS)
+    if transform == "PROBIT":
+        raise ValueError("PROBIT needs a row of coefficients for each class")
+    if transform == "LOGISTIC":
+        return sigmoid(np.hstack([-scores, scores]))
+    return np.hstack([1 - scores, scores])

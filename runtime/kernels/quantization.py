@@ -36,7 +36,8 @@ def _round_to(dtype: np.dtype[Any], ratio: Array, zero_point: Array | None) -> A
     if zero_point is not None:
         ratio += zero_point.astype(ratio.dtype)
     bounds = ml_dtypes.iinfo(dtype)
-    return convert(ratio.clip(bounds.min, bounds.max, out=ratio), dtype)
+    np.fmax(ratio, bounds.min, out=ratio)  # NaN becomes the lowest value, as in onnxruntime.
+    return convert(np.minimum(ratio, bounds.max, out=ratio), dtype)
 
 
 @kernel("QuantizeLinear", since=10, fresh=True)

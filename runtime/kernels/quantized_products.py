@@ -52,7 +52,7 @@ def qlinear_matmul(
         left = _centered(a, _per_row(a_zero_point), np.float32)
         sums = product(left, _centered(b, b_zero_point, np.float32))
     scale = widened(_per_row(a_scale)) * widened(b_scale) / widened(_per_row(y_scale))
-    return _requantize(sums, scale, _per_row(y_zero_point))
+    return requantize(sums, scale, _per_row(y_zero_point))
 
 
 @kernel("ConvInteger", since=10, fresh=True)
@@ -97,7 +97,7 @@ def qlinear_conv(
     per_filter = (-1, *[1] * (x.ndim - 2))
     if bias is not None:
         sums += bias.reshape(per_filter)
-    return _requantize(sums, x_scale * w_scale.reshape(per_filter) / y_scale, y_zero_point)
+    return requantize(sums, x_scale * w_scale.reshape(per_filter) / y_scale, y_zero_point)
 
 
 def _per_row(parameter: Any) -> Any:
@@ -124,7 +124,7 @@ def _centered(x: Array, zero_point: Array | None, dtype: DTypeLike) -> Array:
     return floats
 
 
-def _requantize(sums: Array, scale: Array, zero_point: Array) -> Array:
+def requantize(sums: Array, scale: Array, zero_point: Array) -> Array:
     """`sums * scale + zero_point`, rounded and saturated to the zero point's type."""
     scaled = sums.astype(np.float32) * scale
     whole = zero_point.dtype.kind in "iu"

@@ -198,13 +198,29 @@ def lstm(
     activations: Sequence[str] = ("Sigmoid", "Tanh", "Tanh") * 2,
     input_forget: int = 0,
 ) -> tuple[Array, ...]:
+    optional = (b, lengths, initial_h, initial_c, peepholes)
+    return run_lstm(x, w, r, optional, settings, activations, input_forget)
+
+
+def run_lstm(
+    x: Array,
+    w: Array,
+    r: Array,
+    optional: Sequence[Array | None],
+    settings: Recurrence,
+    activations: Sequence[str],
+    input_forget: int,
+    recalled: Activation = lambda h: h,
+) -> tuple[Array, ...]:
+    """`recalled` gives what the recurrence sees of the hidden state."""
+    b, lengths, initial_h, initial_c, peepholes = optional
     functions = _activations(activations, settings)
     n, recurrence = _hidden_size(r, settings.hidden_size), widened(r).swapaxes(1, 2)
     peeps = None if peepholes is None else widened(peepholes).reshape(len(w), 3, n)
 
     def cell(side: int, projected: Array, states: list[Array]) -> list[Array]:
         (f, g, squash), (h, c) = functions[3 * side : 3 * side + 3], states
-        sums = (projected + h @ recurrence[side]).reshape(len(h), 4, n)
+        sums = (projected + recalled(h) @ recurrence[side]).reshape(len(h), 4, n)
 
         def gate(which: int, memory: Array) -> Array:
             """0 is the input gate, 1 the output gate and 2 the forget gate."""

@@ -38,6 +38,9 @@ __all__ = ["EVERY_TIME", "Array", "Kernel", "Once", "find_kernel", "kernel"]
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
 
+_RENAMED = {("com.microsoft.QLinearSoftmax", "opset"): "softmax_opset"}
+"""Attributes that have the name of one of the four keywords."""
+
 
 class Once:
     """Keeps what one node derives from its constant inputs: one result for each function."""
@@ -83,6 +86,10 @@ class Kernel:
             found |= _keywords(group)
         return found
 
+    @cached_property
+    def takes_any_attribute(self) -> bool:
+        return inspect.getfullargspec(self.function).varkw is not None
+
     def bind(
         self, node: Node, opset: int, constants: Iterable[Array] = (), overwrite: bool = False
     ) -> Callable[..., Any]:
@@ -95,11 +102,12 @@ class Kernel:
             "once": Once(constants),
             "overwrite": overwrite,
         }
-        for name in node.attributes:
-            if name not in self.keywords or name in given:
+        given = {name: value for name, value in given.items() if name in self.keywords}
+        attributes = {_RENAMED.get((node.op, n), n): v for n, v in node.attributes.items()}
+        for name in attributes:
+            if name in given or not (name in self.keywords or self.takes_any_attribute):
                 raise ModelError(f'{node}: the attribute "{name}" is not supported.')
-        arguments = {name: _argument(value) for name, value in node.attributes.items()}
-        arguments |= {name: value for name, value in given.items() if name in self.keywords}
+        arguments = given | {name: _argument(value) for name, value in attributes.items()}
         for name, parameter in self.keywords.items():
             if parameter.default is parameter.empty and name not in arguments:
                 raise ModelError(f'{node} lacks the attribute "{name}".')

@@ -93,7 +93,10 @@ def tf_idf(
         for length, (start, end) in enumerate(zip(ngram_counts, ends, strict=True), 1)
         for at in range(start, end, length)
     ]
-    columns = dict(zip(grams, ngram_indexes, strict=True))
+    worth = weights if weights and mode != "TF" else [1.0] * len(grams)
+    if not len(grams) == len(ngram_indexes) == len(worth):
+        raise ValueError(f"its {len(grams)} n-grams each need one index, and one weight if any do")
+    columns = dict(zip(grams, zip(ngram_indexes, worth, strict=True), strict=True))
     rows = np.atleast_2d(x).tolist()
     check_allocation(shape := (len(rows), max(ngram_indexes) + 1), np.float32)
     counts = np.zeros(shape, np.float32)
@@ -103,9 +106,6 @@ def tf_idf(
                 checkpoint()
                 for gram in zip(*(row[at * stride :] for at in range(length)), strict=False):
                     if gram in columns:
-                        found[columns[gram]] += 1
-    if mode == "IDF":
-        counts = counts.clip(max=1)
-    if mode != "TF" and weights:
-        counts *= np.array(weights, np.float32)
+                        column, weight = columns[gram]
+                        found[column] = weight + (0 if mode == "IDF" else found[column])
     return counts if x.ndim == 2 else counts[0]

@@ -8,7 +8,7 @@ from passlens.runtime.graph.cache import derived
 from passlens.runtime.graph.model import Graph, Model, Node, Value
 from passlens.runtime.graph.value_types import TensorType, ValueType
 from passlens.runtime.operators.registry import find_operator
-from passlens.runtime.operators.schema import schema_of
+from passlens.runtime.operators.schema import is_extension, schema_of
 from passlens.runtime.operators.shapes.model_types import ModelFacts, Types, infer_facts, types_from
 
 
@@ -67,7 +67,8 @@ def undeclared(model: Model) -> Model:
 
 def is_opaque(model: Model, node: Node) -> bool:
     """Whether nothing can be inferred about the node's results."""
-    if node.domain and find_operator(node.domain, node.op_type).shape_rule:
+    ruled = node.domain and find_operator(node.domain, node.op_type).shape_rule
+    if ruled or is_extension(node, model.opsets):
         return False
     schema = schema_of(node, model.opsets)
     if schema is None:

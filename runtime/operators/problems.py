@@ -15,7 +15,14 @@ from passlens.runtime.graph.model import Graph, Model, Node
 from passlens.runtime.graph.order import sort_nodes
 from passlens.runtime.graph.statistics import stored_tensors
 from passlens.runtime.operators.contradictions import contradictions
-from passlens.runtime.operators.schema import NEWEST_OPSET, conform, schema_of
+from passlens.runtime.operators.registry import DEFAULT_DOMAIN_EXTENSIONS
+from passlens.runtime.operators.schema import (
+    NEWEST_OPSET,
+    conform,
+    find_schema,
+    is_extension,
+    schema_of,
+)
 from passlens.runtime.wording import counted
 
 Invalidity: TypeAlias = Literal[
@@ -95,7 +102,7 @@ def wiring_problems(graph: Graph, outer: Set[str] = frozenset()) -> Iterator[Pro
 def _operator_problems(model: Model) -> Iterator[Problem]:
     unknown: dict[str, list[Node]] = {}
     for node in model.graph.walk():
-        if model.function(node):
+        if model.function(node) or is_extension(node, model.opsets):
             continue
         if (node.domain or model.opset > NEWEST_OPSET) and not schema_of(node, model.opsets):
             unknown.setdefault(node.op, []).append(node)
@@ -112,9 +119,27 @@ def _operator_problems(model: Model) -> Iterator[Problem]:
         yield Problem("unknown operator", message, nodes[0])
 
 
+def checkable_outline(model: Model, largest: int = 1024) -> onnx.ModelProto:
+    """With onnxruntime's additions to the default domain moved out, so that onnx skips them."""
+    outline = encode_outline(model, largest)
+    foreign = {n for n in DEFAULT_DOMAIN_EXTENSIONS if not find_schema(n, model.opset)}
+
+    def move(graph: onnx.GraphProto) -> None:
+        for node in graph.node:
+            if not node.domain and node.op_type in foreign:
+                node.domain = "onnxruntime"
+            for attribute in node.attribute:
+                move(attribute.g)
+
+    if any(node.op in foreign for node in model.graph.walk()):
+        move(outline.graph)
+        outline.opset_import.add(domain="onnxruntime", version=1)
+    return outline
+
+
 def _checker_problems(model: Model) -> Iterator[Problem]:
     try:
-        onnx.checker.check_model(encode_outline(model), full_check=True)
+        onnx.checker.check_model(checkable_outline(model), full_check=True)
     except Exception as error:  # onnx's C++ raises ValueError, RuntimeError and more besides.
         message = one_line(error)
         if "external tensor" in message:

@@ -14,9 +14,17 @@ from typing import Any, TypeVar
 import onnx
 from onnx.defs import OpSchema
 
+from passlens.runtime.operators.onnxruntime_schemas import (
+    onnxruntime_definitions,
+    onnxruntime_schema,
+)
 from passlens.runtime.operators.shapes.facts import Call, Inferred
 
 F = TypeVar("F", bound=Callable[[Call], Any])
+
+MICROSOFT = "com.microsoft"
+DEFAULT_DOMAIN_EXTENSIONS = ("LayerNormalization", "SimplifiedLayerNormalization")
+"""onnxruntime has these at every opset, also where the standard does not."""
 
 
 @dataclass
@@ -33,11 +41,27 @@ class Operator:
     """Oldest first. Empty until the `kernels` package, which defines their type, is imported."""
 
     def schema(self, version: int) -> OpSchema | None:
-        """The signature and documentation at `version` of the domain, if it has any there."""
+        """What the standard says at `version` of the domain, if it has the operator there."""
         try:
             return onnx.defs.get_schema(self.name, version, self.domain)
         except (onnx.defs.SchemaError, TypeError):
             return None
+
+    def is_extension(self, version: int) -> bool:
+        """Whether it is one of onnxruntime's own operators, and one that passlens knows."""
+        if self.domain == MICROSOFT:
+            return self.shape_rule is not None
+        added = not self.domain and self.name in DEFAULT_DOMAIN_EXTENSIONS
+        return added and self.schema(version) is None
+
+    def documentation(self, version: int) -> OpSchema | None:
+        """The standard's schema, or else that of the installed onnxruntime.
+
+        It is for pages and forms. No result of a pass or a run may depend on what is installed.
+        """
+        if self.domain == MICROSOFT or self.is_extension(version):
+            return onnxruntime_schema(self.domain, self.name)
+        return self.schema(version)
 
 
 OPERATORS: dict[tuple[str, str], Operator] = {}
@@ -73,8 +97,13 @@ def offered_schemas(opsets: Mapping[str, int]) -> Iterator[OpSchema]:
         schema = find_operator(newest.domain, newest.name).schema(opsets.get(newest.domain, 0))
         if schema and not schema.deprecated:
             yield schema
+    if MICROSOFT in opsets:
+        names = (name for domain, name in onnxruntime_definitions() if domain == MICROSOFT)
+        yield from filter(None, (onnxruntime_schema(MICROSOFT, name) for name in names))
 
 
 def newest_version(domain: str) -> int:
     """A domain that nobody here defines may have any version."""
+    if domain == MICROSOFT:
+        return 1
     return onnx.defs.C.schema_version_map().get(domain, (1, 2**31 - 1))[1]

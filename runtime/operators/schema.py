@@ -31,10 +31,14 @@ def schema_of(node: Node, opsets: Mapping[str, int]) -> OpSchema | None:
     return find_schema(node.op_type, opsets.get(node.domain, 0), node.domain)
 
 
+def is_extension(node: Node, opsets: Mapping[str, int]) -> bool:
+    return find_operator(node.domain, node.op_type).is_extension(opsets.get(node.domain, 0))
+
+
 def schema_named(op: str, opsets: Mapping[str, int]) -> OpSchema | None:
-    """`op` is qualified by its domain, as `Node.op` is."""
+    """For pages and forms: it may be onnxruntime's. `op` is qualified, as `Node.op` is."""
     domain, _, op_type = op.rpartition(".")
-    return find_schema(op_type, opsets.get(domain, 0), domain)
+    return find_operator(domain, op_type).documentation(opsets.get(domain, 0))
 
 
 def first_opset(op_type: str) -> int | None:
@@ -44,7 +48,10 @@ def first_opset(op_type: str) -> int | None:
 
 @lru_cache(maxsize=4096)
 def attribute_defaults(op_type: str, version: int, domain: str = "") -> Mapping[str, Any]:
-    schema = find_schema(op_type, version, domain)
+    return defaults_of(find_schema(op_type, version, domain))
+
+
+def defaults_of(schema: OpSchema | None) -> dict[str, Any]:
     return {
         name: Decoder().attribute(attribute.default_value)
         for name, attribute in (schema.attributes.items() if schema else ())
@@ -57,14 +64,14 @@ def attributes_with_defaults(node: Node, opsets: Mapping[str, int]) -> dict[str,
     return {**defaults, **node.attributes}
 
 
-def conform(node: Node, opsets: Mapping[str, int]) -> Node:
+def conform(node: Node, opsets: Mapping[str, int], schema: OpSchema | None = None) -> Node:
     """`node` with its attributes as a file would store them: 2 becomes 2.0 for a float.
 
     Raises ModelError if the operator, at its opset, cannot take the node's attributes or its
-    number of inputs or outputs. Operators of other domains are taken as they are.
+    number of inputs or outputs. Those that are not standard need a `schema` to be checked.
     """
-    schema = schema_of(node, opsets)
-    if schema is None and not node.domain:
+    schema = schema or schema_of(node, opsets)
+    if schema is None and not node.domain and not is_extension(node, opsets):
         if since := first_opset(node.op_type):
             raise ModelError(f"{node} needs opset {since}; the model has {opsets.get('', 0)}.")
         standard = (known.name for known in offered_schemas({"": NEWEST_OPSET}))

@@ -10,7 +10,7 @@ from passlens.runtime.graph.model import Graph, Node
 from passlens.runtime.graph.value_types import ValueType
 from passlens.runtime.operators.families import family_of
 from passlens.runtime.operators.same_attribute import same_value
-from passlens.runtime.operators.schema import attribute_defaults, schema_of
+from passlens.runtime.operators.schema import attribute_defaults, schema_named
 from passlens.runtime.wording import counted
 from passlens.viz.drawing.keys import KeyedGraph
 from passlens.viz.labels import attribute_text, clip, tensor_text, text_width, type_text
@@ -79,8 +79,8 @@ def node_family(side: KeyedGraph, key: str) -> str:
 
 
 def input_name(side: KeyedGraph, node: Node, position: int) -> str:
-    """What the standard calls the node's input at `position`."""
-    schema = schema_of(node, side.model.opsets)
+    """What the operator calls the node's input at `position`."""
+    schema = schema_named(node.op, side.model.opsets)
     if schema is None or not (formal := schema.inputs):
         return str(position)
     if position >= len(formal) - 1 and schema.max_input > len(formal):

@@ -11,7 +11,8 @@ from typing import Any
 from passlens.runtime.graph.model import Node
 from passlens.runtime.graph.value_types import ValueType
 from passlens.runtime.graph.wiring import bodies
-from passlens.runtime.operators.schema import attribute_defaults, find_schema, schema_of
+from passlens.runtime.operators.registry import find_operator
+from passlens.runtime.operators.schema import defaults_of, schema_named
 from passlens.runtime.passes.history import Event, node_histories
 from passlens.runtime.passes.trace import Trace
 from passlens.viz.drawing.keys import KeyedGraph, node_key
@@ -81,7 +82,7 @@ class _Values:
 
 
 def _describe_node(side: KeyedGraph, node: Node, values: _Values, *, long_lists: bool) -> Json:
-    schema = schema_of(node, side.model.opsets)
+    schema = schema_named(node.op, side.model.opsets)
     roles = [formal.name for formal in schema.outputs] if schema else []
     inputs = [(name, input_name(side, node, at)) for at, name in enumerate(node.inputs)]
     inputs += ((name, "captured") for name in dict.fromkeys(node.uses) if name not in node.inputs)
@@ -114,7 +115,7 @@ def _node_link(node: Node) -> Json:
 
 
 def _attributes(side: KeyedGraph, node: Node, *, long_lists: bool) -> list[Json]:
-    defaults = attribute_defaults(node.op_type, side.model.opsets.get(node.domain, 0), node.domain)
+    defaults = defaults_of(schema_named(node.op, side.model.opsets))
     return [
         {
             "name": name,
@@ -127,8 +128,8 @@ def _attributes(side: KeyedGraph, node: Node, *, long_lists: bool) -> list[Json]
 
 
 def operator_documentation(op_type: str, version: int, domain: str) -> Json:
-    """The standard's own text, at the model's opset."""
-    if not (schema := find_schema(op_type, version, domain)):
+    """The standard's own text at the model's opset, or onnxruntime's for one of its operators."""
+    if not (schema := find_operator(domain, op_type).documentation(version)):
         return {}
     parts: tuple[Any, ...] = (*schema.inputs, *schema.attributes.values(), *schema.outputs)
     return {

@@ -196,6 +196,11 @@ class _Body:
             raise ValueError(f"its body takes {len(self.graph.inputs)} inputs, not {len(inputs)}")
         return self.plan.run((*inputs, *self.captured))
 
+    def input_shape(self, position: int) -> tuple[int | str | None, ...] | None:
+        """As declared."""
+        declared = self.graph.inputs[position].type if position < len(self.graph.inputs) else None
+        return declared.shape if isinstance(declared, TensorType) else None
+
     def output_type(self, position: int) -> TensorType | None:
         value = self.graph.outputs[position]
         declared = value.type

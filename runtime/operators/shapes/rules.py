@@ -66,7 +66,7 @@ def same_shape(call: Call) -> Inferred:
     return [Facts(first.elem_type, first.shape, container=first.container)]
 
 
-@shape_rule("LayerNormalization RMSNormalization")
+@shape_rule("RMSNormalization")
 def normalization(call: Call) -> None:
     call.check_broadcast(1, call.inputs[0].shape)
     call.check_broadcast(2, call.inputs[0].shape)
@@ -140,7 +140,7 @@ def transpose(call: Call) -> Inferred:
 
 
 @shape_rule("Concat")
-def concat(call: Call) -> Inferred:
+def concat(call: Call) -> Entries:
     shapes = [call.shape(position) for position in range(len(call.inputs))]
     axis = call.axis(1, len(shapes[0]))
     # onnxruntime lets an empty input have any size along the other axes.

@@ -20,7 +20,7 @@ def conv(call: Call) -> Inferred:
     if op == "Conv":
         _check_channels(call, transposed=False)
     x, weight = call.shape(), call.shape(3 if op == "QLinearConv" else 1)
-    shape = [x[0], weight[0], *_windows(call, x[2:], weight[2:])]
+    shape = [x[0], weight[0], *count_windows(call, x[2:], weight[2:])]
     if op == "QLinearConv":
         return typed(call.inputs[7].elem_type, shape)
     return typed(TensorProto.INT32, shape) if op == "ConvInteger" else shape
@@ -49,7 +49,7 @@ def _check_channels(call: Call, *, transposed: bool) -> None:
 @shape_rule("AveragePool LpPool MaxPool")
 def pool(call: Call) -> Inferred:
     x = call.shape()
-    shape = [*x[:2], *_windows(call, x[2:], call.get("kernel_shape"))]
+    shape = [*x[:2], *count_windows(call, x[2:], call.get("kernel_shape"))]
     return typed(call.inputs[0].elem_type, shape) + typed(TensorProto.INT64, shape)
 
 
@@ -64,7 +64,7 @@ def _geometry(call: Call, kernel: list[Amount]) -> list[tuple[Amount, int, int]]
     ]
 
 
-def _windows(call: Call, sizes: list[Amount], kernel: list[Amount]) -> list[Entry]:
+def count_windows(call: Call, sizes: list[Amount], kernel: list[Amount]) -> list[Entry]:
     auto_pad, counts = call.get("auto_pad") or "NOTSET", []
     trailing = (call.get("pads") or [0] * len(sizes))[-len(sizes) :]
     for size, width, end, (extent, stride, padding) in zip(

@@ -16,7 +16,7 @@ from onnx import TensorProto
 from passlens.runtime.graph.model import Node, Reference, Scope
 from passlens.runtime.graph.tensor import Array
 from passlens.runtime.graph.value_types import to_dtype
-from passlens.runtime.operators.schema import attribute_defaults, find_schema
+from passlens.runtime.operators.schema import attribute_defaults, find_schema, is_extension
 from passlens.runtime.passes.operands import FLOATS
 from passlens.runtime.passes.wording import show_tensor
 from passlens.runtime.rewriting.workspace import Workspace
@@ -42,7 +42,13 @@ class NodeUpgrade:
     def run(self, target: int) -> None:
         if self.node.domain or self.graph.model.function(self.node):
             return
-        if not find_schema(self.node.op_type, self.version):
+        if is_extension(self.node, {"": self.version}):
+            standard = find_schema(self.node.op_type, target)
+            if standard and (extra := self.node.attributes.keys() - standard.attributes.keys()):
+                raise self.refuse(
+                    f'has "{min(extra)}", which only onnxruntime\'s form of it allows'
+                )
+        elif not find_schema(self.node.op_type, self.version):
             raise self.refuse(f"is no operator of opset {self.version}")
         self.target = target
         for version in range(self.version + 1, target + 1):
