@@ -112,6 +112,7 @@ def multi_head_attention(
     refuse(
         past_sequence_length=past_sequence_length is not None,
         cache_indirection=cache_indirection is not None,
+        qk=outputs > 3,
     )
     if k is None or v is None or q.ndim != 3:
         raise ValueError("the built-in runtime does not support packed keys and values")
@@ -134,17 +135,19 @@ def _attend(
     heads: Heads,
     outputs: int,
 ) -> tuple[Array, ...]:
-    """The result, and then as many as are wanted of the keys, the values and the masked scores."""
+    """The result, and then as many as are wanted of the keys and the values."""
+    causal = bool(heads.unidirectional) and q.shape[1] > 1
+    if causal and k.shape[-2] != q.shape[1]:
+        raise ValueError("to be unidirectional, it needs one new key for each query")
     if mask is not None:
         keys = k.shape[-2] + (0 if past_key is None else past_key.shape[2])
         penalty = np.where(_visible(mask, len(q), keys), 0, np.float32(heads.mask_filter_value))
         bias = penalty if bias is None else penalty + widened(bias)
     results = attention(
         *(q, k, v, bias, past_key, past_value),
-        is_causal=bool(heads.unidirectional) and q.shape[1] > 1,
+        is_causal=causal,
         kv_num_heads=heads.num_heads,
         q_num_heads=heads.num_heads,
-        qk_matmul_output_mode=2,
         scale=heads.scale or None,
         opset=23,
         outputs=outputs,

@@ -50,7 +50,8 @@ def matmul_n_bits(
         if b.size * 8 != N * blocks * block_size * bits or scales.size != N * blocks:
             raise ValueError(f"its weights and scales are not {N} rows of {blocks} blocks")
         whole = zero_points is None or zero_points.dtype == np.uint8
-        if accuracy_level == _INT8_ACCURACY and whole and g_idx is None:
+        has_int8_path = whole and g_idx is None and (bits, block_size) != (2, 16)
+        if accuracy_level == _INT8_ACCURACY and has_int8_path:
             rows = _rounded_to_int8(rows, block_size)
         b, scales = b.reshape(N, blocks, -1), widened(scales).reshape(N, blocks)
         zeros = _zero_points(None if zero_points is None else zero_points.reshape(N, -1), bits)
@@ -96,7 +97,7 @@ def _zero_points(given: Array | None, bits: int) -> Array:
 
 def _unpacked(packed: Array, bits: int) -> Array:
     """As floats, with a last axis that is longer by the number of values in a byte."""
-    values = _byte_table(bits).take(packed, 0, mode="wrap")
+    values: Array = _byte_table(bits).take(packed, 0, mode="wrap")
     return values.reshape(*packed.shape[:-1], packed.shape[-1] * 8 // bits)
 
 

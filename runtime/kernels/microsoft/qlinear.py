@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from passlens.runtime.kernels.microsoft.domain import microsoft_kernel
 from passlens.runtime.kernels.pooling import PoolWindow, average_pool
 from passlens.runtime.kernels.quantization import dequantize, quantize
 from passlens.runtime.kernels.registry import Array
+from passlens.runtime.kernels.sliding_windows import slide
 from passlens.runtime.kernels.softmax import softmax, softmax_flattened
 
 microsoft_kernel("QuantizeLinear")(quantize)
@@ -98,6 +100,11 @@ def qlinear_average_pool(
 ) -> Array:
     channels = -1 if channels_last else 1
     image = np.moveaxis(dequantize(x, scale, zero_point), channels, 1)
+    if window.ceil_mode and count_include_pad:  # Unlike AveragePool, it counts the overhang too.
+        axes = slide(image.shape[2:], window.kernel_shape, window, window.ceil_mode)
+        after = (max((a.windows - 1) * a.stride + a.kernel - a.size - a.before, 0) for a in axes)
+        pads = (*(axis.before for axis in axes), *after)
+        window = replace(window, pads=pads, auto_pad="NOTSET", ceil_mode=0)
     y = average_pool(image, window=window, count_include_pad=count_include_pad)
     return _quantized_like(x, np.moveaxis(y, 1, channels), *result)
 
