@@ -102,7 +102,7 @@ def test_a_visitors_edits_are_freed_when_they_leave_a_shared_server(monkeypatch,
 
 def test_operators_that_only_onnxruntime_has_are_verified_there():
     bench = edited_workbench()
-    text = "g (float[2] x) => (float[2] y) { a = Identity(x)  y = com.microsoft.Gelu(a) }"
+    text = "g (float[2,2] x) => (float[2,2] y) { a = Identity(x)  y = com.microsoft.Inverse(a) }"
     bench.open(
         Document("contrib.onnx", passlens.Editor(text_model(text, domains=["com.microsoft"])))
     )

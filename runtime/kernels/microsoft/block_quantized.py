@@ -103,7 +103,8 @@ def _unpacked(packed: Array, bits: int) -> Array:
 
 @cache
 def _byte_table(bits: int) -> Array:
-    return ((np.arange(256)[:, None] >> np.arange(0, 8, bits)) % 2**bits).astype(np.float32)
+    shifted = np.arange(256)[:, None] >> np.arange(0, 8, bits)
+    return np.asarray(shifted % 2**bits, np.float32)
 
 
 @microsoft_kernel("GatherBlockQuantized")

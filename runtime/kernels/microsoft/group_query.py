@@ -132,7 +132,7 @@ def _appended(past: Array | None, new: Array, starts: Array, length: int) -> Arr
 def _mask(positions: Array, keys: int, scoring: Scoring) -> Array:
     """Minus infinity where the query at each of `positions` may not see a key."""
     check_allocation((len(positions), keys), np.int64)
-    behind = np.minimum(positions, keys - 1)[:, None] - np.arange(keys)
+    behind = positions[:, None] - np.arange(keys)
     hidden = (behind < 0) & bool(scoring.causal)
     if scoring.local_window_size >= 0:
         hidden |= behind >= scoring.local_window_size
