@@ -14,8 +14,9 @@ from passlens.runtime.graph.tensor import Array
 from passlens.runtime.inputs.dimensions import dims_of, symbolic_axes
 from passlens.runtime.inputs.distributions import Generator, generate
 from passlens.runtime.inputs.fitting import fit
-from passlens.runtime.inputs.generation import generate_inputs, optional_inputs
+from passlens.runtime.inputs.generation import generate_inputs
 from passlens.runtime.inputs.sizes import size_relations
+from passlens.runtime.inputs.switches import optional_inputs
 
 Source: TypeAlias = str | Generator
 """Where values came from, in words, or the generator that can make them again at other sizes."""

@@ -131,8 +131,8 @@ def given_feeds(
         return {}
     from passlens.runtime.inputs.dimensions import dims_of
     from passlens.runtime.inputs.files import read_feeds, read_tensor
-    from passlens.runtime.inputs.generation import optional_inputs
     from passlens.runtime.inputs.images import ImageOptions
+    from passlens.runtime.inputs.switches import optional_inputs
 
     def telling(file: Path | str) -> Callable[[str], None]:
         return lambda note: complain(f'"{file}": {note}', "Note")

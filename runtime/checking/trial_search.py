@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from itertools import cycle, islice, product
+from itertools import cycle, islice
 from typing import Any
 
 import numpy as np
@@ -21,20 +21,17 @@ from passlens.runtime.graph.model import Model
 from passlens.runtime.graph.value_types import SequenceType, TensorType
 from passlens.runtime.inputs.boundaries import (
     boundaries,
-    changed_rows,
-    missed_boundaries,
-    reading_rows,
+    unequal_axes,
 )
 from passlens.runtime.inputs.dimensions import (
-    Axis,
     Dims,
     dims_of,
     symbolic_axes,
-    with_dim_split,
 )
-from passlens.runtime.inputs.generation import generate_inputs, overriding_defaults, switches
+from passlens.runtime.inputs.generation import generate_inputs
 from passlens.runtime.inputs.roles import input_roles
 from passlens.runtime.inputs.sizes import size_relations
+from passlens.runtime.inputs.switches import overriding_defaults, switch_settings
 from passlens.runtime.inputs.values import Style
 from passlens.runtime.inputs.work import work_of
 from passlens.runtime.kernels.interruption import Cancelled
@@ -44,7 +41,7 @@ BUDGET = 1.5
 _TRIFLE = 0.001
 _WATCHING = 2
 """What the second, watched run of a trial costs, in plain runs."""
-ENOUGH_VALUES, MOST_TRIALS, MOST_CHOICES = 400, 20, 16
+ENOUGH_VALUES, MOST_TRIALS = 400, 20
 
 # Batch size, length of a sequence, side of an image.
 _SMALL = ((1, 5, 32), (3, 9, 64), (2, 12, 96))
@@ -92,21 +89,6 @@ def make_trials(
     return search.trials[asked:] + search.trials[:asked]
 
 
-def aimed_inputs(original: Model, result: Model, trials: Sequence[Trial]) -> list[Feeds]:
-    """Inputs that read the rows in which the two models' tables differ, whatever that costs.
-
-    Random indices miss most rows of a vocabulary, and the budget may not reach a table's end.
-    """
-    changed = list(changed_rows(original, result))
-    aimed = [reading_rows(original, trials[0].feeds, table, rows) for table, rows in changed]
-    if None in aimed:  # The table is read by position.
-        tried: list[Dims] = [dims_of(original, trial.feeds) for trial in trials]
-        aimed += (
-            generate_inputs(original, b.sizes[-1]) for b in missed_boundaries(original, tried)
-        )
-    return [feeds for feeds in aimed if feeds]
-
-
 class _Search:
     def __init__(
         self, model: Model, settings: CheckSettings, run: Callable[[Feeds], Trial]
@@ -132,7 +114,7 @@ class _Search:
 
     def explore(self, known_sizes: list[Dims]) -> None:
         """In the order of what matters most, since a costly model gets only the first few."""
-        choices = list(_combinations(switches(self.model)))
+        choices = list(switch_settings(self.model))
         self._find_sizes(choices, known_sizes)
         if not self.sizes or not self.model.graph.inputs:
             return
@@ -291,44 +273,15 @@ class _Search:
         yield from _EXTREME if self._has_data else _EXTREME[:2]
 
     def _try_unequal_axes(self) -> None:
-        """Exporters give one name to height and width, or to past and new tokens."""
         for name, axes in symbolic_axes(self.model).items():
-            group = _own_axis if len(axes) <= 8 else _place
-            if len(set(map(group, axes))) < 2 or name in self.pinned or self.spent > BUDGET:
-                continue
-            split = with_dim_split(self.model, name, group)
-            parts = [part for part in symbolic_axes(split) if part not in self.sizes[0]]
-            start = max(self.sizes[0][name], 2)
-            step = 32 if start % 32 == 0 else 1
-            self.spent += self.work.seconds({})  # For inferring the shapes again.
-            for order in (parts, parts[::-1]):
-                wishes = {n: size for n, size in self.sizes[0].items() if n != name}
-                wishes |= {part: start + step * at for at, part in enumerate(order)}
-                sizes = size_relations(split).solve(wishes, keep=self.pinned)
-                if len({sizes[part] for part in parts}) > 1:
+            if len(axes) > 1 and name not in self.pinned and self.spent < BUDGET:
+                self.spent += self.work.seconds({})  # For inferring the shapes again.
+                for split, sizes in unequal_axes(self.model, name, self.sizes[0], self.pinned):
                     self.attempt(sizes, like=split, share=1.2)
 
 
 def _only_omits(feeds: Feeds) -> bool:
     return bool(feeds) and all(value is None for value in feeds.values())
-
-
-def _own_axis(axis: Axis) -> object:
-    return axis
-
-
-def _place(axis: Axis) -> object:
-    return axis.position, axis.rank
-
-
-def _combinations(options: Mapping[str, Sequence[Any]]) -> Iterator[dict[str, Any]]:
-    """Each switch in its first setting, then in its second, then each alone, then all the rest."""
-    first = {name: cases[0] for name, cases in options.items()}
-    found = [first, {name: cases[1] for name, cases in options.items()}]
-    found += ({**first, name: case} for name, cases in options.items() for case in cases)
-    everything = islice(product(*options.values()), MOST_CHOICES)
-    found += (dict(zip(options, cases, strict=True)) for cases in everything)
-    return islice((c for at, c in enumerate(found) if c not in found[:at]), MOST_CHOICES)
 
 
 def _non_finite_kinds(trial: Trial) -> list[bool]:

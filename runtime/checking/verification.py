@@ -15,12 +15,13 @@ from passlens.runtime.checking.judge import judge
 from passlens.runtime.checking.seeding import draws, seeded, seeded_like
 from passlens.runtime.checking.sessions import open_model
 from passlens.runtime.checking.settings import CheckSettings
-from passlens.runtime.checking.trial_search import aimed_inputs, make_trials
+from passlens.runtime.checking.trial_search import make_trials
 from passlens.runtime.checking.trials import INCONCLUSIVE, Evaluate, NoInputsError, Trial
 from passlens.runtime.checking.verdict import Cause, Feeds, Verdict
 from passlens.runtime.errors import PasslensError
 from passlens.runtime.graph.model import Model
 from passlens.runtime.graph.statistics import stored_tensors
+from passlens.runtime.inputs.boundaries import aimed_inputs
 
 
 @dataclass
@@ -67,7 +68,7 @@ class Verifier:
 
     def _aimed_trials(self, model: Model, trials: Sequence[Trial]) -> list[Trial]:
         aimed = []
-        for feeds in aimed_inputs(self.original, model, trials):
+        for feeds in aimed_inputs(self.original, model, [trial.feeds for trial in trials]):
             with suppress(PasslensError), self._open(seeded(self.original)) as run:
                 aimed.append(Trial(held := self.adapter.held_by_both(feeds), run(held)))
         return aimed

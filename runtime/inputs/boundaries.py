@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,13 +11,16 @@ import numpy as np
 from passlens.runtime.graph.cache import derived
 from passlens.runtime.graph.constants import weights_of
 from passlens.runtime.graph.model import Model
-from passlens.runtime.inputs.dimensions import Dims
+from passlens.runtime.inputs.dimensions import Dims, dims_of, symbolic_axes, with_dim_split
+from passlens.runtime.inputs.generation import generate_inputs
 from passlens.runtime.inputs.relations import Relation
 from passlens.runtime.inputs.roles import input_roles
 from passlens.runtime.inputs.sizes import size_relations
 from passlens.runtime.inputs.work import work_of
 
 MOST_BOUNDARIES = 12
+MOST_APART = 8
+"""Of more axes than this, as in a cache, those at the same place stay equal."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +61,44 @@ def missed_boundaries(model: Model, tried: list[Dims]) -> list[Boundary]:
     return list(filter(is_missed, boundaries(model)))
 
 
-def changed_rows(original: Model, result: Model) -> Iterator[tuple[str, list[int]]]:
+def unequal_axes(
+    model: Model, name: str, sizes: Dims, keep: Collection[str]
+) -> Iterator[tuple[Model, Dims]]:
+    """`model` with the axes called `name` named apart, and sizes near `sizes` in which they differ.
+
+    Exporters give one name to height and width, or to past and new tokens.
+    """
+    is_few = len(symbolic_axes(model)[name]) <= MOST_APART
+    split = with_dim_split(model, name, lambda axis: axis if is_few else (axis.position, axis.rank))
+    parts = [part for part in symbolic_axes(split) if part not in sizes]
+    start = max(sizes[name], 2)  # A size of 1 would broadcast.
+    step = 32 if start % 32 == 0 else 1
+    for order in (parts, parts[::-1]) if len(parts) > 1 else ():
+        wishes = {other: size for other, size in sizes.items() if other != name}
+        wishes |= {part: start + step * at for at, part in enumerate(order)}
+        solved = size_relations(split).solve(wishes, keep)
+        if len({solved[part] for part in parts}) > 1:
+            yield split, solved
+
+
+def aimed_inputs(
+    original: Model, result: Model, tried: Sequence[Mapping[str, Any]]
+) -> list[dict[str, Any]]:
+    """Inputs that read the rows in which the two models' tables differ, whatever that costs.
+
+    Random indices miss most rows of a vocabulary, and the budget may not reach a table's end.
+    """
+    changed = list(_changed_rows(original, result))
+    aimed = [_reading_rows(original, tried[0], table, rows) for table, rows in changed]
+    if None in aimed:  # The table is read by position.
+        sizes: list[Dims] = [dims_of(original, feeds) for feeds in tried]
+        aimed += (
+            generate_inputs(original, b.sizes[-1]) for b in missed_boundaries(original, sizes)
+        )
+    return [feeds for feeds in aimed if feeds]
+
+
+def _changed_rows(original: Model, result: Model) -> Iterator[tuple[str, list[int]]]:
     """Each table that both models look rows up in, and the rows in which they differ."""
     ours, theirs = weights_of(original.graph), weights_of(result.graph)
     lookups = (node for node in original.graph.walk() if node.op in ("Gather", "Slice"))
@@ -72,7 +112,7 @@ def changed_rows(original: Model, result: Model) -> Iterator[tuple[str, list[int
                 yield name, rows
 
 
-def reading_rows(
+def _reading_rows(
     model: Model, feeds: Mapping[str, Any], table: str, rows: list[int]
 ) -> dict[str, Any] | None:
     """`feeds` with the inputs that index `table` set to some of its `rows`, if there are any."""

@@ -46,28 +46,6 @@ def integer_range(model: Model, name: str) -> tuple[int, int]:
     return _bounds(input_roles(model)[name], symbolic_dims(model))
 
 
-def optional_inputs(model: Model) -> list[str]:
-    """Those that may be left out: they have an optional type, or a default."""
-    required = model.graph.required_inputs
-    inputs = model.graph.inputs
-    return [v.name for v in inputs if v not in required or isinstance(v.type, OptionalType)]
-
-
-def switches(model: Model) -> dict[str, tuple[Any, ...]]:
-    """The inputs that choose what the model does, with the choices.
-
-    None leaves an optional input out, and `...` gives it generated values.
-    """
-    found: dict[str, tuple[Any, ...]] = {}
-    for value in model.graph.required_inputs:
-        cases = input_roles(model)[value.name].cases
-        if isinstance(value.type, OptionalType):
-            found[value.name] = (*(cases or [...]), None)
-        elif cases:
-            found[value.name] = cases
-    return found
-
-
 def generate_inputs(
     model: Model,
     dims: Dims | None = None,
@@ -80,7 +58,7 @@ def generate_inputs(
     """The `given` inputs, and a seeded value for every other one that has no default.
 
     Sizes that neither `dims` nor `given` settle follow from those that they do. An optional input
-    that is given as None is left out. `choices` picks among the `switches`.
+    that is given as None is left out. `choices` is one of `switch_settings`.
     """
     feeds, relations = dict(given or {}), size_relations(model)
     if not isinstance(dims, Mapping | None):
@@ -101,23 +79,6 @@ def generate_inputs(
         elif value not in required and feeds.get(value.name, ...) is None:
             del feeds[value.name]
     return feeds
-
-
-def overriding_defaults(model: Model, seed: int) -> dict[str, Any]:
-    """Other values for the inputs that have defaults."""
-    rng, overrides = np.random.default_rng(seed), {}
-    for value in model.graph.inputs:
-        if (tensor := model.graph.initializers.get(value.name)) is None:
-            continue
-        default, role = tensor.array, input_roles(model)[value.name]
-        if default.dtype.kind == "b":
-            overrides[value.name] = np.asarray(~default)
-        elif default.dtype.kind == "f":
-            moved = default * rng.uniform(0.5, 0.9, default.shape) + 0.01
-            overrides[value.name] = np.asarray(moved, default.dtype)
-        elif default.dtype.kind in "iu" and role.kind in ("data", "switch"):
-            overrides[value.name] = np.asarray(default ^ default.dtype.type(1))
-    return overrides
 
 
 @dataclass

@@ -230,7 +230,7 @@ def _landmarks(use: _Use) -> list[Any]:
                 "replaced_value_float" if get("imputed_value_floats") else "replaced_value_int64", 0
             )
         ]
-    return [np.nan] if op == "IsNaN" else list(get("nodes_values", ()))
+    return {"IsNaN": [np.nan], "IsInf": [np.inf, -np.inf]}.get(op) or list(get("nodes_values", ()))
 
 
 def _is_flag(use: _Use) -> bool:

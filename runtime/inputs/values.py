@@ -85,7 +85,7 @@ def _floats(rng: np.random.Generator, shape: tuple[int, ...], role: Role, style:
         return np.asarray(magnitudes * _dealt(rng, np.array([-1, 1]), shape))
     if style.form == "flags":
         return _dealt(rng, np.array([0, 1]), shape)
-    marks = [mark for mark in role.landmarks if not abs(mark) > 1e30]
+    marks = [mark for mark in role.landmarks if not 1e30 < abs(mark) < math.inf]
     if style.form == "landmarks" and marks:
         nearby = np.outer(marks, [1, 1, 1.01, 0.99]) + np.array([0, 0, 1e-3, -1e-3])
         return _dealt(rng, nearby.ravel(), shape)

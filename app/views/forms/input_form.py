@@ -24,9 +24,9 @@ from passlens.runtime.inputs.distributions import (
     generate,
 )
 from passlens.runtime.inputs.fitting import integer_limits, tensor_type
-from passlens.runtime.inputs.generation import optional_inputs
 from passlens.runtime.inputs.grid import MAX_CELLS, from_grid, to_text
 from passlens.runtime.inputs.images import NORMALIZATIONS, ImageOptions
+from passlens.runtime.inputs.switches import optional_inputs
 
 APPLY = "Use these values"
 
