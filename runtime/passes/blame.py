@@ -3,14 +3,25 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from typing import TypeAlias
 
 from passlens.runtime.checking.gate import Gate
 from passlens.runtime.checking.settings import CheckSettings
-from passlens.runtime.checking.verdict import Verdict
+from passlens.runtime.checking.verdict import Cause, Verdict
 from passlens.runtime.checking.verification import Verifier
+from passlens.runtime.graph.model import Graph
+from passlens.runtime.passes.local.checker import RewriteChecker
 from passlens.runtime.passes.trace import Step, Trace
+from passlens.runtime.wording import counted
+
+Progress: TypeAlias = Callable[[float | None, str], None]
+RewriteVerdicts: TypeAlias = Mapping[int, Mapping[int, Verdict]]
+"""By the index of a step, and then of a rewrite."""
+
+_LOCAL_SHARE = 0.2
+"""Of the progress bar."""
 
 
 def verify_trace(
@@ -18,46 +29,123 @@ def verify_trace(
     settings: CheckSettings | None = None,
     *,
     each_step: bool = False,
-    on_progress: Callable[[float | None, str], None] = lambda fraction, text: None,
+    on_progress: Progress = lambda fraction, text: None,
 ) -> Verdict:
-    """Compare the result with the original, and on a difference name the first guilty rewrite.
+    """Check each rewrite where it happens, and the result against the original.
 
-    With `each_step`, every step that changed the model gets a verdict of its own.
+    On a difference, the first guilty rewrite is named. With `each_step`, the steps that their
+    rewrites do not settle are run whole, so that each has a verdict of its own.
     """
-    gate = Gate(trace.original, settings, on_progress=on_progress)
-    overall = gate.check(trace.model)
-    verifier = gate.verifier_for(overall)
+
+    def after_rewrites(fraction: float | None, text: str) -> None:
+        on_progress(fraction and _LOCAL_SHARE + (1 - _LOCAL_SHARE) * fraction, text)
+
+    gate = Gate(trace.original, settings, on_progress=after_rewrites)
     changed = {index: step for index, step in enumerate(trace.steps) if step.changed}
-    if overall.status == "not checked":
-        return replace(overall, steps=dict.fromkeys(changed, overall))
-    if overall and not each_step:
-        return overall
-
-    verdicts: dict[int, Verdict] = {}
-    result = overall
+    local: dict[int, dict[int, Verdict]] = {}
+    checker = RewriteChecker(gate.settings.cancel)
     for done, (index, step) in enumerate(changed.items()):
-        on_progress(done / len(changed), f"Checking {step.name}")
-        if overall and step.after is trace.model:
-            verdicts[index] = overall
+        on_progress(_LOCAL_SHARE * done / len(changed), f"Checking the rewrites of {step.name}")
+        local[index] = {} if gate.settings.only_given_inputs else checker.check(step)
+    marks = {i: mark for i in changed if (mark := _mark(changed[i], local[i])) is not None}
+    overall = gate.check(trace.model, suspects=_suspects(changed, local))
+
+    if overall.refuses and all(marks.values()):
+        marks = {}  # The fault lies where no excerpt shows it, so none of them vouches for a step.
+    if overall.status == "not checked":
+        marks = dict.fromkeys(changed, overall) | marks
+    elif each_step or overall.refuses:
+        marks = _with_whole_runs(gate, overall, changed, marks, each_step, on_progress)
+
+    guilty = next((index for index, mark in marks.items() if mark.refuses), None)
+    if guilty is None:
+        return replace(overall, steps=marks, notes=(*overall.notes, *_tally(changed, local)))
+    return replace(
+        _blamed(overall, marks[guilty], trace.steps[guilty]), steps=marks, guilty_step=guilty
+    )
+
+
+def _mark(step: Step, verdicts: Mapping[int, Verdict]) -> Verdict | None:
+    """The step's verdict, if those of its rewrites settle it."""
+    for at, verdict in verdicts.items():
+        if verdict.refuses:
+            reason = f"A rewrite is wrong where it happens. {verdict.reason}"
+            return replace(verdict, reason=reason, guilty_rewrite=at)
+    if not step.rewrites or sum(map(bool, verdicts.values())) < len(step.rewrites):
+        return None
+    each = "its rewrite" if len(verdicts) == 1 else f"each of its {len(verdicts):,} rewrites"
+    judges = dict.fromkeys(name for verdict in verdicts.values() for name in verdict.judges)
+    reason = f"Run by itself, {each} gives the results of what it replaced."
+    return Verdict(Cause.OUTPUTS_AGREE, reason, judges=(*judges,))
+
+
+def _suspects(changed: Mapping[int, Step], local: RewriteVerdicts) -> set[int] | None:
+    """The ids of the nodes whose change no local check covers. None if they are not known."""
+    suspects: set[int] = set()
+    for index, step in changed.items():
+        if not step.rewrites:
+            return None
+        for at, rewrite in enumerate(step.rewrites):
+            nodes = Graph(nodes=(*rewrite.removed, *rewrite.added, *rewrite.changed))
+            touched = {node.id for node in nodes.walk()}
+            if not local[index].get(at) and not touched:
+                return None
+            if not local[index].get(at) or not touched.isdisjoint(suspects):
+                suspects |= touched
+    return suspects
+
+
+def _with_whole_runs(
+    gate: Gate,
+    overall: Verdict,
+    changed: Mapping[int, Step],
+    settled: Mapping[int, Verdict],
+    each_step: bool,
+    on_progress: Progress,
+) -> dict[int, Verdict]:
+    """A verdict for each step, or without `each_step` for those up to the first guilty one."""
+    marks: dict[int, Verdict] = {}
+    verifier = gate.verifier_for(overall)
+    for done, (index, step) in enumerate(changed.items()):
+        if index in settled:
+            mark = settled[index]
+        elif overall and done == len(changed) - 1:
+            mark = overall
         else:
-            verdicts[index] = verifier.check(step.after, quick=bool(overall))
-        if verdicts[index].status != "different":
-            continue
-        if result.guilty_step is None:
-            result = _blame(verdicts[index], verifier, step, index)
-        if not each_step:
-            break
-        verifier = Gate(step.after, gate.settings)  # Later steps answer only for themselves.
-    return replace(result, steps=verdicts)
+            on_progress(done / len(changed), f"Checking {step.name}")
+            mark = verifier.check(step.after, quick=bool(overall))
+            if mark.refuses and step.rewrites:
+                mark = replace(mark, guilty_rewrite=_first_difference(verifier, step))
+        marks[index] = mark
+        if mark.refuses:
+            if not each_step:
+                break
+            verifier = Gate(step.after, gate.settings)  # Later steps answer only for themselves.
+    return marks
 
 
-def _blame(verdict: Verdict, verifier: Verifier | Gate, step: Step, index: int) -> Verdict:
+def _first_difference(verifier: Verifier | Gate, step: Step) -> int:
     def differs(count: int) -> bool:
-        return verifier.check(step.after_rewrites(count)).status == "different"
+        return verifier.check(step.after_rewrites(count)).refuses
 
-    at, culprit = None, "."
-    if rewrites := step.rewrites:
-        at = bisect_left(range(1, len(rewrites)), True, key=differs)
-        culprit = f", in the rewrite {rewrites[at].rule}: {rewrites[at].reason}"
-    reason = f"{verdict.reason} The first guilty pass is {step.name}{culprit}"
-    return replace(verdict, reason=reason, guilty_step=index, guilty_rewrite=at)
+    return bisect_left(range(1, len(step.rewrites)), True, key=differs)
+
+
+def _blamed(overall: Verdict, mark: Verdict, step: Step) -> Verdict:
+    """The evidence of the whole model if it has any, since that is in the user's terms."""
+    verdict, at = overall if overall.refuses else mark, mark.guilty_rewrite
+    reason = f"{verdict.reason} The first guilty pass is {step.name}"
+    if at is None:
+        return replace(verdict, reason=f"{reason}.")
+    rewrite = step.rewrites[at]
+    reason += f", in the rewrite {rewrite.rule}: {rewrite.reason.rstrip('.')}."
+    return replace(
+        verdict, reason=f"{reason} Avoid it with --skip {rewrite.rule}.", guilty_rewrite=at
+    )
+
+
+def _tally(changed: Mapping[int, Step], local: RewriteVerdicts) -> list[str]:
+    total = sum(len(step.rewrites) for step in changed.values())
+    sound = sum(bool(verdict) for verdicts in local.values() for verdict in verdicts.values())
+    share = f"{sound:,} of {counted(total, 'rewrite')}"
+    return [f"Checked where they happen, and found right: {share}."] if sound else []

@@ -93,12 +93,12 @@ class _Run:
         for rule, pattern in self.by_op.get(node.op, self.for_any_op):
             for match in find_matches(pattern, graph, node):
                 answer = rule.function(match)
-                if answer is not None and (rewrite := self._apply(graph, rule, answer, node)):
+                if answer and (rewrite := self._apply(graph, rule, answer, node, *match.seen)):
                     return rewrite
         return None
 
     def _apply(
-        self, graph: Workspace, rule: Rule, answer: Patch | Refusal, node: Node | None
+        self, graph: Workspace, rule: Rule, answer: Patch | Refusal, node: Node | None, *seen: Node
     ) -> Rewrite | None:
         result = answer if isinstance(answer, Refusal) else apply_patch(graph, answer)
         key = (rule.name, node.id if node else -1)
@@ -110,5 +110,6 @@ class _Run:
         assert isinstance(answer, Patch)
         self.misses.pop(key, None)
         nodes = (result.removed, result.added, result.changed)
-        self.rewrites.append(Rewrite(rule.name, answer.reason, *nodes, graph.scope, answer))
+        ids = tuple(other.id for other in (node, *seen) if other)
+        self.rewrites.append(Rewrite(rule.name, answer.reason, *nodes, graph.scope, answer, ids))
         return self.rewrites[-1]

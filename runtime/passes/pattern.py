@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import EllipsisType
 from typing import Generic, TypeAlias
 
@@ -65,6 +65,8 @@ class Match(Generic[G]):
     graph: G
     root: Node
     bindings: Bindings
+    seen: list[Node] = field(default_factory=list, repr=False)
+    """The other nodes that a user's rule has asked about."""
 
     def __getitem__(self, name: str) -> Node:
         node = self._bound(name)

@@ -21,6 +21,8 @@ class Rewrite:
     scope: Scope = ()
     patch: Patch | None = field(default=None, repr=False)
     """None for a change to the whole model, such as its opset."""
+    seen: tuple[int, ...] = field(default=(), repr=False)
+    """The ids of the node at which the rule matched, and of others that it asked about."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -23,10 +23,19 @@ from passlens.runtime.rewriting.patch import Patch, Refusal
 class GraphView:
     """The read-only questions that a user's rule may ask. This is public, so it is kept small."""
 
-    def __init__(self, graph: KnownGraph) -> None:
+    def __init__(self, graph: KnownGraph, seen: list[Node]) -> None:
         self.opset, self.attribute, self.fresh = graph.opset, graph.attribute, graph.fresh
         self.constant, self.shape, self.elem_type = graph.constant, graph.shape, graph.elem_type
-        self.producer, self.consumers = graph.producer, graph.consumers
+        # The rule may rely on the nodes that it is given, so the check of its rewrite needs them.
+        self._graph, self._seen = graph, seen
+
+    def producer(self, name: str) -> Node | None:
+        self._seen += [found] if (found := self._graph.producer(name)) else []
+        return found
+
+    def consumers(self, name: str) -> list[Node]:
+        self._seen += (found := self._graph.consumers(name))
+        return found
 
 
 def load_rules(path: str | os.PathLike[str]) -> list[Rule]:
@@ -58,9 +67,10 @@ def guarded(rule: Rule) -> Rule:
 
     @functools.wraps(rule.function)
     def function(match: Match) -> Patch | Refusal | None:
-        seen = Match(GraphView(match.graph), match.root, match.bindings)
+        match.seen.extend(node for node in match.bindings.values() if isinstance(node, Node))
+        shown = Match(GraphView(match.graph, match.seen), match.root, match.bindings)
         try:
-            return _checked(rule.function(seen))
+            return _checked(rule.function(shown))
         except (Exception, SystemExit) as error:
             file = getattr(getattr(rule.function, "__code__", None), "co_filename", "")
             message = f'The rule "{rule.name}" failed on {match.root}{_describe(error, file)}'

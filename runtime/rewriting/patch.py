@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 
 from passlens.runtime.errors import ModelError
@@ -116,19 +116,27 @@ def apply_patch(graph: Workspace, patch: Patch) -> AppliedPatch | Refusal:
 
 def patch_model(model: Model, patches: Iterable[tuple[Scope, Patch]]) -> Model:
     """`model` after each patch in turn, in its scope. A refusal raises ModelError."""
-    root = graph = Workspace(model)
+    root = Workspace(model)
+    for _ in replay(root, patches):
+        pass
+    return root.snapshot()
+
+
+def replay(root: Workspace, patches: Iterable[tuple[Scope, Patch]]) -> Iterator[Workspace]:
+    """Apply each patch in its scope. Just before each, yields the graph that it will change."""
+    graph = root
     for scope, patch in patches:
         while graph.parent and graph.scope != scope[: len(graph.scope)]:
             graph.leave()
             graph = graph.parent
         for node_id, key in scope[len(graph.scope) :]:
             graph = graph.enter(graph.nodes[node_id], key)
+        yield graph
         if isinstance(result := apply_patch(graph, patch), Refusal):
             raise ModelError(result.reason)
     while graph.parent:
         graph.leave()
         graph = graph.parent
-    return root.snapshot()
 
 
 def _check_values(

@@ -224,7 +224,9 @@ def test_the_first_guilty_pass_and_rewrite_are_named():
         passlens.optimize(model, passes=order, rules=[neg_as_sub, also_wrong]), each_step=True
     )
     assert (verdict.status, verdict.guilty_step) == ("different", 1)
-    assert verdict.reason.endswith("pass is neg_as_sub, in the rewrite neg_as_sub: At third.")
+    assert verdict.reason.endswith(
+        "pass is neg_as_sub, in the rewrite neg_as_sub: At third. Avoid it with --skip neg_as_sub."
+    )
     assert [v.status for v in verdict.steps.values()][:3] == ["equal", "different", "different"]
 
 
