@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import typing
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from types import UnionType
 from typing import Any
@@ -14,6 +14,7 @@ from passlens.runtime.editing.references import find_node
 from passlens.runtime.editing.surgery import Edited
 from passlens.runtime.errors import ModelError, unknown_name
 from passlens.runtime.graph.model import Model
+from passlens.runtime.graph.references import drop_dangling
 
 _FUNCTIONS: list[Callable[..., Edited]] = [
     nodes.set_attributes,
@@ -78,7 +79,13 @@ class Edit:
             if node.op != self.expects:
                 raise ModelError(f"The edit was made on a {self.expects}, but finds {node} here.")
         history = {"earlier": earlier} if self.kind == "input_to_weight" else {}
-        return KINDS[self.kind](model, **self.arguments, **history)
+        edited: Edited = KINDS[self.kind](model, **self.arguments, **history)
+        result, gone = drop_dangling(model, edited.model)
+        if not gone:
+            return edited
+        names = ", ".join(f'"{name}"' for name in gone)
+        note = f"The quantization annotations and training steps that named {names} went too."
+        return replace(edited, model=result, reason=f"{edited.reason} {note}")
 
 
 @cache

@@ -13,6 +13,7 @@ from passlens.runtime.editing.weights import converted
 from passlens.runtime.errors import ModelError, unknown_name
 from passlens.runtime.graph.model import Model, Node, Value
 from passlens.runtime.graph.naming import Names, rename_node, rename_uses, rename_values
+from passlens.runtime.graph.references import rename_in_training
 from passlens.runtime.graph.type_text import parse_type
 from passlens.runtime.graph.value_types import TensorType, ValueType, elem_name, to_elem_type
 from passlens.runtime.graph.wiring import Wiring
@@ -22,6 +23,8 @@ def rename_value(model: Model, value: Ref, name: str) -> Edited:
     place, old = find_value(model, value)
     require_unused(model, place, name)
     graph = rename_values(place.graph, {old: name})
+    if place.graph is model.graph:
+        model = rename_in_training(model, old, name)
     return Edited(with_graph(model, place, graph), f'"{old}" is now called "{name}".')
 
 

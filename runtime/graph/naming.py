@@ -7,6 +7,7 @@ from collections.abc import Container, Iterable, Mapping
 from dataclasses import replace
 
 from passlens.runtime.graph.model import Graph, Node, Value
+from passlens.runtime.graph.references import rename_annotated
 
 
 class Names:
@@ -58,7 +59,7 @@ def rename_values(graph: Graph, names: Mapping[str, str]) -> Graph:
         return tuple(replace(v, name=names[v.name]) if v.name in names else v for v in declared)
 
     return replace(
-        graph,
+        rename_annotated(graph, names),
         nodes=tuple(rename_node(node, names) for node in graph.nodes),
         inputs=values(graph.inputs),
         outputs=values(graph.outputs),

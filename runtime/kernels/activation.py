@@ -28,7 +28,10 @@ def clip(
     x: Array, low: Array | None = None, high: Array | None = None, *, overwrite: bool = False
 ) -> Array:
     bounds: list[Any] = [None if bound is None else bound.reshape(()) for bound in (low, high)]
-    if low is None and high is None:
+    if x.dtype.kind == "f":  # An omitted bound is the last finite number, so infinity is clipped.
+        ends = np.finfo(x.dtype).min, np.finfo(x.dtype).max
+        bounds = [end if bound is None else bound for bound, end in zip(bounds, ends, strict=True)]
+    elif low is None and high is None:
         return x.copy("K")
     y = x if overwrite else np.empty_like(x)
     return np.asarray(x.clip(*bounds, out=y, casting="unsafe"))

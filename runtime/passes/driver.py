@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 from passlens.runtime.errors import ModelError
 from passlens.runtime.graph.model import Model, Node
+from passlens.runtime.passes.disputed_sizes import nodes_to_keep
 from passlens.runtime.passes.pattern import Pattern, find_matches
 from passlens.runtime.passes.rule import Rule
 from passlens.runtime.passes.stage import PassContext
@@ -39,6 +40,11 @@ class Pass:
         try:
             run.visit(graph)
             after = graph.snapshot()
+            if run.rewrites and (kept := nodes_to_keep(model, graph)):
+                graph, run = context.workspace(model), _Run(self.rules)
+                graph.kept = kept
+                run.visit(graph)
+                graph.kept, after = {}, graph.snapshot()
         except ModelError as error:
             raise ModelError(f'The pass "{self.name}" failed: {error}') from error
         finally:

@@ -8,6 +8,7 @@ from typing import Any, Self
 from passlens.runtime.graph.constants import constant_tensor
 from passlens.runtime.graph.model import Model, Node, Scope
 from passlens.runtime.graph.naming import Names
+from passlens.runtime.graph.references import annotated_values, trained_weights, training_values
 from passlens.runtime.graph.tensor import Array, Tensor
 from passlens.runtime.graph.value_types import Shape, TensorType, ValueType
 from passlens.runtime.graph.wiring import Wiring
@@ -23,6 +24,10 @@ class KnownGraph(Wiring):
     def __init__(self, model: Model, scope: Scope = (), parent: Self | None = None) -> None:
         super().__init__(model, scope, parent)
         self.opsets: dict[str, int] = parent.opsets if parent else dict(model.opsets)
+        self.trained = set() if parent else trained_weights(model)
+        # What an annotation or the training names must keep its name and value, as an output does.
+        named = {name for _, graph in self.graph.scopes() for name in annotated_values(graph)}
+        self.outputs |= self.graph.defined & (named if parent else named | training_values(model))
         self.declared_outputs = {value.name: value for value in self.graph.outputs}
         self.declared = {value.name: value for value in self.graph.value_info}
         self._inference: Inference = parent._inference if parent else Inference(model, self.opsets)
@@ -39,7 +44,7 @@ class KnownGraph(Wiring):
     def tensor(self, name: str) -> Tensor | None:
         """The constant `name`. A default that the caller may override is not one."""
         home = self.home(name)
-        if home is None or name in home.inputs:
+        if home is None or name in home.inputs or name in home.trained:
             return None
         tensor = home.initializers.get(name)
         if tensor is None and (node := home.producer(name)):
@@ -112,6 +117,8 @@ class KnownGraph(Wiring):
     def _source_facts(self, name: str) -> Facts:
         if name in self.inputs:
             return self._input_facts[name]
+        if name in self.trained and name in self.initializers:
+            return Facts.of_type(self.initializers[name].type)
         if name in self.initializers:
             return Facts.of_tensor(self.initializers[name])
         sparse = self.sparse_initializers[name]

@@ -63,6 +63,10 @@ def apply_patch(graph: Workspace, patch: Patch) -> AppliedPatch | Refusal:
     if any(node.id not in graph.nodes for node in patch.remove):
         return Refusal("The patch removes a node that is not in this graph.")
     going = {n.id: graph.nodes[n.id] for n in (*patch.remove, *patch.add) if n.id in graph.nodes}
+    if graph.kept:
+        readers = (node.id for name in patch.rewire for node in graph.consumers(name))
+        if reason := next(filter(None, map(graph.kept.get, (*going, *readers))), None):
+            return Refusal(reason)
     freed = {name for node in going.values() for name in node.outputs if name}
     freed.update(patch.remove_initializers)
     made = [name for node in patch.add for name in node.outputs if name] + [*patch.initializers]

@@ -33,6 +33,8 @@ class Workspace(KnownGraph):
         self.nodes = NodeTable(self.nodes)
         self.changed = False
         """Whether it differs from what `freeze` last returned."""
+        self.kept: dict[int, str] = {}
+        """Nodes that no patch may touch, by id, with the reason."""
         self.positions: dict[int, int] = {}
         # Ordered, so that the values of ids never break a tie between positions.
         self._by_op: defaultdict[str, dict[int, None]] = defaultdict(dict)
@@ -125,7 +127,7 @@ class Workspace(KnownGraph):
     def declare(self, name: str, value_type: ValueType | None) -> None:
         self.declared.pop(name, None)
         if value_type is not None:
-            declarations = self.declared_outputs if name in self.outputs else self.declared
+            declarations = self.declared_outputs if name in self.declared_outputs else self.declared
             declarations[name] = Value(name, value_type, declarations.get(name, Value(name)).doc)
         self._forget([name])
         self.changed = True

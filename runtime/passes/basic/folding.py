@@ -15,7 +15,7 @@ from passlens.runtime.graph.tensor import Tensor, bits_per_element
 from passlens.runtime.graph.value_types import to_dtype
 from passlens.runtime.passes.basic.purity import is_known, is_pure
 from passlens.runtime.passes.forms import permutation
-from passlens.runtime.passes.operands import not_constant
+from passlens.runtime.passes.operands import FLOATS, not_constant
 from passlens.runtime.passes.pattern import Match, op
 from passlens.runtime.passes.rule import rule
 from passlens.runtime.passes.wording import show_tensor
@@ -31,6 +31,10 @@ TIED_SIZE = 256
 """A shared constant of more elements than this is a tied weight, and is never copied."""
 MOST_SIBLINGS = 64
 
+_PLAIN_TYPES = {*FLOATS, TensorProto.BFLOAT16, TensorProto.BOOL} | {
+    TensorProto.DataType.Value(f"{sign}INT{bits}") for sign in ("", "U") for bits in (8, 16, 32, 64)
+}
+"""Not the integers and floats of 8 bits or fewer that came with quantization, such as int4."""
 _NEVER = frozenset({"Constant", "SequenceEmpty", "Optional"})
 _UNBOUNDED = frozenset({"ConvTranspose", "MaxUnpool", "Range", "Resize", "Upsample"})
 
@@ -124,8 +128,15 @@ def _is_defined_cast(graph: Workspace, node: Node) -> bool:
         or TensorProto.STRING in (target, graph.elem_type(node.inputs[0]))
     ):
         return False
-    if values.dtype.kind != "f" or to_dtype(target).kind not in "iu" or not values.size:
+    if target not in _PLAIN_TYPES:  # Runtimes round, truncate, wrap or saturate as they like.
+        with np.errstate(all="ignore"):
+            return bool(
+                (values.astype(to_dtype(target)).astype(float) == values.astype(float)).all()
+            )
+    is_whole = values.dtype.kind in "biu"
+    if is_whole or to_dtype(target).kind not in "iu" or not values.size:
         return True
+    values = values.astype(np.float64)
     limits = np.iinfo(to_dtype(target))
     return limits.min - 1 < float(values.min()) and float(values.max()) < limits.max + 1
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from passlens.runtime.graph.model import Node
 from passlens.runtime.graph.naming import rename_node
+from passlens.runtime.graph.value_types import elem_name
 from passlens.runtime.operators.shapes.facts import Entry
 from passlens.runtime.operators.shapes.rules import REDUCTIONS, UNARY
 from passlens.runtime.passes.forms import bypass, permutation, read_list, successor, with_lists
@@ -112,6 +113,8 @@ def _merged(graph: Workspace, first: Node, second: Node, source: str) -> Patch |
     if (merged := _single_step(graph, first, second, first.inputs[0])) is None:
         return None
     op_type, name, values = merged
+    if op_type != second.op_type and elem_name(graph.elem_type(source) or 0).startswith("float8"):
+        return None  # Reshape took these types two opsets before Squeeze and Unsqueeze did.
     node = second if op_type == second.op_type else successor(second, op_type, [source])
     node, stored = with_lists(graph, node, source, **{name: values})
     reason = f"{first} and {second} are one {op_type} with the {name} {show_list(values)}."

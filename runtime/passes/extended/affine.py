@@ -8,8 +8,9 @@ import numpy as np
 
 from passlens.runtime.graph.model import Node
 from passlens.runtime.graph.tensor import Array
+from passlens.runtime.graph.value_types import to_dtype
 from passlens.runtime.passes.extended.gemm import as_gemm
-from passlens.runtime.passes.extended.rounding import would_jump
+from passlens.runtime.passes.extended.rounding import would_jump, would_swamp
 from passlens.runtime.passes.forms import permutation
 from passlens.runtime.passes.operands import (
     FLOATS,
@@ -100,7 +101,13 @@ def fold_channel_arithmetic(match: Match) -> Patch | Refusal | None:
     if not (flat := along_axis(affine, source.axis, source.rank)):
         shape = show_shape(affine.scale.shape)
         return Refusal(f'"{pair[1]}" {shape} does not run along the channels of {source.layer}.')
-    if refusal := would_jump(graph, follower.outputs[0], flat.scale):
+    if refusal := would_jump(graph, follower.outputs[0], flat.scale, shift=flat.shift):
+        return refusal
+    bias, itemsize = (
+        graph.constant(source.layer.input(2)),
+        to_dtype(graph.elem_type(pair[1]) or 0).itemsize,
+    )
+    if flat.shift.any() and (refusal := would_swamp(flat.shift, bias, itemsize=itemsize)):
         return refusal
     return _fold_after(graph, source, follower, flat)
 

@@ -9,6 +9,7 @@ from passlens.runtime.graph.tensor import Array
 from passlens.runtime.graph.value_types import Shape
 from passlens.runtime.passes.extended.attention_batch import declared_view, stretched
 from passlens.runtime.passes.extended.attention_mask import AttentionMask, Masking
+from passlens.runtime.passes.extended.rounding import would_round_masks
 from passlens.runtime.passes.forms import permutation
 from passlens.runtime.passes.operands import (
     in_place_of,
@@ -58,6 +59,9 @@ def fuse_attention(match: Match) -> Patch | Refusal | None:
     if not 1e-30 < scale < 1e30:
         return Refusal(f"The scores are scaled by {scale:.6g}, and Attention takes its root.")
     inputs, nodes, initializers = [q, k, v], [*q_nodes, *k_nodes], dict[str, Array]()
+    added = [masking.operand for masking in scores.maskings if masking.node.op == "Add"]
+    if len(added) > 1 and (refusal := would_round_masks(graph, added)):
+        return refusal
     if scores.maskings:
         mask = AttentionMask(graph, scores.maskings)
         sizes = (*shapes[0][:-1], shapes[1][-1])

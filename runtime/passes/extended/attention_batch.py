@@ -42,7 +42,10 @@ def stretched(
     *nodes, attention = fusion.add
     groups: defaultdict[tuple[Stretch, ...], list[int]] = defaultdict(list)
     for at, name in enumerate(operands):
-        if stretches := _stretches(graph, name, operands, masks, is_query=at == 0):
+        stretches = _stretches(graph, name, operands, masks, is_query=at == 0)
+        if at == 1:
+            stretches += _one_key(graph, operands, masks)
+        if stretches:
             groups[stretches].append(at)
     made = {node.outputs[0]: node for node in nodes}
     initializers, added, inputs = dict(fusion.initializers), list[Node](), [*attention.inputs]
@@ -77,7 +80,7 @@ def stretched(
         return fusion
     return replace(
         fusion,
-        reason=f"{fusion.reason} Axes that share a name may broadcast, so Expand does that first.",
+        reason=f"{fusion.reason} Some sizes may broadcast from 1, so Expand does that first.",
         add=[*nodes, *added, replace(attention, inputs=(*inputs,))],
         initializers=initializers,
     )
@@ -100,6 +103,17 @@ def _stretches(
                 found.append((other, at, axis))
                 size = broadcast(size, wanted.size)
     return tuple(found)
+
+
+def _one_key(
+    graph: Workspace, operands: Sequence[str], masks: Sequence[str]
+) -> tuple[Stretch, ...]:
+    """A mask may stretch the scores of a single key to all the rows of V."""
+    keys, values = (graph.shape(name) or () for name in operands[1:])
+    widens = any((graph.shape(mask) or (1,))[-1] != 1 for mask in masks)
+    if not widens or isinstance(keys[-1], int) or keys[-1] == values[-2]:
+        return ()
+    return ((operands[2], len(values) - 2, len(values) - 2),)
 
 
 def _upstream(

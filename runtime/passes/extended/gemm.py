@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from passlens.runtime.graph.model import Node
 from passlens.runtime.graph.tensor import Array
+from passlens.runtime.passes.extended.rounding import would_swamp
 from passlens.runtime.passes.forms import permutation
 from passlens.runtime.passes.operands import (
     FLOATS,
@@ -41,6 +42,9 @@ def fuse_matmul_add(match: Match) -> Patch | Refusal | None:
             f'"{bias}" {show_shape(bias_shape)} may enlarge the product {show_shape(shape)}, '
             "which the bias of a Gemm cannot."
         )
+    offset = graph.constant(bias)
+    if offset is not None and (refusal := would_swamp(offset, itemsize=offset.itemsize)):
+        return refusal  # Gemm may add its bias first.
     inputs, outputs = (*product.inputs[:2], bias), match.root.outputs
     attributes = {key: value for key, value in product.attributes.items() if key != "beta"}
     gemm = replace(as_gemm(product), inputs=inputs, outputs=outputs, attributes=attributes)

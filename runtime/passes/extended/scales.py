@@ -18,7 +18,7 @@ from passlens.runtime.passes.extended.affine import (
     out_of_range,
     scale_weight,
 )
-from passlens.runtime.passes.extended.rounding import would_jump
+from passlens.runtime.passes.extended.rounding import LARGEST_SHIFT, would_jump, would_swamp
 from passlens.runtime.passes.operands import (
     constant_operand,
     folded_name,
@@ -35,8 +35,6 @@ from passlens.runtime.rewriting.patch import Patch, Refusal
 from passlens.runtime.rewriting.workspace import Workspace
 
 SCALING = ("Mul", "Div")
-MAX_SHIFT = 1e3
-"""A shift beyond this may be an offset that float32 must take off before it multiplies."""
 
 
 @rule(op(SCALING, op(SCALING, as_="first"), "k"))
@@ -94,7 +92,9 @@ def fold_arithmetic_into_matmul(match: Match) -> Patch | Refusal | None:
         return None
     if offsets is not None and offsets.size > 1 and not offsets.size == offsets.shape[-1] == width:
         return None
-    if refusal := would_jump(graph, match.root.outputs[0], flat.scale):
+    if refusal := would_jump(graph, match.root.outputs[0], flat.scale, shift=flat.shift):
+        return refusal
+    if flat.shift.any() and (refusal := would_swamp(flat.shift, offsets, itemsize=weight.itemsize)):
         return refusal
     nodes, initializers = [matmul], dict[str, Array]()
     if (flat.scale != 1).any():
@@ -140,9 +140,9 @@ def fold_arithmetic_before_conv(match: Match) -> Patch | Refusal | None:
         return None  # The constant may be what gives the input its channels.
     if flat.shift.any() and _pads(graph, conv, weight):
         return Refusal(f"{conv} pads with zeros, to which {first} adds nothing.")
-    if not abs(flat.shift).max() <= (MAX_SHIFT if weight.itemsize > 2 else 1):
+    if not abs(flat.shift).max() <= (LARGEST_SHIFT if weight.itemsize > 2 else 1):
         return Refusal(f"Shifting by {show_range(flat.shift)} after {conv} would lose precision.")
-    if refusal := would_jump(graph, conv.outputs[0], flat.scale):
+    if refusal := would_jump(graph, conv.outputs[0], flat.scale, shift=flat.shift):
         return refusal
 
     grouped = weight.reshape(groups, len(weight) // groups, weight.shape[1], -1)

@@ -15,7 +15,7 @@ from onnx import TensorProto
 
 from passlens.runtime.graph.model import Node, Reference, Scope
 from passlens.runtime.graph.tensor import Array
-from passlens.runtime.graph.value_types import to_dtype
+from passlens.runtime.graph.value_types import elem_name, to_dtype
 from passlens.runtime.operators.schema import attribute_defaults, find_schema, is_extension
 from passlens.runtime.passes.operands import FLOATS
 from passlens.runtime.passes.wording import show_tensor
@@ -317,6 +317,32 @@ def _integer_erf(up: NodeUpgrade) -> None:
 def _overhanging_average(up: NodeUpgrade) -> None:
     if up.get("ceil_mode") and up.get("count_include_pad"):
         raise up.refuse("has ceil_mode and count_include_pad, where runtimes differ by opset")
+
+
+_INLINED_UNTIL_18 = {
+    **dict.fromkeys(("Elu", "HardSigmoid", "HardSwish", "LeakyRelu", "Mish"), ("float64",)),
+    **dict.fromkeys(("Selu", "Softplus", "Softsign", "ThresholdedRelu"), ("float64",)),
+    "PRelu": ("float64", "int32", "int64", "uint32"),
+    "Relu": ("int64",),
+    "ReduceLogSumExp": ("bfloat16", "uint32", "uint64"),
+}
+"""onnxruntime has no kernels for these types. It runs the standard's definition of the operator,
+which it finds only at opset 18 or just below. Listed, so that results do not depend on it."""
+
+
+@_at(19, *_INLINED_UNTIL_18)
+def _no_kernel_for_type(up: NodeUpgrade) -> None:
+    name = elem_name(up.graph.elem_type(up.original.inputs[0]) or 0)
+    if name in _INLINED_UNTIL_18[up.node.op_type]:
+        raise up.refuse(f"would not load in onnxruntime, which lacks it for {name} from opset 19")
+
+
+@_at(13, "MeanVarianceNormalization")
+@_at(18, "MeanVarianceNormalization")
+def _short_variance(up: NodeUpgrade) -> None:
+    is_short = up.graph.elem_type(up.original.inputs[0]) == TensorProto.FLOAT16
+    if is_short and up.version == up.target:
+        raise up.refuse(f"would not load in onnxruntime, in float16 at opset {up.target}")
 
 
 @_at(22, "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli")
