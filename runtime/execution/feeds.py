@@ -53,6 +53,17 @@ class FeedChecker:
         pairs = zip(self._types, self.ordered(feeds), strict=True)
         return {name: value for name, value in pairs if value is not None and name in feeds}
 
+    def breaks_a_name(self, given: Mapping[str, Any]) -> bool:
+        """Whether two axes that are declared with one name have different sizes."""
+        named = {
+            (dim, size)
+            for name, value in given.items()
+            if isinstance(declared := self._types[name], TensorType)
+            for dim, size in zip(declared.shape or (), value.shape, strict=False)
+            if isinstance(dim, str)
+        }
+        return len(named) > len(dict(named))
+
     def _checked(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
         """`feeds` with lists and scalars made arrays. Raises PasslensError if any does not fit."""
         if not isinstance(feeds, Mapping):

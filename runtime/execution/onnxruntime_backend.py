@@ -7,6 +7,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -35,22 +36,43 @@ _POLL_SECONDS = 0.05
 class OnnxRuntimeBackend:
     def __init__(self, model: Model, provider: str, options: ProviderOptions) -> None:
         self._feeds = FeedChecker(model.graph)
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-            self._session = OnnxRuntimeSession(_serialize(model, Path(folder)), provider, options)
+
+        @cache
+        def session(*, reuse_memory: bool) -> OnnxRuntimeSession:
+            with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+                source = _serialize(model, Path(folder))
+                return OnnxRuntimeSession(source, provider, options, reuse_memory=reuse_memory)
+
+        self._open, self._session = session, session(reuse_memory=True)
 
     def run(
         self, feeds: Mapping[str, Any], cancel: threading.Event | None, timeout: float | None
     ) -> list[Any]:
-        return self._session.run(None, self._feeds.given(feeds), cancel, timeout)
+        given = self._feeds.given(feeds)
+        try:
+            return self._session.run(None, given, cancel, timeout)
+        except PasslensError:
+            if not self._feeds.breaks_a_name(given):
+                raise
+        # onnxruntime stores a value where another was, if the names of their dimensions agree.
+        return self._open(reuse_memory=False).run(None, given, cancel, timeout)
 
 
 class OnnxRuntimeSession:
     """onnxruntime's session on a file or its bytes, with our options, errors and time limit."""
 
-    def __init__(self, source: bytes | str, provider: str, options: ProviderOptions) -> None:
+    def __init__(
+        self,
+        source: bytes | str,
+        provider: str,
+        options: ProviderOptions,
+        *,
+        reuse_memory: bool = True,
+    ) -> None:
         self._onnxruntime = import_onnxruntime()
         self._seconds = RUN_SECONDS.value
         settings = _session_options(self._onnxruntime, options)
+        settings.enable_mem_reuse = reuse_memory
         providers = [(provider, _provider_options(options))]
         providers += [(CPU, {})] * (provider != CPU)  # For the nodes that the provider lacks.
         try:

@@ -53,7 +53,7 @@ def _disputed_axes(graph: Workspace, node: Node) -> set[int]:
 
 
 def _pads_itself(node: Node) -> bool:
-    return node.attributes.get("auto_pad", "NOTSET") != "NOTSET"
+    return bool(node.attributes.get("auto_pad", "NOTSET") != "NOTSET")
 
 
 def _fixed_axes(model: Model) -> dict[str, set[int]]:
