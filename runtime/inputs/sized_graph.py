@@ -23,7 +23,7 @@ from passlens.runtime.inputs.dimensions import dim_terms
 from passlens.runtime.operators.schema import schema_of
 from passlens.runtime.operators.shapes.facts import UNKNOWN, Entry, Facts
 from passlens.runtime.operators.shapes.inference import Inference
-from passlens.runtime.operators.shapes.sizes import Amount, Atom, Size, symbol, unnamed
+from passlens.runtime.operators.shapes.sizes import Amount, Atom, Size, symbol
 
 KEEPS_VALUES = frozenset(
     {"Cast", "Concat", "Expand", "Flatten", "Gather", "Identity", "Pad", "Reshape", "Slice"}
@@ -148,7 +148,6 @@ def _facts(model: Model) -> dict[Scope, dict[str, Facts]]:
             for name, facts in zip(node.outputs, inference.node(node, lookup), strict=True):
                 if facts == UNKNOWN and not schema_of(node, model.opsets):
                     facts = _declared(declared.get(name))
-                    facts = _guessed(node, known) if facts.shape is None else facts
                 known[name] = facts
             known.pop("", None)
             for key, inner in node.subgraphs.items():
@@ -168,16 +167,3 @@ def _declared(value: Value | None) -> Facts:
         for axis, dim in enumerate(value.type.shape)
     )
     return Facts(value.type.elem_type, tuple(shape))
-
-
-def _guessed(node: Node, known: Mapping[str, Facts]) -> Facts:
-    """Operators outside the standard mostly work on the last axis, and keep the others."""
-    data = next(
-        (f for n in node.inputs if (f := known.get(n, UNKNOWN)).shape and not f.tensor), None
-    )
-    if data is None or not data.shape:
-        return UNKNOWN
-    is_lookup = data.elem_type in (TensorProto.INT32, TensorProto.INT64)
-    width = node.attributes.get("N")  # That of a quantized matrix product.
-    last = width if isinstance(width, int) else unnamed(f"{node.id}.last")
-    return Facts(0, (*(data.shape if is_lookup else data.shape[:-1]), last))

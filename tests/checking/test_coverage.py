@@ -52,11 +52,11 @@ def test_a_branch_that_no_input_can_take_is_no_gap():
 def test_branches_are_followed_where_only_onnxruntime_runs_the_model():
     a, b = (
         text_model(
-            f"""g (float[2] x, bool c) => (float[2] y) <float never = {{1234.5678}}> {{
-            v = com.microsoft.QuickGelu(x)  sum = ReduceSum<keepdims = 0>(x)
+            f"""g (float[2,2] x, bool c) => (float[2,2] y) <float never = {{1234.5678}}> {{
+            v = com.microsoft.Inverse(x)  sum = ReduceSum<keepdims = 0>(x)
             hit = Equal(sum, never)
-            y = If(hit) <then_branch = t () => (float[2] q) {{ q = {op}(v) }},
-                else_branch = e () => (float[2] p) {{ p = Sin(v) }}> }}""",
+            y = If(hit) <then_branch = t () => (float[2,2] q) {{ q = {op}(v) }},
+                else_branch = e () => (float[2,2] p) {{ p = Sin(v) }}> }}""",
             domains=["com.microsoft"],
         )
         for op in ("Neg", "Abs")

@@ -40,6 +40,8 @@ def test_pairs_that_ordinary_inputs_do_not_tell_apart(path):
         ("float[2] x", "y = Identity(x)", "k = Constant<value_float = 50.0>()  y = Min(x, k)"),
         ("float[2] x", "y = Greater(x, half)", "y = GreaterOrEqual(x, half)"),
         ("float[2] x", "y = IsInf(x)", "y = IsInf<detect_negative = 0>(x)"),
+        ("float[side,side] x", "y = Shape<end = 1>(x)", "y = Shape<start = 1>(x)"),
+        ("float[n] a, float[n] b", "y = Shape(a)", "y = Shape(b)"),
         ("int32[2] x", "y = Identity(x)", "y = Abs(x)"),
         ("uint8[3] x", "y = Cast<to = 1>(x)", "s = Cast<to = 3>(x)  y = Cast<to = 1>(s)"),
         ("bool a, bool b, bool c", "t = Xor(a, b)  y = And(t, c)", "t = Or(a, b)  y = And(t, c)"),
