@@ -128,6 +128,8 @@ def _evaluate(size: Entry, values: Mapping[Atom, int]) -> int:
         operands = [_evaluate(operand, values) for operand in atom.operands]
         if atom.operation == "div":
             return operands[0] // operands[1]
+        if atom.operation == "one_or":
+            return operands[0]
         if atom.operation == "broadcast" and len({*operands} - {1}) > 1:
             raise ValueError("the sizes do not broadcast")
         return (min if atom.operation == "min" else max)(operands or [values[atom]])
