@@ -24,12 +24,16 @@ from passlens.runtime.passes.extended import (
     activations,
     affine,
     attention,
+    attention_cache,
     attention_heads,
     clip,
+    factors,
     gemm,
+    norm_operands,
     normalization,
     pad,
     reductions,
+    rotary,
     scales,
     siblings,
 )
@@ -144,6 +148,8 @@ PASSES = (
         normalization.fuse_layer_norm,
         normalization.fuse_rms_norm,
         normalization.fuse_instance_norm,
+        norm_operands.absorb_normalization_casts,
+        norm_operands.fold_scale_into_rms_norm,
     ),
     _extended(
         "fuse_activations",
@@ -155,11 +161,17 @@ PASSES = (
         activations.fuse_hard_swish,
     ),
     _extended(
+        "fuse_rotary",
+        "Recognizes rotary position embeddings: half-split, interleaved and partial.",
+        rotary.fuse_rotary_embedding,
+    ),
+    _extended(
         "fuse_attention",
-        "Recognizes Attention, with its scale, its mask and the splitting of its heads.",
+        "Recognizes Attention, with its scale, its mask, its cache and the splitting of its heads.",
         attention_heads.transpose_without_flattening,
         attention.fuse_attention,
         attention_heads.absorb_repeated_heads,
+        attention_cache.absorb_cache,
         attention_heads.split_packed_heads,
         attention_heads.absorb_attention_heads,
     ),
@@ -198,11 +210,24 @@ PASSES = (
         "Merges the projections of one value, such as Q, K and V, into one product.",
         siblings.merge_sibling_matmuls,
     ),
+    Pass(
+        "merge_gates",
+        "all",
+        "Merges the gate and up projections of a gated feed-forward layer into one product.",
+        (siblings.merge_gate_and_up,),
+    ),
     upgrade.RaiseOpset(
         upgrade.NAME,
         "all",
         "Raises the opset as far as a waiting fusion needs, keeping what every operator means.",
         waits=True,  # Only then is it known which fusions lack nothing but a newer opset.
+    ),
+    Pass(
+        "fold_factors",
+        "extended",
+        "Moves constant factors forwards, into the weights of the next Conv or MatMul.",
+        (factors.fold_factor_forwards,),
+        waits=True,  # A factor may be part of a fusion that comes with a higher opset.
     ),
 )
 

@@ -74,12 +74,25 @@ def einsum_cost(call: Call) -> Amount:
 
 @shape_rule("Attention")
 def attention(call: Call) -> Inferred:
-    if any(call.node.outputs[1:]):
+    if any(call.node.outputs[3:]):
         raise UnknownError
-    query, value = call.shape(0), call.shape(2)
-    if len(query) == 4:
-        return [*query[:3], value[3]]
-    return [*query[:2], floor_divide(value[2], call.get("kv_num_heads")) * call.get("q_num_heads")]
+
+    def heads(position: int, count: str) -> list[Amount]:
+        """As [batch, head, sequence, size]."""
+        if len(shape := call.shape(position)) == 4:
+            return shape
+        return [shape[0], call.get(count), shape[1], floor_divide(shape[2], call.get(count))]
+
+    (batch, count, length, _), size = heads(0, "q_num_heads"), heads(2, "kv_num_heads")[3]
+    shape = (
+        [batch, count, length, size] if len(call.shape()) == 4 else [batch, length, count * size]
+    )
+    results = typed(call.inputs[0].elem_type, shape)
+    for position in range(1, min(len(call.node.outputs), 3)):
+        present = heads(position, "kv_num_heads")
+        present[2] += call.shape(position + 3)[2] if call.has(position + 3) else 0
+        results += typed(call.inputs[position].elem_type, present)
+    return results
 
 
 @cost_rule("Attention")

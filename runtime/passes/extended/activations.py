@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from passlens.runtime.graph.model import Node
+from passlens.runtime.graph.value_types import to_dtype
 from passlens.runtime.passes.extended.clip import bounds_of
 from passlens.runtime.passes.extended.formula import (
     ONE,
@@ -99,7 +103,7 @@ def ends_gelu(graph: Workspace, node: Node) -> bool:
 
 def _gelu(graph: Workspace, curve: Node) -> Patch | Refusal | None:
     (argument,), (gate,) = curve.inputs, curve.outputs
-    near_miss = None
+    near_miss, doubled = None, None
     for x in sources(graph, argument):
         wanted = {product(x): math.sqrt(0.5)}
         attributes: Mapping[str, Any] = {}
@@ -117,12 +121,29 @@ def _gelu(graph: Workspace, curve: Node) -> Patch | Refusal | None:
                 continue
             if not head.equals(wanted):
                 return Refusal(f"{curve} takes {head}, where Gelu has {Formula(wanted)}.")
-            if not tail.equals(halves):
+            is_doubled = tail.equals(dict.fromkeys(halves, 1.0))
+            if not is_doubled and not tail.equals(halves):
                 near_miss = Refusal(f'"{y}" is {tail}, where Gelu has 0.5 for both factors.')
                 continue
             nodes = [*head.nodes.values(), curve, *tail.nodes.values()]
             fused = in_place_of(curve, Node("Gelu", (x,), (y,), attributes))
             form = "the tanh form of Gelu" if attributes else "Gelu"
             reason = f'{len(nodes)} nodes around {curve} compute {form} of "{x}".'
-            return wrong_type(graph, x, "Gelu") or Patch(reason, remove=nodes, add=[fused])
-    return near_miss
+            if refusal := wrong_type(graph, x, "Gelu"):
+                return refusal
+            if not is_doubled:
+                return Patch(reason, remove=nodes, add=[fused])
+            doubled = doubled or (reason, nodes, fused)
+    return near_miss or (doubled and _twice(graph, *doubled))
+
+
+def _twice(graph: Workspace, reason: str, nodes: list[Node], gelu: Node) -> Patch:
+    """For a Gelu whose 0.5 an earlier run has moved into the next weights."""
+    (result,), dtype = gelu.outputs, to_dtype(graph.elem_type(gelu.inputs[0]) or 0)
+    half, two = graph.fresh(f"{result}_half"), graph.fresh(f"{result}_factor")
+    return Patch(
+        f"{reason} They lack its 0.5, so the result is doubled.",
+        remove=nodes,
+        add=[replace(gelu, outputs=(half,)), Node("Mul", (half, two), (result,))],
+        initializers={two: np.array(2, dtype)},
+    )

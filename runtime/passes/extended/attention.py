@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from onnx import TensorProto
+
 from passlens.runtime.graph.model import Node
 from passlens.runtime.graph.tensor import Array
 from passlens.runtime.graph.value_types import Shape
@@ -29,14 +31,16 @@ from passlens.runtime.rewriting.workspace import Workspace
 MOST_MASKS = 2
 SOFTMAX = op("Softmax", "scores", as_="softmax")
 GUARDED = op("Where", op("IsNaN", SOFTMAX, as_="is_nan"), "zero", SOFTMAX, as_="guard")
+WIDENED = op("Cast", op("Softmax", op("Cast", "scores", as_="widen"), as_="softmax"), as_="narrow")
 
 
-@rule(op("MatMul", SOFTMAX, "v"), op("MatMul", GUARDED, "v"))
+@rule(*(op("MatMul", weights, "v") for weights in (SOFTMAX, GUARDED, WIDENED)))
 def fuse_attention(match: Match) -> Patch | Refusal | None:
     """`Softmax(Q @ K.T * scale + mask) @ V` is Attention.
 
     The scale may be on Q, on K or on the scores, and up to two masks may be added or chosen by a
     Where. Rows that are wholly masked keep their results. The scores are taken to be finite.
+    In float16, the Softmax may be cast to float32 and back.
     """
     graph, softmax, v = match.graph, match["softmax"], match.value("v")
     guards = [match["is_nan"], match["guard"]] if "guard" in match else []
@@ -45,6 +49,10 @@ def fuse_attention(match: Match) -> Patch | Refusal | None:
     shapes = [graph.shape(name) or () for name in (*scores.product.inputs, v)]
     if refusal := _misfit(shapes) or wrong_type(graph, v, "Attention"):
         return refusal
+    casts = [match["widen"], match["narrow"]] if "widen" in match else []
+    types = [graph.elem_type(name) for name in (match.value("scores"), softmax.inputs[0], v)]
+    if casts and types != [TensorProto.FLOAT16, TensorProto.FLOAT, TensorProto.FLOAT16]:
+        return Refusal(f"The Casts around {softmax} are not from float16 to float32 and back.")
     count = len(shapes[0])
     if (axis := graph.attribute(softmax, "axis")) not in (-1, count - 1):
         return Refusal(f"{softmax} has axis {axis}, and Attention normalizes over the last one.")
@@ -69,9 +77,10 @@ def fuse_attention(match: Match) -> Patch | Refusal | None:
             return refusal
         inputs += [mask.name] if mask.name else []
         nodes, initializers = nodes + mask.nodes, mask.initializers
-    heads = {"q_num_heads": 1, "kv_num_heads": 1} if count == 3 else {}
-    attention = Node("Attention", (*inputs,), match.root.outputs, {"scale": scale, **heads})
-    old = [scores.product, *scores.nodes, softmax, *guards, match.root]
+    options = {"q_num_heads": 1, "kv_num_heads": 1} if count == 3 else {}
+    options |= {"softmax_precision": TensorProto.FLOAT} if casts else {}
+    attention = Node("Attention", (*inputs,), match.root.outputs, {"scale": scale, **options})
+    old = [scores.product, *scores.nodes, softmax, *guards, *casts, match.root]
     masked = "a mask" if len(inputs) > 3 else "no mask"
     reason = (
         f"{len(old)} nodes around {softmax} compute Attention on {show_shape(shapes[0])} "

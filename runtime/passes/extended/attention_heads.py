@@ -9,8 +9,10 @@ import numpy as np
 from passlens.runtime.graph.model import Node
 from passlens.runtime.operators.shapes.facts import Entry
 from passlens.runtime.operators.shapes.sizes import Size
+from passlens.runtime.passes.extended.builder import PatchBuilder
+from passlens.runtime.passes.extended.norm_operands import NORMALIZATIONS
 from passlens.runtime.passes.forms import permutation, read_list, read_slice
-from passlens.runtime.passes.operands import in_place_of, made_by, only_reader, same_dims
+from passlens.runtime.passes.operands import in_place_of, made_by, only_reader, rank, same_dims
 from passlens.runtime.passes.pattern import Match, op
 from passlens.runtime.passes.rule import rule
 from passlens.runtime.passes.wording import show_shape
@@ -25,40 +27,32 @@ PACKED = [2, 0, 3, 1, 4]
 
 @rule(op("Transpose", op("Attention", as_="attention")))
 def absorb_attention_heads(match: Match) -> Patch | Refusal | None:
-    """Given [batch, sequence, hidden] inputs, Attention splits and joins the heads itself."""
+    """Given [batch, sequence, hidden] inputs, Attention splits and joins the heads itself.
+
+    So does a RotaryEmbedding before it.
+    """
     graph, attention, join = match.graph, match["attention"], match.root
-    splits = [made_by(graph, name, "Transpose") for name in attention.inputs[:3]]
-    transposes = [node for node in (*splits, join) if node]
-    if len(transposes) < 4 or any(permutation(graph, node) != SWAP_HEADS for node in transposes):
+    paths = [_head_path(graph, name) for name in attention.inputs[:3]]
+    if len(paths) < 3 or not all(paths) or permutation(graph, join) != SWAP_HEADS:
         return None
-    inputs, heads, sizes, nodes, initializers = [], [], [], [], {}
-
-    def reshape(value: str, result: str, *last: int) -> None:
-        initializers[target := graph.fresh(f"{result}_shape")] = np.array([0, 0, *last], np.int64)
-        nodes.append(Node("Reshape", (value, target), (result,)))
-
-    for split in transposes[:3]:
-        shape = graph.shape(value := split.inputs[0]) or (None,) * 4
-        count, size = shape[2:]
+    new, inputs, heads, sizes = PatchBuilder(graph, attention.outputs[0]), [], [], []
+    for name, path in zip(attention.inputs, paths, strict=False):
+        _, count, _, size = shape = graph.shape(name) or (None,) * 4
         if not (isinstance(count, int) and isinstance(size, int) and count and size):
-            return Refusal(f'The heads of "{value}" {show_shape(shape)} are not of fixed size.')
-        source = made_by(graph, value, "Reshape")
-        if source and same_dims(graph.shape(source.inputs[0]) or (), (*shape[:2], count * size)):
-            inputs.append(source.inputs[0])
-        else:
-            inputs.append(graph.fresh(f"{value}_joined"))
-            reshape(value, inputs[-1], count * size)
+            return Refusal(f'The heads of "{name}" {show_shape(shape)} are not of fixed size.')
+        inputs.append(_side_by_side(new, path, count, size))
         heads.append(count)
         sizes.append(size)
 
-    old, result = [*transposes[:3], join], join.outputs[0]
-    last = only_reader(graph, result, "Reshape")
-    joined = (*(graph.shape(transposes[0].inputs[0]) or ())[:2], heads[0] * sizes[2])
-    if last and same_dims(graph.shape(last.outputs[0]) or (), joined):
+    old = [*(node for path in paths for node in path if node.op == "Transpose"), join]
+    last = only_reader(graph, result := join.outputs[0], "Reshape")
+    batch, _, length, _ = graph.shape(attention.inputs[0]) or (None,) * 4
+    if last and same_dims(graph.shape(last.outputs[0]) or (), (batch, length, heads[0] * sizes[2])):
         old.append(last)
         result = last.outputs[0]
     else:
-        reshape(result := graph.fresh(f"{result}_joined"), join.outputs[0], heads[0], sizes[2])
+        result, target = graph.fresh(f"{result}_joined"), new.constant([0, 0, heads[0], sizes[2]])
+        new.nodes.append(Node("Reshape", (result, target), join.outputs))
     fused = replace(
         attention,
         inputs=(*inputs, *attention.inputs[3:]),
@@ -66,7 +60,55 @@ def absorb_attention_heads(match: Match) -> Patch | Refusal | None:
         attributes={**attention.attributes, "q_num_heads": heads[0], "kv_num_heads": heads[1]},
     )
     reason = f"{attention} splits and joins its {heads[0]} heads of size {sizes[0]} itself."
-    return Patch(reason, remove=old, add=[fused, *nodes], initializers=initializers)
+    return Patch(reason, remove=old, add=[fused, *new.nodes], initializers=new.initializers)
+
+
+def _head_path(graph: Workspace, value: str) -> list[Node]:
+    """The node that moves the heads before the sequence, and those from there to `value`."""
+    path: list[Node] = []
+    for ops in (["RotaryEmbedding"], NORMALIZATIONS):
+        node = made_by(graph, value, *ops)
+        if node and graph.reader_count(value) == 1 and _treats_heads_alike(graph, node):
+            path.insert(0, node)
+            value = node.inputs[0]
+    if not (first := made_by(graph, value, "Transpose", "Unsqueeze", "Reshape")):
+        return []
+    if first.op == "Transpose":
+        return [first, *path] if permutation(graph, first) == SWAP_HEADS else []
+    match graph.shape(first.inputs[0]):
+        case (batch, length, size) if same_dims(graph.shape(value) or (), (batch, 1, length, size)):
+            return [first, *path]  # A single head needs no Transpose.
+    return []
+
+
+def _treats_heads_alike(graph: Workspace, node: Node) -> bool:
+    if node.op == "RotaryEmbedding":
+        return True
+    vectors = all(rank(graph, name) == 1 for name in node.inputs[1:] if name)
+    return vectors and graph.attribute(node, "axis") in (-1, 3) and not any(node.outputs[1:])
+
+
+def _side_by_side(new: PatchBuilder, path: list[Node], heads: int, size: int) -> str:
+    """What `path` gives, as [batch, sequence, heads * size]."""
+    graph, (first, *rest) = new.graph, path
+
+    def redo(node: Node, x: str, **changed: int) -> str:
+        result = graph.fresh(f"{node.outputs[0]}_joined")
+        inputs, attributes = (x, *node.inputs[1:]), {**node.attributes, **changed}
+        new.nodes.append(replace(node, inputs=inputs, outputs=(result,), attributes=attributes))
+        return result
+
+    value = first.inputs[0]
+    source, apart = made_by(graph, value, "Reshape"), graph.shape(value) or ()
+    if normalized := bool(rest and rest[0].op in NORMALIZATIONS):
+        value = redo(rest.pop(0), value, axis=-1)
+    if first.op == "Transpose":
+        before = graph.shape(source.inputs[0]) if source and not normalized else None
+        if source and same_dims(before or (), (*apart[:2], heads * size)):
+            value = source.inputs[0]
+        else:
+            value = new.add("Reshape", value, [0, 0, heads * size])
+    return redo(rest[0], value, num_heads=heads) if rest else value
 
 
 @rule(op("Attention"))

@@ -15,9 +15,9 @@ from typing import Any
 import numpy as np
 
 from passlens.runtime.graph.model import Node
-from passlens.runtime.graph.tensor import Array
-from passlens.runtime.graph.value_types import Dim, Shape, to_dtype
+from passlens.runtime.graph.value_types import Shape, to_dtype
 from passlens.runtime.passes.extended.attention_batch import declared_view
+from passlens.runtime.passes.extended.builder import PatchBuilder
 from passlens.runtime.passes.extended.mask_values import ValueSet, possible_values
 from passlens.runtime.passes.operands import broadcasts_into, rank, same_dims, scalar
 from passlens.runtime.passes.wording import show_shape
@@ -33,7 +33,8 @@ SWALLOWING = -1e9
 """Beside scores of any usual size, a fill up to this has no weight, just as LOWEST has none."""
 SWALLOWING_EXACTLY = -1e30
 """Adding a score to this does not change a bit of it, which matters beside a second mask."""
-MAX_STEPS = 2000
+FLOAT16_SWALLOWING = 1e3
+"""In float16, adding more than this to a score rounds most of it away."""
 
 
 @dataclass(frozen=True)
@@ -54,18 +55,12 @@ class Masking:
         return self.node.inputs[0] if self.node.op == "Where" else self.operand
 
 
-class AttentionMask:
-    """After `prepare`, `nodes` and `initializers` make the value `name`: "" if none is needed.
-
-    Layers that share a mask each add the same nodes, which common-subexpression elimination merges.
-    """
+class AttentionMask(PatchBuilder):
+    """After `prepare`, `nodes` and `initializers` make the value `name`: "" if none is needed."""
 
     def __init__(self, graph: Workspace, maskings: Sequence[Masking]) -> None:
-        self.graph, self.maskings = graph, maskings
-        self.source = maskings[-1].source
-        self.name = ""
-        self.nodes: list[Node] = []
-        self.initializers: dict[str, Array] = {}
+        self.maskings, self.source, self.name = maskings, maskings[-1].source, ""
+        super().__init__(graph, self.source)
 
     def prepare(self, sizes: Shape, q: str, v: str, *, guarded: bool) -> Refusal | None:
         """`sizes` is the shape of the scores. `guarded` says that NaN rows were set to zero."""
@@ -79,9 +74,10 @@ class AttentionMask:
         if not values.numbers.any():
             self.name, self.nodes = "", []
             return None
-        if dtype == np.float16 and values.largest_finite() > 1e3:
-            return Refusal("In float16, how a large mask value rounds the scores would change.")
-        self._keep_masked_rows(values, dtype, shape, guarded)
+        if dtype != np.float16 or values.largest_finite() <= FLOAT16_SWALLOWING:
+            self._keep_masked_rows(values, dtype, shape, guarded)
+        else:
+            self._raise_masked_rows(values, shape, guarded)
         if len(self.nodes) > 1 and self._is_computed_for_each_score(shape, sizes):
             return Refusal(
                 f'Keeping the masked rows of "{self.source}" would cost more than it saves.'
@@ -111,16 +107,16 @@ class AttentionMask:
         for masking in self.maskings:
             node, operand = masking.node, masking.operand
             if node.op == "Add":
-                self.name = self._add("Add", self.name, operand) if self.name else operand
+                self.name = self.add("Add", self.name, operand) if self.name else operand
                 values = values.combined("Add", possible_values(graph, operand))
                 continue
             fill, highest = scalar(graph, operand), SWALLOWING if alone else SWALLOWING_EXACTLY
             if fill is None or not fill <= highest or (rank(graph, operand) or 0) > count:
                 return Refusal(f"{node} does not fill with one very low constant.")
             filling = np.array(NEARLY_LOWEST if alone and fill > -np.inf else fill, dtype)
-            choices = [self.name or self._constant(zero), self._constant(filling)]
+            choices = [self.name or self.constant(zero), self.constant(filling)]
             order = 1 if node.inputs[1] == masking.scores else -1
-            self.name = self._add("Where", masking.source, *choices[::order])
+            self.name = self.add("Where", masking.source, *choices[::order])
             values = ValueSet.either([values, ValueSet.of(filling)])
         return values
 
@@ -138,48 +134,31 @@ class AttentionMask:
         if (constant := self.graph.constant(self.name)) is not None and constant.size:
             infinite = bool((np.atleast_1d(constant).max(-1) == -np.inf).any())
         if LOWEST in values:
-            self.name = self._add("Mul", self.name, self._constant(NUDGE))
+            self.name = self.add("Mul", self.name, self.constant(NUDGE))
         if infinite and not guarded:  # Zero times a row's maximum is NaN for just these rows.
-            axes = [self._constant([-1])] if shape else []
-            peak = self._add("ReduceMax", self.name, *axes)
-            poison = self._add("Mul", peak, self._constant(np.zeros((), dtype)))
-            self.name = self._add("Add", self.name, poison)
+            axes = [self.constant([-1])] if shape else []
+            peak = self.add("ReduceMax", self.name, *axes)
+            poison = self.add("Mul", peak, self.constant(np.zeros((), dtype)))
+            self.name = self.add("Add", self.name, poison)
+
+    def _raise_masked_rows(self, values: ValueSet, shape: Shape, guarded: bool) -> None:
+        """Softmax is the same for any offset of a row, so each row's highest entry becomes 0.
+
+        onnxruntime adds and normalizes float16 in float32, where the scores of a wholly masked row
+        survive. Its Attention would round them away.
+        """
+        peak = self.add("ReduceMax", self.name, *([[-1]] if shape else []))
+        if guarded and -np.inf in values:  # Such a row must stay, and not turn into NaN.
+            peak = self.add("Max", peak, self.constant(np.finfo(np.float16).min))
+        self.name = self.add("Sub", self.name, peak)
 
     def _expand(self, shape: Shape, sizes: Shape, q: str, v: str) -> None:
         own = (1, 1, *shape)[-2:]
         if len(shape) < 2 or not same_dims(own, sizes[-2:]):
             parts = [
-                self._constant([1]) if same_dims([mine], [size]) else self._size(value, size)
+                self.constant([1]) if same_dims([mine], [size]) else self.size(value, -2)
                 for mine, size, value in zip(own, sizes[-2:], (q, v), strict=True)
             ]
-            self.name = self._add("Expand", self.name, self._add("Concat", *parts, axis=0))
+            self.name = self.add("Expand", self.name, self.add("Concat", *parts, axis=0))
         if len(shape) == len(sizes) == 3:  # Attention would take the batch for the heads.
-            self.name = self._add("Unsqueeze", self.name, self._constant([1]))
-
-    def _size(self, value: str, size: Dim) -> str:
-        """A vector holding `size`, which is that of the last axis but one of `value`.
-
-        It is read as far upstream as it appears, so that all layers read it at the same place.
-        """
-        if isinstance(size, int):
-            return self._constant([size])
-        graph = self.graph
-        axis = (rank(graph, value) or 0) - 2
-        for _ in range(MAX_STEPS if size else 0):
-            node = graph.producer(value)
-            earlier = (name for name in (node.inputs if node else ()) if name)
-            found = next((n for n in earlier if (graph.shape(n) or ()).count(size) == 1), "")
-            if not found:
-                break
-            value, axis = found, (graph.shape(found) or ()).index(size)
-        return self._add("Shape", value, start=axis, end=axis + 1)
-
-    def _add(self, op_type: str, *inputs: str, **attributes: int) -> str:
-        result = self.graph.fresh(f"{self.source}_{op_type.lower()}")
-        self.nodes.append(Node(op_type, inputs, (result,), attributes))
-        return result
-
-    def _constant(self, values: Any) -> str:
-        name = self.graph.fresh(f"{self.source}_constant")
-        self.initializers[name] = np.asarray(values, np.int64 if isinstance(values, list) else None)
-        return name
+            self.name = self.add("Unsqueeze", self.name, self.constant([1]))

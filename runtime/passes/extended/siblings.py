@@ -13,6 +13,8 @@ from passlens.runtime.passes.operands import (
     FLOATS,
     constant_operand,
     in_place_of,
+    made_by,
+    not_constant,
     only_reader,
     rank,
     would_untie,
@@ -41,14 +43,38 @@ def merge_sibling_matmuls(match: Match) -> Patch | Refusal | None:
     A Split then hands each reader its part. The biases merge too. It is done only where it saves
     nodes, and never to a weight that something else reads.
     """
-    graph, x = match.graph, match.value("x")
+    return _merge(match.graph, match.root, least_saved=1)
+
+
+@rule(op("Mul", "gate", op(("MatMul", "Gemm"), "x", "weight", ..., as_="up")))
+def merge_gate_and_up(match: Match) -> Patch | Refusal | None:
+    """In `activation(x @ G) * (x @ U)`, the gate and up projections are one product and a Split.
+
+    That saves no node, but reads x once and starts one large product in place of two.
+    """
+    graph, up, x = match.graph, match["up"], match.value("x")
+    activation = graph.producer(match.value("gate"))
+    for name in activation.inputs if activation else ():
+        gate = made_by(graph, name, up.op)
+        if gate and gate.id != up.id and gate.inputs[0] == x:
+            if variable := next(
+                (n.inputs[1] for n in (gate, up) if not graph.tensor(n.inputs[1])), ""
+            ):
+                return not_constant(graph, variable)
+            return _merge(graph, up, least_saved=0)
+    return None
+
+
+def _merge(graph: Workspace, root: Node, least_saved: int) -> Patch | Refusal | None:
+    """Merges `root` with the other products of its first input."""
+    x, own_weight = root.inputs[:2]
     if graph.reader_count(x) < 2 or graph.opset < 7:
         return None
-    if not (own := _projection(graph, match.root, x)):
+    if not (own := _projection(graph, root, x)):
         return None
-    if refusal := would_untie(graph, match.value("weight")):
+    if refusal := would_untie(graph, own_weight):
         return refusal if graph.reader_count(x) > 2 else None
-    readers = [node for node in graph.consumers(x) if node.op == match.root.op]
+    readers = [node for node in graph.consumers(x) if node.op == root.op]
     siblings = [
         sibling
         for node in sorted(readers, key=lambda node: graph.positions[node.id])
@@ -58,14 +84,14 @@ def merge_sibling_matmuls(match: Match) -> Patch | Refusal | None:
     ]
     old = [node for sibling in siblings for node in sibling.nodes]
     biased = any(sibling.bias is not None for sibling in siblings)
-    if len(old) <= (3 if biased and match.root.op == "MatMul" else 2):
+    if len(siblings) < 2 or len(old) - (3 if biased and root.op == "MatMul" else 2) < least_saved:
         return None
-    count = 2 if match.root.op == "Gemm" else rank(graph, x)
+    count = 2 if root.op == "Gemm" else rank(graph, x)
     if not count and graph.opset < 11:
         return Refusal(f'Before opset 11, Split needs the rank of "{x}", which is unknown.')
 
     widths = [sibling.weight.shape[1] for sibling in siblings]
-    weight, merged = graph.fresh(f"{match.value('weight')}_merged"), graph.fresh(f"{x}_projected")
+    weight, merged = graph.fresh(f"{own_weight}_merged"), graph.fresh(f"{x}_projected")
     initializers: dict[str, Tensor | Array] = {weight: _side_by_side([s.weight for s in siblings])}
     biases = []
     if biased:
@@ -73,11 +99,11 @@ def merge_sibling_matmuls(match: Match) -> Patch | Refusal | None:
         zeros = [np.zeros(width, own.weight.dtype) for width in widths]
         parts = [z if s.bias is None else s.bias for s, z in zip(siblings, zeros, strict=True)]
         initializers[biases[0]] = np.concatenate(parts)
-    if biased and match.root.op == "MatMul":
+    if biased and root.op == "MatMul":
         partial = graph.fresh(f"{x}_product")
         new = [Node("MatMul", (x, weight), (partial,)), Node("Add", (partial, *biases), (merged,))]
     else:
-        new = [Node(match.root.op, (x, weight, *biases), (merged,))]
+        new = [Node(root.op, (x, weight, *biases), (merged,))]
     outputs = tuple(sibling.nodes[-1].outputs[0] for sibling in siblings)
     axis = (count or 0) - 1
     if graph.opset < 13:
@@ -90,7 +116,7 @@ def merge_sibling_matmuls(match: Match) -> Patch | Refusal | None:
     return Patch(
         reason,
         remove=old,
-        add=[in_place_of(match.root, node) for node in new],
+        add=[in_place_of(root, node) for node in new],
         initializers=initializers,
     )
 
