@@ -81,10 +81,14 @@ def apply_patch(graph: Workspace, patch: Patch) -> AppliedPatch | Refusal:
             f'"{copies[0].outputs[0]}" is a graph output, which needs a node of its own.'
         )
     opsets = {**patch.opsets, **graph.opsets}
+    # A model may hold onnxruntime's early LayerNormalization, but no patch may bring one.
+    present_ops = {node.op for node in going.values()}
+    if refusal := _opset_refusal([n for n in patch.add if n.op not in present_ops], opsets):
+        return refusal
     try:
         coming = [conform(node, opsets) for node in (*patch.add, *copies)]
     except ModelError as error:
-        return _opset_refusal(patch, opsets) or Refusal(str(error))
+        return Refusal(str(error))
 
     # Every check has passed; from here on the graph changes.
     graph.root.names.reserve(made)
@@ -201,8 +205,8 @@ def _keep_output_names(
     return renames, copies
 
 
-def _opset_refusal(patch: Patch, opsets: Mapping[str, int]) -> Refusal | None:
-    missing = [node for node in patch.add if not node.domain and not schema_of(node, opsets)]
+def _opset_refusal(nodes: Sequence[Node], opsets: Mapping[str, int]) -> Refusal | None:
+    missing = [node for node in nodes if not node.domain and not schema_of(node, opsets)]
     needs = [(since, node.op_type) for node in missing if (since := first_opset(node.op_type))]
     if not needs:
         return None
