@@ -14,7 +14,15 @@ import numpy as np
 from passlens.runtime.graph.model import Node
 from passlens.runtime.graph.naming import rename_node
 from passlens.runtime.graph.value_types import Shape
-from passlens.runtime.operators.shapes.sizes import Amount, SizeName, as_declared, broadcast
+from passlens.runtime.operators.shapes.sizes import (
+    Amount,
+    SizeName,
+    as_declared,
+    broadcast,
+    input_axis,
+    least,
+    substitute,
+)
 from passlens.runtime.passes.forms import read_list
 from passlens.runtime.passes.operands import rank
 from passlens.runtime.rewriting.patch import Patch
@@ -113,6 +121,11 @@ def _one_key(
     widens = any((graph.shape(mask) or (1,))[-1] != 1 for mask in masks)
     if not widens or isinstance(keys[-1], int) or keys[-1] == values[-2]:
         return ()
+    if isinstance(keys[-1], SizeName) and declared_view(keys[-1:]) == declared_view(values[-2:-1]):
+        # A cache and a new key are one row only if the cache is empty, and then so is that of V.
+        filled = substitute(keys[-1].size, lambda a: a.origin and input_axis(*a.origin, at_least=1))
+        if least(filled) > 1:
+            return ()
     return ((operands[2], len(values) - 2, len(values) - 2),)
 
 
