@@ -14,7 +14,8 @@ from passlens.runtime.graph.tensor import Array
 
 Mismatch: TypeAlias = Literal["structure", "shape", "type", "not finite", "values"]
 
-_FIRST_BOUND_BY_BYTES = {1: 0.0, 2: 1e-3, 4: 1e-5, 8: 1e-9}
+_FIRST_BOUND_BY_BYTES = {1: 0.0, 2: 1e-3, 4: 3e-5, 8: 1e-9}
+"""For float32, about what measuring would allow after a handful of nodes."""
 _MARGIN = 4
 """A float may be off by this many times what the reruns moved it."""
 _OVERALL_MARGIN = 2
@@ -125,7 +126,7 @@ def _compare_elements(
 ) -> Difference:
     errors, sizes = _distance(expected, actual), _sizes(expected)
     scale = np.maximum(sizes, _typical(sizes))
-    wrong = beyond = errors > tolerance * scale
+    wrong = beyond = errors > np.maximum(tolerance * scale, _underflow(expected.dtype))
     swamped = False
     if reruns:
         errors_beyond = np.where(beyond, errors, 0)
@@ -195,6 +196,14 @@ def _sizes(values: Array) -> Array:
     sizes = np.abs(_widened(values))
     huge = float(ml_dtypes.finfo(values.dtype).max) / 4 if is_float(values.dtype) else np.inf
     return np.where(sizes < huge, sizes, 0)
+
+
+def _underflow(dtype: np.dtype[Any]) -> float:
+    """Runtimes may flush the smallest floats to zero, but compute float16 in float32."""
+    if not is_float(dtype) or dtype.itemsize == 1:
+        return 0.0
+    limits = ml_dtypes.finfo(dtype)
+    return float(limits.smallest_subnormal if dtype == np.float16 else limits.smallest_normal * 8)
 
 
 def _typical(sizes: Array) -> Array:

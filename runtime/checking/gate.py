@@ -96,7 +96,8 @@ class Gate:
                 return verdict
         if (validity := check_without_running(self.original, model)).refuses:
             return validity
-        return self._combined(verdicts) if doubt is None else doubt
+        verdict = self._combined(verdicts) if doubt is None else doubt
+        return replace(verdict, notes=(*verdict.notes, *validity.notes))
 
     def verifier_for(self, verdict: Verdict) -> Verifier | Gate:
         """The judge that `verdict` rests on, to ask about other models at the least cost."""
@@ -119,7 +120,8 @@ class Gate:
         ]
         if available_providers() == [BUILTIN]:
             notes.append(_NO_SECOND_JUDGE)
-        if len(took_part) > 1 and (dispute := self._dispute(_PLAINLY)):
+        # On extreme inputs runtimes part for good reasons, such as ties. The first are ordinary.
+        if len(took_part) > 1 and (dispute := self._dispute(_PLAINLY, self._runs(0)[0].feeds)):
             notes.append(f"{dispute} Each was compared with itself.")
         return replace(
             best := max(took_part, key=lambda verdict: (bool(verdict), verdict.trials)),
@@ -139,28 +141,24 @@ class Gate:
         judges = tuple(judge.settings.judge for judge in self.judges)
         return replace(objection, cause=Cause.JUDGES_DISAGREE, reason=reason, judges=judges)
 
-    def _dispute(
-        self, policy: Policy, feeds: Feeds | None = None, outputs: Sequence[str] = ()
-    ) -> str:
-        """A sentence, if the judges' results on the original differ by more than rounding.
+    def _dispute(self, policy: Policy, feeds: Feeds | None, outputs: Sequence[str] = ()) -> str:
+        """A sentence, if on `feeds` the judges differ on the original by more than rounding.
 
-        With `feeds` and `outputs`, only that trial counts, and all those outputs must differ.
+        With `outputs`, all of those must differ.
         """
-        if len(self.judges) < 2 or draws(self.original):  # Each has its own generator.
+        trials = [t for at in range(len(self.judges)) for t in self._runs(at) if t.feeds is feeds]
+        if len(trials) < 2 or draws(self.original):  # Each has its own generator.
             return ""
-        first, second = self.judges
-        theirs = {id(trial.feeds): trial.outputs for trial in self._runs(1)}
-        wanted = theirs.keys() if feeds is None else theirs.keys() & {id(feeds)}
-        with Noise(self.original, first.settings) as noise:
-            for trial in (trial for trial in self._runs(0) if id(trial.feeds) in wanted):
-                found = noise.compare(trial, theirs[id(trial.feeds)], policy)
-                differing = [name for name in outputs or found if not found[name].equal]
-                if len(differing) >= max(len(outputs), 1):
-                    return (
-                        f'The judges already disagree on the original: "{differing[0]}" under '
-                        f"{second.settings.judge} {found[differing[0]].description}."
-                    )
-        return ""
+        first, second = (judge.settings for judge in self.judges)
+        with Noise(self.original, first) as noise:
+            found = noise.compare(trials[0], trials[1].outputs, policy)
+        differing = [name for name in outputs or found if not found[name].equal]
+        if len(differing) < max(len(outputs), 1):
+            return ""
+        return (
+            f'The judges already disagree on the original: "{differing[0]}" under '
+            f"{second.judge} {found[differing[0]].description}."
+        )
 
     def _runs(self, judge: int) -> list[Trial]:
         trials = self.judges[judge].trials

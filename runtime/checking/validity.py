@@ -8,6 +8,8 @@ from passlens.runtime.checking.verdict import Cause, Verdict
 from passlens.runtime.errors import one_line
 from passlens.runtime.graph.model import Model
 from passlens.runtime.operators.problems import checkable_outline, wiring_problems
+from passlens.runtime.operators.schema import is_extension
+from passlens.runtime.wording import listed
 
 CHECKER = "onnx's checker"
 
@@ -19,7 +21,17 @@ def check_without_running(original: Model, model: Model) -> Verdict:
     """All of the gate that is left with --no-verify."""
     if complaint := _new_invalidity(original, model):
         return Verdict(Cause.INVALID, complaint, judges=(CHECKER,))
-    return Verdict(Cause.SKIPPED, "--no-verify was given.")
+    added = sorted(_extensions(model) - _extensions(original))
+    note = (
+        f"The result has onnxruntime's own {listed(added)} in the standard domain, "
+        "which onnx's checker and other runtimes refuse."
+    )
+    return Verdict(Cause.SKIPPED, "--no-verify was given.", notes=(note,) if added else ())
+
+
+def _extensions(model: Model) -> set[str]:
+    """The check passes over these, or no result of onnxruntime's optimizer could be saved."""
+    return {n.op for n in model.graph.walk() if not n.domain and is_extension(n, model.opsets)}
 
 
 def _new_invalidity(original: Model, model: Model) -> str:

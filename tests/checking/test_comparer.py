@@ -53,3 +53,10 @@ def test_the_policy_decides_what_is_allowed_but_not_what_is_measured():
     assert strict.max_error == lenient.max_error == 0.5
     assert strict.sqnr == lenient.sqnr == pytest.approx(40)
     assert not compare(np.array([1000]), np.array([1001]), Policy(0.02)).equal
+
+
+def test_what_underflows_may_be_zero():
+    assert compare_values(np.float32([1.7e-44, 1]), np.float32([0, 1])).equal
+    assert not compare_values(np.float32([1e-30, 1]), np.float32([0, 1])).equal
+    assert compare_values(np.float16([1.2e-7]), np.float16([6e-8])).equal
+    assert not compare_values(np.float16([1e-5]), np.float16([0])).equal

@@ -185,3 +185,10 @@ def test_a_change_of_results_need_only_be_valid_and_run(body, cause):
 def test_a_model_that_never_ran_is_not_refused_for_it():
     broken = unary("s = Constant<value_floats = [1.0, 2.0, 3.0]>()  y = PRelu(x, s)")
     assert check_runs(broken, broken).cause is Cause.CANNOT_RUN
+
+
+def test_an_operator_that_only_onnxruntime_has_at_this_opset_is_told():
+    text = "g (float[N,2] x) => (float[N,2] y) <float[2] s = {{1, 1}}> {{ y = {}(x, s) }}"
+    before, after = (text_model(text.format(op), 14) for op in ("Mul", "LayerNormalization"))
+    assert "own LayerNormalization" in check_without_running(before, after).notes[0]
+    assert not check_without_running(after, after).notes

@@ -117,8 +117,10 @@ class Timeline {
     const onclick = () => this.explorer.showRewrite(verdicts.guilty);
     const link = verdicts.guilty && html("button.link", { onclick }, "Show the guilty rewrite.");
     const by = verdicts.judges && html("span.judges", `Judged by ${verdicts.judges}.`);
-    const notes = verdicts.notes.map((note) => html("span.judges", note));
-    const message = html("span", { title: reason }, link, " ", text, by, ...notes);
+    const lines = verdicts.notes.map((note) => html("p", {}, note));
+    const summary = html("summary", {}, `Left open (${lines.length})`);
+    const notes = lines.length > 0 && html("details.judges", {}, summary, ...lines);
+    const message = html("span", { title: reason }, link, " ", text, by, notes);
     fill(this.statusLine, verdictMark(verdicts.overall), message);
   }
 
