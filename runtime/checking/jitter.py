@@ -201,7 +201,9 @@ def _rounds(node: Node) -> bool:
 def _is_small_factor(node: Node, weight: TensorType) -> bool:
     """Other constants are bounds, exponents and scales, which no rewrite may round."""
     size = math.prod(dim for dim in weight.shape or () if isinstance(dim, int))
-    return family_of(node) in ("linear", "attention") and size <= _LARGEST_WEIGHT
+    # onnxruntime packs the weights of its own operators as it loads, and needs them constant.
+    is_product = not node.domain and family_of(node) in ("linear", "attention")
+    return is_product and size <= _LARGEST_WEIGHT
 
 
 def _size_arithmetic(nodes: Sequence[Node], weights: Set[str], floats: Set[str]) -> set[str]:
