@@ -9,6 +9,7 @@ from __future__ import annotations
 import itertools
 import re
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -37,20 +38,22 @@ def check_optimization(request: pytest.FixtureRequest) -> Callable[..., None]:
         passes: Sequence[str] | None = None,
         rules: Sequence[Any] = (),
         skip: Sequence[str] = (),
+        opset: int | None = None,
+        operators: str | Path | Sequence[str] | None = None,
         inputs: Mapping[str, Any] | Sequence[Mapping[str, Any]] = (),
         baseline: str | Path | None = None,
     ) -> None:
         __tracebackhide__ = True
-        from passlens.runtime.passes.manager import pipeline
-        from passlens.runtime.regression.baseline import Pipeline
+        from passlens.runtime.passes.pipeline import Pipeline, make_pipeline
         from passlens.runtime.regression.check import Case, Checker
         from passlens.viz.reports.check_summary import listed_differences, remark
 
-        pipeline(level, passes, rules, skip)  # Refuses unknown names.
-        chosen = Pipeline(level) if passes is None else Pipeline(passes=tuple(passes))
+        chosen = make_pipeline(level, passes, rules, skip, opset, operators)
+        if passes is not None:  # A baseline then records no level.
+            chosen = replace(chosen, level=Pipeline.level)
         path = request.path.parent / (baseline or _default_path(request, next(calls)))
         update = request.config.getoption("--passlens-update")
-        checker = Checker(chosen, rules, update=update, inputs=inputs, skip=skip)
+        checker = Checker(chosen, rules, update=update, inputs=inputs)
         outcome = checker.check(Case(path.stem, model, path))
         if not outcome.passed:
             lines = [remark(outcome), *listed_differences(outcome), f"Baseline: {path}"]

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from passlens.runtime.graph.model import Model
-from passlens.runtime.passes.rule import Rule
+from passlens.runtime.passes.pipeline import Pipeline
 
 
 @dataclass(frozen=True)
@@ -16,8 +16,8 @@ class Settings:
     source: str = ""
     shared: bool = False
     """Visitors are strangers: they may not name server paths or hub addresses, or write files."""
-    level: str = "extended"
-    rules: tuple[Rule, ...] = ()
+    pipeline: Pipeline = field(default_factory=Pipeline)
+    """What every tab starts with."""
     models: Path | None = None
     baselines: Path | None = None
 

@@ -11,7 +11,6 @@ import streamlit as st
 from streamlit.runtime.scriptrunner import get_script_run_ctx
 
 from passlens.app.document import Document, new_document, new_id, sample_document
-from passlens.app.pipeline import PipelineOptions
 from passlens.app.settings import settings
 from passlens.app.state import session, workbench
 from passlens.app.visitors import COOKIE, VISITORS, Tab, Visitor
@@ -73,8 +72,7 @@ def _find_or_make_tab(visitor: Visitor, tab_id: str, document_id: str) -> str:
     if source := known.workbench if known else visitor.latest:
         bench = source.copy()
     else:
-        pipeline = PipelineOptions(settings().level, None, settings().rules)
-        bench = Workbench(first_document(), pipeline, visitor.shelf)
+        bench = Workbench(first_document(), settings().pipeline, visitor.shelf)
     if not known and document_id in visitor.shelf.records():  # The tab has outlived its server.
         with reporting_errors(), st.spinner("Opening your work again"):
             bench.open(visitor.shelf.open(document_id))

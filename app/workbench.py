@@ -11,7 +11,6 @@ from passlens.app.document import Document
 from passlens.app.input_values import InputValues
 from passlens.app.job_cache import JobCache
 from passlens.app.jobs import Job
-from passlens.app.pipeline import PipelineOptions
 from passlens.app.shelf import Shelf
 from passlens.runtime.checking.loading import check_runs
 from passlens.runtime.checking.settings import CheckSettings
@@ -19,6 +18,9 @@ from passlens.runtime.checking.verdict import Cause, Verdict
 from passlens.runtime.editing.editor import Editor
 from passlens.runtime.graph.model import Model
 from passlens.runtime.passes.blame import verify_trace
+from passlens.runtime.passes.deployment.cautions import Caution, check_deployment
+from passlens.runtime.passes.manager import run_pipeline
+from passlens.runtime.passes.pipeline import Pipeline
 from passlens.runtime.passes.trace import Step, Trace
 
 T = TypeVar("T")
@@ -32,7 +34,7 @@ class Workbench:
     """Pages keep no copy of these fields, and no result but in `jobs`, under what it came from."""
 
     document: Document
-    pipeline: PipelineOptions = field(default_factory=PipelineOptions)
+    pipeline: Pipeline = field(default_factory=Pipeline)
     shelf: Shelf = field(default_factory=Shelf)
     providers: tuple[str, ...] = ()
     """If none is chosen, the first that can run the model is used."""
@@ -86,6 +88,7 @@ class Workbench:
     def pause_verifying(self) -> None:
         """Clear the processor for a measurement."""
         self.jobs.stop("verdict")
+        self.jobs.stop("cautions")
 
     def inputs(self) -> dict[str, Any]:
         """The user's input values, completed by generated ones."""
@@ -100,7 +103,11 @@ class Workbench:
                 job.stop_if_cancelled()
                 job.report(None, f"round {step.round}, {step.name}")
 
-            return _sample_trace(model, pipeline) if is_sample else pipeline.run(model, on_step)
+            return (
+                _sample_trace(model, pipeline)
+                if is_sample
+                else run_pipeline(model, pipeline, on_step)
+            )
 
         if not self.jobs.find("trace", key):
             self.pause_verifying()
@@ -125,8 +132,16 @@ class Workbench:
 
         return self.jobs.get("edits", model, work, KEPT_TRACES)
 
+    def checking_deployment(self) -> Job[list[Caution]]:
+        tracing = self.tracing()
+
+        def work(job: Job[list[Caution]]) -> list[Caution]:
+            return check_deployment(tracing.result(), cancel=job.cancel)
+
+        return self.jobs.get("cautions", tracing, work, KEPT_TRACES)
+
 
 @lru_cache(maxsize=64)
-def _sample_trace(model: Model, pipeline: PipelineOptions) -> Trace:
+def _sample_trace(model: Model, pipeline: Pipeline) -> Trace:
     """All visitors share these."""
-    return pipeline.run(model)
+    return run_pipeline(model, pipeline)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from passlens.runtime.passes.catalog import PASSES
+from passlens.runtime.passes.opset.catalog import TARGET_PASSES
 
 PAGE = Path(__file__).with_name("passes.md")
 MARKER = "<!-- The rest of this page is written by generate_passes.py. -->"
@@ -17,7 +18,11 @@ def cell(text: str) -> str:
 def reference() -> str:
     lines = ["## The passes, in order", "", "| Pass | Level | What it does |", "|---|---|---|"]
     lines += (f"| [`{p.name}`](#{p.name}) | {p.level} | {cell(p.summary)} |" for p in PASSES)
-    for definition in PASSES:
+    lines += (
+        f"| [`{p.name}`](#{p.name}) | [target](targets.md) | {cell(p.summary)} |"
+        for p in TARGET_PASSES
+    )
+    for definition in (*PASSES, *TARGET_PASSES):
         lines += ["", f"### {definition.name}", "", cell(definition.summary)]
         if definition.rules:
             lines += ["", "| Rule | What it does |", "|---|---|"]

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from passlens.runtime.graph.model import Node as Node
     from passlens.runtime.inference import InferenceSession as InferenceSession
     from passlens.runtime.passes import pattern
+    from passlens.runtime.passes.deployment.cautions import check_deployment as check_deployment
     from passlens.runtime.passes.manager import optimize as optimize
     from passlens.runtime.passes.pattern import op as op
     from passlens.runtime.passes.rule import rule as rule
@@ -43,6 +44,7 @@ _MODULES = {
     "Trace": "passes.trace",
     "Verdict": "checking.verdict",
     "benchmark": "timing.benchmarking",
+    "check_deployment": "passes.deployment.cautions",
     "load": "formats.reading",
     "op": "passes.pattern",
     "optimize": "passes.manager",

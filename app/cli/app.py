@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from passlens.app.cli.options import MODEL_HELP, Level, Rules, rules_of
+from passlens.app.cli.options import MODEL_HELP, Level, Operators, Opset, Rules, Skip, pipeline_of
 
 
 def app(
@@ -24,6 +24,9 @@ def app(
     ] = False,
     no_browser: Annotated[bool, typer.Option("--no-browser", help="Open no browser.")] = False,
     level: Level = "extended",
+    skip: Skip = None,
+    opset: Opset = None,
+    operators: Operators = None,
     rules: Rules = None,
     models: Annotated[
         Path | None, typer.Option(metavar="DIR", help="The models for the Review page.")
@@ -36,16 +39,12 @@ def app(
     from passlens.app.server import is_loopback, serve
     from passlens.app.settings import Settings
     from passlens.runtime.formats.reading import load
-    from passlens.runtime.passes.manager import pipeline
 
-    own_rules = tuple(rules_of(rules))
-    pipeline(level, rules=own_rules)  # Refuses an unknown level here, not on the first page.
     settings = Settings(
+        pipeline=pipeline_of(level, None, rules, skip, opset, operators),
         model=load(model) if model else None,
         source=model or "",
         shared=shared or not is_loopback(host),
-        level=level,
-        rules=own_rules,
         models=models,
         baselines=baselines,
     )

@@ -27,6 +27,8 @@ def bench(
     ] = None,
     passes: shared.Passes = None,
     skip: shared.Skip = None,
+    opset: shared.Opset = None,
+    operators: shared.Operators = None,
     rules: shared.Rules = None,
     each_pass: Annotated[
         bool, typer.Option("--each-pass", help="Time the model after every pass.")
@@ -60,7 +62,9 @@ def bench(
         on_providers,
     )
 
-    optimizing = level is not None or passes is not None or skip or rules or each_pass
+    optimizing = each_pass or any(
+        option is not None for option in (level, passes, skip, rules, opset, operators)
+    )
     if other is not None and optimizing:
         raise PasslensError("Give either a second model or passes to optimize the first with.")
     if output:
@@ -73,7 +77,8 @@ def bench(
     sizes = shared.parse_dims(dims)
     if optimizing:
         level = "extended" if level is None else level
-        trace = shared.trace_of(first, level, passes, rules, skip)
+        pipeline = shared.pipeline_of(level, passes, rules, skip, opset, operators)
+        trace = shared.trace_of(first, pipeline)
         ends = {ORIGINAL: trace.original, OPTIMIZED: trace.model}
         models = models_after_each_pass(trace) if each_pass else ends
     feeds = shared_inputs(list(models.values()), given, sizes)

@@ -13,17 +13,20 @@ from passlens.app.cli.options import (
     Dims,
     Json,
     OnlyGiven,
+    Operators,
+    Opset,
     Passes,
     Rules,
     Skip,
     check_output,
     check_settings,
     parse_list,
+    pipeline_of,
     rules_of,
 )
 
 if TYPE_CHECKING:
-    from passlens.runtime.regression.baseline import Pipeline
+    from passlens.runtime.passes.pipeline import Pipeline
     from passlens.runtime.regression.check import CheckResult
 
 _STYLES = {"same": "green", "recorded": "green", "missing": "yellow"}
@@ -42,6 +45,8 @@ def check(
     ] = None,
     passes: Passes = None,
     skip: Skip = None,
+    opset: Opset = None,
+    operators: Operators = None,
     rules: Rules = None,
     onnxruntime: Annotated[
         str | None, typer.Option(metavar="A,B", help="onnxruntime's levels: basic, extended, all.")
@@ -63,6 +68,7 @@ def check(
 ) -> None:
     """Fail if models are optimized differently from their baselines."""
     from passlens.runtime.formats.atomic import write_file
+    from passlens.runtime.passes.manager import stages_of
     from passlens.runtime.regression.check import Checker
     from passlens.runtime.regression.suite import find_suite, run_suite
     from passlens.viz.reports.check_summary import to_json, to_junit, to_markdown
@@ -85,8 +91,9 @@ def check(
         dims=settings.dims,
         only_given_inputs=only_given,
         skip=parse_list(skip),
+        target=pipeline_of("none", opset=opset, operators=operators).target,
     )
-    checker.stages(checker.pipeline_for(None))
+    stages_of(checker.pipeline_for(None), checker.commands)
     suite = find_suite(paths, baselines)
 
     total, finished = len(suite.cases), itertools.count(1)
@@ -123,7 +130,7 @@ def _pipeline(
     level: str | None, passes: str | None, onnxruntime: str | None, has_commands: bool
 ) -> Pipeline | None:
     """Beside another optimizer, our own passes run only when asked for."""
-    from passlens.runtime.regression.baseline import Pipeline
+    from passlens.runtime.passes.pipeline import Pipeline
 
     if (level, passes, onnxruntime, has_commands) == (None, None, None, False):
         return None

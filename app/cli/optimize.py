@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -10,7 +11,7 @@ import typer
 
 from passlens.app.cli import options as shared
 from passlens.app.cli.console import complain, print_json, print_table, progress, say
-from passlens.app.cli.verdicts import say_verdict, verdict_data
+from passlens.app.cli.verdicts import cautions_of, say_cautions, say_verdict, verdict_data
 
 if TYPE_CHECKING:
     from passlens.runtime.checking.verdict import Verdict
@@ -26,6 +27,8 @@ def optimize(
     level: shared.Level = "extended",
     passes: shared.Passes = None,
     skip: shared.Skip = None,
+    opset: shared.Opset = None,
+    operators: shared.Operators = None,
     rules: shared.Rules = None,
     no_verify: Annotated[bool, typer.Option("--no-verify", help="Do not run the models.")] = False,
     explain: Annotated[
@@ -51,7 +54,8 @@ def optimize(
     original = load(model)
     feeds = shared.given_feeds(original, archive, files, dims, normalization, omitted)
     settings = shared.check_settings(feeds, dims, only_given, provider, options)
-    trace = shared.trace_of(original, level, passes, rules, skip)
+    pipeline = shared.pipeline_of(level, passes, rules, skip, opset, operators)
+    trace = shared.trace_of(original, pipeline)
     if no_verify:
         verdict = check_without_running(original, trace.model)
     else:
@@ -60,16 +64,18 @@ def optimize(
     written = None if verdict.refuses else output
     if written:
         trace.model.save(written)
+    cautions = cautions_of(trace, fusions=not no_verify and not verdict.refuses)
 
     if as_json:
-        print_json(_as_data(trace, verdict, written))
+        print_json({**_as_data(trace, verdict, written), "cautions": [*map(asdict, cautions)]})
     else:
         _print_trace(trace, explain)
         say_verdict(verdict)
+        say_cautions(cautions)
         say(f"Wrote {written}" if written else "Nothing was written.")
     if not trace.converged:
         complain("The passes still had work to do when the rounds ran out.", "Warning")
-    if verdict.refuses:
+    if verdict.refuses or any(caution.misses_target for caution in cautions):
         raise typer.Exit(1)
 
 

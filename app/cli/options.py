@@ -14,6 +14,7 @@ from passlens.runtime.errors import PasslensError, unknown_name
 if TYPE_CHECKING:
     from passlens.runtime.checking.settings import CheckSettings
     from passlens.runtime.graph.model import Model
+    from passlens.runtime.passes.pipeline import Pipeline
     from passlens.runtime.passes.rule import Rule
     from passlens.runtime.passes.trace import Trace
 
@@ -28,6 +29,13 @@ Passes = Annotated[
 ]
 Skip = Annotated[
     str | None, typer.Option("--skip", metavar="A,B", help="Leave out these passes or rules.")
+]
+Opset = Annotated[
+    int | None, typer.Option("--opset", metavar="N", help="Raise or lower to exactly this opset.")
+]
+Operators = Annotated[
+    Path | None,
+    typer.Option("--operators", metavar="FILE", help="Use only the operators that it lists."),
 ]
 Rules = Annotated[
     list[Path] | None,
@@ -98,24 +106,25 @@ def rules_of(files: Sequence[Path] | None) -> list[Rule]:
     return [rule for file in files or () for rule in load_rules(file)]
 
 
-def trace_of(
-    model: Model,
+def pipeline_of(
     level: str,
     passes: str | None = None,
     rules: Sequence[Path] | None = None,
     skip: str | None = None,
-) -> Trace:
-    from passlens.runtime.passes.manager import optimize
+    opset: int | None = None,
+    operators: Path | None = None,
+) -> Pipeline:
+    from passlens.runtime.passes.pipeline import make_pipeline
+
+    left_out = parse_list(skip) or ()
+    return make_pipeline(level, parse_list(passes), rules_of(rules), left_out, opset, operators)
+
+
+def trace_of(model: Model, pipeline: Pipeline) -> Trace:
+    from passlens.runtime.passes.manager import run_pipeline
 
     with progress("Optimizing") as report:
-        return optimize(
-            model,
-            level,
-            passes=parse_list(passes),
-            rules=rules_of(rules),
-            skip=parse_list(skip) or (),
-            on_step=lambda step: report(None, f"Optimizing: {step.name}"),
-        )
+        return run_pipeline(model, pipeline, lambda step: report(None, f"Optimizing: {step.name}"))
 
 
 def given_feeds(

@@ -10,7 +10,7 @@ def passes(
     level: Level = "all", skip: Skip = None, rules: Rules = None, as_json: Json = False
 ) -> None:
     """List the passes, in the order in which they run."""
-    from passlens.runtime.passes.manager import pipeline
+    from passlens.runtime.passes.pipeline import pipeline
 
     chosen = pipeline(level, rules=rules_of(rules), skip=parse_list(skip) or ())
     if as_json:

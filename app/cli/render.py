@@ -33,6 +33,8 @@ def render(
     ] = None,
     passes: options.Passes = None,
     skip: options.Skip = None,
+    opset: options.Opset = None,
+    operators: options.Operators = None,
     rules: options.Rules = None,
     overlay: Annotated[
         bool, typer.Option("--overlay", help="Before and after in one graph, not side by side.")
@@ -57,7 +59,9 @@ def render(
     form = output.suffix.lower().removeprefix(".")
     if form not in FORMATS:
         raise PasslensError(f'Cannot tell the format of "{output}". Use .svg, .png, .pdf or .dot.')
-    optimizes = any(option is not None for option in (step, level, passes, skip, rules))
+    optimizes = any(
+        option is not None for option in (step, level, passes, skip, rules, opset, operators)
+    )
     if other and optimizes:
         raise PasslensError("Give either a second model or the passes to draw, not both.")
     options.check_output(output)
@@ -67,7 +71,8 @@ def render(
         aligned = diff_models(original, load(other)).aligned
         trace = Trace(original, (Step("diff", original, aligned),))
     elif optimizes:
-        trace = options.trace_of(original, level or "extended", passes, rules, skip)
+        pipeline = options.pipeline_of(level or "extended", passes, rules, skip, opset, operators)
+        trace = options.trace_of(original, pipeline)
     first, last = find_span(trace, step or "all")
     views = list(views_with_bodies(Snapshots(trace, boxes), first, last))
     totals = accumulate(len(view.parts) for view in views)

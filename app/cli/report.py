@@ -9,7 +9,7 @@ import typer
 
 from passlens.app.cli import options as shared
 from passlens.app.cli.console import progress, say
-from passlens.app.cli.verdicts import say_verdict
+from passlens.app.cli.verdicts import cautions_of, say_cautions, say_verdict
 from passlens.runtime.wording import show_bytes
 
 
@@ -21,6 +21,8 @@ def report(
     level: shared.Level = "extended",
     passes: shared.Passes = None,
     skip: shared.Skip = None,
+    opset: shared.Opset = None,
+    operators: shared.Operators = None,
     rules: shared.Rules = None,
     no_verify: Annotated[bool, typer.Option("--no-verify", help="Compare no outputs.")] = False,
     latency: Annotated[
@@ -52,8 +54,10 @@ def report(
     settings = shared.check_settings(feeds, dims, only_given, provider, options)
     if dims or omitted:
         feeds = generate_inputs(model, settings.dims, given=feeds)
-    trace = shared.trace_of(model, level, passes, rules, skip)
+    pipeline = shared.pipeline_of(level, passes, rules, skip, opset, operators)
+    trace = shared.trace_of(model, pipeline)
 
+    cautions = cautions_of(trace, fusions=not no_verify)
     verification = timings = None
     with progress("Verifying") as advance:
         if not no_verify:
@@ -70,9 +74,14 @@ def report(
             )
         advance(None, "Drawing")
         name = PurePath(source.removeprefix("sample:")).name  # A shared file names no folder.
-        write_file(output, trace_report(trace, name, verification, timings, shared.rules_of(rules)))
+        write_file(
+            output,
+            trace_report(trace, name, verification, timings, pipeline.loaded_rules, cautions),
+        )
 
     say(f"Wrote {output} ({show_bytes(output.stat().st_size)}).")
     if verification is not None:
         say_verdict(verification)
-        raise typer.Exit(int(verification.refuses))
+    say_cautions(cautions)
+    refused = verification is not None and verification.refuses
+    raise typer.Exit(int(refused or any(caution.misses_target for caution in cautions)))

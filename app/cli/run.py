@@ -36,7 +36,7 @@ def run(
 
     if output:
         shared.check_output(output, ".npz")
-    loaded = shared.trace_of(load(model), level).model
+    loaded = shared.trace_of(load(model), shared.pipeline_of(level)).model
     session = Session(loaded, provider, options)
     given = shared.given_feeds(loaded, archive, files, dims, normalization, omitted)
     feeds = generate_inputs(loaded, shared.parse_dims(dims), given=given)

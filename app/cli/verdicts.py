@@ -1,19 +1,34 @@
-"""A verdict on the terminal and in JSON."""
+"""A verdict and cautions, on the terminal and in JSON."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from passlens.app.cli.console import VERDICT_STYLES, say
+from passlens.app.cli.console import VERDICT_STYLES, progress, say
 
 if TYPE_CHECKING:
     from passlens.runtime.checking.coverage import Coverage
     from passlens.runtime.checking.verdict import Verdict
+    from passlens.runtime.passes.deployment.cautions import Caution
+    from passlens.runtime.passes.trace import Trace
 
 
 def say_verdict(verdict: Verdict) -> None:
     say(str(verdict), VERDICT_STYLES[verdict.status])
     say_details(verdict)
+
+
+def cautions_of(trace: Trace, fusions: bool) -> list[Caution]:
+    from passlens.runtime.passes.deployment.cautions import check_deployment
+
+    with progress("Looking for lost fusions"):
+        return check_deployment(trace, fusions=fusions)
+
+
+def say_cautions(cautions: Sequence[Caution]) -> None:
+    for caution in cautions:
+        say(f"{caution.kind.capitalize()}: {caution}", "red" if caution.misses_target else "yellow")
 
 
 def say_details(verdict: Verdict) -> None:

@@ -95,7 +95,7 @@ def _start(models: str, baselines: str) -> None:
             names.append(outcome.name)
             job.report(len(names) / len(suite.cases), f"{len(names)} of {len(suite.cases)}")
 
-        checker = Checker(rules=bench.pipeline.rules, cancel=job.cancel)
+        checker = Checker(rules=bench.pipeline.loaded_rules, cancel=job.cancel)
         return run_suite(suite, checker, on_outcome=on_outcome)
 
     bench.jobs.start(JOB, None, work)

@@ -40,14 +40,14 @@ class IsolatedSession:
     def __init__(
         self, model: Model, provider: str, options: Options, cancel: threading.Event | None = None
     ) -> None:
-        self._feeds, self._cancel = FeedChecker(model.graph), cancel
+        self._feeds = FeedChecker(model.graph)
         self._folder = tempfile.TemporaryDirectory(prefix="passlens-", ignore_cleanup_errors=True)
         path = Path(self._folder.name, "model.onnx")
         self._source = (str(path), resolve_provider(provider), str(ProviderOptions(options)))
-        self._worker = _borrow()
+        self._worker = Worker(cancel)
         try:
             model.save(path)
-            self._call(_load, self._source)
+            self._worker.call(_load, self._source)
         except BaseException:
             self.close()
             raise
@@ -59,22 +59,32 @@ class IsolatedSession:
         """The `outputs`, or all if there are none. With `reload`, on a session that never ran."""
         checked, reload = self._feeds.given(feeds), reload and self._is_used
         self._is_used = True
-        return list(self._call(_run, self._source, list(outputs), checked, reload))
+        return list(self._worker.call(_run, self._source, list(outputs), checked, reload))
+
+    def close(self) -> None:
+        self._worker.close()
+        self._folder.cleanup()
+
+
+class Worker:
+    """A process to call onnxruntime in, borrowed until it is closed."""
+
+    def __init__(self, cancel: threading.Event | None = None) -> None:
+        self._pool, self._cancel = _borrow(), cancel
 
     def close(self) -> None:
         with suppress(RuntimeError):  # The pool has given up.
-            self._worker.schedule(_unload)
-        self._folder.cleanup()
+            self._pool.schedule(_unload)
         with _lock:
             if len(idle := _idle[os.getpid()]) < _KEPT_WORKERS:
-                idle.append(self._worker)
+                idle.append(self._pool)
                 return
-        stop_pool(self._worker)
+        stop_pool(self._pool)
 
-    def _call(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        if not self._worker.active:  # Pebble gives up when an idle worker is killed.
-            self._worker = _borrow()
-        task: Future[Any] = self._worker.schedule(function, arguments, timeout=RUN_SECONDS.value)
+    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        if not self._pool.active:  # Pebble gives up when an idle worker is killed.
+            self._pool = _borrow()
+        task: Future[Any] = self._pool.schedule(function, arguments, timeout=RUN_SECONDS.value)
         try:
             while not wait([task], _POLL_SECONDS).done:
                 if self._cancel and self._cancel.is_set():

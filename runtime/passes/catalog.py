@@ -38,6 +38,7 @@ from passlens.runtime.passes.extended import (
     siblings,
 )
 from passlens.runtime.passes.opset import upgrade
+from passlens.runtime.passes.opset.catalog import TARGET_PASSES
 from passlens.runtime.passes.rule import Rule
 
 LEVELS = ("none", "basic", "extended", "all")
@@ -234,5 +235,5 @@ PASSES = (
 
 def find_rule(name: str, rules: Sequence[Rule] = ()) -> Rule | None:
     """The rule of that name, among the user's `rules` and the built-in ones. An edit has none."""
-    built_in = (rule for definition in PASSES for rule in definition.rules)
+    built_in = (rule for definition in (*PASSES, *TARGET_PASSES) for rule in definition.rules)
     return next((rule for rule in (*rules, *built_in) if rule.name == name), None)

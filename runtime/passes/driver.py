@@ -13,6 +13,7 @@ from passlens.runtime.passes.disputed_sizes import nodes_to_keep
 from passlens.runtime.passes.pattern import Pattern, find_matches
 from passlens.runtime.passes.rule import Rule
 from passlens.runtime.passes.stage import PassContext
+from passlens.runtime.passes.target import Target
 from passlens.runtime.passes.trace import NearMiss, Rewrite, Step
 from passlens.runtime.rewriting.patch import Patch, Refusal, apply_patch
 from passlens.runtime.rewriting.workspace import Workspace
@@ -32,7 +33,11 @@ class Pass:
     """Whether it runs only in a round in which the others have found nothing to do."""
 
     def run(self, model: Model, context: PassContext) -> Iterator[Step]:
-        graph, run = context.workspace(model), _Run(self.rules)
+        return self.run_for(context.target, model, context)
+
+    def run_for(self, target: Target, model: Model, context: PassContext) -> Iterator[Step]:
+        """Patches that would bring in what `target` lacks are refused."""
+        graph, run = context.workspace(model), _Run(self.rules, target)
         # A pass makes no cycles, and searching a large trace for some is not linear. The switch is
         # shared by all threads, so only the one that will turn it on again may turn it off.
         if was_collecting := gc.isenabled():
@@ -41,7 +46,7 @@ class Pass:
             run.visit(graph)
             after = graph.snapshot()
             if run.rewrites and (kept := nodes_to_keep(model, graph)):
-                graph, run = context.workspace(model), _Run(self.rules)
+                graph, run = context.workspace(model), _Run(self.rules, target)
                 graph.kept = kept
                 run.visit(graph)
                 graph.kept, after = {}, graph.snapshot()
@@ -58,7 +63,8 @@ class Pass:
 
 
 class _Run:
-    def __init__(self, rules: tuple[Rule, ...]) -> None:
+    def __init__(self, rules: tuple[Rule, ...], target: Target) -> None:
+        self.target = target
         self.graph_rules = [rule for rule in rules if not rule.patterns]
         patterns = [(rule, pattern) for rule in rules for pattern in rule.patterns]
         self.for_any_op = [(rule, pattern) for rule, pattern in patterns if not pattern.ops]
@@ -106,6 +112,8 @@ class _Run:
     def _apply(
         self, graph: Workspace, rule: Rule, answer: Patch | Refusal, node: Node | None, *seen: Node
     ) -> Rewrite | None:
+        if self.target and isinstance(answer, Patch):
+            answer = _off_target(self.target, graph, answer, node) or answer
         result = answer if isinstance(answer, Refusal) else apply_patch(graph, answer)
         key = (rule.name, node.id if node else -1)
         if isinstance(result, Refusal):
@@ -119,3 +127,15 @@ class _Run:
         ids = tuple(other.id for other in (node, *seen) if other)
         self.rewrites.append(Rewrite(rule.name, answer.reason, *nodes, graph.scope, answer, ids))
         return self.rewrites[-1]
+
+
+def _off_target(
+    target: Target, graph: Workspace, patch: Patch, node: Node | None
+) -> Refusal | None:
+    """A patch may keep the operators that it replaces, and those of a body that it inlines."""
+    old = [*patch.remove, *filter(None, [node])]
+    old += (graph.nodes[new.id] for new in patch.add if new.id in graph.nodes)
+    if any(gone.subgraphs or graph.model.function(gone) for gone in patch.remove):
+        return None
+    brought = (new.op for new in patch.add if all(new.op != gone.op for gone in old))
+    return next(map(Refusal, filter(None, map(target.objection, brought))), None)

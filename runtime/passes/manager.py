@@ -3,77 +3,29 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from passlens.runtime.errors import ModelError, PasslensError, unknown_name
+from passlens.runtime.errors import ModelError
 from passlens.runtime.formats.reading import Source, load
 from passlens.runtime.graph.model import Model
 from passlens.runtime.operators.problems import Problem, find_problems, wiring_problems
-from passlens.runtime.passes.catalog import LEVELS, PASSES, find_rule
 from passlens.runtime.passes.driver import Pass
+from passlens.runtime.passes.external.command import CommandOptimizer
+from passlens.runtime.passes.external.onnxruntime import OnnxRuntimeOptimizer
+from passlens.runtime.passes.opset.catalog import (
+    SET_OPSET,
+    SPELL_OUT_EXTENSIONS,
+    SPELL_OUT_OPERATORS,
+)
+from passlens.runtime.passes.opset.upgrade import RaiseOpset
+from passlens.runtime.passes.pipeline import Pipeline, make_pipeline, pipeline, without
 from passlens.runtime.passes.rule import Rule
 from passlens.runtime.passes.stage import PassContext, Stage
+from passlens.runtime.passes.target import Target
 from passlens.runtime.passes.trace import Step, Trace
-from passlens.runtime.passes.user_rules import guarded
 
 MAX_ROUNDS = 20
-
-
-def pipeline(
-    level: str = "extended",
-    passes: Sequence[str] | None = None,
-    rules: Sequence[Rule] = (),
-    skip: Sequence[str] = (),
-) -> list[Pass]:
-    """The passes that `optimize` runs with the same arguments, in order."""
-    if level not in LEVELS:
-        raise unknown_name("level", level, LEVELS)
-    known = _known_passes(rules)
-    chosen = _chosen(known, level, passes)
-    if isinstance(skip, str) or not isinstance(skip, Collection):
-        raise PasslensError(f'skip takes a list of names, as in skip=["{skip}"].')
-    names = [*known, *(rule.name for p in known.values() for rule in p.rules)]
-    for name in skip:
-        if name not in names:
-            raise unknown_name("pass or rule", name, names)
-    return [
-        replace(p, rules=kept)
-        for p in chosen
-        if p.name not in skip
-        if (kept := tuple(rule for rule in p.rules if rule.name not in skip)) or not p.rules
-    ]
-
-
-def _known_passes(rules: Sequence[Rule]) -> dict[str, Pass]:
-    known = {definition.name: definition for definition in PASSES}
-    if isinstance(rules, Rule):
-        raise PasslensError(f"rules takes a list, as in rules=[{rules.name}].")
-    if isinstance(rules, str | os.PathLike) or not isinstance(rules, Iterable):
-        raise PasslensError(
-            f"rules takes a list of rules, not {rules!r}. Import them from their file."
-        )
-    for rule in rules:
-        if not isinstance(rule, Rule):
-            raise PasslensError(f"{rule!r} is not a rule. Put @passlens.rule(...) on a function.")
-        if rule.name in known or find_rule(rule.name):
-            raise PasslensError(f'The name "{rule.name}" is taken. Rename your rule\'s function.')
-        known[rule.name] = Pass(rule.name, "none", rule.doc.split("\n\n")[0], (guarded(rule),))
-    return known
-
-
-def _chosen(known: dict[str, Pass], level: str, passes: Sequence[str] | None) -> list[Pass]:
-    if passes is None:
-        return [p for p in known.values() if LEVELS.index(p.level) <= LEVELS.index(level)]
-    if isinstance(passes, str) or not isinstance(passes, Iterable):
-        raise PasslensError(f'passes takes a list of names, as in passes=["{passes}"].')
-    for name in passes:
-        if isinstance(name, str) and name in known:
-            continue
-        if owner := next((p for p in PASSES if any(r.name == name for r in p.rules)), None):
-            raise PasslensError(f'"{name}" is a rule, not a pass. Did you mean "{owner.name}"?')
-        raise unknown_name("pass", name, known)
-    return [known[name] for name in passes]
 
 
 def optimize(
@@ -83,22 +35,51 @@ def optimize(
     passes: Sequence[str] | None = None,
     rules: Sequence[Rule] = (),
     skip: Sequence[str] = (),
+    opset: int | None = None,
+    operators: str | os.PathLike[str] | Iterable[str] | None = None,
     on_step: Callable[[Step], None] | None = None,
 ) -> Trace:
     """Optimize `model` at `level`, or with the named `passes` in that order.
 
     Each of your own `rules` is a pass under its function's name. `skip` names passes or rules to
-    leave out. `on_step` sees each step as it ends.
+    leave out. The result has exactly `opset`, and where it can only `operators`: a list of names,
+    or a file of them. `on_step` sees each step as it ends.
     """
-    stages = [Rounds(pipeline(level, passes, rules, skip))]
-    return run_stages(load(model), stages, on_step)
+    chosen = make_pipeline(level, passes, rules, skip, opset, operators)
+    return run_pipeline(load(model), chosen, on_step)
+
+
+def run_pipeline(
+    model: Model,
+    chosen: Pipeline,
+    on_step: Callable[[Step], None] | None = None,
+    commands: Sequence[str] = (),
+) -> Trace:
+    trace = run_stages(model, stages_of(chosen, commands), on_step, chosen.target)
+    return replace(trace, pipeline=chosen.by_name())
+
+
+def stages_of(chosen: Pipeline, commands: Sequence[str] = ()) -> list[Stage]:
+    """The passes run before the model goes to its target, where they make constants of what older
+    opsets want as attributes, and again after, to clean up what was spelled out."""
+    passes = chosen.chosen_passes()
+    if chosen.target.opset:
+        passes = [p for p in passes if not isinstance(p, RaiseOpset)]
+    stages: list[Stage] = [Rounds(passes)]
+    if chosen.target:
+        stages += [ToTarget(chosen.skip), Rounds(passes)]
+    stages += map(OnnxRuntimeOptimizer, chosen.onnxruntime)
+    return stages + [CommandOptimizer(text, f"command{at}") for at, text in enumerate(commands, 1)]
 
 
 def run_stages(
-    model: Model, stages: Iterable[Stage], on_step: Callable[[Step], None] | None = None
+    model: Model,
+    stages: Iterable[Stage],
+    on_step: Callable[[Step], None] | None = None,
+    target: Target | None = None,
 ) -> Trace:
     """Run each stage on the result of the one before."""
-    context, steps = PassContext(), list[Step]()
+    context, steps = PassContext(target or Target()), list[Step]()
     for stage in stages:
         for step in stage.run(steps[-1].after if steps else model, context):
             steps.append(step)
@@ -118,7 +99,8 @@ class Rounds:
         if self.passes:
             # Nodes that are merely out of order do no harm: the first change sorts them.
             _refuse(p for p in wiring_problems(model.graph) if p.kind != "order")
-        for context.round in range(1, MAX_ROUNDS + 1):
+        first = context.round + 1 if context.latest else 1
+        for context.round in range(first, first + MAX_ROUNDS):
             start = model
             for stage in sorted(self.passes, key=lambda stage: stage.waits):
                 if stage.waits and model is not start:
@@ -136,6 +118,27 @@ class Rounds:
             if model is start:
                 return
         context.converged = False
+
+
+@dataclass(frozen=True)
+class ToTarget:
+    """The stage that spells out what the target lacks, and gives the model the target's opset."""
+
+    skip: Sequence[str] = ()
+
+    def run(self, model: Model, context: PassContext) -> Iterator[Step]:
+        opset = context.target.opset or model.opset
+        passes: list[Pass] = [SPELL_OUT_EXTENSIONS, SPELL_OUT_OPERATORS]
+        # Inside a function, types and attributes depend on the call.
+        if model.functions and (opset < model.opset or context.target.operators is not None):
+            passes[:0] = pipeline(passes=["inline_functions"])
+        stages: list[Stage] = [Rounds(without(passes, self.skip)), SET_OPSET]
+        if opset > model.opset:  # Spellings have more to choose from in the newer opset.
+            stages.insert(0, SET_OPSET)
+        for stage in stages:
+            for step in stage.run(model, context):
+                yield step
+                model = step.after
 
 
 def _refuse(problems: Iterable[Problem]) -> None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from passlens.runtime.graph.model import Model
+from passlens.runtime.passes.target import Target
 from passlens.runtime.passes.trace import Step
 from passlens.runtime.rewriting.workspace import Workspace
 
@@ -20,6 +21,7 @@ class Stage(Protocol):
 class PassContext:
     """What the stages of one run share."""
 
+    target: Target = field(default_factory=Target)
     round: int = 1
     converged: bool = True
     latest: dict[str, Step] = field(default_factory=dict)

@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from passlens.runtime.graph.model import Model, Node, Scope
 from passlens.runtime.graph.seam import Displayable
 from passlens.runtime.rewriting.patch import Patch, patch_model
+
+if TYPE_CHECKING:
+    from passlens.runtime.passes.pipeline import Pipeline
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +75,8 @@ class Trace(Displayable):
     steps: tuple[Step, ...] = ()
     converged: bool = True
     """False if the passes still had work to do when the rounds ran out."""
+    pipeline: Pipeline | None = field(default=None, repr=False)
+    """What was asked for. None for edits and diffs."""
 
     @property
     def model(self) -> Model:

@@ -12,6 +12,8 @@ from pathlib import Path
 
 from passlens.runtime.errors import PasslensError
 from passlens.runtime.formats.textfile import decode_text, read_bytes
+from passlens.runtime.passes.pipeline import Pipeline
+from passlens.runtime.passes.target import Target
 from passlens.runtime.passes.trace import Trace
 from passlens.runtime.regression.canonical import Form, Labeller
 from passlens.runtime.regression.fingerprint import Fingerprint
@@ -38,41 +40,43 @@ class BaselineError(PasslensError):
     """A baseline file is damaged."""
 
 
-@dataclass(frozen=True)
-class Pipeline:
-    """Our own passes, then onnxruntime's levels, then commands."""
+def format_pipeline(pipeline: Pipeline) -> str:
+    passes, target = pipeline.passes, pipeline.target
+    lists: dict[str, Sequence[str]] = (
+        {"level": [pipeline.level]} if passes is None else {"passes": passes}
+    )
+    optional: dict[str, Sequence[str]] = {
+        "skip": pipeline.skip,
+        "opset": [str(target.opset)] if target.opset else [],
+        "operators": sorted(target.operators or ()),
+        "rules": pipeline.rule_names,
+        "onnxruntime": pipeline.onnxruntime,
+        "commands": [str(pipeline.commands)] if pipeline.commands else [],
+    }
+    lists |= {key: names for key, names in optional.items() if names}
+    return " ".join(f"{key}={','.join(map(escape, names))}" for key, names in lists.items())
 
-    level: str = "extended"
-    passes: tuple[str, ...] | None = None
-    rules: tuple[str, ...] = ()
-    onnxruntime: tuple[str, ...] = ()
-    commands: int = 0
-    """Only their number is kept: a file must not be able to start a program."""
-    skip: tuple[str, ...] = ()
 
-    def __str__(self) -> str:
-        lists = {"level": (self.level,)} if self.passes is None else {"passes": self.passes}
-        optional = {"skip": self.skip, "rules": self.rules, "onnxruntime": self.onnxruntime}
-        optional["commands"] = (str(self.commands),) if self.commands else ()
-        lists |= {key: names for key, names in optional.items() if names}
-        return " ".join(f"{key}={','.join(map(escape, names))}" for key, names in lists.items())
+def parse_pipeline(text: str) -> Pipeline:
+    pairs = (word.partition("=") for word in text.split())
+    lists = {key: tuple(unescape(n) for n in names.split(",") if n) for key, _, names in pairs}
 
-    @classmethod
-    def parse(cls, text: str) -> Pipeline:
-        pairs = (word.partition("=") for word in text.split())
-        lists = {key: tuple(unescape(n) for n in names.split(",") if n) for key, _, names in pairs}
-        count = "".join(lists.get("commands", "0"))
-        pipeline = cls(
-            "".join(lists.get("level", cls.level)),
-            lists.get("passes"),
-            lists.get("rules", ()),
-            lists.get("onnxruntime", ()),
-            int(count) if re.fullmatch("[0-9]{1,4}", count) else 0,
-            lists.get("skip", ()),
-        )
-        if str(pipeline) != " ".join(text.split()):
-            raise BaselineError("it is not a pipeline")
-        return pipeline
+    def number(key: str) -> int:
+        digits = "".join(lists.get(key, ()))
+        return int(digits) if re.fullmatch("[0-9]{1,4}", digits) else 0
+
+    pipeline = Pipeline(
+        "".join(lists.get("level", Pipeline.level)),
+        lists.get("passes"),
+        lists.get("rules", ()),
+        lists.get("onnxruntime", ()),
+        number("commands"),
+        lists.get("skip", ()),
+        Target(number("opset") or None, frozenset(lists.get("operators", ())) or None),
+    )
+    if format_pipeline(pipeline) != " ".join(text.split()):
+        raise BaselineError("it is not a pipeline")
+    return pipeline
 
 
 @dataclass(frozen=True)
@@ -88,11 +92,11 @@ def record(trace: Trace, pipeline: Pipeline) -> Baseline:
     for step in trace.steps:
         if step.changed and (form := labeller.form(step.after)) != steps[-1][1]:
             steps.append((step.name if step.round == 1 else f"{step.name}.{step.round}", form))
-    return Baseline(pipeline, steps)
+    return Baseline(pipeline.by_name(), steps)
 
 
 def format_baseline(baseline: Baseline) -> str:
-    text = [f"passlens baseline {VERSION}", f"pipeline {baseline.pipeline}"]
+    text = [f"passlens baseline {VERSION}", f"pipeline {format_pipeline(baseline.pipeline)}"]
     weights: dict[str, Symbol] = {}
     previous: Mapping[str, Line] = {}
     for name, form in baseline.steps:
@@ -181,7 +185,7 @@ class _Reader:
         if line.startswith(("<<<<<<<", "=======", ">>>>>>>")):
             raise BaselineError("it has a merge conflict")
         if keyword == "pipeline" and self.pipeline is None:
-            self.pipeline = Pipeline.parse(rest)
+            self.pipeline = parse_pipeline(rest)
         elif last or (keyword == "step" and rest):
             self._finish_step()
             self.name = unescape(rest)

@@ -21,18 +21,18 @@ from passlens.runtime.formats.reading import Source, load
 from passlens.runtime.inputs.dimensions import symbolic_axes
 from passlens.runtime.passes import manager
 from passlens.runtime.passes.blame import verify_trace
-from passlens.runtime.passes.external.command import CommandOptimizer
-from passlens.runtime.passes.external.onnxruntime import OnnxRuntimeOptimizer
+from passlens.runtime.passes.deployment.cautions import unsupported_operators
 from passlens.runtime.passes.external.optimizer import OptimizerFailure
+from passlens.runtime.passes.pipeline import Pipeline
 from passlens.runtime.passes.rule import Rule
-from passlens.runtime.passes.stage import Stage
+from passlens.runtime.passes.target import Target
 from passlens.runtime.passes.trace import Step, Trace
 from passlens.runtime.regression.baseline import (
     ORIGINAL,
     Baseline,
     BaselineError,
-    Pipeline,
     format_baseline,
+    format_pipeline,
     read_baseline,
     record,
 )
@@ -120,6 +120,8 @@ class Checker:
     only_given_inputs: bool = False
     skip: Sequence[str] | None = None
     """In place of the passes and rules that the pipeline leaves out."""
+    target: Target | None = None
+    """In place of the pipeline's."""
 
     def check(self, case: Case) -> CheckResult:
         """Never raises: what goes wrong with one model must not stop the others."""
@@ -141,11 +143,15 @@ class Checker:
         model = in_canonical_order(load(case.source))
         digest, expected = _digest(case.baseline), self._expected(case.baseline)
         pipeline = self.pipeline_for(expected)
-        trace = manager.run_stages(model, self.stages(pipeline), self._stop_if_cancelled)
+        trace = manager.run_pipeline(model, pipeline, self._stop_if_cancelled, self.commands)
         actual = record(trace, pipeline)
         outcome = _compare(CheckResult(case.name, case.baseline, "same", ""), expected, actual)
         if not outcome.passed:
             outcome = replace(outcome, proposal=format_baseline(actual), baseline_digest=digest)
+        if unsupported := unsupported_operators(trace):
+            return replace(
+                outcome, status="failed", summary=" ".join(map(str, unsupported[:5])), proposal=""
+            )
         if not self.verify:
             return outcome
         inputs = [self.inputs] if isinstance(self.inputs, Mapping) else self.inputs
@@ -169,32 +175,25 @@ class Checker:
 
     def pipeline_for(self, expected: Baseline | None) -> Pipeline:
         chosen = self._chosen(expected)
+        chosen = replace(chosen, target=self.target or chosen.target)
         return chosen if self.skip is None else replace(chosen, skip=tuple(sorted({*self.skip})))
 
     def _chosen(self, expected: Baseline | None) -> Pipeline:
-        rules = tuple(rule.name for rule in self.rules)
+        rules = tuple(self.rules)
         if self.pipeline or not expected:
             return replace(self.pipeline or Pipeline(), rules=rules, commands=len(self.commands))
-        recorded = expected.pipeline
+        recorded, given = expected.pipeline, [rule.name for rule in rules]
         if recorded.commands:
             raise PasslensError(
                 "Its baseline was made with a command, which a file cannot supply. "
                 "Run passlens check with the same --command."
             )
-        if lacking := [name for name in recorded.rules if name not in rules]:
+        if lacking := [name for name in recorded.rule_names if name not in given]:
             raise PasslensError(
                 f'Its baseline was made with the rule "{lacking[0]}". Give its file with --rules, '
                 "or choose another pipeline with --level."
             )
         return replace(recorded, rules=rules)
-
-    def stages(self, pipeline: Pipeline) -> list[Stage]:
-        passes = manager.pipeline(pipeline.level, pipeline.passes, self.rules, pipeline.skip)
-        return [
-            manager.Rounds(passes),
-            *map(OnnxRuntimeOptimizer, pipeline.onnxruntime),
-            *(CommandOptimizer(text, f"command{at}") for at, text in enumerate(self.commands, 1)),
-        ]
 
 
 def _compare(outcome: CheckResult, expected: Baseline | None, actual: Baseline) -> CheckResult:
@@ -204,7 +203,8 @@ def _compare(outcome: CheckResult, expected: Baseline | None, actual: Baseline) 
         return replace(outcome, status="missing", summary=summary, forms=(first, last))
     notes = []
     if expected.pipeline != actual.pipeline:
-        notes.append(f'The pipeline is "{actual.pipeline}", not "{expected.pipeline}".')
+        now, then = map(format_pipeline, (actual.pipeline, expected.pipeline))
+        notes.append(f'The pipeline is "{now}", not "{then}".')
     for at, (wanted, found) in enumerate(itertools.zip_longest(expected.steps, actual.steps)):
         if wanted and found and wanted[0] == found[0] and same_form(wanted[1], found[1]):
             continue

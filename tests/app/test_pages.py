@@ -9,10 +9,10 @@ import streamlit as st
 import passlens
 from passlens.app.canvas import Canvases, CanvasState
 from passlens.app.document import Document, sample_document
-from passlens.app.pipeline import PipelineOptions
 from passlens.app.views.run.setup import RunState
 from passlens.app.workbench import Workbench
 from passlens.runtime.execution.providers import BUILTIN, CPU
+from passlens.runtime.passes.pipeline import Pipeline
 from passlens.runtime.regression.check import Checker
 from passlens.runtime.regression.suite import find_suite, run_suite
 from passlens.sample_models import SAMPLES
@@ -40,7 +40,7 @@ def test_a_link_to_what_there_is_not_gets_a_message_that_stays(link, message):
     bench.tracing().wait()
     app = open_page("explore.page", bench, **link)
     assert message in texts(app.run().warning)[0]
-    assert bench.pipeline == PipelineOptions()
+    assert bench.pipeline == Pipeline()
     press(app, "Dismiss")
     assert not app.warning
 
@@ -76,7 +76,7 @@ def test_compare_follows_the_edits_and_the_level():
         ":orange[Different structure]",
         ":green[Same results]",
     ]
-    bench.pipeline = PipelineOptions("none")
+    bench.pipeline = Pipeline("none")
     assert ":green[Same structure]" in texts(app.run().subheader)
 
 
@@ -176,7 +176,7 @@ def test_stop_does_not_wait_for_the_model_under_way(review, tmp_path, monkeypatc
         st.rerun()
 
     bench = review.session_state["workbench"]
-    bench.pipeline = PipelineOptions(rules=(wait_at_the_gate,))
+    bench.pipeline = Pipeline(rules=(wait_at_the_gate,))
     monkeypatch.setattr("passlens.runtime.regression.check.record", lambda *a: recorded.append(a))
     monkeypatch.setattr("passlens.app.views.review.await_job", press_stop)
     check(review, tmp_path / "models", tmp_path / "new")

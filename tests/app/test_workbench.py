@@ -7,9 +7,10 @@ import pytest
 import passlens
 from passlens.app import settings
 from passlens.app.document import Document, sample_document
-from passlens.app.pipeline import PipelineOptions
+from passlens.app.views.explore.address import link_to_pipeline, linked_pipeline
 from passlens.app.visitors import Tab, Visitors
 from passlens.app.workbench import Workbench
+from passlens.runtime.passes.pipeline import Pipeline
 from tests.models import text_model
 
 
@@ -44,7 +45,7 @@ def test_a_copy_for_another_tab_goes_its_own_way():
     other = bench.copy()
     assert other.model is bench.model
     other.editor.undo()
-    other.pipeline, other.provider_options["builtin"] = PipelineOptions("basic"), "threads=1"
+    other.pipeline, other.provider_options["builtin"] = Pipeline("basic"), "threads=1"
     other.values.reset(other.model, "image")
     assert (len(bench.editor.steps), bench.pipeline.level) == (1, "extended")
     assert bench.inputs()["image"] is image
@@ -52,11 +53,11 @@ def test_a_copy_for_another_tab_goes_its_own_way():
 
 
 def test_a_switch_changes_its_own_pass_alone():
-    whole = PipelineOptions("all")
+    whole = Pipeline("all")
     fewer = whole.switched("cse", False).switched("fuse_gemm", False).switched("cse", False)
     assert {*whole.running} - {*fewer.running} == {"cse", "fuse_gemm"}
     assert fewer.listed == whole.listed
-    assert PipelineOptions().following(fewer.to_link()) == fewer
+    assert linked_pipeline(Pipeline(), link_to_pipeline(fewer)) == fewer
     assert {fewer.switched("cse", True).switched("fuse_gemm", True)} == {whole}
 
 

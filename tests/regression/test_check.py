@@ -10,7 +10,7 @@ import passlens
 from passlens.runtime.graph.tensor import Tensor
 from passlens.runtime.passes.external.command import CommandOptimizer
 from passlens.runtime.passes.external.onnxruntime import OnnxRuntimeOptimizer
-from passlens.runtime.regression.baseline import Pipeline
+from passlens.runtime.passes.pipeline import Pipeline
 from passlens.runtime.regression.check import Case, Checker
 from tests.disguise import renamed_inside
 from tests.models import text_model, twins_model

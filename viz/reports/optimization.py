@@ -14,6 +14,7 @@ from passlens.viz.tables import op_count_table, step_label
 
 if TYPE_CHECKING:
     from passlens.runtime.checking.verdict import Verdict
+    from passlens.runtime.passes.deployment.cautions import Caution
     from passlens.runtime.timing.benchmarking import Benchmark
     from passlens.runtime.timing.statistics import Timing
 
@@ -24,6 +25,7 @@ def trace_report(
     verification: Verdict | None = None,
     latency: Benchmark | None = None,
     rules: Sequence[Rule] = (),
+    cautions: Sequence[Caution] = (),
 ) -> str:
     """The tables repeat some of the explorer, for printing and for viewers that run no script."""
     explorer = explorer_element(
@@ -36,6 +38,7 @@ def trace_report(
         explorer=explorer,
         script=explorer_script(),
         verification=verification,
+        cautions=cautions,
         latency=latency and _latency(latency.timings),
         steps=list(_steps(trace, verification)),
         converged=trace.converged,

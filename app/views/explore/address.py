@@ -7,17 +7,20 @@ from collections.abc import Mapping
 from passlens.app.document import sample_document
 from passlens.app.workbench import Workbench
 from passlens.runtime.errors import PasslensError
+from passlens.runtime.passes.pipeline import Pipeline, make_pipeline
 from passlens.viz.labels import clip
 
 
 def address_of(bench: Workbench) -> dict[str, str]:
     sample = bench.document.sample
-    return ({"sample": sample} if sample else {"model": bench.name}) | bench.pipeline.to_link()
+    return ({"sample": sample} if sample else {"model": bench.name}) | link_to_pipeline(
+        bench.pipeline
+    )
 
 
 def follow(bench: Workbench, link: Mapping[str, str]) -> None:
     """Raises PasslensError, and changes nothing, if the link names what there is not."""
-    pipeline = bench.pipeline.following(link)
+    pipeline = linked_pipeline(bench.pipeline, link)
     if link.get("sample", bench.document.sample) != bench.document.sample:
         bench.open(sample_document(link["sample"]))
     elif (name := link.get("model", bench.name)) != bench.name:
@@ -29,3 +32,31 @@ def follow(bench: Workbench, link: Mapping[str, str]) -> None:
             )
         bench.open(bench.shelf.open(id))
     bench.pipeline = pipeline
+
+
+def link_to_pipeline(pipeline: Pipeline) -> dict[str, str]:
+    link = {
+        "level": pipeline.level,
+        "skip": ",".join(pipeline.skip),
+        "opset": str(pipeline.target.opset or ""),
+        "operators": ",".join(sorted(pipeline.target.operators or ())),
+    }
+    given = {key: value for key, value in link.items() if value}
+    return given if pipeline.passes is None else given | {"passes": ",".join(pipeline.passes)}
+
+
+def linked_pipeline(pipeline: Pipeline, link: Mapping[str, str]) -> Pipeline:
+    if not link.keys() & {"sample", "model", "level", "passes", "skip", "opset", "operators"}:
+        return pipeline
+    lists = {key: [*dict.fromkeys(filter(None, value.split(",")))] for key, value in link.items()}
+    opset = link.get("opset", "")
+    if opset and not (opset.isdecimal() and len(opset) < 9):
+        raise PasslensError(f'The opset must be a whole number, not "{clip(opset, 80)}".')
+    return make_pipeline(
+        link.get("level", pipeline.level),
+        lists.get("passes"),
+        pipeline.loaded_rules,
+        lists.get("skip", ()),
+        int(opset) if opset else None,
+        lists.get("operators"),
+    )

@@ -17,6 +17,7 @@ from passlens.app.workbench import Workbench
 from passlens.runtime.checking.verdict import Cause, Verdict
 from passlens.runtime.errors import PasslensError, one_line
 from passlens.runtime.graph.model import Model
+from passlens.runtime.passes.deployment.cautions import Caution
 from passlens.runtime.passes.trace import Trace
 from passlens.viz.drawing.inferred import QUICK_NODES, types_of
 from passlens.viz.explorer.api import Explorer, Json
@@ -48,6 +49,7 @@ class ExploreState:
     followed: dict[str, str] = field(default_factory=dict)
     """A link that is still to be checked against the trace."""
     link_errors: list[str] = field(default_factory=list)
+    cautions: list[Caution] = field(default_factory=list)
     failed: bool = False
     logged: str = ""
 
@@ -58,18 +60,18 @@ def show() -> None:
     state = bench.page(ExploreState)
     # The canvas goes first, so that the browser fetches its code before that of the widgets.
     above = st.container()
-    toolbar_for: list[tuple[Trace | None, Verdict | None]] = []
+    toolbar_for: list[tuple[Trace | None, Verdict | None, list[Caution]]] = []
 
     @st.fragment
     def explorer() -> None:
         _explorer(bench, state)
-        if any(trace is not state.trace or said != state.verdict for trace, said in toolbar_for):
+        if any(shown != (state.trace, state.verdict, state.cautions) for shown in toolbar_for):
             st.rerun()
 
     explorer()
-    toolbar_for.append((state.trace, state.verdict))
+    toolbar_for.append((state.trace, state.verdict, state.cautions))
     with above:
-        toolbar(bench, state.trace, state.verdict)
+        toolbar(bench, state.trace, state.verdict, state.cautions)
         _link_errors(state)
 
 
@@ -111,7 +113,12 @@ def _explorer(bench: Workbench, state: ExploreState) -> None:
         state.link = link_to(state.explorer, view)
     trace, state.verdict, news = _progress(bench, state)
     shown = _explorer_of(trace or Trace(bench.model), bench, state)
-    state.trace = trace
+    state.trace, state.cautions = trace, []
+    if trace and state.verdict is not None:
+        if (checking := bench.checking_deployment()).wait(0.1):
+            state.cautions = checking.result()
+        else:
+            news |= _busy("Looking for lost fusions")
     news["follows"] = state.follows
     edited = mount(shown, KEY, OPTIONS, lambda: start_at(shown, state.link), **news)
     address = address_of(bench) | state.link
@@ -129,7 +136,7 @@ def _explorer_of(trace: Trace, bench: Workbench, state: ExploreState) -> Explore
         return earlier
     stood_in = earlier and not state.trace and earlier.trace.original is trace.original
     state.follows = earlier.serial if earlier and stood_in else None
-    state.explorer = Explorer(trace, rules=bench.pipeline.rules)
+    state.explorer = Explorer(trace, rules=bench.pipeline.loaded_rules)
     return state.explorer
 
 

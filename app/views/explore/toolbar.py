@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import streamlit as st
 
 from passlens.app.state import bound
+from passlens.app.views.explore.target import cautions_menu, target_menu
 from passlens.app.views.forms.download import download_model
 from passlens.app.views.forms.model_picker import model_picker
 from passlens.app.widgets import plain
 from passlens.app.workbench import Workbench
 from passlens.runtime.checking.verdict import Verdict
 from passlens.runtime.passes.catalog import LEVELS
-from passlens.runtime.passes.manager import pipeline
+from passlens.runtime.passes.deployment.cautions import Caution
+from passlens.runtime.passes.pipeline import pipeline
 from passlens.runtime.passes.trace import Trace
 from passlens.runtime.wording import counted
 from passlens.viz.labels import clip
@@ -24,7 +28,9 @@ LEVEL_HELP = (
 )
 
 
-def toolbar(bench: Workbench, trace: Trace | None, verdict: Verdict | None) -> None:
+def toolbar(
+    bench: Workbench, trace: Trace | None, verdict: Verdict | None, cautions: Sequence[Caution]
+) -> None:
     """`trace` is the one on show and `verdict` is on its result. Each is None until it is ready."""
     with st.container(horizontal=True, vertical_alignment="center"):
         _model_menu(bench)
@@ -32,8 +38,10 @@ def toolbar(bench: Workbench, trace: Trace | None, verdict: Verdict | None) -> N
         level = bound("level", bench.pipeline.level, partial(_set_level, bench))
         st.segmented_control("Level", LEVELS, required=True, label_visibility="collapsed", **level)
         _passes_menu(bench)
+        target_menu(bench)
         with st.container(horizontal=True, vertical_alignment="center", width="stretch"):
             _status(bench)
+        cautions_menu(bench, cautions)
         model = trace.model if trace else None
         download_model("Download optimized model", model, verdict, bench.name, "optimized")
 
@@ -82,12 +90,24 @@ def _status(bench: Workbench) -> None:
     else:
         st.badge(f"{count}, your choice", color="blue")
         st.button("Reset", type="tertiary", on_click=_set_level, args=(bench, options.level))
+    if options.skip:
+        skipped = plain(", ".join(options.skip))
+        st.badge(f"{len(options.skip)} skipped", color="blue", help=skipped)
+        st.button("Skip none", type="tertiary", on_click=_skip_none, args=(bench,))
+    if options.target.opset:
+        st.badge(f"opset {options.target.opset}", color="violet")
+    if options.target.operators:
+        st.badge(counted(len(options.target.operators), "operator"), color="violet")
     if edits := len(bench.editor.steps):
         st.badge(counted(edits, "edit"), icon=":material/edit:", color="orange")
 
 
 def _set_level(bench: Workbench, level: str) -> None:
     bench.pipeline = bench.pipeline.at_level(level)
+
+
+def _skip_none(bench: Workbench) -> None:
+    bench.pipeline = replace(bench.pipeline, skip=())
 
 
 def _switch(bench: Workbench, name: str, on: bool) -> None:

@@ -21,14 +21,16 @@ class OnnxRuntimeOptimizer(ExternalOptimizer):
                 "onnxruntime's levels need onnxruntime. Install passlens[onnxruntime]."
             )
 
-    def convert(self, source: Path, target: Path) -> None:
+    def convert(self, source: Path, target: Path, *, weights_apart: bool = False) -> None:
         onnxruntime = import_onnxruntime()
         options = onnxruntime.SessionOptions()
         levels = onnxruntime.GraphOptimizationLevel
         options.graph_optimization_level = getattr(levels, f"ORT_ENABLE_{self.level.upper()}")
         options.optimized_model_filepath = str(target)
         options.intra_op_num_threads, options.log_severity_level = 1, 4
-        if len(list(source.parent.iterdir())) > 1:  # It came with a data file, so it needs one.
+        options.add_session_config_entry("session.disable_prepacking", "1")  # It is never run.
+        # A model that came with a data file needs one.
+        if weights_apart or len(list(source.parent.iterdir())) > 1:
             key = "session.optimized_model_external_initializers_file_name"
             options.add_session_config_entry(key, f"{target.name}.data")
         try:

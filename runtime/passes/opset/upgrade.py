@@ -24,7 +24,7 @@ from passlens.runtime.passes.trace import NearMiss, Rewrite, Step
 from passlens.runtime.rewriting.workspace import Workspace
 
 NAME = "raise_opset"
-OLDEST, NEWEST = 7, 24
+OLDEST, NEWEST = 7, 29
 """The opsets between which every change to an operator is accounted for."""
 
 
@@ -66,7 +66,7 @@ def upgrade_model(model: Model, target: int) -> tuple[Model, list[Rewrite]]:
         ir_version=max(model.ir_version, needed),
         functions=tuple(_upgrade_function(model, f, target) for f in model.functions),
     )
-    if (error := _inference_error(upgraded)) and not _inference_error(model):
+    if (error := inference_error(upgraded)) and not inference_error(model):
         raise CannotUpgrade(f"onnx would reject the result: {error}")
     share_input_facts(model, upgraded)
     return upgraded, rewrites
@@ -122,8 +122,8 @@ def _upgrade_function(model: Model, function: Function, target: int) -> Function
     return replace(function, body=body, opsets={**function.opsets, "": target})
 
 
-def _inference_error(model: Model) -> str:
-    """Newer operators infer some shapes differently, which may contradict the declared ones."""
+def inference_error(model: Model) -> str:
+    """Another opset infers some shapes differently, which may contradict the declared ones."""
     try:
         onnx.shape_inference.infer_shapes(encode_outline(model), check_type=True, strict_mode=True)
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:

@@ -18,6 +18,7 @@ from passlens.runtime.graph.tensor import Array
 from passlens.runtime.graph.value_types import elem_name, to_dtype
 from passlens.runtime.operators.schema import attribute_defaults, find_schema, is_extension
 from passlens.runtime.passes.operands import FLOATS
+from passlens.runtime.passes.opset.downgrade_operators import may_pad_mask
 from passlens.runtime.passes.wording import show_tensor
 from passlens.runtime.rewriting.workspace import Workspace
 
@@ -343,6 +344,28 @@ def _short_variance(up: NodeUpgrade) -> None:
     is_short = up.graph.elem_type(up.original.inputs[0]) == TensorProto.FLOAT16
     if is_short and up.version == up.target:
         raise up.refuse(f"would not load in onnxruntime, in float16 at opset {up.target}")
+
+
+@_at(24, "Attention")
+def _broadcast_mask(up: NodeUpgrade) -> None:
+    shape = up.graph.shape(mask) if (mask := up.node.input(3)) else ()
+    fixed = shape is not None and all(isinstance(size, int) and size > 1 for size in shape[-1:])
+    if fixed or not may_pad_mask(up.graph, up.node):
+        return
+    keys = [name for name in map(up.node.input, (1, 4)) if name]
+    *sizes, total, wide = (up.graph.fresh(f"{mask}_keys") for _ in range(len(keys) + 2))
+    for key, size in zip(keys, sizes, strict=True):
+        up.before.append(Node("Shape", (key,), (size,), {"start": -2, "end": -1}))
+    up.before.append(Node("Add" if keys[1:] else "Identity", (*sizes,), (total,)))
+    up.before.append(Node("Expand", (mask, total), (wide,)))
+    up.set_input(3, wide)
+    up.note("a short mask is padded, so it is broadcast over the keys beforehand")
+
+
+@_at(29, "HammingWindow")
+def _hamming(up: NodeUpgrade) -> None:
+    up.set(alpha=float(np.float32(25 / 46)), beta=float(np.float32(21 / 46)))
+    up.note("its coefficients are no longer the default")
 
 
 @_at(22, "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli")

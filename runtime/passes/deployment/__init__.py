@@ -1,0 +1,1 @@
+"""What becomes of a result where it is deployed: lost fusions, and tools that trip on it."""

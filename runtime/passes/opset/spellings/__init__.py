@@ -1,0 +1,1 @@
+"""Operators, and newer forms of operators, written in simpler ones."""
