@@ -14,6 +14,7 @@ from onnx.backend.test.loader import load_model_tests
 from passlens.runtime.execution.builtin.function_calls import has_standard_body
 from passlens.runtime.graph.model import Node
 from passlens.runtime.kernels.registry import find_kernel
+from passlens.runtime.operators.registry import DEFAULT_DOMAIN_EXTENSIONS, MICROSOFT, OPERATORS
 from passlens.runtime.operators.schema import NEWEST_OPSET, find_schema
 from tests.kernels.known_failures import KNOWN_FAILURES, REASONS
 
@@ -26,8 +27,9 @@ TEXT = """\
 
 The built-in runtime runs {supported} of the {standard} operators of the standard domain, from \
 opset {oldest} to {newest}.
-Constant folding uses the same kernels. A model with any other operator still opens, draws and
-optimizes, and can run on an onnxruntime [provider](runtime.md).
+Constant folding uses the same kernels. It also runs {extensions} of
+[onnxruntime's operators](#onnxruntimes-operators). A model with any other operator still opens,
+draws and optimizes, and can run on an onnxruntime [provider](runtime.md).
 
 `python -m docs.generate_operators` writes this page from the operator registry.
 
@@ -60,6 +62,21 @@ negative axes and integer arithmetic.
 | `SVMClassifier` | A classifier without support vectors is an error. |
 | `ImageDecoder` | Bytes that are not a whole image are an error, not an empty tensor. |
 
+## onnxruntime's operators
+
+These are what onnxruntime's optimizer at level extended, its quantizer and its genai builder write
+for common models. Each has a kernel, a shape rule and a colour, and the products have a cost. None
+of that needs onnxruntime. Where it is installed, the explorer and the editor show its own
+documentation, input names and defaults, for every operator of `com.microsoft`.
+
+Passes leave these nodes as they are, apart from removing unused ones. The first two rows are in
+the default domain, where onnxruntime has them at every opset; they ignore unknown attributes, as
+they do there. `tests/kernels/microsoft` compares results and shapes with its CPU provider.
+
+| Operator | Runs by | Limits and choices |
+|---|---|---|
+{extension_rows}
+
 ## Adding an operator
 
 An operator is one function in the file of its family under `runtime/kernels/`, marked with
@@ -68,14 +85,27 @@ meaning differs gets a function of its own. `runtime/kernels/registry.py` has th
 
 Where onnx cannot infer its shapes, or misses a fault, add a `@shape_rule("domain.Name")` under
 `runtime/operators/shapes/`. Its `@cost_rule` and its colour `family(...)` can stand beside that.
+Those of `com.microsoft` go in `runtime/kernels/microsoft/` and `runtime/operators/microsoft/`.
 
 {tables}
 """
 
+EXTENSION_NOTES = {
+    "LayerNormalization": "Before opset 17.",
+    "Attention": "Refuses `do_rotary`, `past_present_share_buffer` and a mask of rank 4.",
+    "QAttention": "As Attention.",
+    "MultiHeadAttention": "Refuses packed keys and values, `past_sequence_length`, `cache_indirection`, the output `qk`, and `unidirectional` with unequal numbers of queries and new keys.",
+    "GroupQueryAttention": "Refuses a quantized or windowed cache, `q_norm_weight`, `k_norm_weight`, `query_seqlens` and `qk_output`.",
+    "RotaryEmbedding": "Refuses `is_packed_batching` and a `scale` other than 1.",
+    "MatMulNBits": "2, 4 or 8 bits. At `accuracy_level` 4 it rounds each block of its input to int8, where onnxruntime does on x86-64; other levels are float32. Refuses `weight_prepacked`.",
+    "GatherBlockQuantized": "An index out of range gives zeros.",
+    "FusedGemm": "Refuses the activations ScaledTanh and ParametricSoftplus.",
+}
+
 
 def implementation(domain: str, op_type: str, version: int) -> str:
     if kernel := find_kernel(domain, op_type, version):
-        file = kernel.function.__module__.rpartition(".")[2] + ".py"
+        file = kernel.function.__module__.partition(".kernels.")[2].replace(".", "/") + ".py"
         return f"[{file}](../runtime/kernels/{file})"
     node = Node(op_type, (), (), domain=domain)
     return BY_BODY if has_standard_body(node, {domain: version}) else MISSING
@@ -105,6 +135,18 @@ def table(domain: str) -> str:
     return "\n".join([heading, "| Operator | Versions | Runs by |", "|---|---|---|", *rows])
 
 
+def extension_rows() -> list[str]:
+    microsoft = sorted(name for domain, name in OPERATORS if domain == MICROSOFT)
+    keys = [
+        *(("", name) for name in DEFAULT_DOMAIN_EXTENSIONS),
+        *((MICROSOFT, n) for n in microsoft),
+    ]
+    return [
+        f"| {name} | {implementation(domain, name, 1)} | {EXTENSION_NOTES.get(name, '')} |"
+        for domain, name in keys
+    ]
+
+
 def render() -> str:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -119,6 +161,8 @@ def render() -> str:
         standard=standard.total(),
         oldest=OLDEST_OPSET,
         newest=NEWEST_OPSET,
+        extensions=len(extension_rows()),
+        extension_rows="\n".join(extension_rows()),
         cases=cases,
         passing=cases - len(KNOWN_FAILURES),
         failing=len(KNOWN_FAILURES),

@@ -23,6 +23,9 @@ _MAX_DEPTH = 8
 _MAX_CHILDREN = 100
 _BANDS_PER_GROUP = 24
 _OVERVIEW_GROUPS = 14
+_NO_MODULE = "_empty_nn_module_stack_from_metadata_hook"
+"""What PyTorch's exporter writes for a node that came from no module."""
+_INTERFACE = {"i:": "inputs", "o:": "outputs"}
 
 Path: TypeAlias = tuple[str, ...]
 
@@ -39,6 +42,10 @@ class Group:
     def members(self) -> list[str]:
         """The keys of everything inside, at any depth."""
         return [key for child in self.children for key in members_of(child)]
+
+    @property
+    def is_interface(self) -> bool:
+        return all(key[:2] in _INTERFACE for key in self.members)
 
 
 Part: TypeAlias = str | Group
@@ -57,7 +64,7 @@ class Hierarchy:
         if len(keys) <= limit:
             self.root = Group("", [*keys])
         else:
-            paths = _scope_paths(comparison)
+            paths = _scope_paths(comparison) | _interface_paths(keys)
             self.root = Group("", _nest([(key, paths.get(key, ())) for key in keys], 0))
             positions = {key: at for at, key in enumerate(keys, 1)}
             _band(self.root, positions, min(_MAX_CHILDREN, limit // 3))
@@ -103,10 +110,11 @@ class Hierarchy:
 
     def _refined(self, parts: list[Part]) -> list[Part]:
         """Open a level at a time, while the groups stay few enough to take in."""
-        while closed := {part for part in parts if isinstance(part, Group)}:
+        while closed := {p for p in parts if isinstance(p, Group) and not p.is_interface}:
             finer = _opened(parts, closed)
             groups = sum(isinstance(part, Group) for part in finer)
-            if groups > _OVERVIEW_GROUPS or len(finer) > self.limit // 2:
+            # One box that holds the whole model tells nothing, however many layers it hides.
+            if (groups > _OVERVIEW_GROUPS and len(closed) > 1) or len(finer) > self.limit // 2:
                 break
             parts = finer
         return parts
@@ -115,7 +123,9 @@ class Hierarchy:
         """Open whole groups, nearest to `start` first, for as long as there is room."""
         room, whole = self.limit * 2 // 3 - len(parts), set()
         for at in sorted(range(len(parts)), key=lambda at: abs(at - start)):
-            room -= len(members_of(parts[at])) - 1
+            if isinstance(part := parts[at], Group) and part.is_interface:
+                continue
+            room -= len(members_of(part)) - 1
             if room < 0:
                 break
             whole.add(at)
@@ -136,7 +146,7 @@ def scope_path(node: Node) -> Path:
     """The modules that the exporter says the node came from, outermost first."""
     for name, text in node.metadata:
         if name == "pkg.torch.onnx.name_scopes":
-            modules = list(filter(None, re.findall(r"'([^']*)'", text)))[:-1]
+            modules = [m for m in re.findall(r"'([^']*)'", text) if m not in ("", _NO_MODULE)][:-1]
             outers = ["", *modules]
             short = (m.removeprefix(f"{o}.") for o, m in zip(outers, modules, strict=False))
             return tuple(short)[:_MAX_DEPTH]
@@ -156,6 +166,12 @@ def _scope_paths(comparison: Comparison) -> dict[str, Path]:
             around = (paths[other] for other in comparison.neighbours(key)[::-1] if other in paths)
             paths[key] = next(around, ())
     return paths
+
+
+def _interface_paths(keys: Sequence[str]) -> dict[str, Path]:
+    """Numbered inputs or outputs, such as a decoder's cache, go by what precedes the number."""
+    stems = {key: re.match(r"\D+(?=\d)", key[2:]) for key in keys if key[:2] in _INTERFACE}
+    return {key: (f"{_INTERFACE[key[:2]]} {stem[0]}*",) for key, stem in stems.items() if stem}
 
 
 def _nest(entries: list[tuple[str, Path]], depth: int) -> list[Part]:

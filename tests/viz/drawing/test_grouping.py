@@ -54,6 +54,22 @@ def test_any_node_of_a_very_long_chain_can_be_revealed():
     assert len(parts) <= MAX_BOXES
 
 
+def test_a_decoder_opens_as_its_layers_and_its_cache():
+    nodes = [
+        Node(
+            "Add",
+            (f"t{at - 1}" if at else "x", f"past.{at // 4}"),
+            (f"t{at}",),
+            name=f"/model/layers.{at // 4}/op_{at}",
+        )
+        for at in range(4 * 90)
+    ]
+    model = model_of(nodes, ["x", *(f"past.{layer}" for layer in range(90))])
+    parts = step_view(Snapshots(Trace(model)), 0, 0, ()).parts
+    labels = [part.label for part in parts if isinstance(part, Group)]
+    assert labels == ["inputs past.*", *(f"layers.{layer}" for layer in range(90))]
+
+
 def test_scopes_come_from_metadata_or_else_from_names():
     node = Node("Relu", ("x",), ("y",), name="/encoder/layer.0/Relu")
     assert scope_path(node) == ("encoder", "layer.0")
