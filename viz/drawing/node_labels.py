@@ -126,4 +126,6 @@ def group_face(side: KeyedGraph, label: str, members: Sequence[str]) -> Face:
     heavy = sorted(ops, key=lambda op: (op not in products, -ops[op]))
     named = (f"{ops[op]:,} " + ".".join(clip(part, 14) for part in op if part) for op in heavy[:2])
     summary = ", ".join(named) + ", …" * (len(ops) > 2)
-    return Face(clip(label, 34), "group", (("", counted(ops.total(), "op")),), summary)
+    interface = all(key[0] in "io" for key in members)
+    size = counted(len(members), "value") if interface else counted(ops.total(), "op")
+    return Face(clip(label, 34), "group", (("", size),), summary)

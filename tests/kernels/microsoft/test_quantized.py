@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from passlens.runtime.execution.session import Session
-from tests.kernels.microsoft.judging import assert_agrees, case, i32, model_of, normal, steps
+from tests.kernels.microsoft.judging import assert_agrees, case, i32, model_of, normal, run, steps
 from tests.kernels.single_node import each, f32, i64
 
 
@@ -63,7 +63,6 @@ def per_type(dtype):
     product = left, f32(0.0213), dtype(3), right, scales(4), np.full(4, 2, dtype)
     return [
         *(case(op, *a, *b, *y) for op in ("QLinearAdd", "QLinearMul")),
-        case("QLinearSigmoid", *a[:2], None, y[0]),
         case("QLinearWhere", normal(0, 5) > 0, *a, *b, *y),
         case("QLinearConcat", *y, *a, x[:, :2], *b[1:], axis=-3),
         case("QLinearSigmoid", *a, f32(1 / 256), dtype(0)),
@@ -150,6 +149,14 @@ def test_four_bit_tables_are_gathered_along_any_axis(dtype, axes):
     data, zeros = ((steps(0, *sizes) % 8).astype(dtype) for sizes in ((20, 20), shape))
     inputs = data, i64([[17, -20, 3]]), scales(*shape), zeros
     assert_agrees(("GatherBlockQuantized", inputs, {"block_size": 16, **axes}))
+
+
+def test_an_omitted_zero_point_is_zero():
+    """onnxruntime cannot judge this form: it refuses the model, or aborts."""
+    x, scale, zero = steps(0, 9, dtype=np.int8), f32(0.03), np.int8(0)
+    given = run("QLinearAdd", x, scale, zero, x[::-1], scale, zero, scale, zero)
+    omitted = run("QLinearAdd", x, scale, None, x[::-1], scale, None, scale)
+    np.testing.assert_array_equal(omitted, given, strict=True)
 
 
 def test_packed_weights_never_become_floats_all_at_once():
