@@ -29,7 +29,6 @@ def judge(
     trials: Sequence[Trial],
     run: Evaluate,
     settings: CheckSettings | None = None,
-    policy: Policy = Policy(),  # noqa: B008  It is frozen.
     cover: Callable[[Sequence[Trial]], Coverage] | None = None,
 ) -> Verdict:
     """Whether `run` gives the outputs that `original` gave in its `trials`, rounding apart.
@@ -45,7 +44,7 @@ def judge(
         for count, trial in enumerate(trials, 1):
             where = sizes_covered(original, [trial])
             try:
-                found = noise.compare(trial, run(trial.feeds), policy)
+                found = noise.compare(trial, run(trial.feeds), Policy())
             except INCONCLUSIVE as error:
                 return Verdict(Cause.CANNOT_RUN, str(error), count - 1)
             except PasslensError as error:

@@ -95,7 +95,7 @@ def _toolbar() -> None:
     row.button("New model", icon=":material/add:", on_click=_new_model)
     with row.popover("Recipe", icon=":material/receipt_long:"):
         _recipe(editor, stem)
-    with row:
+    with row.container(width="content"):
         verdict = _download(bench)
     if verdict is not None and verdict.refuses:
         text = f"The edited model cannot be downloaded. {verdict.reason}"

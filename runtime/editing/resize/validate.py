@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from passlens.runtime.checking.comparer import is_float
+from passlens.runtime.checking.comparer import Policy, compare, is_float
 from passlens.runtime.checking.judge import judge
 from passlens.runtime.checking.trials import Trial
 from passlens.runtime.checking.verdict import Cause, Verdict
@@ -90,9 +90,10 @@ class ResizeValidator:
         if old_run.stand_ins:
             return f"{runs}, with zeros for the missing weights."
         again = old_run.session.run(None, old_run.feeds)
-        if self._judge(old_run.results, again).cause is Cause.OUTPUTS_DIFFER:
+        if not compare(old_run.results, again, Policy()).equal:
             return f"{runs}; its results are random, so they were not compared."
-        verdict = self._judge(old_run.results, self.run(old_run.feeds))
+        mended = self.run(old_run.feeds)
+        verdict = judge(old_run.model, [Trial(old_run.feeds, old_run.results)], lambda _: mended)
         if verdict.cause is Cause.OUTPUTS_DIFFER:
             raise ModelError(f"Mending would change the results at the old size. {verdict.reason}")
         gives = f"at size {self.size.old} gives"
@@ -105,6 +106,8 @@ class ResizeValidator:
             return f"{runs}, and {gives} the results that the original does."
         if verdict.cause is Cause.UNINFORMATIVE:
             return f"{runs}, but results that are empty or all NaN prove nothing more."
+        if verdict.cause is Cause.AMPLIFIES_ROUNDING and not doubtful:
+            return f"{runs}, but rounding swamps its results, so they prove nothing more."
         if doubtful:
             raise ModelError(
                 f"The model runs at size {self.size.new}, but its samples affect one another. "
@@ -125,9 +128,10 @@ class ResizeValidator:
             return old_run.feeds | {n: samples[n][rows[start : start + size]] for n in names}
 
         results = [old_run.session.run(None, batch(at, old)) for at in range(0, total, old)]
-        actual = self.run(batch(0, new))
+        actual = self.run(feeds := batch(0, new))
         expected = map(self._joined, zip(*results, strict=True), actual)
-        return self._judge(list(expected), actual)
+        # The new model is the reference, since only its rounding noise has the batch's shape.
+        return judge(self.session.model, [Trial(feeds, actual)], lambda _: list(expected))
 
     def _joined(self, parts: Sequence[Any], actual: Any) -> Any:
         """What one output should be, or `actual` itself where the parts cannot tell."""
@@ -141,7 +145,3 @@ class ResizeValidator:
             return actual
         length = parts[0].shape[grown[0]] * self.size.new // self.size.old
         return np.concatenate(parts, grown[0]).take(range(length), grown[0])
-
-    def _judge(self, expected: list[Any], actual: list[Any]) -> Verdict:
-        trial = Trial(self.old_run.feeds, expected)
-        return judge(self.old_run.model, [trial], lambda _: actual)
