@@ -17,7 +17,6 @@ from passlens.runtime.passes.deployment.fusions import deployed_op_counts, has_f
 from passlens.runtime.passes.manager import run_pipeline
 from passlens.runtime.passes.opset.catalog import SET_OPSET, SPELL_OUT_OPERATORS, TARGET_PASSES
 from passlens.runtime.passes.trace import Rewrite, Step, Trace
-from passlens.runtime.wording import counted
 
 MOST_SKIPS = 8
 
@@ -100,11 +99,11 @@ def _lost_fusions(trace: Trace, cancel: threading.Event | None) -> list[Caution]
 
     step, rewrite = _first_loss(trace, loses)
     fusions = " and ".join(f"{count} {op}" for op, count in lost.items())
-    reason = (
-        f"The result may be slower in onnxruntime, which no longer makes {fusions}: it runs "
-        f"{counted(counts(trace.model).total(), 'node')}, and {expected.total()} of the original. "
-        f"The cause is {rewrite.rule if rewrite else step.name}"
-        + (f": {rewrite.reason}" if rewrite else ".")
+    reason = f"The result may be slower in onnxruntime, which no longer makes {fusions}"
+    if (total := counts(trace.model).total()) > expected.total():
+        reason += f", and ends with {total} nodes where the original ends with {expected.total()}"
+    reason += (
+        f". The cause is {rewrite.rule}: {rewrite.reason}" if rewrite else f", after {step.name}."
     )
     return [Caution("lost fusion", reason, _keeping_skips(trace, (step, rewrite), loses))]
 

@@ -129,3 +129,9 @@ def test_a_mask_that_broadcasts_still_does_at_opset_24():
     feeds = random_feeds(before, k=1)
     expected = run(before, feeds | {"m": feeds["m"].repeat(3, 1)})
     np.testing.assert_allclose(run(raised.to_proto(), feeds), expected, 1e-6)
+
+
+def test_attention_whose_heads_have_no_fixed_sizes():
+    graph = """(float[1, h, 2, d] q, float[1, g, 3, d] k) => (float[1, h, 2, d] y)
+      { y = Attention(q, k, k) }"""
+    assert_same(parse(23, graph), {"h": 4, "g": 2}, opset=13)

@@ -16,7 +16,7 @@ from passlens.runtime.passes.opset.spelling import spelling
 
 @dataclass(frozen=True)
 class Heads:
-    """A value of the shape [batch, count, position, depth]."""
+    """A value of the shape [batch, count, position, depth]. A size that is not fixed is -1."""
 
     value: str
     count: int
@@ -26,11 +26,19 @@ class Heads:
         joined = build("Concat", past, self.value, axis=2) if past else self.value
         return Heads(joined, self.count, self.depth)
 
-    def repeated(self, build: Builder, count: int) -> str:
-        """Each head, once for every one of the `count` query heads that shares it."""
-        if count == self.count or self.count == 1:
+    def repeated(self, build: Builder, queries: Heads) -> str:
+        """Each head, once for every query head that shares it."""
+        if self.count == 1 or self.count == queries.count > 0:
             return self.value
-        return build("Gather", self.value, np.arange(count) // (count // self.count), axis=1)
+        wanted = queries.size(build, 1)
+        shared = build(
+            "Div", build("Range", 0, wanted, 1), build("Div", wanted, self.size(build, 1))
+        )
+        return build("Gather", self.value, shared, axis=1)
+
+    def size(self, build: Builder, axis: int) -> str:
+        fixed = self.count if axis == 1 else self.depth
+        return build.value(fixed) if fixed > 0 else build.size(self.value, axis)
 
 
 def split_heads(build: Builder, x: str, count: int, depth: int) -> Heads:
@@ -41,20 +49,22 @@ def split_heads(build: Builder, x: str, count: int, depth: int) -> Heads:
 def heads_of(build: Builder, x: str, count: int) -> Heads:
     """`x` has its heads on an axis of their own already, or `count` of them in its last."""
     if build.rank(x) == 4:
-        return Heads(x, build.required_size(x, 1), build.required_size(x, 3))
-    return split_heads(build, x, count, build.required_size(x, 2) // count)
+        return Heads(x, build.fixed_size(x, 1) or -1, build.fixed_size(x, 3) or -1)
+    return split_heads(build, x, count, (build.fixed_size(x, 2) or -1) // count)
 
 
 def join_heads(build: Builder, x: str, width: int) -> str:
-    return build("Reshape", build("Transpose", x, perm=(0, 2, 1, 3)), [0, 0, width])
+    return build("Reshape", build("Transpose", x, perm=(0, 2, 1, 3)), [0, 0, max(width, -1)])
 
 
 def similarities(build: Builder, q: Heads, k: Heads, scale: float | None) -> str:
     """Scaling the queries first keeps float16 from overflowing."""
-    scaled = build("Mul", q.value, 1 / math.sqrt(q.depth) if scale is None else scale)
-    return build(
-        "MatMul", scaled, build("Transpose", k.repeated(build, q.count), perm=(0, 1, 3, 2))
-    )
+    if scale is None and q.depth < 0:
+        depth = build("Cast", q.size(build, 3), to=build.elem_type)
+        scaled = build("Div", q.value, build("Sqrt", depth))
+    else:
+        scaled = build("Mul", q.value, 1 / math.sqrt(q.depth) if scale is None else scale)
+    return build("MatMul", scaled, build("Transpose", k.repeated(build, q), perm=(0, 1, 3, 2)))
 
 
 def soft_capped(build: Builder, scores: str) -> str:
@@ -99,7 +109,7 @@ def _attention(build: Builder) -> list[str]:
     precision = build.get("softmax_precision") or own
     weights = build("Softmax", build.cast(biased, own, precision), axis=-1)
     weights = build.cast(weights, precision, own)
-    values = build.cast(v.repeated(build, q.count), build.type_of(value), own)
+    values = build.cast(v.repeated(build, q), build.type_of(value), own)
     y = build("MatMul", weights, values)
     if mask or lengths or build.get("left_window_size", -1) >= 0:
         # A query that may see no key gives zeros, not NaN.

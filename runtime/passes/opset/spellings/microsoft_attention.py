@@ -24,9 +24,7 @@ from passlens.runtime.passes.opset.spellings.microsoft import microsoft_spelling
 def _attend(build: Builder, q: Heads, k: Heads, v: Heads, *biases: str) -> str:
     scores = soft_capped(build, similarities(build, q, k, build.get("scale") or None))
     weights = build("Softmax", plus(build, scores, *biases), axis=-1)
-    return join_heads(
-        build, build("MatMul", weights, v.repeated(build, q.count)), q.count * v.depth
-    )
+    return join_heads(build, build("MatMul", weights, v.repeated(build, q)), q.count * v.depth)
 
 
 def _masks(build: Builder, q: Heads, k: Heads, mask: str) -> list[str]:
