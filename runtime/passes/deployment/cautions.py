@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import threading
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache
 from typing import Literal
 
 from passlens.runtime.errors import PasslensError
@@ -55,18 +56,14 @@ def check_deployment(
         and not for_device
         and CPU in available_providers()
     ):
-        try:
-            cautions += _lost_fusions(trace, cancel)
-        except Cancelled:
-            raise
-        except PasslensError:
-            pass  # A model that onnxruntime cannot load is the verdict's to report.
+        cautions += _lost_fusions(trace, cancel)
     if _has_attention(trace.model) and not _has_attention(trace.original):
         reason = (
             "onnxruntime's quantize_dynamic mistakes the standard Attention for its own, and "
             "writes a model that does not load."
         )
-        cautions.append(Caution("tool", reason, opset=22))
+        # onnxruntime lacks some operators at opset 22, so a model is not raised to it.
+        cautions.append(Caution("tool", reason, opset=22 if trace.original.opset >= 22 else 21))
     return cautions
 
 
@@ -88,7 +85,15 @@ def _has_attention(model: Model) -> bool:
 
 
 def _lost_fusions(trace: Trace, cancel: threading.Event | None) -> list[Caution]:
-    counts = cache(partial(deployed_op_counts, cancel=cancel))
+    @cache
+    def counts(model: Model) -> Counter[str]:
+        try:
+            return deployed_op_counts(model, cancel)
+        except Cancelled:
+            raise
+        except PasslensError:
+            return Counter()  # It shows no loss: a model that does not load is for the verdict.
+
     if not has_fusions(expected := counts(trace.original)):
         return []
     if not (lost := lost_fusions(expected, counts(trace.model))):
