@@ -21,7 +21,7 @@ _CELL_BREAK = re.compile(r"[,;|\t]")
 _WORD = re.compile(r"[A-Za-z_][\w.:]*\w|[A-Za-z]")
 _STANDARD_DOMAIN = re.compile(r"^(ai\.)?onnx\.(?=\w+$)", re.IGNORECASE)
 _REMARK = re.compile(r"\(.*?\)")
-_DENIAL = re.compile(r"\b(no|n|not|false|unsupported)\b|[✗✘❌]", re.IGNORECASE)
+_DENIAL = re.compile(r"\b(no|n(?!/)|not|false|unsupported)\b|[✗✘❌]", re.IGNORECASE)
 
 
 def read_operators(source: str | os.PathLike[str] | Iterable[str]) -> frozenset[str]:

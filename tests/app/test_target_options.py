@@ -19,8 +19,9 @@ def test_optimize_writes_the_opset_and_lists_what_the_device_lacks(cli, tmp_path
 
 def test_a_baseline_keeps_its_target(cli, tmp_path):
     passlens.load("sample:gemm_clip").save(tmp_path / "m.onnx")
-    assert cli("check", "m.onnx", "--opset", 12, "--update", "--no-verify")[0] == 0
+    check = ("check", "m.onnx", "--baselines", "kept")
+    assert cli(*check, "--opset", 12, "--update", "--no-verify")[0] == 0
     (baseline,) = tmp_path.rglob("*.baseline")
     assert "pipeline level=extended opset=12\n" in baseline.read_text()
-    assert cli("check", "m.onnx", "--no-verify")[0] == 0
-    assert cli("check", "m.onnx", "--opset", 13, "--no-verify")[0] == 1
+    assert cli(*check, "--no-verify")[0] == 0
+    assert cli(*check, "--opset", 13, "--no-verify")[0] == 1

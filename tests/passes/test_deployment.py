@@ -29,9 +29,9 @@ def test_spelling_out_a_fused_operator_is_a_lost_fusion():
     assert str(caution).endswith("Avoid it with --skip spell_out_multi_head_attention.")
 
 
-@pytest.mark.parametrize("sample", ["digits_cnn", "tiny_transformer"])
-def test_no_caution_where_nothing_is_lost(sample):
-    assert passlens.check_deployment(passlens.optimize(f"sample:{sample}")) == []
+@pytest.mark.parametrize(("name", "level"), [("digits_cnn", "all"), ("tiny_transformer", "basic")])
+def test_no_caution_where_nothing_is_lost(name, level):
+    assert passlens.check_deployment(passlens.optimize(f"sample:{name}", level)) == []
 
 
 def test_the_offered_opset_avoids_the_standard_attention():

@@ -16,7 +16,7 @@ EXPECTED = {"Conv", "Relu", "com.microsoft.FusedConv"}
         "# Our NPU\n\nonnx::Conv  // 2D only\nai.onnx.Relu\ncom.microsoft::FusedConv",
         "Supported operators\n\n- Conv (2D)\n- Relu\nExtensions:\n- FusedConv",
         "op_type\nConv Relu FusedConv",
-        "Operator,Min opset,Supported\nConv,11,yes\nErf,9,No\nRelu,6,Y\nFusedConv,1,yes",
+        "Operator,Min opset,Supported\nConv,n/a,yes\nErf,9,No\nRelu,6,Y\nFusedConv,1,yes",
         "| Domain | Op |\n|---|---|\n| ai.onnx | Conv |\n| | Relu |\n| com.microsoft | FusedConv |",
         '["Conv", "relu", "com.microsoft.FusedConv"]',
         '{"device": "npu", "operators": ["Conv", "Relu", "FusedConv"]}',
