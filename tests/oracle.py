@@ -16,13 +16,17 @@ TOLERANCE_BY_ITEMSIZE = {2: 2e-2, 4: 1e-4, 8: 1e-9}
 
 
 def run_onnxruntime(model, feeds):
+    return open_onnxruntime(model)(feeds)
+
+
+def open_onnxruntime(model):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
     options.intra_op_num_threads = 1
     data = passlens.load(model).to_proto().SerializeToString()
     session = onnxruntime.InferenceSession(data, options, providers=["CPUExecutionProvider"])
-    return session.run(None, dict(feeds))
+    return lambda feeds: session.run(None, dict(feeds))
 
 
 def assert_same_outputs(expected, actual):

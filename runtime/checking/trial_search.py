@@ -39,6 +39,7 @@ from passlens.runtime.kernels.interruption import Cancelled
 BUDGET = 1.5
 """For all the trials together, in the estimated seconds of `inputs/work.py`."""
 _TRIFLE = 0.001
+_MOST_CHOICES = 4
 _WATCHING = 2
 """What the second, watched run of a trial costs, in plain runs."""
 ENOUGH_VALUES, MOST_TRIALS = 400, 20
@@ -53,7 +54,7 @@ _LAST_RESORTS = ((1, 64, 128), (1, 512, 224), (2, 1024, 48), (1, 3000, 256), (1,
 _ORDINARY = (Style(), Style(empty_row=True), Style("positive"))
 _EXTREME = (
     *(Style(scale=10), Style("flags"), Style(scale=0.01), Style("spread", 1000)),
-    *(Style(shift=3), Style(shift=-3)),
+    *(Style(shift=3), Style(shift=-3), Style("level", 1e-4), Style("level", 1000)),
 )
 _PUSHES = tuple(
     style
@@ -192,7 +193,11 @@ class _Search:
         """At sizes that are known to run: the smallest, once half of the budget is spent."""
         sizes = self.roomy or self.sizes[self.seed // 2 % len(self.sizes)]
         is_affordable = self.spent + self.work.seconds(sizes) < BUDGET / 2
-        self.attempt(sizes if is_affordable else self.sizes[0], style, share=share)
+        sizes = sizes if is_affordable else self.sizes[0]
+        # A fault may need both one branch and one magnitude, which a tiny model can afford.
+        is_trifle = self.work.seconds(sizes) < _TRIFLE
+        for choice in self.choices[:_MOST_CHOICES] if is_trifle and self.choices else [{}]:
+            self.attempt(sizes, style, choices=choice, share=share)
 
     def _find_sizes(self, choices: list[dict[str, Any]], known: list[Dims]) -> None:
         for sizes in self._small_sizes(known):
@@ -291,6 +296,9 @@ def _non_finite_kinds(trial: Trial) -> list[bool]:
 
 
 def _uses_halves(model: Model) -> bool:
+    """Whether it computes in float16. A round trip through that type squares nothing."""
     types = [v.type.elem_type for v in model.graph.inputs if isinstance(v.type, TensorType)]
-    types += (node.attributes.get("to", 0) for node in model.graph.walk() if node.op == "Cast")
+    operands = {name for node in model.graph.walk() if node.op != "Cast" for name in node.inputs}
+    casts = (n for n in model.graph.walk() if n.op == "Cast" and not operands.isdisjoint(n.outputs))
+    types += (node.attributes.get("to", 0) for node in casts)
     return TensorProto.FLOAT16 in types

@@ -150,7 +150,8 @@ def _converted_nodes(step: Step) -> Iterator[tuple[int, Cut]]:
                 scope: Scope = (*old.scope, (node.id, key))
                 yield from visit(KnownGraph(old.model, scope, old), Wiring(new.model, scope, new))
             redefined = meaning(old.model, node) != meaning(new.model, node)
-            if node.id in rewritten or (redefined and node.op not in ("If", "Loop")):
+            replaced = node.id in rewritten or node.id not in new.nodes
+            if replaced or (redefined and node.op not in ("If", "Loop")):
                 yield rewritten.get(node.id, 0), partial(node_excerpt, old, node, new)
 
     if step.before.opsets != step.after.opsets:

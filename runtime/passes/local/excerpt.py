@@ -10,6 +10,7 @@ from typing import TypeAlias
 from onnx import TensorProto
 
 from passlens.runtime.checking.comparer import is_float
+from passlens.runtime.errors import ModelError
 from passlens.runtime.graph.model import Graph, Model, Node, Value
 from passlens.runtime.graph.naming import rename_uses
 from passlens.runtime.graph.order import sort_nodes
@@ -106,7 +107,10 @@ def node_excerpt(graph: KnownGraph, node: Node, after: Wiring, *, wide: bool) ->
             return None
         return home.producer(name) or home.weight(name)
 
-    return region.excerpt(results, _cut(after.model, results, definition))
+    counterpart = _cut(after.model, results, definition)
+    if not set(counterpart.graph.captures) <= set(free):
+        raise ModelError(f"The values around {node} have other names afterwards.")
+    return region.excerpt(results, counterpart)
 
 
 class _Region:

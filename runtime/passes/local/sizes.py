@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 from passlens.runtime.operators.shapes.facts import Entry, Facts
-from passlens.runtime.operators.shapes.sizes import Atom, Size
+from passlens.runtime.operators.shapes.sizes import Atom, Size, as_declared
 
 Shapes: TypeAlias = Mapping[str, tuple[int, ...]]
 
@@ -45,7 +45,7 @@ def size_form(size: Entry, numbers: dict[Atom, int]) -> Hashable:
     def form(atom: Atom) -> Hashable:
         if atom.operands:
             return atom.operation, *(size_form(operand, numbers) for operand in atom.operands)
-        return numbers.setdefault(atom, len(numbers))
+        return numbers.setdefault(atom, len(numbers)), atom.at_least
 
     return tuple((factor, *map(form, term)) for term, factor in size.terms.items())
 
@@ -60,10 +60,13 @@ class ShapePlans:
         caps = [o for s in sizes for a, _ in _atoms(s) if a.operation == "min" for o in a.operands]
         limits = (abs(n) for n in (*bounds, *caps) if isinstance(n, int))
         self._large = max([7, *(n for n in limits if n <= LARGEST_BOUND)]) + 2
+        # The axes that may be 1 where others of their name are not.
+        self._stretchy = [a for s in sizes for a, _ in _atoms(s) if a.operation == "one_or"]
+        self._stretchy += (atom for atom in self._divisors if atom.origin and atom.origin[1] > 1)
         self._fixed = sorted({size for size in sizes if isinstance(size, int) and size > 0})
         # Symbols of one name are usually meant to be equal, and "past + sequence" to be a sum.
         self._terms = {
-            atom: [term.strip() for term in str(Size({(atom,): 1})).split("+")]
+            atom: [term.strip() for term in str(as_declared(Size({(atom,): 1}))).split("+")]
             for atom in self._divisors
         }
         self._names = list(dict.fromkeys(t for terms in self._terms.values() for t in terms))
@@ -75,10 +78,13 @@ class ShapePlans:
         yield self._by_name([2 + (count - at) % 4 for at in range(count)], 3)
         yield self._by_name([1] * count, 1)
         yield self._shapes({atom: 2 + at % 5 for at, atom in enumerate(self._divisors)}, 4)
+        if self._stretchy:
+            yield self._by_name([3] * count, 2, ones=self._stretchy)
         for large in reversed(range(count)):
             yield self._by_name([self._large if at == large else 2 for at in range(count)], 2)
         while True:
-            yield self._by_name(rng.choices([1, 2, 4], k=count), rng.randint(1, 4))
+            ones = [atom for atom in self._stretchy if rng.random() < 0.5]
+            yield self._by_name(rng.choices([1, 2, 4], k=count), rng.randint(1, 4), ones)
 
     def spare(self) -> Iterator[Shapes | None]:
         """For a graph that wants multiples, equal sizes, or sizes that match its weights."""
@@ -91,7 +97,7 @@ class ShapePlans:
             sizes = rng.choices([1, 2, 3, 4, 6, *self._fixed], k=count)
             yield self._by_name(sizes, rng.randint(0, 4))
 
-    def _by_name(self, sizes: Sequence[int], rank: int) -> Shapes | None:
+    def _by_name(self, sizes: Sequence[int], rank: int, ones: Sequence[Atom] = ()) -> Shapes | None:
         """Grown until strides and windows leave something of each axis."""
         for growth in (0, 4, 16, 64):
             named = {name: size + growth for name, size in zip(self._names, sizes, strict=True)}
@@ -102,7 +108,7 @@ class ShapePlans:
                 atom: sum(int(term) if term.isdecimal() else named[term] for term in terms)
                 for atom, terms in self._terms.items()
             }
-            if (shapes := self._shapes(values, rank)) is not None:
+            if (shapes := self._shapes(values | dict.fromkeys(ones, 1), rank)) is not None:
                 return shapes
         return None
 
@@ -125,6 +131,8 @@ def _evaluate(size: Entry, values: Mapping[Atom, int]) -> int:
         return 3 if size is None else size
 
     def value(atom: Atom) -> int:
+        if atom in values:
+            return max(values[atom], atom.at_least)
         operands = [_evaluate(operand, values) for operand in atom.operands]
         if atom.operation == "div":
             return operands[0] // operands[1]
@@ -132,6 +140,6 @@ def _evaluate(size: Entry, values: Mapping[Atom, int]) -> int:
             return operands[0]
         if atom.operation == "broadcast" and len({*operands} - {1}) > 1:
             raise ValueError("the sizes do not broadcast")
-        return (min if atom.operation == "min" else max)(operands or [values[atom]])
+        return (min if atom.operation == "min" else max)(operands)
 
     return sum(factor * math.prod(map(value, term)) for term, factor in size.terms.items())
