@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 from functools import cache
 
@@ -151,6 +151,7 @@ class _Jitter:
             if isinstance(found := types.get(name), TensorType) and found.elem_type in _EPSILONS
         }
         exact = _size_arithmetic(ordered, weights, floats.keys())
+        scores = _float16_scores(ordered, floats)
         nodes: list[Node] = []
         moved: set[str] = set()
 
@@ -178,15 +179,22 @@ class _Jitter:
                 nodes.append(replace(node, inputs=inputs, outputs=outputs))
                 for name, source in unmoved.items():
                     absolute = node.op_type in _APPROXIMATED
-                    nodes.append(self._move(source, name, floats[name], absolute))
+                    nodes.append(self._move(source, name, floats[name], absolute, name in scores))
                 moved.update(unmoved)
         return replace(graph, nodes=tuple(nodes))
 
     def _fresh(self) -> str:
         return f"{_DOMAIN}.{next(self._numbers)}"
 
-    def _move(self, source: str, target: str, kind: TensorType, absolute: bool = False) -> Node:
-        function = _function(kind.elem_type, absolute, self.opset)
+    def _move(
+        self,
+        source: str,
+        target: str,
+        kind: TensorType,
+        absolute: bool = False,
+        masks: bool = False,
+    ) -> Node:
+        function = _function(kind.elem_type, absolute, masks, self.opset)
         self.functions[function.name] = function
         start = int(self._rng.integers(_PERIOD))
         place = {"start": (start,), "seed": float(start)}
@@ -204,6 +212,13 @@ def _is_small_factor(node: Node, weight: TensorType) -> bool:
     # onnxruntime packs the weights of its own operators as it loads, and needs them constant.
     is_product = not node.domain and family_of(node) in ("linear", "attention")
     return is_product and size <= _LARGEST_WEIGHT
+
+
+def _float16_scores(nodes: Sequence[Node], floats: Mapping[str, TensorType]) -> set[str]:
+    """What a Softmax reads in float16. Only some runtimes let a mask swallow these scores."""
+    read = {node.input(0) for node in nodes if node.op == "Softmax"}
+    read |= {n.input(0) for n in nodes if n.op == "Cast" and not read.isdisjoint(n.outputs)}
+    return {name for name in read & floats.keys() if floats[name].elem_type == TensorProto.FLOAT16}
 
 
 def _size_arithmetic(nodes: Sequence[Node], weights: Set[str], floats: Set[str]) -> set[str]:
@@ -224,13 +239,14 @@ def _size_arithmetic(nodes: Sequence[Node], weights: Set[str], floats: Set[str])
 
 
 @cache
-def _function(elem_type: int, absolute: bool, opset: int) -> Function:
+def _function(elem_type: int, absolute: bool, masks: bool, opset: int) -> Function:
+    """With `masks`, it also moves the values that mark masked places."""
     limits = ml_dtypes.finfo(to_dtype(elem_type))
     wide = TensorProto.DOUBLE if elem_type == TensorProto.DOUBLE else TensorProto.FLOAT
     epsilon = float(limits.eps)
     text = _FUNCTION.format(
         domain=_DOMAIN,
-        name=f"{'Shift' if absolute else 'Scale'}{elem_type}",
+        name=f"{'Shift' if absolute else 'Scale'}{elem_type}{'Masked' * masks}",
         opset=opset,
         spread=_TILED if opset >= 14 else _DRAWN,
         code=elem_type,
@@ -240,6 +256,6 @@ def _function(elem_type: int, absolute: bool, opset: int) -> Function:
         # The polynomials work in the wide type, and need no allowance for long sums.
         floor=absolute * 2 * float(ml_dtypes.finfo(to_dtype(wide)).eps),
         sparse=2 / epsilon,
-        huge=float(limits.max) / 4,
+        huge=float(limits.max) * (2 if masks else 1 / 4),
     )
     return parse_model(text).functions[0]

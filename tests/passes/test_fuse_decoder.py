@@ -43,6 +43,16 @@ def layer(kind):
     return model, passlens.optimize(model, "all").model
 
 
+def inputs(kind, fill, new, past, hidden):
+    """The first sample has its first `hidden` keys masked."""
+    random, dtype = np.random.default_rng(0), TYPES[kind]
+    shapes = {"x": (2, new, 16), "past_k": (2, 2, past, 4), "past_v": (2, 2, past, 4)}
+    feeds = {name: random.normal(size=shape).astype(dtype) for name, shape in shapes.items()}
+    feeds["mask"] = np.zeros((2, 1, 1, past + new), dtype)
+    feeds["mask"][0, ..., :hidden] = np.finfo(dtype).min if fill == "lowest" else -np.inf
+    return feeds
+
+
 @pytest.mark.parametrize("kind", TYPES)
 def test_the_heads_and_the_cache_are_absorbed(kind):
     fused = layer(kind)[1]
@@ -60,9 +70,10 @@ def test_the_heads_and_the_cache_are_absorbed(kind):
     ("new", "past", "hidden"), [(5, 0, 0), (1, 6, 0), (3, 4, 2), (3, 0, 3)], ids=str
 )
 def test_a_prompt_a_step_and_padding_up_to_whole_rows(kind, fill, new, past, hidden):
-    random, dtype = np.random.default_rng(0), TYPES[kind]
-    shapes = {"x": (2, new, 16), "past_k": (2, 2, past, 4), "past_v": (2, 2, past, 4)}
-    feeds = {name: random.normal(size=shape).astype(dtype) for name, shape in shapes.items()}
-    feeds["mask"] = np.zeros((2, 1, 1, past + new), dtype)
-    feeds["mask"][0, ..., :hidden] = np.finfo(dtype).min if fill == "lowest" else -np.inf
-    assert_equivalent(*layer(kind), feeds)
+    assert_equivalent(*layer(kind), inputs(kind, fill, new, past, hidden))
+
+
+def test_float16_rows_that_runtimes_round_differently_raise_no_alarm():
+    feeds = [inputs("float16", "lowest", 3, 0, hidden) for hidden in (0, 3)]
+    verdict = passlens.verify(*layer("float16"), inputs=feeds, only_given_inputs=True)
+    assert verdict.status == "equal", verdict
