@@ -53,7 +53,7 @@ def bench(
     from passlens.runtime.formats.atomic import write_file
     from passlens.runtime.formats.reading import load
     from passlens.runtime.timing.benchmarking import model_names, time_runs
-    from passlens.runtime.timing.workload import shared_inputs
+    from passlens.runtime.timing.shared_inputs import shared_inputs
     from passlens.viz.charts.latency_export import benchmark_csv, benchmark_record
     from passlens.viz.charts.latency_steps import (
         OPTIMIZED,

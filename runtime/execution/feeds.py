@@ -53,6 +53,10 @@ class FeedChecker:
         pairs = zip(self._types, self.ordered(feeds), strict=True)
         return {name: value for name, value in pairs if value is not None and name in feeds}
 
+    def converted(self, some: Mapping[str, Any]) -> dict[str, Any]:
+        """Checked values for only some of the inputs. None still leaves one out."""
+        return {n: v if v is None else _check(n, v, self._types[n]) for n, v in some.items()}
+
     def breaks_a_name(self, given: Mapping[str, Any]) -> bool:
         """Whether two axes that are declared with one name have different sizes."""
         named = {

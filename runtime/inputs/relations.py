@@ -89,6 +89,15 @@ def cache_length(graph: SizedGraph, node: Node) -> Entry:
     return None
 
 
+def present_of(node: Node, past: str) -> str:
+    """The output of an attention operator that is `past` with the new keys or values added."""
+    if node.op not in _ATTENTION:
+        return ""
+    first = _ATTENTION[node.op][1]
+    pairs = zip(node.inputs[first : first + 2], node.outputs[1:], strict=False)
+    return dict(pairs).get(past, "")
+
+
 def attended_length(graph: SizedGraph, node: Node) -> Entry:
     """How many keys an attention operator has: those of the past, and the new ones."""
     new, past, _ = _ATTENTION[node.op]

@@ -6,9 +6,9 @@ import math
 import os
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import PurePath
 from typing import Any
@@ -19,10 +19,11 @@ from passlens.runtime.execution.runs import Run, start_provider
 from passlens.runtime.formats.hub import OnProgress
 from passlens.runtime.formats.reading import Source, load
 from passlens.runtime.kernels.interruption import Cancelled
+from passlens.runtime.timing.greedy import Generation, generate, typical
 from passlens.runtime.timing.rounds import FEWEST_ROUNDS, take_turns
 from passlens.runtime.timing.statistics import Speedup, Timing, speedup
-from passlens.runtime.timing.table import timing_table, verdicts
-from passlens.runtime.timing.workload import shared_inputs
+from passlens.runtime.timing.table import generation_table, timing_table, token_verdicts, verdicts
+from passlens.runtime.timing.workload import Workload, WorkloadChoice, make_workload, run_once_on
 
 _TIMING = threading.Lock()
 """Two benchmarks at once would measure each other."""
@@ -33,6 +34,10 @@ class Benchmark:
     """The latency of each model, in the order given. It prints as a table."""
 
     timings: tuple[Timing, ...]
+    workload: str = ""
+    """What a decoder did in each call, in words."""
+    generations: tuple[Generation, ...] = ()
+    """For each model, if a call was a greedy loop."""
 
     @property
     def speedups(self) -> tuple[Speedup, ...]:
@@ -40,13 +45,18 @@ class Benchmark:
         return tuple(speedup(self.timings[0], timing) for timing in self.timings[1:])
 
     def __repr__(self) -> str:
-        rows = timing_table(self.timings)
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = [
-            "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])])
-            for row in rows
-        ]
-        return "\n".join([*lines, *verdicts(self.timings)])
+        lines = [self.workload, *_aligned(timing_table(self.timings))]
+        if self.generations:
+            lines += _aligned(generation_table(self.timings, self.generations))
+        lines += [*verdicts(self.timings), *token_verdicts(self.timings, self.generations)]
+        return "\n".join(filter(None, lines))
+
+
+def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows
+    ]
 
 
 def benchmark(
@@ -55,21 +65,23 @@ def benchmark(
     seconds: float = 3.0,
     provider: str = "builtin",
     options: Options = None,
+    workload: str | None = None,
+    context: int | None = None,
+    new_tokens: int | None = None,
 ) -> Benchmark:
     """Time the models, as given and in turns, for about `seconds` in all.
 
-    Inputs that `inputs` lacks are generated.
+    Inputs that `inputs` lacks are generated. A decoder's `workload` is "prompt", "decode" or
+    "generate": reading `context` tokens, one step after them, or a greedy loop of `new_tokens`.
     """
     if not models:
         raise PasslensError("benchmark takes at least one model.")
+    choice = WorkloadChoice(workload, context, new_tokens)
     loaded = [load(model) for model in models]
-    runs = [
-        Run(model, feeds, provider, options)
-        for model, feeds in zip(
-            loaded, shared_inputs(loaded, {} if inputs is None else inputs), strict=True
-        )
-    ]
-    return time_runs(dict(zip(model_names(models), runs, strict=True)), seconds)
+    given = {} if inputs is None else inputs
+    work = make_workload(loaded, given, {}, choice, run_once_on(provider, options))
+    runs = [Run(m, feeds, provider, options) for m, feeds in zip(loaded, work.feeds, strict=True)]
+    return time_runs(dict(zip(model_names(models), runs, strict=True)), seconds, workload=work)
 
 
 def model_names(sources: Sequence[Source]) -> list[str]:
@@ -84,6 +96,7 @@ def time_runs(
     runs: Mapping[str, Run],
     seconds: float,
     *,
+    workload: Workload | None = None,
     cancel: threading.Event | None = None,
     round_limit: float | None = None,
     on_progress: OnProgress = lambda fraction, text: None,
@@ -96,14 +109,20 @@ def time_runs(
         raise PasslensError(f"The time budget must be a positive number of seconds, not {seconds}.")
     cancel = cancel or threading.Event()
     timeout = round_limit and round_limit / len(runs)
-    calls, planning = [], []
+    calls: list[Callable[[], object]] = []
+    planning, loops = [], []
     for name, run in runs.items():
         on_progress(None, f"preparing {name}")
         start_provider(run.provider, run.options)  # Else the first would be charged for that.
         start = time.perf_counter()
         session = run.open()
         planning.append(time.perf_counter() - start)
-        calls.append(partial(session.run, None, run.feeds, cancel=cancel, timeout=timeout))
+        if workload and workload.new_tokens:
+            loop = partial(generate, session, workload.decoder_of(run.model), run.feeds)
+            loops.append(_Kept(partial(loop, workload.new_tokens, cancel=cancel, timeout=timeout)))
+            calls.append(loops[-1])
+        else:
+            calls.append(partial(session.run, None, run.feeds, cancel=cancel, timeout=timeout))
         calls[-1]()  # Before taking the lock, so that a model that never ends holds up nobody.
 
     def proceed(fraction: float) -> bool:
@@ -114,7 +133,22 @@ def time_runs(
         samples, batches = take_turns(calls, seconds, proceed=proceed)
     if len(samples) < FEWEST_ROUNDS:
         raise Cancelled("The benchmark was stopped before it had any samples.")
-    return Benchmark(tuple(map(Timing, runs, samples.T, batches, planning)))
+    return Benchmark(
+        tuple(map(Timing, runs, samples.T, batches, planning)),
+        workload.name if workload else "",
+        tuple(typical(loop.results[-len(samples) :]) for loop in loops),  # Without the warm-up.
+    )
+
+
+@dataclass
+class _Kept:
+    """A greedy loop that keeps the result of each call."""
+
+    loop: Callable[[], Generation]
+    results: list[Generation] = field(default_factory=list)
+
+    def __call__(self) -> None:
+        self.results.append(self.loop())
 
 
 @contextmanager

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
+from typing import TypeAlias
 
+from passlens.runtime.timing.greedy import Generation
 from passlens.runtime.timing.statistics import Timing, fitting_unit, format_seconds, speedup
+
+Spell: TypeAlias = Callable[[list[int]], str]
+"""Turns token ids into text."""
 
 _HEADERS = ("Model", "Mean", "Error", "StdDev", "p50", "p90", "p99", "Calls/s", "Planning")
 _FEW_SAMPLES = 30
@@ -33,6 +38,36 @@ def verdicts(timings: Sequence[Timing], *, stepwise: bool = False) -> list[str]:
     """Each timing against the first, or against the one before it."""
     pairs = pairwise(timings) if stepwise else [(timings[0], other) for other in timings[1:]]
     return [f"{new.name} against {old.name}: {speedup(old, new)}" for old, new in pairs]
+
+
+def generation_table(
+    timings: Sequence[Timing], generations: Sequence[Generation], spell: Spell | None = None
+) -> list[list[str]]:
+    """The headers and then a row for each model. The tokens are those of the first sequence."""
+    unit = fitting_unit(min(generation.first_token for generation in generations))
+    rows = [["Model", "First token", "Tokens/s", "Text" if spell else "Tokens"]]
+    for timing, generation in zip(timings, generations, strict=True):
+        first, rate = format_seconds(generation.first_token, unit), generation.tokens_per_second
+        rows.append([timing.name, first, f"{rate:,.1f}", show_tokens(generation, spell)])
+    return rows
+
+
+def show_tokens(generation: Generation, spell: Spell | None = None) -> str:
+    tokens = generation.tokens[0].tolist()
+    return spell(tokens) if spell else ", ".join(map(str, tokens))
+
+
+def token_verdicts(timings: Sequence[Timing], generations: Sequence[Generation]) -> list[str]:
+    """Whether each later model generated what the first did."""
+    lines = []
+    for timing, generation in zip(timings[1:], generations[1:], strict=False):
+        differing = (generation.tokens != generations[0].tokens).any(axis=0).nonzero()[0]
+        lines.append(
+            f"{timing.name} departs from {timings[0].name} at token {differing[0] + 1}."
+            if differing.size
+            else f"{timing.name} generates the same tokens as {timings[0].name}."
+        )
+    return lines
 
 
 def legend(timings: Sequence[Timing]) -> str:

@@ -5,7 +5,7 @@ from passlens.runtime.checking.judge import judge
 from passlens.runtime.checking.seeding import seeded, seeded_like
 from passlens.runtime.checking.trials import Trial
 from passlens.runtime.execution.session import Session
-from passlens.runtime.timing.workload import shared_inputs
+from passlens.runtime.timing.shared_inputs import shared_inputs
 from tests.models import text_model
 
 

@@ -8,7 +8,7 @@ from passlens.runtime.execution.runs import Run
 from passlens.runtime.formats.text import parse_model
 from passlens.runtime.kernels.interruption import Cancelled, TimedOut
 from passlens.runtime.timing import benchmarking, rounds
-from passlens.runtime.timing.workload import shared_inputs
+from passlens.runtime.timing.shared_inputs import shared_inputs
 from tests.disguise import disguised
 
 ENDLESS = """<ir_version: 8, opset_import: ["" : 17]>

@@ -9,7 +9,7 @@ from passlens.runtime.execution.runs import Run
 from passlens.runtime.execution.session import NodeTime
 from passlens.runtime.formats.text import parse_model
 from passlens.runtime.timing.profile import profile_runs, summarize_steps
-from passlens.runtime.timing.workload import shared_inputs
+from passlens.runtime.timing.shared_inputs import shared_inputs
 from passlens.sample_models import SAMPLES
 from passlens.viz.charts.profile import chrome_trace, node_table, op_type_chart, run_chart
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import platform
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
@@ -23,30 +23,39 @@ FORMAT, VERSION = "passlens-benchmark", 1
 
 def benchmark_record(result: Benchmark, runs: Mapping[str, Run]) -> dict[str, Any]:
     """Ready for JSON. All times are in seconds."""
-    gains = [None, *result.speedups]
-    return {
-        "format": FORMAT,
-        "version": VERSION,
-        "machine": _machine(),
-        "versions": _versions(),
-        "timings": [
-            _timing(timing, runs[timing.name], gain)
-            for timing, gain in zip(result.timings, gains, strict=True)
-        ],
-    }
+    return workloads_record([(result, runs)])
+
+
+def workloads_record(measured: Sequence[tuple[Benchmark, Mapping[str, Run]]]) -> dict[str, Any]:
+    """A speed-up is over the first of `timings`, so each further workload has its own."""
+    first, *others = (_workload(result, runs) for result, runs in measured)
+    record = {"format": FORMAT, "version": VERSION, "machine": _machine(), "versions": _versions()}
+    return record | first | ({"other_workloads": others} if others else {})
 
 
 def benchmark_csv(record: Mapping[str, Any]) -> str:
     """A row for each sample. Each row is complete, so that files can simply be joined."""
     header = ["model", "round", "seconds", "batch", "provider", "options", "inputs"]
-    header += ["machine", "versions", "format"]
+    header += ["machine", "versions", "format", *["workload"] * ("workload" in record)]
     common = [_flat(record["machine"]), _flat(record["versions"]), f"{FORMAT}/{VERSION}"]
     rows = []
-    for timing in record["timings"]:
-        setup = [timing["batch"], timing["provider"], timing["options"], _flat(timing["inputs"])]
-        samples = enumerate(timing["samples"])
-        rows += [[timing["name"], at, seconds, *setup, *common] for at, seconds in samples]
+    for part in (record, *record.get("other_workloads", ())):
+        last = [*common, part["workload"]] if "workload" in part else common
+        for timing in part["timings"]:
+            setup = [timing[key] for key in ("batch", "provider", "options")]
+            setup += [_flat(timing["inputs"]), *last]
+            rows += [[timing["name"], *sample, *setup] for sample in enumerate(timing["samples"])]
     return to_csv(header, rows)
+
+
+def _workload(result: Benchmark, runs: Mapping[str, Run]) -> dict[str, Any]:
+    timings = [
+        _timing(timing, runs[timing.name], gain)
+        for timing, gain in zip(result.timings, [None, *result.speedups], strict=True)
+    ]
+    for timing, generation in zip(timings, result.generations, strict=False):
+        timing["generation"] = generation.record()
+    return ({"workload": result.workload} if result.workload else {}) | {"timings": timings}
 
 
 def _timing(timing: Timing, run: Run, gain: Speedup | None) -> dict[str, Any]:
