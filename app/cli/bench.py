@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from passlens.app.cli import options as shared
-from passlens.app.cli.console import print_json, print_table, progress, say
+from passlens.app.cli.console import print_json, print_table, say
+from passlens.app.cli.workloads import ContextLength, NewTokens, WorkloadKind, time_workloads
 from passlens.runtime.errors import PasslensError
 
 if TYPE_CHECKING:
@@ -43,6 +44,9 @@ def bench(
     dims: shared.Dims = None,
     normalization: shared.Normalization = None,
     omitted: shared.Omitted = None,
+    workload: WorkloadKind = None,
+    context: ContextLength = None,
+    new_tokens: NewTokens = None,
     output: Annotated[
         Path | None,
         typer.Option("--output", "-o", metavar="FILE", help="Write the samples: .csv or .json."),
@@ -52,16 +56,12 @@ def bench(
     """Measure latency; with two models or --level, before and after."""
     from passlens.runtime.formats.atomic import write_file
     from passlens.runtime.formats.reading import load
-    from passlens.runtime.timing.benchmarking import model_names, time_runs
-    from passlens.runtime.timing.shared_inputs import shared_inputs
-    from passlens.viz.charts.latency_export import benchmark_csv, benchmark_record
-    from passlens.viz.charts.latency_steps import (
-        OPTIMIZED,
-        ORIGINAL,
-        models_after_each_pass,
-        on_providers,
-    )
+    from passlens.runtime.timing.benchmarking import model_names
+    from passlens.runtime.timing.workload import WorkloadChoice, each_choice
+    from passlens.viz.charts.latency_export import benchmark_csv, workloads_record
+    from passlens.viz.charts.latency_steps import OPTIMIZED, ORIGINAL, models_after_each_pass
 
+    choice = WorkloadChoice(workload, context, new_tokens)
     optimizing = each_pass or any(
         option is not None for option in (level, passes, skip, rules, opset, operators)
     )
@@ -81,25 +81,37 @@ def bench(
         trace = shared.trace_of(first, pipeline)
         ends = {ORIGINAL: trace.original, OPTIMIZED: trace.model}
         models = models_after_each_pass(trace) if each_pass else ends
-    feeds = shared_inputs(list(models.values()), given, sizes)
-    runs = on_providers(models, feeds, {provider: options})
-    with progress("Timing") as report:
-        result = time_runs(runs, seconds, on_progress=report)
+    choices = [choice] if each_pass else each_choice(first, given, sizes, choice)
+    measured = time_workloads(models, given, sizes, choices, provider, options, seconds)
 
-    record = benchmark_record(result, runs)
+    record = workloads_record(measured)
     if as_json:
         print_json(record)
     else:
-        _print(result, stepwise=each_pass)
+        for at, (result, _) in enumerate(measured):
+            if at:
+                say()
+            _print(result, stepwise=each_pass)
     if output:
         is_csv = output.suffix.lower() == ".csv"
         write_file(output, benchmark_csv(record) if is_csv else json.dumps(record, indent=2))
 
 
 def _print(result: Benchmark, *, stepwise: bool) -> None:
-    from passlens.runtime.timing.table import legend, timing_table, verdicts
+    from passlens.runtime.timing.table import (
+        generation_table,
+        legend,
+        timing_table,
+        token_verdicts,
+        verdicts,
+    )
     from passlens.viz.charts.latency_bins import text_histogram
 
+    if result.workload:
+        say(result.workload, "bold underline")
+    if result.generations:
+        headers, *rows = generation_table(result.timings, result.generations)
+        print_table(headers, rows)
     headers, *rows = timing_table(result.timings)
     print_table(headers, rows)
     for line in text_histogram(result.timings):
@@ -107,4 +119,6 @@ def _print(result: Benchmark, *, stepwise: bool) -> None:
     say()
     for line in verdicts(result.timings, stepwise=stepwise):
         say(line, "bold")
+    for line in token_verdicts(result.timings, result.generations):
+        say(line)
     say(legend(result.timings), "dim")

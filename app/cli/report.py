@@ -10,6 +10,7 @@ import typer
 from passlens.app.cli import options as shared
 from passlens.app.cli.console import progress, say
 from passlens.app.cli.verdicts import cautions_of, say_cautions, say_verdict
+from passlens.app.cli.workloads import ContextLength, NewTokens, WorkloadKind, time_workloads
 from passlens.runtime.wording import show_bytes
 
 
@@ -38,41 +39,37 @@ def report(
     dims: shared.Dims = None,
     normalization: shared.Normalization = None,
     omitted: shared.Omitted = None,
+    workload: WorkloadKind = None,
+    context: ContextLength = None,
+    new_tokens: NewTokens = None,
     only_given: shared.OnlyGiven = False,
 ) -> None:
     """Write the optimization of a model as one HTML file that works offline."""
     from passlens.runtime.formats.atomic import write_file
     from passlens.runtime.formats.reading import load
-    from passlens.runtime.inputs.generation import generate_inputs
     from passlens.runtime.passes.blame import verify_trace
-    from passlens.runtime.timing.benchmarking import benchmark
+    from passlens.runtime.timing.workload import AUTOMATIC, WorkloadChoice, each_choice
     from passlens.viz.reports.optimization import trace_report
 
     shared.check_output(output, ".html", ".htm")
     model = load(source)
     feeds = shared.given_feeds(model, archive, files, dims, normalization, omitted)
     settings = shared.check_settings(feeds, dims, only_given, provider, options)
-    if dims or omitted:
-        feeds = generate_inputs(model, settings.dims, given=feeds)
+    choice = WorkloadChoice(workload, context, new_tokens)
     pipeline = shared.pipeline_of(level, passes, rules, skip, opset, operators)
     trace = shared.trace_of(model, pipeline)
 
     cautions = cautions_of(trace, fusions=not no_verify)
-    verification = timings = None
-    with progress("Verifying") as advance:
-        if not no_verify:
+    verification, timings = None, []
+    if not no_verify:
+        with progress("Verifying") as advance:
             verification = verify_trace(trace, settings, each_step=True, on_progress=advance)
-        if latency:
-            advance(None, "Timing")
-            timings = benchmark(
-                model,
-                trace.model,
-                inputs=feeds,
-                seconds=seconds,
-                provider=provider,
-                options=options,
-            )
-        advance(None, "Drawing")
+    if latency or choice != AUTOMATIC:
+        ends = {"Before": model, "After": trace.model}
+        choices = each_choice(model, feeds, settings.dims, choice)
+        measured = time_workloads(ends, feeds, settings.dims, choices, provider, options, seconds)
+        timings = [result for result, _ in measured]
+    with progress("Drawing"):
         name = PurePath(source.removeprefix("sample:")).name  # A shared file names no folder.
         write_file(
             output,

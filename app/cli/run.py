@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from passlens.app.cli import options as shared
 from passlens.app.cli.console import print_json, print_table, progress, say
+from passlens.app.cli.workloads import ContextLength, NewTokens, WorkloadKind
+from passlens.runtime.wording import counted
+
+if TYPE_CHECKING:
+    from passlens.runtime.timing.greedy import Generation
 
 PREVIEWED = 10
 
@@ -20,6 +25,9 @@ def run(
     dims: shared.Dims = None,
     normalization: shared.Normalization = None,
     omitted: shared.Omitted = None,
+    workload: WorkloadKind = None,
+    context: ContextLength = None,
+    new_tokens: NewTokens = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="OUT.npz", help="Save the outputs.")
     ] = None,
@@ -32,34 +40,69 @@ def run(
     from passlens.runtime.execution.results import describe_arrays, named_arrays, save_arrays
     from passlens.runtime.execution.session import Session
     from passlens.runtime.formats.reading import load
-    from passlens.runtime.inputs.generation import generate_inputs
+    from passlens.runtime.timing.greedy import generate
+    from passlens.runtime.timing.workload import WorkloadChoice, make_workload, run_once_on
 
+    choice = WorkloadChoice(workload, context, new_tokens)
     if output:
         shared.check_output(output, ".npz")
     loaded = shared.trace_of(load(model), shared.pipeline_of(level)).model
     session = Session(loaded, provider, options)
     given = shared.given_feeds(loaded, archive, files, dims, normalization, omitted)
-    feeds = generate_inputs(loaded, shared.parse_dims(dims), given=given)
     with progress("Running"):
-        results = session.run(None, feeds)
-    arrays = named_arrays({v.name: r for v, r in zip(loaded.graph.outputs, results, strict=True)})
+        sizes = shared.parse_dims(dims)
+        work = make_workload([loaded], given, sizes, choice, run_once_on(provider, options))
+        feeds, generation = work.feeds[0], None
+        if work.new_tokens:
+            generation = generate(session, work.decoder_of(loaded), feeds, work.new_tokens)
+            arrays = {"tokens": generation.tokens}
+        else:
+            results = zip(loaded.graph.outputs, session.run(None, feeds), strict=True)
+            arrays = named_arrays({value.name: result for value, result in results})
     if output:
         save_arrays(arrays, output)
 
     generated = describe_arrays(named_arrays({n: v for n, v in feeds.items() if n not in given}))
     outputs = describe_arrays(arrays)
     if as_json:
-        print_json({"generated_inputs": [*generated], "outputs": outputs, "output": output})
+        record = {"generated_inputs": [*generated], "outputs": outputs, "output": output}
+        about = {"workload": work.name, "generation": generation and generation.record()}
+        print_json(record | {key: value for key, value in about.items() if value})
         return
+    if work.name:
+        say(work.name, "bold")
+    # A decoder has dozens of these, which would bury the rest.
+    caches = work.decoder.caches if work.decoder else ()
+    cached = {name for cache in caches for name in (cache.past.name, cache.present)}
     for name, facts in generated.items():
-        say(f'Generated the input "{name}": {facts["type"]}')
+        if name not in cached:
+            say(f'Generated the input "{name}": {facts["type"]}')
+    if caches:
+        say(f"Not listed: {counted(len(caches), 'pair')} of past and present.", "dim")
+    if generation:
+        _print_generation(generation)
+    else:
+        _print_outputs({name: facts for name, facts in outputs.items() if name not in cached})
+    if output:
+        say(f"Wrote {output}")
+
+
+def _print_generation(generation: Generation) -> None:
+    from passlens.runtime.timing.statistics import format_seconds
+    from passlens.runtime.timing.table import show_tokens
+
+    for tokens in generation.tokens:
+        say(f"Tokens: {show_tokens(tokens)}")
+    first, rate = format_seconds(generation.first_token), generation.tokens_per_second
+    say(f"The first token took {first}, and then came {rate:,.1f} a second, with no warm-up.")
+
+
+def _print_outputs(outputs: dict[str, dict[str, Any]]) -> None:
     rows = [
         (name, facts["type"], *(_number(facts[key]) for key in ("min", "max")), _preview(facts))
         for name, facts in outputs.items()
     ]
     print_table(["Output", "Type", "Min", "Max", "Values"], rows)
-    if output:
-        say(f"Wrote {output}")
 
 
 def _preview(facts: dict[str, Any]) -> str:

@@ -47,6 +47,12 @@ class Decoder:
         return _name_of(self.tokens, 1)
 
     @property
+    def length_names(self) -> set[str | None]:
+        """The dimensions that count new tokens, past ones or both."""
+        along = {_name_of(value, 1) for value in (self.tokens, *self.masks)}
+        return {*along, *(cache.length_name for cache in self.growing)}
+
+    @property
     def growing(self) -> list[Cache]:
         return [cache for cache in self.caches if cache.axis is not None]
 
@@ -61,12 +67,10 @@ class Decoder:
 
     def is_sized_by(self, given: Mapping[str, Any], dims: Dims) -> bool:
         """Whether the user has settled the lengths in some other way than by giving a prompt."""
-        lengths = {self.length_name, *(cache.length_name for cache in self.growing)}
-        lengths |= {_name_of(mask, 1) for mask in self.masks}
         along = (self.tokens, *self.masks, *self.positions)
         sizes = {np.shape(given[v.name])[1:2] for v in along if v.name in given} - {()}
         is_prompt = len(sizes) == (self.tokens.name in given)
-        return bool(lengths & dims.keys() or self.past_length(given) or not is_prompt)
+        return bool(self.length_names & dims.keys() or self.past_length(given) or not is_prompt)
 
 
 @derived
@@ -159,4 +163,8 @@ def _rank(value: Value) -> int:
 
 
 def _kind(value: Value) -> str:
-    return value.type.dtype.kind if isinstance(value.type, TensorType) and value.type.elem_type else "?"
+    return (
+        value.type.dtype.kind
+        if isinstance(value.type, TensorType) and value.type.elem_type
+        else "?"
+    )

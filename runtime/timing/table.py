@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import TypeAlias
 
+from passlens.runtime.graph.tensor import Array
 from passlens.runtime.timing.greedy import Generation
 from passlens.runtime.timing.statistics import Timing, fitting_unit, format_seconds, speedup
 
@@ -48,13 +49,12 @@ def generation_table(
     rows = [["Model", "First token", "Tokens/s", "Text" if spell else "Tokens"]]
     for timing, generation in zip(timings, generations, strict=True):
         first, rate = format_seconds(generation.first_token, unit), generation.tokens_per_second
-        rows.append([timing.name, first, f"{rate:,.1f}", show_tokens(generation, spell)])
+        rows.append([timing.name, first, f"{rate:,.1f}", show_tokens(generation.tokens[0], spell)])
     return rows
 
 
-def show_tokens(generation: Generation, spell: Spell | None = None) -> str:
-    tokens = generation.tokens[0].tolist()
-    return spell(tokens) if spell else ", ".join(map(str, tokens))
+def show_tokens(tokens: Array, spell: Spell | None = None) -> str:
+    return spell(tokens.tolist()) if spell else ", ".join(map(str, tokens))
 
 
 def token_verdicts(timings: Sequence[Timing], generations: Sequence[Generation]) -> list[str]:

@@ -16,14 +16,13 @@ if TYPE_CHECKING:
     from passlens.runtime.checking.verdict import Verdict
     from passlens.runtime.passes.deployment.cautions import Caution
     from passlens.runtime.timing.benchmarking import Benchmark
-    from passlens.runtime.timing.statistics import Timing
 
 
 def trace_report(
     trace: Trace,
     name: str,
     verification: Verdict | None = None,
-    latency: Benchmark | None = None,
+    latency: Sequence[Benchmark] = (),
     rules: Sequence[Rule] = (),
     cautions: Sequence[Caution] = (),
 ) -> str:
@@ -39,7 +38,7 @@ def trace_report(
         script=explorer_script(),
         verification=verification,
         cautions=cautions,
-        latency=latency and _latency(latency.timings),
+        latency=[_latency(result, at) for at, result in enumerate(latency)],
         steps=list(_steps(trace, verification)),
         converged=trace.converged,
         op_counts=_op_counts(trace),
@@ -67,10 +66,11 @@ def _op_counts(trace: Trace) -> tuple[Sequence[str], list[list[object]]]:
     return header, [[*row, f"{n:+,}".replace("-", "−") if n else ""] for *row, n in rows]
 
 
-def _latency(timings: Sequence[Timing]) -> tuple[list[str], list[list[str]], str, str]:
-    from passlens.runtime.timing.table import legend, timing_table, verdicts
+def _latency(result: Benchmark, at: int) -> dict[str, object]:
+    from passlens.runtime.timing import table
     from passlens.viz.charts.latency import latency_histogram
 
+    timings, generations = result.timings, result.generations
     figure = latency_histogram(timings).update_layout(
         template="none",
         paper_bgcolor="rgba(0,0,0,0)",
@@ -79,5 +79,17 @@ def _latency(timings: Sequence[Timing]) -> tuple[list[str], list[list[str]], str
         xaxis={"automargin": True, "showgrid": False},
         yaxis={"automargin": True, "gridcolor": "rgba(128,128,128,0.2)"},
     )
-    chart = figure.to_html(full_html=False, div_id="latency", config={"displayModeBar": False})
-    return verdicts(timings), timing_table(timings), legend(timings), chart
+    chart = figure.to_html(
+        full_html=False,
+        include_plotlyjs=not at,
+        div_id=f"latency-{at}" if at else "latency",
+        config={"displayModeBar": False},
+    )
+    tables = [table.generation_table(timings, generations)] if generations else []
+    return {
+        "workload": result.workload,
+        "verdicts": [*table.verdicts(timings), *table.token_verdicts(timings, generations)],
+        "tables": [*tables, table.timing_table(timings)],
+        "legend": table.legend(timings),
+        "chart": chart,
+    }

@@ -15,7 +15,7 @@ from passlens.runtime.execution.runs import Run
 from passlens.runtime.graph.model import Model
 from passlens.runtime.timing.benchmarking import Benchmark, time_runs
 from passlens.runtime.timing.statistics import CONFIDENCE, Timing, speedup
-from passlens.runtime.timing.table import legend, timing_table
+from passlens.runtime.timing.table import generation_table, legend, timing_table, token_verdicts
 from passlens.viz.charts.latency import latency_histogram, step_chart
 from passlens.viz.charts.latency_export import benchmark_csv, benchmark_record
 from passlens.viz.charts.latency_steps import (
@@ -52,9 +52,8 @@ def show_latency(setup: Setup) -> None:
             width=130,
             **bound_field("time_budget", state, "seconds"),
         )
-        if st.button(
-            "Measure latency", type="primary", icon=":material/timer:", disabled=not chosen
-        ):
+        label = "Generate and measure" if setup.workload.new_tokens else "Measure latency"
+        if st.button(label, type="primary", icon=":material/timer:", disabled=not chosen):
             _start(setup, {name: models[name] for name in chosen}, seconds, stepwise=False)
         if st.button("Time every pass", icon=":material/stairs:"):
             _start(setup, models_after_each_pass(setup.trace), seconds, stepwise=True)
@@ -71,7 +70,12 @@ def _start(setup: Setup, models: dict[str, Model], seconds: float, *, stepwise: 
 
     def work(job: Job[Measured]) -> Measured:
         result = time_runs(
-            runs, seconds, cancel=job.cancel, round_limit=time_limit(), on_progress=job.report
+            runs,
+            seconds,
+            workload=setup.workload,
+            cancel=job.cancel,
+            round_limit=time_limit(),
+            on_progress=job.report,
         )
         return Measured(result, runs, stepwise)
 
@@ -81,6 +85,12 @@ def _start(setup: Setup, models: dict[str, Model], seconds: float, *, stepwise: 
 
 def _show(measured: Measured, *, stopped: bool) -> None:
     timings = measured.benchmark.timings
+    if measured.benchmark.workload:
+        st.markdown(f"**{plain(measured.benchmark.workload)}**")
+    if generations := measured.benchmark.generations:
+        headers, *rows = generation_table(timings, generations)
+        st.dataframe(columns_of(headers, rows), hide_index=True, height="content")
+        st.caption(plain(" ".join(token_verdicts(timings, generations))))
     named, against = {timing.name: timing for timing in timings}, baselines(measured.runs)
     by_provider: dict[str, list[Timing]] = {}
     for timing in timings:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sized
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import streamlit as st
 
@@ -15,6 +16,7 @@ from passlens.app.views.run.latency import show_latency
 from passlens.app.views.run.profile import show_profile
 from passlens.app.views.run.setup import RunState, Setup
 from passlens.app.views.run.tensors import show_tensors
+from passlens.app.views.run.workload import chosen_workload
 from passlens.app.widgets import await_job, columns_of, computed, plain
 from passlens.runtime.checking.judge import judge
 from passlens.runtime.checking.seeding import seeded, seeded_like
@@ -39,12 +41,16 @@ def show() -> None:
         with st.popover("Inputs", icon=":material/input:"), st.container(width=620):
             input_form()
         typed = provider_menu(bench, [bench.model])
-    providers, feeds = parse_options(typed), bench.inputs()
+    providers = parse_options(typed)
+    if (workload := chosen_workload(providers)) is None:
+        return
+    feeds = workload.feeds[0]
     trace = await_job(bench.tracing(), "Optimizing")
-    setup = Setup(trace, providers, bench.values.revision, feeds)
+    setup = Setup(trace, providers, bench.values.revision, workload.name, workload)
     shapes = ", ".join(f"{name} {describe(value)}" for name, value in list(feeds.items())[:3])
     where = " and ".join(map(short_provider, providers))
-    summary.caption(plain(f"On {where}, with {shapes or 'no inputs'}" + ", ..." * (len(feeds) > 3)))
+    usual = f"On {where}, with {shapes or 'no inputs'}" + ", ..." * (len(feeds) > 3)
+    summary.caption(plain(f"{workload.name}, on {where}" if workload.name else usual))
 
     views = {"Outputs and latency": _results, "Profile": show_profile, "Tensors": show_tensors}
     tabs = st.tabs(list(views), **bound_field("run_tab", bench.page(RunState), "tab"))
@@ -74,7 +80,9 @@ def _inputs(setup: Setup) -> None:
         (name, origin, describe(setup.feeds[name]) if name in setup.feeds else "")
         for name, origin in origins.items()
     ]
-    st.dataframe(columns_of(("Input", "Values", "Type"), rows), hide_index=True)
+    st.dataframe(
+        columns_of(("Input", "Values", "Type"), rows), hide_index=True, height=_height(rows)
+    )
 
 
 def _outputs(setup: Setup, provider: str) -> Outputs | None:
@@ -99,9 +107,14 @@ def _outputs(setup: Setup, provider: str) -> Outputs | None:
                 OPTIMIZED: [preview(new[name]) for name in old],
             },
             hide_index=True,
-            height="content",
+            height=_height(old),
         )
     return found
+
+
+def _height(rows: Sized) -> int | Literal["content"]:
+    """A decoder's cache has dozens of rows, which would push the latency out of sight."""
+    return 250 if len(rows) > 8 else "content"
 
 
 def _verdict(verdict: Verdict, outputs: dict[str, Any], where: str) -> None:

@@ -13,6 +13,7 @@ from passlens.runtime.execution.runs import Run
 from passlens.runtime.graph.model import Model
 from passlens.runtime.limits import RUN_SECONDS
 from passlens.runtime.passes.trace import Trace
+from passlens.runtime.timing.workload import NEW_TOKENS, Workload
 from passlens.viz.charts.latency_steps import OPTIMIZED, ORIGINAL
 
 
@@ -22,6 +23,11 @@ class RunState:
     steps: list[str] = field(default_factory=lambda: [ORIGINAL, OPTIMIZED])
     """Those to time."""
     seconds: float = 3.0
+    workload: str = ""
+    chosen_at: int = -1
+    """The revision of the input values when the workload was last shown."""
+    context: int | None = None
+    new_tokens: int = NEW_TOKENS
 
 
 @dataclass(frozen=True)
@@ -31,7 +37,12 @@ class Setup:
     trace: Trace
     providers: dict[str, ProviderOptions]
     feeds_revision: int
-    feeds: Mapping[str, Any] = field(compare=False)
+    workload_name: str
+    workload: Workload = field(compare=False)
+
+    @property
+    def feeds(self) -> Mapping[str, Any]:
+        return self.workload.feeds[0]
 
     @property
     def first_provider(self) -> str:
