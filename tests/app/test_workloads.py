@@ -3,6 +3,8 @@ import json
 
 import pytest
 
+import passlens
+from passlens.app.document import Document
 from passlens.app.workbench import Workbench
 from tests.app.pages import labelled, open_page, press, texts
 from tests.decoders import cached_decoder
@@ -51,9 +53,8 @@ def test_a_report_has_a_section_for_each_workload(cli, tmp_path):
     assert "<th>First token</th>" in page
 
 
-def test_the_run_page_follows_the_workload_and_then_the_sizes(tmp_path):
-    bench = Workbench()
-    bench.open(cached_decoder(), "d.onnx")
+def test_the_run_page_follows_the_workload_and_then_the_sizes():
+    bench = Workbench(Document("d.onnx", passlens.Editor(cached_decoder()), is_upload=True))
     app = open_page("run.page", bench)
     assert texts(app.caption)[0] == "Reading a prompt of 39 tokens, on builtin"
     labelled(app.number_input, "Context").set_value(6)

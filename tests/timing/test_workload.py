@@ -22,9 +22,9 @@ def generated(model, given, provider="builtin"):
     return greedy.generate(Session(model, provider), work.decoder, work.feeds[0], 12).tokens
 
 
-def recomputed(model, extra, provider="cpu"):
+def recomputed(model, extra):
     """Each token from a run of the whole sequence, on inputs that are written out here."""
-    ids, session = PROMPTS, passlens.InferenceSession(model, providers=[provider])
+    ids, session = PROMPTS, Session(model, "cpu")
     for _ in range(12):
         where = np.tile(np.arange(ids.shape[1]), (2, 1))
         [logits] = session.run(["y"], {"ids": ids, "where": where, **extra(ids)})

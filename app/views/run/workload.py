@@ -40,16 +40,15 @@ def chosen_workload(providers: dict[str, ProviderOptions]) -> Workload | None:
         return Workload("", [bench.inputs()])
     settings = bench.values.check_settings(model)
     given, dims = next(iter(settings.inputs), {}), settings.dims
-    kinds = [
-        k for k in offered_kinds(decoder) if k == GENERATE or not decoder.is_sized_by(given, {})
-    ]
+    is_fixed = decoder.is_sized_by(given, {})  # Sizes can give way to a workload, but values not.
+    kinds = [kind for kind in offered_kinds(decoder) if kind == GENERATE or not is_fixed]
     if decoder.is_sized_by(given, dims) or not decoder.caches:
         kinds.insert(0, AS_GIVEN)
         if state.chosen_at != bench.values.revision and state.workload != GENERATE:
             state.workload = AS_GIVEN  # New sizes or values are meant to be used.
     state.chosen_at = bench.values.revision
     kind = state.workload if state.workload in kinds else kinds[0]
-    has_length = kind == AS_GIVEN or decoder.tokens.name in given or decoder.is_sized_by(given, {})
+    has_length = kind == AS_GIVEN or decoder.tokens.name in given or is_fixed
 
     with st.container(horizontal=True, vertical_alignment="bottom"):
         st.segmented_control(
