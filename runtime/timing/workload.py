@@ -126,6 +126,7 @@ def make_workload(
             "The inputs or sizes given already set the decoder's lengths. Leave those out, "
             "or leave out the workload and the context."
         )
+    feeds: Sequence[Feeds]
     if is_sized or (choice == AUTOMATIC and not decoder.caches):
         feeds = shared_inputs(models, given, dims)
     else:
@@ -224,4 +225,4 @@ def _name(decoder: Decoder, feeds: Feeds, count: int) -> str:
         name = f"One decoding step after {counted(past, 'token')}"
     else:
         name = f"Reading {counted(new, 'token')} after {past:,}"
-    return name + f", in a batch of {batch:,}" * (batch > 1)
+    return f"{name}, in a batch of {batch:,}" if batch > 1 else name
