@@ -1,19 +1,28 @@
-"""The seven real models that the benchmarks use: `python -m benchmarks.models FOLDER [NAME...]`.
+"""The real models that the benchmarks use: `python -m benchmarks.models FOLDER [NAME...]`.
 
 Three are downloaded as ONNX. The others are exported, which needs
-`pip install torch==2.13.0 transformers==5.27.1 onnxscript`.
+`pip install torch==2.13.0 transformers==5.27.1 onnxscript`, and for two of the recent ones
+`pip install onnxruntime-genai skl2onnx pandas`.
 """
 
 from __future__ import annotations
 
 import shutil
 import sys
+import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from benchmarks.recent_models import EXPORTERS
+
 NAMES = ("minilm", "minilm_quantized", "distilgpt2", "vit", "resnet50", "mobilenetv2", "piper")
+RECENT = tuple(EXPORTERS)
+DECODERS = tuple(name for name in RECENT if name.startswith(("llama", "smollm")))
+"""Those with a cache."""
+CONTEXT = 128
 DEFAULT_FOLDER = Path.home() / ".cache" / "passlens" / "models"
 
 PUBLISHED = {
@@ -33,6 +42,10 @@ def fetch(name: str, folder: Path | str | None = None) -> Path:
             from passlens.runtime.formats.hub import HubFile
 
             shutil.copyfile(HubFile.parse(f"hf://{PUBLISHED[name]}").download(), draft)
+        elif name in EXPORTERS:
+            with tempfile.TemporaryDirectory() as scratch:  # The suffix picks the format.
+                EXPORTERS[name](exported := Path(scratch) / path.name)
+                shutil.move(exported, draft)
         else:
             _export(name, draft)
         draft.replace(path)
@@ -53,6 +66,28 @@ def example_inputs(name: str) -> dict[str, Any]:
     ids = rng.integers(1000, 30000, (1, 128))
     segments = {} if name == "distilgpt2" else {"token_type_ids": np.zeros_like(ids)}
     return {"input_ids": ids, "attention_mask": np.ones_like(ids), **segments}
+
+
+def workloads(name: str, path: Path) -> dict[str, Mapping[str, Any]]:
+    """What to time, by label. A decoder reads 128 tokens, and takes one step after 128."""
+    if name not in RECENT:
+        return {name: example_inputs(name)}
+    import passlens
+    from passlens.runtime.inputs.generation import generate_inputs
+    from passlens.runtime.timing.workload import WorkloadChoice, make_workload, run_once_on
+
+    model = passlens.load(path)
+    if name not in DECODERS:
+        sizes = {
+            "whisper_decoder": {"sequence": 16, "frames": 1500},
+            "dinov2_small": {"height": 224, "width": 224},
+        }
+        return {name: generate_inputs(model, sizes.get(name))}
+    choices = {f"{name}, {kind}": WorkloadChoice(kind, CONTEXT) for kind in ("prompt", "decode")}
+    return {
+        label: make_workload([model], {}, {}, choice, run_once_on()).feeds[0]
+        for label, choice in choices.items()
+    }
 
 
 def _export(name: str, path: Path) -> None:
@@ -112,5 +147,5 @@ def _network(name: str) -> Any:
 
 
 if __name__ == "__main__":
-    for model_name in sys.argv[2:] or NAMES:
+    for model_name in sys.argv[2:] or (*NAMES, *RECENT):
         print(fetch(model_name, sys.argv[1] if len(sys.argv) > 1 else None))
