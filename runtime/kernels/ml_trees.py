@@ -70,7 +70,7 @@ def _aggregate(
     check_choice("aggregate_function", function, _AGGREGATES)
     check_allocation((max(leaves, reached.size), targets), np.float64)
     ufunc, neutral = {"MIN": (np.fmin, np.nan), "MAX": (np.fmax, np.nan)}.get(function, (np.add, 0))
-    table = np.full((leaves, targets), neutral, np.float64)
+    table = np.full((leaves, targets), neutral, votes[2].dtype)
     ufunc.at(table, votes[:2], votes[2])
     scores: Array = ufunc.reduce(table[reached], 1)
     if function in ("MIN", "MAX"):
@@ -172,7 +172,9 @@ def _scores_by_id(
         references[position(homes, trees.nodes_falsenodeids, leaf)],
         trees.nodes_missing_value_tracks_true,
     )
-    placed = (position(*votes[:2]), np.array(votes[2]), votes[3])
+    # As in onnxruntime, only float64 inputs get float64 sums. Near ties then fall the same way.
+    weights = votes[3].astype(np.float64 if x.dtype == np.float64 else np.float32)
+    placed = (position(*votes[:2]), np.array(votes[2]), weights)
     scores = _aggregate(forest.leaves(x), placed, len(codes), targets, function)
     scores += _either(trees.base_values_as_tensor, trees.base_values or [0])
     return scores

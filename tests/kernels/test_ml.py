@@ -137,3 +137,16 @@ def test_agrees_with_onnxruntime(description):
 def test_zip_map_gives_a_dict_for_each_row():
     arguments, labels = ("ai.onnx.ml.ZipMap", 1, floats(3, 2)), {"classlabels_strings": ["a", "b"]}
     assert [run(*arguments, **labels)] == run_onnxruntime(*build(*arguments, **labels))
+
+
+def test_votes_are_summed_in_float32_as_onnxruntime_does():
+    trees = list(range(10))
+    zeros = [0] * len(trees)
+    leaves = {f"nodes_{name}": zeros for name in ("nodeids", "featureids")}
+    leaves |= {f"nodes_{name}nodeids": zeros for name in ("true", "false")}
+    leaves |= {"nodes_treeids": trees, "nodes_modes": ["LEAF"] * 10, "nodes_values": [0.0] * 10}
+    votes = {"target_treeids": trees, "target_nodeids": zeros, "target_ids": zeros}
+    arguments = ("ai.onnx.ml.TreeEnsembleRegressor", 1, X[:1])
+    forest = {"n_targets": 2, "target_weights": [0.1] * 10, **leaves, **votes}
+    (expected,) = run_onnxruntime(*build(*arguments, **forest))
+    assert run(*arguments, **forest)[0, 0] == expected[0, 0] > 1
