@@ -6,6 +6,7 @@ import numpy as np
 from onnx import TensorProto
 
 from passlens.runtime.graph.model import Node
+from passlens.runtime.graph.tensor import Array
 from passlens.runtime.operators.shapes.sizes import is_size
 from passlens.runtime.passes.forms import successor, with_lists
 from passlens.runtime.passes.operands import made_by
@@ -42,7 +43,8 @@ def gather_rows_in_order(match: Match) -> Patch | Refusal | None:
     )
     if not in_order or len(indices) < 2:
         return Refusal(f'The indices do not run through "{x}" row by row.')
-    added, stored = [], {}
+    added: list[Node] = []
+    stored: dict[str, Array] = {}
     if count != height:
         start, end, first_rows = (graph.fresh(f"{x}_{part}") for part in ("start", "end", "rows"))
         listed, stored = with_lists(graph, Node("Unsqueeze", (), (end,)), rows.inputs[1], axes=[0])
@@ -50,11 +52,12 @@ def gather_rows_in_order(match: Match) -> Patch | Refusal | None:
         stored[start], x = np.zeros(1, np.int64), first_rows
     rank = len(indices) + len(flat) - 1
     ones = [axis for axis in range(1, rank) if axis != len(indices) - 1]
-    result, axes = successor(gather, "Identity", [x]), {}
+    result = successor(gather, "Unsqueeze" if ones else "Identity", [x])
     if ones:
-        result, axes = with_lists(graph, successor(gather, "Unsqueeze", [x]), x, axes=ones)
+        result, axes = with_lists(graph, result, x, axes=ones)
+        stored |= axes
     reason = f'{gather} reads {show_sizes([count, width])} values of "{match.value("x")}" in order.'
-    return Patch(reason, remove=[gather], add=[*added, result], initializers=stored | axes)
+    return Patch(reason, remove=[gather], add=[*added, result], initializers=stored)
 
 
 def _vectors(length: object, rank: int) -> list[tuple[object, ...]]:
