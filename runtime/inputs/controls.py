@@ -57,8 +57,10 @@ def _sources(model: Model, operands: Callable[[Node], Sequence[str]]) -> set[str
         read = [] if node.op in ("Shape", "Size", "NonMaxSuppression") else list(node.inputs)
         for body in bodies(model, node).values():
             read += (value.name for value in body.outputs)
-            for value in body.inputs:
-                made_from[value.name] += read
+            for at, value in enumerate(body.inputs):
+                # A Loop carries each value by itself: its condition is not made from the others.
+                own = [node.input(at), *(v.name for v in body.outputs[max(at - 1, 0) : at])]
+                made_from[value.name] += own if node.op == "Loop" else read
         for name in node.outputs:
             made_from[name] += read
     found = {""}

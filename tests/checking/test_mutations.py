@@ -50,6 +50,14 @@ def test_a_fault_that_needs_one_switch_and_one_magnitude_is_found(wrong):
     assert passlens.verify(before, after).status == "different"
 
 
+def test_a_value_that_a_loop_carries_is_not_kept_small():
+    text = """g (float[2] x) => (float[2] y) <int64 n = {{2}}, bool t = {{1}}, float k = {{6}}> {{
+      y = Loop(n, t, x) <body = b (int64 i, bool c, float[2] v) => (bool d, float[2] o) {{
+        d = Identity(c)  o = {} }}> }}"""
+    before, after = (text_model(text.format(node)) for node in ("Identity(v)", "Min(v, k)"))
+    assert passlens.verify(before, after).status == "different"
+
+
 def test_correct_results_raise_no_alarm():
     for subject in random_subjects(range(5)):
         verdict = verify_trace(passlens.optimize(subject.model, "all"))

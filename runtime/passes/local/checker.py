@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Hashable, Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from typing import TypeAlias
@@ -96,16 +97,25 @@ class RewriteChecker:
         return verdict
 
     def _judge(self, excerpt: Excerpt, most_trials: int | None) -> Verdict:
-        """The first runtime that can run it decides. A fold is first put to the other runtime."""
+        """The first runtime that can run it decides, but the other may clear what it objects to.
+
+        Not so for a fold: the built-in runtime computed it, and would always agree with itself.
+        """
         folds = not excerpt.inputs and any(n.op != "Constant" for n in excerpt.before.graph.nodes)
+        objection = None
         for settings in reversed(self._judges) if folds else self._judges:
             try:
-                verdict = _judge_on(settings, excerpt, most_trials)
+                found = _judge_on(settings, excerpt, most_trials)
             except PasslensError as error:
-                verdict = Verdict(Cause.CANNOT_RUN, str(error))
-            if verdict.cause is not Cause.CANNOT_RUN:
-                # The inputs and outputs are left out, since they are not the model's own.
-                return Verdict(verdict.cause, verdict.reason, judges=(settings.judge,))
+                found = Verdict(Cause.CANNOT_RUN, str(error))
+            # The inputs and outputs are left out, since they are not the model's own.
+            verdict = Verdict(found.cause, found.reason, judges=(settings.judge,))
+            if objection is not None:
+                return replace(objection, cause=Cause.JUDGES_DISAGREE) if verdict else objection
+            if verdict.refuses and not folds:
+                objection = verdict
+            elif verdict.cause is not Cause.CANNOT_RUN:
+                break
         return verdict
 
 

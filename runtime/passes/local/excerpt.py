@@ -15,11 +15,12 @@ from passlens.runtime.graph.model import Graph, Model, Node, Value
 from passlens.runtime.graph.naming import rename_uses
 from passlens.runtime.graph.order import sort_nodes
 from passlens.runtime.graph.tensor import Tensor
-from passlens.runtime.graph.value_types import to_dtype
+from passlens.runtime.graph.value_types import ValueType, to_dtype
 from passlens.runtime.graph.wiring import Wiring
 from passlens.runtime.operators.families import family_of
 from passlens.runtime.operators.schema import conform
 from passlens.runtime.operators.shapes.facts import MOST_ELEMENTS, Facts
+from passlens.runtime.operators.shapes.sizes import as_declared
 from passlens.runtime.passes.local.sizes import symbols_of
 from passlens.runtime.rewriting.known_graph import KnownGraph
 from passlens.runtime.rewriting.patch import Patch
@@ -186,7 +187,7 @@ class _Region:
         for name, facts in inputs.items():
             if not (facts.elem_type or facts.container):  # Then the rewrite must hold for any type.
                 inputs[name] = facts._replace(elem_type=TensorProto.FLOAT)
-        declared = tuple(Value(name, facts.shown_type) for name, facts in inputs.items())
+        declared = tuple(Value(name, _declared(facts)) for name, facts in inputs.items())
         root = graph.root
         defaults = {
             name: default
@@ -233,6 +234,12 @@ class _Region:
                 given = symbols_of(map(facts, node.uses))
                 decided |= {s for s in symbols_of(map(facts, node.outputs)) if s not in given}
             yield from (name for name, symbols in free.items() if not decided.isdisjoint(symbols))
+
+
+def _declared(facts: Facts) -> ValueType | None:
+    """With the names that the model gives its sizes, for the sake of messages."""
+    shape = facts.shape and tuple(size and as_declared(size) for size in facts.shape)
+    return facts._replace(shape=shape).shown_type
 
 
 def _is_opaque(node: Node) -> bool:

@@ -6,6 +6,7 @@ import pytest
 import passlens
 from passlens import Node, Patch, op, rule
 from passlens.runtime.checking.settings import CheckSettings
+from passlens.runtime.checking.verdict import Cause, Verdict
 from passlens.runtime.passes.basic import folding
 from passlens.runtime.passes.blame import verify_trace
 from passlens.runtime.passes.local import checker
@@ -164,3 +165,13 @@ def test_a_change_of_opset_answers_for_the_nodes_that_it_left_alone():
     assert all(RewriteChecker().check(Step("raise", model, raised, (change, *rewrites))).values())
     stamped = replace(model, opsets={**model.opsets, "": 13})
     assert RewriteChecker().check(Step("raise", model, stamped, (change,)))[0].refuses
+
+
+def test_no_rule_is_blamed_for_what_only_one_runtime_finds(monkeypatch):
+    def judge_on(settings, excerpt, most_trials):
+        is_builtin = settings.provider == "builtin"
+        return Verdict(Cause.OUTPUTS_DIFFER if is_builtin else Cause.OUTPUTS_AGREE, "")
+
+    monkeypatch.setattr(checker, "_judge_on", judge_on)
+    text = "g (float[N] x) => (float[N] y) { a = Identity(x)  y = Exp(a) }"
+    assert statuses(text, level="basic") == ["not checked"]
