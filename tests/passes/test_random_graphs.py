@@ -4,6 +4,7 @@ from hypothesis import HealthCheck, assume, given, seed, settings
 from hypothesis import strategies as st
 
 import passlens
+from passlens.runtime.operators.shapes.sizes import as_declared
 from passlens.runtime.rewriting.workspace import Workspace
 from tests.oracle import assert_equivalent, run_onnxruntime
 from tests.passes.random_graphs import SIZES, RandomGraph
@@ -40,7 +41,8 @@ def check_inference(built, model):
                 pairs += zip(facts.shape, actual.shape, strict=True)
             for inferred, value in pairs:
                 if inferred is not None and "?" not in str(inferred):
-                    assert eval(str(inferred), names) == value, (name, facts)
+                    # The feeds keep to the declared names.
+                    assert eval(str(as_declared(inferred)), names) == value, (name, facts)
 
 
 @seed(1)
