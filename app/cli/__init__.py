@@ -12,7 +12,7 @@ from pathlib import Path
 
 import typer
 
-from passlens.app.cli.console import complain
+from passlens.app.cli.console import complain, showing_option_warnings
 from passlens.runtime.errors import PasslensError
 
 COMMANDS = (
@@ -44,7 +44,8 @@ def main(args: Sequence[str] | None = None) -> None:
     if _means_app(args):
         args.insert(0, "app")
     try:
-        build()(args, prog_name="passlens")
+        with showing_option_warnings():
+            build()(args, prog_name="passlens")
     except PasslensError as error:
         complain(str(error))
         sys.exit(2)

@@ -6,8 +6,10 @@ import json
 import math
 import re
 import sys
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 from rich import box
@@ -15,6 +17,8 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
+
+from passlens.runtime.execution.options import OptionWarning
 
 VERDICT_STYLES = {"equal": "green", "different": "red", "not checked": "yellow", "valid": "green"}
 
@@ -36,6 +40,22 @@ def say(text: str = "", style: str = "") -> None:
 def complain(text: str, label: str = "Error") -> None:
     line = Text.assemble((f"{label}: ", "bold red" if label == "Error" else "bold yellow"))
     Console(stderr=True).print(line + printable(text), soft_wrap=True)
+
+
+@contextmanager
+def showing_option_warnings() -> Iterator[None]:
+    """Each once, as a line of ours. Other warnings keep Python's form."""
+    usual, once = warnings.showwarning, cache(complain)
+
+    def show(message: Warning | str, *rest: Any, **named: Any) -> None:
+        if isinstance(message, OptionWarning):
+            once(str(message), "Warning")
+        else:
+            usual(message, *rest, **named)
+
+    with warnings.catch_warnings():
+        warnings.showwarning = show
+        yield
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -15,6 +15,7 @@ from passlens.runtime.checking.verdict import Cause, Verdict
 from passlens.runtime.diff.structure import ModelDiff
 from passlens.runtime.errors import PasslensError
 from passlens.runtime.execution.feeds import accepts
+from passlens.runtime.execution.onnxruntime_options import for_verifying
 from passlens.runtime.execution.runs import Run
 from passlens.runtime.inputs.generation import generate_inputs
 from passlens.runtime.kernels.interruption import Cancelled
@@ -78,7 +79,8 @@ def compare_results(
         return ModelComparison(diff, results)
     on_progress(None, "Looking for the first tensor that diverges")
     used = gate.verifier_for(results).settings
-    run = Run(seeded(first), results.inputs or {}, used.provider, used.options, used.cancel)
+    options = for_verifying(used.provider, used.options)
+    run = Run(seeded(first), results.inputs or {}, used.provider, options, used.cancel)
     other = replace(run, model=seeded_like(first, second), feeds=adapter.for_second(run.feeds))
     try:
         return ModelComparison(diff, results, first_divergence(diff, run, other))

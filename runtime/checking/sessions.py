@@ -9,6 +9,7 @@ from functools import partial
 from passlens.runtime.checking.settings import CheckSettings
 from passlens.runtime.checking.trials import Evaluate
 from passlens.runtime.execution.isolated import IsolatedSession
+from passlens.runtime.execution.onnxruntime_options import for_verifying, warn_of_options
 from passlens.runtime.execution.providers import BUILTIN, resolve_provider
 from passlens.runtime.execution.session import Session
 from passlens.runtime.graph.model import Model
@@ -26,6 +27,8 @@ def open_model(
     if resolve_provider(provider) == BUILTIN:
         yield partial(Session(model, provider, options).run, outputs, cancel=cancel)
         return
+    options = for_verifying(provider, options)
+    warn_of_options(resolve_provider(provider), options)
     with closing(IsolatedSession(model, provider, options, cancel)) as session:
         # onnxruntime's generators go on from where the last run left them.
         yield partial(session.run, outputs, reload=draws)

@@ -2,45 +2,44 @@
 
 from __future__ import annotations
 
-import difflib
+import sys
 import tempfile
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import redirect_stdout
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from passlens.runtime.errors import ModelError, PasslensError, one_line, unknown_name
+from passlens.runtime.errors import ModelError, PasslensError, one_line
 from passlens.runtime.execution.feeds import FeedChecker
+from passlens.runtime.execution.narrow_tensors import NarrowTensors
+from passlens.runtime.execution.onnxruntime_options import (
+    provider_list,
+    session_options,
+    warn_of_options,
+)
 from passlens.runtime.execution.options import ProviderOptions
-from passlens.runtime.execution.providers import CPU, available_providers, import_onnxruntime
+from passlens.runtime.execution.providers import CUDA, available_providers, import_onnxruntime
 from passlens.runtime.graph.model import Model
 from passlens.runtime.graph.statistics import weight_bytes
 from passlens.runtime.kernels.interruption import Allowance, interruption
 from passlens.runtime.limits import RUN_SECONDS
 
-_COUNTS = ("threads", "intra_op_num_threads", "inter_op_num_threads")
-_MODES = {"sequential": "ORT_SEQUENTIAL", "parallel": "ORT_PARALLEL"}
-_LEVELS = {
-    "none": "ORT_DISABLE_ALL",
-    "basic": "ORT_ENABLE_BASIC",
-    "extended": "ORT_ENABLE_EXTENDED",
-    "all": "ORT_ENABLE_ALL",
-}
-_SESSION_KEYS = (*_COUNTS, "execution_mode", "graph_optimization_level")
 _LARGEST_IN_MEMORY = 2**30
 _POLL_SECONDS = 0.05
 
 
 class OnnxRuntimeBackend:
     def __init__(self, model: Model, provider: str, options: ProviderOptions) -> None:
+        warn_of_options(provider, options)
         self._feeds = FeedChecker(model.graph)
 
         @cache
         def session(*, reuse_memory: bool) -> OnnxRuntimeSession:
             with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-                source = _serialize(model, Path(folder))
+                source = serialize(model, Path(folder))
                 return OnnxRuntimeSession(source, provider, options, reuse_memory=reuse_memory)
 
         self._open, self._session = session, session(reuse_memory=True)
@@ -68,15 +67,18 @@ class OnnxRuntimeSession:
         options: ProviderOptions,
         *,
         reuse_memory: bool = True,
+        adjust: Callable[[Any], None] = lambda settings: None,
     ) -> None:
         self._onnxruntime = import_onnxruntime()
         self._seconds = RUN_SECONDS.value
-        settings = _session_options(self._onnxruntime, options)
-        settings.enable_mem_reuse = reuse_memory
-        providers = [(provider, _provider_options(options))]
-        providers += [(CPU, {})] * (provider != CPU)  # For the nodes that the provider lacks.
+        settings = session_options(self._onnxruntime, options)
+        settings.enable_mem_reuse &= reuse_memory
+        adjust(settings)
+        providers = provider_list(provider, options)
+        if CUDA in dict(providers):
+            _preload_cuda()
         try:
-            self._session = self._onnxruntime.InferenceSession(
+            self.native = self._onnxruntime.InferenceSession(
                 source, settings, providers=providers, enable_fallback=False
             )
         except Exception as error:  # Its errors share no base class.
@@ -85,11 +87,13 @@ class OnnxRuntimeSession:
             if isinstance(source, str):  # The temporary file means nothing to the user.
                 cause = cause.replace(f"Load model from {source} failed:", "")
             raise kind(f"onnxruntime cannot open the model on {provider}: {cause}") from error
-        if provider not in self._session.get_providers():
+        if provider not in (started := self.native.get_providers()):
+            instead = "CUDA" if CUDA in started else "the CPU"
             raise PasslensError(
-                f"{provider} did not start, and onnxruntime fell back to the CPU. Check its "
+                f"{provider} did not start, and onnxruntime fell back to {instead}. Check its "
                 f"libraries and options. Available: {', '.join(available_providers())}."
             )
+        self._runner = NarrowTensors(self._onnxruntime, self.native) or self.native
 
     def run(
         self,
@@ -106,7 +110,7 @@ class OnnxRuntimeSession:
         run.log_severity_level = 4
         _watchdog.add(run, allowance)
         try:
-            return list(self._session.run(outputs, feeds, run))
+            return list(self._runner.run(outputs, feeds, run))
         except Exception as error:
             failure = PasslensError(f"onnxruntime failed: {one_line(error)}")
             raise (run.terminate and interruption(allowance)) or failure from error
@@ -148,41 +152,15 @@ class _Watchdog:
 _watchdog = _Watchdog()
 
 
-def _session_options(onnxruntime: Any, options: ProviderOptions) -> Any:
-    settings = onnxruntime.SessionOptions()
-    settings.log_severity_level = 4
-    if "threads" in options and "intra_op_num_threads" in options:
-        raise PasslensError("threads and intra_op_num_threads are the same option. Give one.")
-    threads, intra, inter = (options.integer(key) or 0 for key in _COUNTS)
-    settings.intra_op_num_threads, settings.inter_op_num_threads = threads or intra, inter
-    mode = _choice(options, "execution_mode", _MODES)
-    settings.execution_mode = getattr(onnxruntime.ExecutionMode, mode)
-    level = _choice(options, "graph_optimization_level", _LEVELS)
-    settings.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
-    return settings
+@cache
+def _preload_cuda() -> None:
+    """Finds the CUDA and cuDNN that pip or PyTorch installed, which are on no library path."""
+    if preload := getattr(import_onnxruntime(), "preload_dlls", None):  # Since 1.21.
+        with redirect_stdout(sys.stderr):  # It prints what it misses, which would spoil our JSON.
+            preload()
 
 
-def _choice(options: ProviderOptions, key: str, choices: Mapping[str, str]) -> str:
-    """onnxruntime's name for the option's value. The first choice is the default."""
-    given = options.get(key, next(iter(choices)))
-    if given.upper() in choices.values():
-        return given.upper()
-    if given.lower() not in choices:
-        raise PasslensError(f'The option {key} takes {", ".join(choices)}, not "{given}".')
-    return choices[given.lower()]
-
-
-def _provider_options(options: ProviderOptions) -> dict[str, str]:
-    options.integer("device_id")
-    rest = {key: value for key, value in options.items() if key not in _SESSION_KEYS}
-    for key in rest:
-        # The CPU provider ignores what it does not know, so a slip would go unnoticed.
-        if difflib.get_close_matches(key, _SESSION_KEYS, cutoff=0.85):
-            raise unknown_name("option", key, _SESSION_KEYS)
-    return rest
-
-
-def _serialize(model: Model, folder: Path) -> bytes | str:
+def serialize(model: Model, folder: Path) -> bytes | str:
     """The model's bytes, or a file where its weights may be too large for one message."""
     if weight_bytes(model) < _LARGEST_IN_MEMORY:
         return model.to_proto().SerializeToString()

@@ -17,9 +17,17 @@ _ABOUT_FILES = re.compile(
     r"|external|user_compute_stream|pointer|bytestream",
     re.IGNORECASE,
 )
+_SAFE_ENTRY = re.compile(
+    r"optimization\.(enable|disable)_\w+|session\.(disable_\w+|force_spinning_stop)"
+)
+"""Others of onnxruntime's dotted keys write files, or change the whole process."""
 _PLAIN_VALUE = re.compile(r"[A-Za-z0-9_]*")
 _LARGEST = 4096
 """Of a count of threads, or the number of a device."""
+
+
+class OptionWarning(UserWarning):
+    """An option may have no effect."""
 
 
 class ProviderOptions(Mapping[str, str]):
@@ -60,6 +68,8 @@ class ProviderOptions(Mapping[str, str]):
                 raise PasslensError(
                     f'The option "{key}" may name a file, which a shared server does not allow.'
                 )
+            if "." in key and not _SAFE_ENTRY.fullmatch(key):
+                raise PasslensError(f'A shared server does not allow the option "{key}".')
 
     def __getitem__(self, key: str) -> str:
         return self._pairs[key]

@@ -14,6 +14,8 @@ from passlens.runtime.graph.model import Model
 
 BUILTIN = "builtin"
 CPU = "CPUExecutionProvider"
+CUDA = "CUDAExecutionProvider"
+TENSORRT = "TensorrtExecutionProvider"
 
 
 def import_onnxruntime() -> Any:
@@ -58,6 +60,19 @@ def resolve_provider(name: str) -> str:
     raise PasslensError(
         f'The provider "{name}" is not available. Available: {", ".join(available)}.{hint}'
     )
+
+
+def provider_chain(name: str) -> list[str]:
+    """The provider, and then those that get the nodes that it does not take."""
+    provider = resolve_provider(name)
+    if provider in (BUILTIN, CPU):
+        return [provider]
+    through_cuda = provider == TENSORRT and CUDA in available_providers()
+    return [provider, CUDA, CPU] if through_cuda else [provider, CPU]
+
+
+def short_provider(provider: str) -> str:
+    return provider.removesuffix("ExecutionProvider")
 
 
 def _short(name: str) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from passlens.runtime.execution.options import Options
+from passlens.runtime.execution.providers import short_provider
 from passlens.runtime.execution.runs import Run
 from passlens.runtime.graph.model import Model
 from passlens.runtime.passes.trace import Trace
@@ -53,7 +54,3 @@ def baselines(runs: Mapping[str, Run]) -> dict[str, str]:
     return {
         name: first if name in firsts.values() else firsts[runs[name].provider] for name in others
     }
-
-
-def short_provider(provider: str) -> str:
-    return provider.removesuffix("ExecutionProvider")

@@ -11,12 +11,18 @@ import streamlit as st
 
 from passlens.app.settings import settings
 from passlens.app.state import bound
+from passlens.app.widgets import plain
 from passlens.app.workbench import Workbench
 from passlens.runtime.errors import PasslensError
+from passlens.runtime.execution.onnxruntime_options import option_warnings
 from passlens.runtime.execution.options import ProviderOptions
-from passlens.runtime.execution.providers import BUILTIN, available_providers, first_provider
+from passlens.runtime.execution.providers import (
+    BUILTIN,
+    available_providers,
+    first_provider,
+    short_provider,
+)
 from passlens.runtime.graph.model import Model
-from passlens.viz.charts.latency_steps import short_provider
 
 
 def provider_menu(bench: Workbench, models: Sequence[Model]) -> dict[str, str]:
@@ -62,4 +68,7 @@ def parse_options(typed: Mapping[str, str]) -> dict[str, ProviderOptions]:
             options.refuse_files()
             if any((options.integer(key) or 0) > cores for key in options if "threads" in key):
                 raise PasslensError(f"This shared server allows at most {cores} threads.")
+    for provider, options in providers.items():
+        for text in option_warnings(provider, options):
+            st.warning(plain(text), icon=":material/warning:")
     return providers

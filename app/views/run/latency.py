@@ -11,6 +11,7 @@ from passlens.app.jobs import Job
 from passlens.app.state import bound, bound_field, workbench
 from passlens.app.views.run.setup import RunState, Setup, time_limit
 from passlens.app.widgets import chart, columns_of, job_result, plain
+from passlens.runtime.execution.providers import short_provider
 from passlens.runtime.execution.runs import Run
 from passlens.runtime.graph.model import Model
 from passlens.runtime.timing.benchmarking import Benchmark, time_runs
@@ -23,7 +24,6 @@ from passlens.viz.charts.latency_steps import (
     models_after_each_pass,
     named_models,
     on_providers,
-    short_provider,
 )
 
 

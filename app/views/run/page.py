@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sized
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import streamlit as st
@@ -22,8 +22,10 @@ from passlens.runtime.checking.judge import judge
 from passlens.runtime.checking.seeding import seeded, seeded_like
 from passlens.runtime.checking.trials import Trial
 from passlens.runtime.checking.verdict import Verdict
+from passlens.runtime.execution.onnxruntime_options import for_verifying
+from passlens.runtime.execution.providers import short_provider
 from passlens.runtime.execution.tensor_summary import arrays_in, count_non_finite, describe, preview
-from passlens.viz.charts.latency_steps import OPTIMIZED, ORIGINAL, short_provider
+from passlens.viz.charts.latency_steps import OPTIMIZED, ORIGINAL
 
 
 @dataclass(frozen=True)
@@ -88,8 +90,9 @@ def _inputs(setup: Setup) -> None:
 def _outputs(setup: Setup, provider: str) -> Outputs | None:
     def work(job: Job[Outputs]) -> Outputs:
         original, optimized = setup.trace.original, setup.trace.model
-        old = setup.run(seeded(original), job, provider).outputs()
-        new = setup.run(seeded_like(original, optimized), job, provider).outputs()
+        options = for_verifying(provider, setup.providers[provider])
+        run = replace(setup.run(seeded(original), job, provider), options=options)
+        old, new = run.outputs(), replace(run, model=seeded_like(original, optimized)).outputs()
         before, after = ([run[v.name] for v in original.graph.outputs] for run in (old, new))
         return Outputs(old, new, judge(original, [Trial(setup.feeds, before)], lambda _: after))
 

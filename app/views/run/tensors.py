@@ -17,8 +17,9 @@ from passlens.runtime.execution.probing import (
     capture_value,
     first_non_finite,
 )
+from passlens.runtime.execution.providers import short_provider
 from passlens.runtime.graph.model import Model, Node
-from passlens.viz.charts.latency_steps import named_models, short_provider
+from passlens.viz.charts.latency_steps import named_models
 
 HEIGHT = "max(420px, 100vh - 230px)"
 
