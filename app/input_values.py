@@ -17,9 +17,11 @@ from passlens.runtime.inputs.fitting import fit
 from passlens.runtime.inputs.generation import generate_inputs
 from passlens.runtime.inputs.sizes import size_relations
 from passlens.runtime.inputs.switches import optional_inputs
+from passlens.runtime.inputs.tokenizer import Tokenizer
 
 Source: TypeAlias = str | Generator
 """Where values came from, in words, or the generator that can make them again at other sizes."""
+FROM_TEXT = "from the text"
 
 
 class InputValues:
@@ -30,7 +32,9 @@ class InputValues:
         self.sources: dict[str, Source] = {}
         self.dims: dict[str, int] = {}
         self.notes: dict[str, str] = {}
-        """Which rows and columns of its file an input's values are."""
+        """What was used of the file or the text that an input's values come from."""
+        self.tokenizer: Tokenizer | None = None
+        """That of the last text, which also spells the model's tokens."""
         self.omitted: set[str] = set()
         self.only_given = False
         """Whether verification uses these values and sizes, and no others."""
@@ -99,8 +103,17 @@ class InputValues:
         self.feeds |= feeds
         self._regenerate(model)
 
+    def give_text(
+        self, model: Model, feeds: Mapping[str, Array], tokenizer: Tokenizer, note: str
+    ) -> None:
+        self.tokenizer = tokenizer
+        self.give(model, feeds, FROM_TEXT, note)
+
     def reset(self, model: Model, name: str) -> None:
-        del self.feeds[name]
+        """What one text filled goes together: its mask is of no use without its ids."""
+        from_text = [other for other in self.feeds if self.sources[other] == FROM_TEXT]
+        for other in from_text if name in from_text else [name]:
+            del self.feeds[other]
         self._regenerate(model)
 
     def resize(self, model: Model, dims: Mapping[str, int]) -> None:

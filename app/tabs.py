@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl
 
@@ -16,6 +16,7 @@ from passlens.app.state import session, workbench
 from passlens.app.visitors import COOKIE, VISITORS, Tab, Visitor
 from passlens.app.widgets import reporting_errors
 from passlens.app.workbench import Workbench
+from passlens.runtime.formats.reading import source_name
 
 FIRST_SAMPLE = "digits_cnn"
 
@@ -29,7 +30,7 @@ def first_document() -> Document:
     chosen = settings()
     if chosen.model is None:
         return sample_document(FIRST_SAMPLE)
-    return new_document(chosen.model, PurePath(chosen.source).name)
+    return new_document(chosen.model, source_name(chosen.source))
 
 
 def enter_tab() -> Workbench:

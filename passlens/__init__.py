@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from passlens.runtime.graph.model import Model as Model
     from passlens.runtime.graph.model import Node as Node
     from passlens.runtime.inference import InferenceSession as InferenceSession
+    from passlens.runtime.inputs.api import load_tokenizer as load_tokenizer
+    from passlens.runtime.inputs.api import read_inputs as read_inputs
     from passlens.runtime.passes import pattern
     from passlens.runtime.passes.deployment.cautions import check_deployment as check_deployment
     from passlens.runtime.passes.manager import optimize as optimize
@@ -46,8 +48,10 @@ _MODULES = {
     "benchmark": "timing.benchmarking",
     "check_deployment": "passes.deployment.cautions",
     "load": "formats.reading",
+    "load_tokenizer": "inputs.api",
     "op": "passes.pattern",
     "optimize": "passes.manager",
+    "read_inputs": "inputs.api",
     "rule": "passes.rule",
     "verify": "checking.gate",
 }

@@ -27,6 +27,12 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> PasslensError:
     return PasslensError(f'There is no {kind} "{name}".' + (f" Known: {listed}." if names else ""))
 
 
+def missing_extra(subject: str, extra: str) -> PasslensError:
+    return PasslensError(
+        f'{subject} needs the {extra} extra. Install it with: pip install "passlens[{extra}]"'
+    )
+
+
 def one_line(error: BaseException) -> str:
     """Another library's error message, fit to be quoted in one of ours."""
     message = error.args[0] if len(error.args) == 1 else error

@@ -43,6 +43,9 @@ def bench(
     files: shared.InputFiles = None,
     dims: shared.Dims = None,
     normalization: shared.Normalization = None,
+    sample_rate: shared.SampleRate = None,
+    texts: shared.Texts = None,
+    tokenizer_path: shared.TokenizerPath = None,
     omitted: shared.Omitted = None,
     workload: WorkloadKind = None,
     context: ContextLength = None,
@@ -73,7 +76,10 @@ def bench(
     sources = [source] if other is None else [source, other]
     models = dict(zip(model_names(sources), map(load, sources), strict=True))
     first = next(iter(models.values()))
-    given = shared.given_feeds(first, archive, files, dims, normalization, omitted)
+    tokenizer = shared.tokenizer_of(first, texts, tokenizer_path)
+    given = shared.given_feeds(
+        first, archive, files, dims, normalization, omitted, sample_rate, texts, tokenizer
+    )
     sizes = shared.parse_dims(dims)
     if optimizing:
         level = "extended" if level is None else level

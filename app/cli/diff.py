@@ -33,6 +33,9 @@ def diff(
     files: shared.InputFiles = None,
     dims: shared.Dims = None,
     normalization: shared.Normalization = None,
+    sample_rate: shared.SampleRate = None,
+    texts: shared.Texts = None,
+    tokenizer_path: shared.TokenizerPath = None,
     omitted: shared.Omitted = None,
     only_given: shared.OnlyGiven = False,
     as_json: shared.Json = False,
@@ -43,7 +46,10 @@ def diff(
     from passlens.runtime.formats.reading import load
 
     first, second = load(a), load(b)
-    feeds = shared.given_feeds(first, archive, files, dims, normalization, omitted)
+    tokenizer = shared.tokenizer_of(first, texts, tokenizer_path)
+    feeds = shared.given_feeds(
+        first, archive, files, dims, normalization, omitted, sample_rate, texts, tokenizer
+    )
     settings = shared.check_settings(feeds, dims, only_given, provider, options)
     with progress("Comparing") as report:
         comparison = compare_results(diff_models(first, second), settings, on_progress=report)

@@ -38,6 +38,9 @@ def optimize(
     files: shared.InputFiles = None,
     dims: shared.Dims = None,
     normalization: shared.Normalization = None,
+    sample_rate: shared.SampleRate = None,
+    texts: shared.Texts = None,
+    tokenizer_path: shared.TokenizerPath = None,
     omitted: shared.Omitted = None,
     only_given: shared.OnlyGiven = False,
     provider: shared.Provider = "builtin",
@@ -52,7 +55,10 @@ def optimize(
     if output:
         shared.check_output(output)
     original = load(model)
-    feeds = shared.given_feeds(original, archive, files, dims, normalization, omitted)
+    tokenizer = shared.tokenizer_of(original, texts, tokenizer_path)
+    feeds = shared.given_feeds(
+        original, archive, files, dims, normalization, omitted, sample_rate, texts, tokenizer
+    )
     settings = shared.check_settings(feeds, dims, only_given, provider, options)
     pipeline = shared.pipeline_of(level, passes, rules, skip, opset, operators)
     trace = shared.trace_of(original, pipeline)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -14,11 +15,12 @@ from passlens.runtime.errors import PasslensError, unknown_name
 if TYPE_CHECKING:
     from passlens.runtime.checking.settings import CheckSettings
     from passlens.runtime.graph.model import Model
+    from passlens.runtime.inputs.tokenizer import Tokenizer
     from passlens.runtime.passes.pipeline import Pipeline
     from passlens.runtime.passes.rule import Rule
     from passlens.runtime.passes.trace import Trace
 
-MODEL_HELP = "A model file, a zip, sample:NAME or hf://OWNER/REPO/PATH."
+MODEL_HELP = "A model file, a zip, sample:NAME, hf://OWNER/REPO/PATH or its web address."
 
 ModelArgument = Annotated[str, typer.Argument(metavar="MODEL", help=MODEL_HELP)]
 Level = Annotated[
@@ -56,10 +58,12 @@ Dims = Annotated[
 ]
 InputFiles = Annotated[
     list[str] | None,
-    typer.Option("--input", metavar="NAME=FILE", help="One input: .npy, .pb, JSON, CSV or image."),
+    typer.Option(
+        "--input", metavar="NAME=FILE", help="One input: .npy, .pb, JSON, CSV, image or sound."
+    ),
 ]
 InputArchive = Annotated[
-    Path | None, typer.Option("--inputs", metavar="FILE", help="Inputs by name: .npz or JSON.")
+    Path | None, typer.Option("--inputs", metavar="FILE", help="Inputs by name: .npz, JSON or CSV.")
 ]
 Omitted = Annotated[
     list[str] | None, typer.Option("--omit", metavar="NAME", help="Leave an optional input out.")
@@ -71,6 +75,20 @@ OnlyGiven = Annotated[
 Normalization = Annotated[
     str | None,
     typer.Option(metavar="NAME", help="For an image as input: unit, raw, signed or imagenet."),
+]
+Texts = Annotated[
+    list[str] | None,
+    typer.Option("--text", metavar="TEXT", help="Text as input. Repeat it for a batch."),
+]
+TokenizerPath = Annotated[
+    Path | None,
+    typer.Option(
+        "--tokenizer", metavar="FILE", help="A tokenizer.json, if none is beside the model."
+    ),
+]
+SampleRate = Annotated[
+    int | None,
+    typer.Option("--sample-rate", metavar="HZ", help="Resample sound to this, the model's rate."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
@@ -127,6 +145,15 @@ def trace_of(model: Model, pipeline: Pipeline) -> Trace:
         return run_pipeline(model, pipeline, lambda step: report(None, f"Optimizing: {step.name}"))
 
 
+def tokenizer_of(model: Model, texts: Sequence[str] | None, path: Path | None) -> Tokenizer | None:
+    """None without --text or --tokenizer. `model` is as it was loaded."""
+    if not texts and not path:
+        return None
+    from passlens.runtime.inputs.tokenizer import find_tokenizer
+
+    return find_tokenizer(model, path)
+
+
 def given_feeds(
     model: Model,
     archive: Path | None,
@@ -134,14 +161,19 @@ def given_feeds(
     dims: Sequence[str] | None = None,
     normalization: str | None = None,
     omitted: Sequence[str] | None = None,
+    sample_rate: int | None = None,
+    texts: Sequence[str] | None = None,
+    tokenizer: Tokenizer | None = None,
 ) -> dict[str, Any]:
-    """The inputs that the user gave with --inputs and --input, and None for each --omit."""
-    if not archive and not files and not omitted:
+    """The inputs that the user gave with --text, --inputs and --input, and None for each --omit."""
+    if not archive and not files and not omitted and not texts:
         return {}
+    from passlens.runtime.formats.textfile import read_bytes
     from passlens.runtime.inputs.dimensions import dims_of
-    from passlens.runtime.inputs.files import read_feeds, read_tensor
+    from passlens.runtime.inputs.files import is_sound, read_feeds, read_tensor
     from passlens.runtime.inputs.images import ImageOptions
     from passlens.runtime.inputs.switches import optional_inputs
+    from passlens.runtime.inputs.text import text_feeds
 
     def telling(file: Path | str) -> Callable[[str], None]:
         return lambda note: complain(f'"{file}": {note}', "Note")
@@ -149,14 +181,22 @@ def given_feeds(
     sizes = parse_dims(dims)
     image = ImageOptions(normalization=normalization) if normalization else None
     feeds: dict[str, Any] = {}
+    read = partial(read_feeds, model=model, dims=sizes, image=image, sample_rate=sample_rate)
+    if texts and tokenizer:
+        feeds |= text_feeds(model, texts, tokenizer, sizes, lambda note: complain(note, "Note"))
     if archive:
-        feeds |= read_feeds(archive, model, dims=sizes, image=image, on_note=telling(archive))
+        feeds |= read(archive, on_note=telling(archive))
     declared = {value.name: value for value in model.graph.inputs}
     for name, file in parse_pairs(files, "--input NAME=FILE").items():
         if name not in declared:
             raise unknown_name("input", name, declared)
-        value = declared[name]
-        feeds[name] = read_tensor(Path(file), value, dims=sizes, image=image, on_note=telling(file))
+        value, content, on_note = declared[name], read_bytes(file), telling(file)
+        if is_sound(content, file):  # It may also set an input for its sample rate.
+            feeds |= read(content, name=file, target=value, on_note=on_note)
+        else:
+            feeds[name] = read_tensor(
+                content, value, name=file, dims=sizes, image=image, on_note=on_note
+            )
     for name in dict.fromkeys(omitted or ()):
         if name not in declared:
             raise unknown_name("input", name, declared)

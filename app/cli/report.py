@@ -38,6 +38,9 @@ def report(
     files: shared.InputFiles = None,
     dims: shared.Dims = None,
     normalization: shared.Normalization = None,
+    sample_rate: shared.SampleRate = None,
+    texts: shared.Texts = None,
+    tokenizer_path: shared.TokenizerPath = None,
     omitted: shared.Omitted = None,
     workload: WorkloadKind = None,
     context: ContextLength = None,
@@ -53,7 +56,10 @@ def report(
 
     shared.check_output(output, ".html", ".htm")
     model = load(source)
-    feeds = shared.given_feeds(model, archive, files, dims, normalization, omitted)
+    tokenizer = shared.tokenizer_of(model, texts, tokenizer_path)
+    feeds = shared.given_feeds(
+        model, archive, files, dims, normalization, omitted, sample_rate, texts, tokenizer
+    )
     settings = shared.check_settings(feeds, dims, only_given, provider, options)
     choice = WorkloadChoice(workload, context, new_tokens)
     pipeline = shared.pipeline_of(level, passes, rules, skip, opset, operators)

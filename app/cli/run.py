@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -24,6 +25,9 @@ def run(
     files: shared.InputFiles = None,
     dims: shared.Dims = None,
     normalization: shared.Normalization = None,
+    sample_rate: shared.SampleRate = None,
+    texts: shared.Texts = None,
+    tokenizer_path: shared.TokenizerPath = None,
     omitted: shared.Omitted = None,
     workload: WorkloadKind = None,
     context: ContextLength = None,
@@ -40,15 +44,20 @@ def run(
     from passlens.runtime.execution.results import describe_arrays, named_arrays, save_arrays
     from passlens.runtime.execution.session import Session
     from passlens.runtime.formats.reading import load
+    from passlens.runtime.inputs.text import top_tokens
     from passlens.runtime.timing.greedy import generate
     from passlens.runtime.timing.workload import WorkloadChoice, make_workload, run_once_on
 
     choice = WorkloadChoice(workload, context, new_tokens)
     if output:
         shared.check_output(output, ".npz")
-    loaded = shared.trace_of(load(model), shared.pipeline_of(level)).model
+    original = load(model)
+    loaded = shared.trace_of(original, shared.pipeline_of(level)).model
     session = Session(loaded, provider, options)
-    given = shared.given_feeds(loaded, archive, files, dims, normalization, omitted)
+    tokenizer = shared.tokenizer_of(original, texts, tokenizer_path)
+    given = shared.given_feeds(
+        loaded, archive, files, dims, normalization, omitted, sample_rate, texts, tokenizer
+    )
     with progress("Running"):
         sizes = shared.parse_dims(dims)
         work = make_workload([loaded], given, sizes, choice, run_once_on(provider, options))
@@ -64,10 +73,12 @@ def run(
 
     generated = describe_arrays(named_arrays({n: v for n, v in feeds.items() if n not in given}))
     outputs = describe_arrays(arrays)
+    likeliest = top_tokens(loaded, tokenizer, feeds, arrays) if tokenizer and not generation else []
     if as_json:
         record = {"generated_inputs": [*generated], "outputs": outputs, "output": output}
         about = {"workload": work.name, "generation": generation and generation.record()}
-        print_json(record | {key: value for key, value in about.items() if value})
+        tokens = {"top_tokens": [asdict(top) for top in likeliest]}
+        print_json(record | {key: value for key, value in {**about, **tokens}.items() if value})
         return
     if work.name:
         say(work.name, "bold")
@@ -83,6 +94,8 @@ def run(
         _print_generation(generation)
     else:
         _print_outputs({name: facts for name, facts in outputs.items() if name not in cached})
+    for top in likeliest:
+        say(f"Likeliest in {top.place}: {top}")
     if output:
         say(f"Wrote {output}")
 

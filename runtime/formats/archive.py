@@ -11,6 +11,7 @@ from pathlib import Path
 from passlens.runtime.errors import ModelError, one_line
 from passlens.runtime.formats.external import inside
 from passlens.runtime.formats.sniffing import KERAS, PYTORCH
+from passlens.runtime.formats.tokenizer_file import TOKENIZER_NAME
 from passlens.runtime.limits import MB, UNZIPPED_MB, ZIP_FILES
 
 # Best first: a folder with a model often holds a config.json too.
@@ -64,13 +65,15 @@ def unzip(path: Path, folder: Path, subject: str) -> None:
 
 
 def is_model_name(name: str) -> bool:
-    return any(Path(name).suffix.lower() in suffixes for suffixes in _MODEL_SUFFIXES)
+    suffix = Path(name).suffix.lower()
+    return Path(name).name != TOKENIZER_NAME and any(suffix in group for group in _MODEL_SUFFIXES)
 
 
 def pick_model(folder: Path, subject: str) -> Path:
     """The one model under `folder`."""
     # macOS packs a "._" shadow of each file.
     files = sorted(p for p in folder.rglob("*") if p.is_file() and not p.name.startswith("._"))
+    files = [path for path in files if path.name != TOKENIZER_NAME] or files
     if len(files) == 1:
         return files[0]
     for suffixes in _MODEL_SUFFIXES:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import mmap
 import os
+import re
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -51,13 +52,32 @@ def leads_out(location: str) -> ModelError:
 
 def inside(folder: Path, location: str) -> Path:
     """The path of `location` in `folder`; refused if `..`, a root or a symlink leads out."""
+    named = folder / location.replace("\\", "/")
     try:
-        path = (folder / location.replace("\\", "/")).resolve()
+        path = named.resolve()
+        stays = path.is_relative_to(folder.resolve()) or _is_cached_blob(folder, named)
     except (OSError, RuntimeError, ValueError) as error:
         raise ModelError(f'"{location}" is not a usable file name: {error}') from error
-    if PureWindowsPath(location).anchor or not path.is_relative_to(folder.resolve()):
+    if PureWindowsPath(location).anchor or not stays:
         raise leads_out(location)
     return path
+
+
+def _is_cached_blob(folder: Path, link: Path) -> bool:
+    """Hugging Face's cache links CACHE/REPO/snapshots/COMMIT/FILE to CACHE/REPO/blobs/HASH.
+
+    That may in turn link to CACHE/blobs/HA/HASH, which repositories share.
+    """
+    home = link.parent.resolve()
+    if not link.is_symlink() or not home.is_relative_to(folder.resolve()):
+        return False
+    repo = next((above.parent for above in home.parents if above.name == "snapshots"), None)
+    if repo is None or not re.match(r"(model|dataset|space)s--", repo.name):
+        return False
+    blob, content = Path(os.path.normpath(home / link.readlink())), link.resolve()
+    shared = repo.parent / "blobs" / content.name[:2] / content.name
+    is_hash = re.fullmatch(r"[0-9a-f]{40,}", content.name)
+    return bool(is_hash) and blob.parent == repo / "blobs" and content in (blob, shared)
 
 
 @dataclass

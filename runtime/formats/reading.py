@@ -7,6 +7,8 @@ import os
 import re
 import tempfile
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 from pathlib import Path, PureWindowsPath
 from typing import TypeAlias
 
@@ -22,10 +24,11 @@ from passlens.runtime.errors import (
 )
 from passlens.runtime.formats.archive import is_model_name, is_zip, pick_model, unzip
 from passlens.runtime.formats.external import DataFiles, inside
-from passlens.runtime.formats.hub import HUB_PREFIX, HubFile, OnProgress
+from passlens.runtime.formats.hub import HubFile, OnProgress, is_hub_address
 from passlens.runtime.formats.sniffing import explain_foreign, looks_truncated, text_form
 from passlens.runtime.formats.text import parse_proto
 from passlens.runtime.formats.textfile import check_file, decode_text, read_bytes
+from passlens.runtime.formats.tokenizer_file import FindTokenizer, tokenizer_finder, tokenizer_near
 from passlens.runtime.graph.decoding import decode_model
 from passlens.runtime.graph.model import Model
 from passlens.sample_models import SAMPLES
@@ -40,7 +43,7 @@ class _Unrecognized(ModelError):
 
 
 def load(source: Source, *, on_progress: OnProgress | None = None) -> Model:
-    """Open a model from bytes, an `onnx.ModelProto`, a path, `sample:NAME` or `hf://...`.
+    """Open a model from bytes, an `onnx.ModelProto`, a path, `sample:NAME` or a hub address.
 
     A file may be binary, ONNX text, JSON, textproto, or a zip of a model and its data files.
     `on_progress(fraction, text)` follows a download.
@@ -55,21 +58,31 @@ def load(source: Source, *, on_progress: OnProgress | None = None) -> Model:
         if is_zip(data := bytes(source)):
             return load_files({"model.zip": data})[0]
         return decode_model(_parse(data, "The data"))
-    if isinstance(source, str) and source.startswith(HUB_PREFIX):
+    if isinstance(source, str) and is_hub_address(source):
         remote = HubFile.parse(source, on_progress)
-        return _load_file(path := remote.download(), DataFiles(path, remote.download_beside))
+        model = _load_file(path := remote.download(), DataFiles(path, remote.download_beside))
+        return _with_tokenizer(model, replace(remote, on_progress=None).download_tokenizer)
     if isinstance(source, str) and source.startswith(SAMPLE_PREFIX):
         if (name := source.removeprefix(SAMPLE_PREFIX)) not in SAMPLES:
             raise unknown_name("sample", name, SAMPLES)
         return _load_file(SAMPLES[name].path)
     if isinstance(source, str) and re.match(r"https?://", source):
         raise ModelError(
-            "A web address cannot be opened. Download the file first, or, if it is on Hugging "
-            "Face, give it as hf://OWNER/REPO/PATH."
+            "Only Hugging Face's web addresses can be opened. Download the file first."
         )
     if not isinstance(source, str | os.PathLike):
         raise ModelError(f"A model is a path, bytes or a ModelProto, not {type(source).__name__}.")
-    return _load_file(Path(os.path.expanduser(source)))  # noqa: PTH111  It never raises.
+    model = _load_file(path := Path(os.path.expanduser(source)))  # noqa: PTH111  It never raises.
+    return _with_tokenizer(model, partial(tokenizer_near, Path(os.path.abspath(path))))  # noqa: PTH100
+
+
+def source_name(source: str) -> str:
+    """The name of the file that a path or an address leads to."""
+    return (
+        HubFile.parse(source).path.name
+        if is_hub_address(source)
+        else re.split(r"[/\\]", source)[-1]
+    )
 
 
 def load_files(files: Mapping[str, bytes]) -> tuple[Model, str]:
@@ -82,13 +95,25 @@ def load_files(files: Mapping[str, bytes]) -> tuple[Model, str]:
                 raise ModelError(f'Cannot take the file "{name}": {one_line(error)}') from error
         path = pick_model(Path(folder), "The upload")
         try:
-            return _load_file(path, _matched_by_name(path)), path.name
+            model = _load_file(path, _matched_by_name(path))
         except _Unrecognized as error:
             if is_model_name(path.name):
                 raise
             raise ModelError(
                 f'"{path.name}" is not an ONNX model. If it holds weights, add their model too.'
             ) from error
+        return _with_unpacked_tokenizer(model, path, Path(folder)), path.name
+
+
+def _with_tokenizer(model: Model, find: FindTokenizer) -> Model:
+    tokenizer_finder.known.setdefault(model, find)
+    return model
+
+
+def _with_unpacked_tokenizer(model: Model, path: Path, folder: Path) -> Model:
+    """It is read at once, as the folder will be gone."""
+    found = tokenizer_near(path, folder)
+    return _with_tokenizer(model, lambda: found) if found else model
 
 
 def _matched_by_name(model: Path) -> DataFiles:
@@ -117,7 +142,8 @@ def _load_file(path: Path, files: DataFiles | None = None, *, in_zip: bool = Fal
         raise ModelError(f"{subject} is a zip inside a zip. Unpack the outer one first.")
     with _scratch_folder() as folder:
         unzip(path, Path(folder), subject)
-        return _load_file(pick_model(Path(folder), subject), in_zip=True)
+        inner = pick_model(Path(folder), subject)
+        return _with_unpacked_tokenizer(_load_file(inner, in_zip=True), inner, Path(folder))
 
 
 def _scratch_folder() -> tempfile.TemporaryDirectory[str]:

@@ -110,14 +110,14 @@ def describe_use(whole: DelimitedTable, used: DelimitedTable) -> str:
             for at, cell in enumerate(first, 1)
             if not used.first_column <= at <= last
         )
-    return f"{note} Left out {_shortened(dropped)}." if dropped else note
+    return f"{note} Left out {shortened(dropped)}." if dropped else note
 
 
 def name_list(names: Sequence[str]) -> str:
-    return _shortened([quoted(name) for name in names])
+    return shortened([quoted(name) for name in names])
 
 
-def _shortened(items: Sequence[str]) -> str:
+def shortened(items: Sequence[str]) -> str:
     more = f" and {len(items) - MOST_NAMED:,} more" if len(items) > MOST_NAMED else ""
     return ", ".join(items[:MOST_NAMED]) + more
 

@@ -1,4 +1,4 @@
-"""Reading input values and weights from files: NumPy, ONNX, JSON, tables and pictures."""
+"""Reading input values and weights from files: NumPy, ONNX, JSON, tables, pictures, sound."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import os
 import re
 import warnings
 import zipfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -22,20 +22,21 @@ from passlens.runtime.formats.archive import is_zip
 from passlens.runtime.formats.textfile import decode_text, read_bytes
 from passlens.runtime.graph.model import Model, Value
 from passlens.runtime.graph.tensor import Array
-from passlens.runtime.inputs import images, nested_lists
+from passlens.runtime.inputs import audio, images, nested_lists
+from passlens.runtime.inputs.columns import read_columns, read_records
 from passlens.runtime.inputs.delimited import OnNote, ignore_note
-from passlens.runtime.inputs.fitting import TensorError, fit, tensor_type
+from passlens.runtime.inputs.fitting import Reader, TensorError, fit, tensor_type
 from passlens.runtime.inputs.images import ImageOptions
 from passlens.runtime.inputs.tables import read_table
 from passlens.runtime.limits import MB, TENSOR_MB
+from passlens.runtime.wording import counted
 
 TensorSource: TypeAlias = str | os.PathLike[str] | bytes
-Reader: TypeAlias = Callable[[Value], Array]
-"""One tensor of a file, still to be read as the value that it is for."""
 
 TEXT_SUFFIXES = ("json", "csv", "tsv", "txt")
-SUFFIXES = ("npy", "npz", "pb", *TEXT_SUFFIXES, *images.SUFFIXES)
+SUFFIXES = ("npy", "npz", "pb", *TEXT_SUFFIXES, *images.SUFFIXES, *audio.SUFFIXES)
 _PICTURE = re.compile(rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP|II\*\0|MM\0\*", re.DOTALL)
+_SOUND = re.compile(rb"(RIF[FX]|RF64)....WAVE|fLaC", re.DOTALL)
 _PICKLE = re.compile(rb"\x80[\x02-\x05]")
 _PICKLED = (
     "It holds pickled Python objects, which can run code when they are read. "
@@ -50,17 +51,18 @@ def read_tensor(
     name: str = "",
     dims: Mapping[str, int] | None = None,
     image: ImageOptions | None = None,
+    sample_rate: int | None = None,
     on_note: OnNote = ignore_note,
 ) -> Array:
     """The values in a file, with the type and shape of `declared`.
 
     `source` is a path, or the bytes of a file called `name`. From a file of several tensors, the
-    one named as `declared` is taken. `dims` and `image` say how to read a picture.
-    `on_note` is told which rows and columns of a table were used.
+    one named as `declared` is taken. `dims` and `image` say how to read a picture, and sound is
+    resampled to `sample_rate`. `on_note` is told what was used of a table or a recording.
     """
     content, name = _content(source, name)
     with _reading(name):
-        found = _tensors(content, name, dims, image, on_note)
+        found = _tensors(content, name, dims, image, sample_rate, on_note)
         if not isinstance(found, dict):
             return found(declared)
         if len(found) == 1:
@@ -77,14 +79,15 @@ def read_feeds(
     name: str = "",
     dims: Mapping[str, int] | None = None,
     image: ImageOptions | None = None,
+    sample_rate: int | None = None,
     target: Value | None = None,
     on_note: OnNote = ignore_note,
 ) -> dict[str, Array]:
     """Values for some or all of the model's inputs, by name.
 
-    They come from an .npz or JSON file that names them, from a folder of `input_N.pb` as in ONNX's
-    test data, or from any tensor file if the model has a single input. With a `target`, a file's
-    only tensor is for that input, unless it has the name of another.
+    They come from an .npz file, JSON or a table that names them, from a folder of `input_N.pb` as
+    in ONNX's test data, or from any tensor file if the model has a single input. With a `target`,
+    a file's only tensor is for that input, unless it has the name of another.
     """
     required = model.graph.required_inputs
     found: Reader | dict[str, Reader]
@@ -93,7 +96,9 @@ def read_feeds(
     else:
         content, name = _content(source, name)
         with _reading(name):
-            found = _tensors(content, name, dims, image, on_note)
+            if is_sound(content, name):
+                return audio.sound_feeds(content, model, target, dims or {}, sample_rate, on_note)
+            found = _tensors(content, name, dims, image, sample_rate, on_note, required)
     inputs = {value.name: value for value in model.graph.inputs}
     with _reading(name):
         if not isinstance(found, dict):
@@ -103,8 +108,9 @@ def read_feeds(
         if found.keys() == {f"arr_{i}" for i in range(len(found))} - inputs.keys():
             if len(found) != len(required):
                 raise TensorError(
-                    f"It holds {len(found)} unnamed tensors, but the model takes {len(required)}: "
-                    f"{', '.join(value.name for value in required)}. Save them under those names."
+                    f"It holds {counted(len(found), 'unnamed tensor')}, but the model takes "
+                    f"{len(required)}: {', '.join(value.name for value in required)}. Save them "
+                    "under those names or, in a table, put those names above their columns."
                 )
             found = {value.name: found[f"arr_{i}"] for i, value in enumerate(required)}
         if stray := [key for key in found if key not in inputs]:
@@ -127,6 +133,10 @@ def parse_tensor(text: str, declared: Value) -> Array:
 
 def is_picture(content: bytes, name: str) -> bool:
     return bool(_PICTURE.match(content)) or _suffix(name) in images.SUFFIXES
+
+
+def is_sound(content: bytes, name: str) -> bool:
+    return bool(_SOUND.match(content)) or _suffix(name) in audio.SUFFIXES
 
 
 def _suffix(name: str) -> str:
@@ -156,9 +166,14 @@ def _tensors(
     name: str,
     dims: Mapping[str, int] | None,
     image: ImageOptions | None,
+    sample_rate: int | None,
     on_note: OnNote,
+    inputs: Sequence[Value] = (),
 ) -> Reader | dict[str, Reader]:
-    """A file's one tensor, or its tensors by name. Its first bytes count for more than its name."""
+    """A file's one tensor, or its tensors by name. Its first bytes count for more than its name.
+
+    A table holds a tensor for each of `inputs` that it has a column for.
+    """
     suffix = _suffix(name)
     if not content:
         raise TensorError("It is empty.")
@@ -171,6 +186,10 @@ def _tensors(
     if is_picture(content, name):
         options = image or ImageOptions()
         return lambda declared: images.read_image(content, declared, dims or {}, options)
+    if is_sound(content, name):
+        return partial(
+            audio.read_sound, content, dims=dims or {}, sample_rate=sample_rate, on_note=on_note
+        )
     if suffix == "pb":
         return lambda declared: fit(_read_proto(content), declared)
     if suffix in ("npy", "npz"):
@@ -179,11 +198,11 @@ def _tensors(
         raise TensorError(f"Tensors are read from {', '.join(SUFFIXES)} files, not from {suffix}.")
     text = decode_text(content)
     if suffix != "json" and not re.match(r'\s*(\{|\[\s*([-\d"\[\]{]|true|false))', text):
-        return partial(read_table, text, on_note=on_note)
+        return read_columns(text, inputs, on_note) or partial(read_table, text, on_note=on_note)
     document = nested_lists.parse_json(text)
     read = partial(nested_lists.tensor_from_json, on_note=on_note)
     if (named := nested_lists.named_tensors(document)) is None:
-        return partial(read, document)
+        return read_records(document, inputs, on_note) or partial(read, document)
     if not named:
         raise TensorError("It is empty.")
     return {key: partial(read, value) for key, value in named.items()}

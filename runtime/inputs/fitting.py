@@ -26,6 +26,8 @@ from passlens.runtime.limits import MB, TENSOR_MB
 
 Locate: TypeAlias = Callable[[int], str]
 """Says where in its file the element at a flat index was."""
+Reader: TypeAlias = Callable[[Value], Array]
+"""One tensor of a file, still to be read as the value that it is for."""
 
 
 class TensorError(PasslensError):

@@ -18,6 +18,7 @@ _SPELLINGS = {
     )
     for mark, group in (".,", ",.")
 }
+_NUMBER_WITH_TYPO = re.compile(r"\W*\d[\W\d]*[a-z]?[\W\d]*|#?n/?a|null|none|#.*[!?]", re.IGNORECASE)
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\u2060\ufeff"))
 
 
@@ -49,6 +50,12 @@ def parse_number(text: str, mark: str = ".") -> int | float | None:
 def is_number(text: str) -> bool:
     """With either decimal mark."""
     return parse_number(text) is not None or parse_number(text, ",") is not None
+
+
+def resembles_number(cell: str) -> bool:
+    """A value with a slip in it must be reported, never dropped as if it were a label."""
+    is_date = re.match(r"\d{4}-\d\d-\d\d", cell)
+    return is_number(cell) or bool(not is_date and _NUMBER_WITH_TYPO.fullmatch(cell[:60]))
 
 
 def quoted(text: str) -> str:

@@ -7,7 +7,9 @@ import re
 import statistics
 from collections.abc import Callable, Sequence
 
-from passlens.runtime.inputs.numerals import is_number, parse_number
+from passlens.runtime.inputs.delimited import Row
+from passlens.runtime.inputs.fitting import TensorError
+from passlens.runtime.inputs.numerals import is_number, parse_number, quoted, resembles_number
 
 Cells = Sequence[str]
 
@@ -20,6 +22,38 @@ _SUMMARIES: dict[str, Callable[[list[float]], float]] = {
     r"std|stdev|std ?dev|sd": statistics.stdev,
     r"count": len,
 }
+
+
+def without_summaries(rows: Sequence[Row]) -> list[Row]:
+    """A row is dropped if it is called a total or the like, and its numbers bear that out."""
+    samples = [row for row in rows if not summary_of(row.cells)]
+    if not samples:
+        return list(rows)  # Such as a row of means and one of deviations, which are the values.
+    kept: list[Row] = []
+    section: list[Row] = []
+    for row in rows:
+        summary = summary_of(row.cells)
+        # Spreadsheets often leave the label of a last row of sums empty.
+        is_unlabelled = row is rows[-1] and not row.cells[0] and _are_labelled(kept)
+        groups = ([r.cells for r in group if r is not row] for group in (samples, section))
+        if (summary or is_unlabelled) and any(
+            sums_up(row.cells, g, summary or sum) for g in groups
+        ):
+            section = []
+        elif summary is sum:
+            at, label = next((at, cell) for at, cell in enumerate(row.cells, 1) if cell)
+            raise TensorError(
+                f"Line {row.line}, column {at} is {quoted(label)}, but the line does not add up "
+                "the others. Remove it if it is no sample; if it is one, relabel it."
+            )
+        else:
+            kept.append(row)
+            section.append(row)
+    return kept
+
+
+def _are_labelled(rows: Sequence[Row]) -> bool:
+    return len(rows) > 1 and all(r.cells[0] and not resembles_number(r.cells[0]) for r in rows)
 
 
 def summary_of(row: Cells) -> Callable[[list[float]], float] | None:

@@ -30,12 +30,11 @@ from passlens.runtime.inputs.delimited import (
     split_table,
 )
 from passlens.runtime.inputs.fitting import TensorError, fit, tensor_type
-from passlens.runtime.inputs.numerals import is_number, parse_number, quoted
-from passlens.runtime.inputs.summary_rows import summary_of, sums_up
+from passlens.runtime.inputs.numerals import is_number, parse_number, quoted, resembles_number
+from passlens.runtime.inputs.summary_rows import without_summaries
 
 _UNNAMED = re.compile(r"|Unnamed: [\d.]+")
 _COMMENT = re.compile(r"^[ \t]*#(?![A-Z/0]+[!?]|N/A|##+$).*", re.MULTILINE)  # But not #DIV/0!
-_NUMBER_WITH_TYPO = re.compile(r"\W*\d[\W\d]*[a-z]?[\W\d]*|#?n/?a|null|none|#.*[!?]", re.IGNORECASE)
 
 
 class _AmbiguousMark(TensorError):
@@ -58,11 +57,11 @@ def read_table(
     text = _COMMENT.sub("", text)
     whole = split_table(text, hint[1] if hint else guess_delimiter(text))
     if typed:
-        return _read_numbers(whole, declared)
+        return read_numbers(whole, declared)
 
     table = _drop_labels(whole)
     try:
-        values = _read_numbers(table, declared)
+        values = read_numbers(table, declared)
     except TensorError as error:
         table, values = _only_other_reading(text, table, declared, error)
     table, values = _without_column_numbers(table, declared, values)
@@ -77,7 +76,7 @@ def _only_other_reading(
     fitting = {}
     for description, other in _other_readings(text, table, declared):
         try:
-            fitting[description] = other, _read_numbers(other, declared)
+            fitting[description] = other, read_numbers(other, declared)
         except _AmbiguousMark as error:
             raise error from None
         except TensorError:
@@ -109,7 +108,7 @@ def _drop_labels(table: DelimitedTable) -> DelimitedTable:
         header=above.cells if len(above.cells) == width else (),
         gaps=[line for line in table.gaps if line > above.line],
     )
-    table = replace(table, rows=_without_summaries(table.rows))
+    table = replace(table, rows=without_summaries(table.rows))
     while table.width > 1:
         column = [row.cells[0] if row.cells else "" for row in table.rows]
         if not table.header and not column[0] and any(column) and _counts(table.rows[0].cells[1:]):
@@ -121,38 +120,6 @@ def _drop_labels(table: DelimitedTable) -> DelimitedTable:
     return table
 
 
-def _without_summaries(rows: Sequence[Row]) -> list[Row]:
-    """A row is dropped if it is called a total or the like, and its numbers bear that out."""
-    samples = [row for row in rows if not summary_of(row.cells)]
-    if not samples:
-        return list(rows)  # Such as a row of means and one of deviations, which are the values.
-    kept: list[Row] = []
-    section: list[Row] = []
-    for row in rows:
-        summary = summary_of(row.cells)
-        # Spreadsheets often leave the label of a last row of sums empty.
-        is_unlabelled = row is rows[-1] and not row.cells[0] and _are_labelled(kept)
-        groups = ([r.cells for r in group if r is not row] for group in (samples, section))
-        if (summary or is_unlabelled) and any(
-            sums_up(row.cells, g, summary or sum) for g in groups
-        ):
-            section = []
-        elif summary is sum:
-            at, label = next((at, cell) for at, cell in enumerate(row.cells, 1) if cell)
-            raise TensorError(
-                f"Line {row.line}, column {at} is {quoted(label)}, but the line does not add up "
-                "the others. Remove it if it is no sample; if it is one, relabel it."
-            )
-        else:
-            kept.append(row)
-            section.append(row)
-    return kept
-
-
-def _are_labelled(rows: Sequence[Row]) -> bool:
-    return len(rows) > 1 and all(r.cells[0] and not _resembles_number(r.cells[0]) for r in rows)
-
-
 def _is_index(column: Sequence[str], header: Sequence[str]) -> bool:
     """Whether a first column is unnamed, a count named "index", all labels, or an empty margin."""
     if header and _UNNAMED.fullmatch(header[0]):
@@ -161,19 +128,13 @@ def _is_index(column: Sequence[str], header: Sequence[str]) -> bool:
         return True
     if len(column) == 1 and not header:
         return False
-    return not any(column) or (all(column) and not any(map(_resembles_number, column)))
-
-
-def _resembles_number(cell: str) -> bool:
-    """A value with a slip in it must be reported, never dropped as if it were a label."""
-    is_date = re.match(r"\d{4}-\d\d-\d\d", cell)
-    return is_number(cell) or bool(not is_date and _NUMBER_WITH_TYPO.fullmatch(cell[:60]))
+    return not any(column) or (all(column) and not any(map(resembles_number, column)))
 
 
 def _is_heading(row: Row, width: int) -> bool:
     if len(row.cells) != width:
         return not is_number(next(cell for cell in row.cells if cell))
-    return not any(map(_resembles_number, row.cells))
+    return not any(map(resembles_number, row.cells))
 
 
 def _is_value_with_words(row: Row, below_heading: bool) -> bool:
@@ -199,7 +160,7 @@ def _without_column_numbers(
         return table, values
     rest = table.without_first_row()
     try:
-        fewer = _read_numbers(rest, declared)
+        fewer = read_numbers(rest, declared)
     except TensorError:
         return table, values
     # pandas writes every float with a decimal mark. One 0 above floats, though, is no evidence.
@@ -230,7 +191,7 @@ def _other_readings(
     if table.header and isinstance(shape[-1] if shape else 1, int):
         cut = [Row(row.line, row.cells[: table.width - 1]) for row in table.rows]
         last = [cell for row in table.rows for cell in row.cells[table.width - 1 :]]
-        if table.width > 1 and not any(map(_resembles_number, last)):
+        if table.width > 1 and not any(map(resembles_number, last)):
             yield "a last column of labels", replace(table, rows=cut, header=table.header[:-1])
     is_column = len(shape) < 2 or shape[-1] == 1
     if is_column and table.delimiter == "," and len(table.header) < 2:
@@ -259,11 +220,12 @@ def _refuse_gaps(table: DelimitedTable, declared: Value) -> None:
         raise TensorError(f"Line {table.gaps[0]}, column 1 is empty. Fill it, or remove its line.")
 
 
-def _read_numbers(table: DelimitedTable, declared: Value) -> Array:
+def read_numbers(table: DelimitedTable, declared: Value, mark: str = "") -> Array:
+    """The decimal `mark` follows from the table, unless that is part of a larger one."""
     _check_rectangular(table)
     _refuse_gaps(table, declared)
     cells = [cell for row in table.rows for cell in row.cells]
-    mark = _decimal_mark(table, cells)
+    mark = mark or decimal_mark(table)
     numbers = [parse_number(cell, mark) for cell in cells]
     if None in numbers:
         index = numbers.index(None)
@@ -275,10 +237,10 @@ def _read_numbers(table: DelimitedTable, declared: Value) -> Array:
     return fit(values, declared, flattened=True, locate=table.locate)
 
 
-def _decimal_mark(table: DelimitedTable, cells: Sequence[str]) -> str:
+def decimal_mark(table: DelimitedTable) -> str:
     """The first number that can be read only one way settles it; 1,234 can be read in two."""
     usual = "," if table.delimiter == ";" else "."
-    doubtful = None
+    cells, doubtful = [cell for row in table.rows for cell in row.cells], None
     for index, cell in enumerate(cells):
         if "." in cell or "," in cell:
             marks = [mark for mark in ".," if parse_number(cell, mark) is not None]

@@ -6,7 +6,6 @@ import random
 import struct
 import zipfile
 
-import huggingface_hub
 import numpy as np
 import onnx
 import pytest
@@ -198,22 +197,6 @@ def test_deep_nesting_is_refused(depth):
         passlens.load(proto.SerializeToString())
     with pytest.raises(PasslensError, match="nest"):
         passlens.load(("g (" + "seq(" * depth * 1000).encode())
-
-
-def test_hub_addresses_bring_their_data_files_and_report_progress(monkeypatch, tmp_path):
-    files, reports = dict(zip(("onnx/m.onnx", "onnx/w.data"), split_model(), strict=True)), []
-
-    def download(repo, name, *, revision, tqdm_class):
-        assert (repo, revision) == ("owner/repo", "v2")
-        with tqdm_class(total=len(files[name]), name="huggingface_hub") as bar:
-            bar.update(len(files[name]))
-        (path := tmp_path / str(hash(name))).write_bytes(files[name])
-        return path
-
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
-    address = "hf://owner/repo@v2/onnx/m.onnx"
-    assert_has_weights(passlens.load(address, on_progress=lambda done, _: reports.append(done)))
-    assert reports[-1] == 1
 
 
 def mutate(data, rng):

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import io
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from html import escape
 
 import numpy as np
 import pandas as pd
@@ -114,11 +115,16 @@ def _colour(plane: Array) -> Array:
     return pixels.astype(np.uint8)
 
 
-def top_class_chart(scores: Array) -> go.Figure:
+def top_class_chart(scores: Array, spell: Callable[[int], str] | None = None) -> go.Figure:
+    """With `spell`, the classes are tokens."""
     best = top_classes(scores)
+    names = [f"{spell(top.index)!r}, token" if spell else "class" for top in best]
     bars = go.Bar(
         x=[top.probability for top in best],
-        y=[f"class {top.index}" for top in best],
+        y=[
+            f"{escape(name, quote=False)} {top.index}"
+            for name, top in zip(names, best, strict=True)
+        ],
         text=[f"{top.probability:.1%} (value {top.value:.4g})" for top in best],
         orientation="h",
         marker_color=COLOURS[1],

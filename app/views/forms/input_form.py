@@ -9,6 +9,7 @@ import streamlit as st
 
 from passlens.app.input_values import Source
 from passlens.app.state import bound, workbench
+from passlens.app.views.forms.prompt_form import prompt_form
 from passlens.app.views.forms.value_grid import TEXT_EXAMPLE, TEXT_LABEL, fits_grid, value_grid
 from passlens.app.widgets import plain, reporting_errors
 from passlens.app.workbench import Workbench
@@ -16,7 +17,7 @@ from passlens.runtime.errors import PasslensError
 from passlens.runtime.graph.model import Value
 from passlens.runtime.graph.tensor import Array, Tensor
 from passlens.runtime.graph.value_types import format_shape
-from passlens.runtime.inputs import files, images
+from passlens.runtime.inputs import audio, files, images
 from passlens.runtime.inputs.distributions import (
     KINDS,
     Generator,
@@ -27,6 +28,7 @@ from passlens.runtime.inputs.fitting import integer_limits, tensor_type
 from passlens.runtime.inputs.grid import MAX_CELLS, from_grid, to_text
 from passlens.runtime.inputs.images import NORMALIZATIONS, ImageOptions
 from passlens.runtime.inputs.switches import optional_inputs
+from passlens.runtime.inputs.text import text_inputs
 
 APPLY = "Use these values"
 
@@ -51,9 +53,13 @@ def input_form() -> None:
         st.caption(plain(error))
         return
     forms = {"Generate": _generate, "Grid": _grid, "Text": _text, "File": _file}
-    way = st.segmented_control("Change the values", list(forms), key="input_way")
-    if way:
-        with reporting_errors():
+    textual = text_inputs(bench.model)
+    ways = ["Prompt", *forms] if textual else list(forms)
+    way = st.segmented_control("Change the values", ways, key="input_way")
+    with reporting_errors():
+        if textual and way == "Prompt":
+            prompt_form(bench, textual)
+        elif way in forms:
             forms[way](bench, value, key)
 
 
@@ -189,16 +195,19 @@ def _text(bench: Workbench, value: Value, key: str) -> None:
 
 def _file(bench: Workbench, value: Value, key: str) -> None:
     file = st.file_uploader(
-        "NumPy, ONNX .pb, JSON, CSV, TSV or a picture. An .npz or JSON can set several inputs.",
+        "NumPy, ONNX .pb, JSON, CSV, TSV, a picture, WAV or FLAC. An .npz file, JSON or a table "
+        "with named columns can set several inputs.",
         key=f"{key} file {st.session_state.get(f'{key} resets', 0)}",  # Reset empties it.
     )
     if file is None:
         return
-    content, options = file.getvalue(), None
+    content, options, rate = file.getvalue(), None, None
     if files.is_picture(content, file.name):
         options = _image_options(content, value, key)
+    elif files.is_sound(content, file.name):
+        rate = _sample_rate(bench, content, key)
     dims = bench.values.dims
-    request = (file.file_id, options, tuple(dims.items()) if options else ())
+    request = (file.file_id, options, rate, tuple(dims.items()) if options else ())
     if st.session_state.get(f"{key} read") != request:
         notes: list[str] = []
         feeds = files.read_feeds(
@@ -207,11 +216,28 @@ def _file(bench: Workbench, value: Value, key: str) -> None:
             name=file.name,
             dims=dims,
             image=options,
+            sample_rate=rate,
             target=value,
             on_note=notes.append,
         )
         st.session_state[f"{key} read"] = request
         _apply(bench, feeds, f"from {file.name}", " ".join(notes))
+
+
+def _sample_rate(bench: Workbench, content: bytes, key: str) -> int | None:
+    own = audio.rate_of(content)
+    row = st.container(horizontal=True, vertical_alignment="bottom")
+    rate = row.number_input(
+        "The model's sample rate, in Hz",
+        min_value=1,
+        value=audio.stated_rate(bench.model),
+        step=1000,
+        placeholder=f"the file's {own:,}",
+        key=f"{key} sample rate",
+        width=220,
+    )
+    row.audio(content, "audio/flac" if content.startswith(b"fLaC") else "audio/wav")
+    return rate
 
 
 def _image_options(content: bytes, value: Value, key: str) -> ImageOptions:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 
 import streamlit as st
@@ -16,7 +15,7 @@ from passlens.app.widgets import await_job, plain, reporting_errors
 from passlens.runtime.editing.editor import Editor
 from passlens.runtime.errors import PasslensError
 from passlens.runtime.formats.archive import is_model_name
-from passlens.runtime.formats.reading import load, load_files
+from passlens.runtime.formats.reading import load, load_files, source_name
 from passlens.runtime.graph.statistics import stored_tensors
 from passlens.sample_models import SAMPLES
 
@@ -43,7 +42,7 @@ def _upload(key: str) -> Document | None:
     """Files that are chosen together arrive one by one, so all stay until a model is open."""
     count, refusals = st.session_state.setdefault(f"{key}_uploads", (0, {}))
     files = st.file_uploader(
-        "A model, with its data files if it has any, or a zip of them",
+        "A model, with any data files and its tokenizer.json, or a zip of them",
         accept_multiple_files=True,
         key=f"{key}_upload_{count}",
     )
@@ -84,9 +83,9 @@ def _sample(key: str) -> Document | None:
 
 def _path(key: str) -> Document | None:
     with st.form(f"{key}_path_form", border=False):
-        path = st.text_input("A path, or hf://owner/repo/file.onnx", key=f"{key}_path")
+        path = st.text_input("A path, or a file's address on Hugging Face", key=f"{key}_path")
         if not st.form_submit_button("Open", type="primary") or settings().shared:
             return None
     source = path.strip().strip('"')  # File managers copy paths in quotes.
     model = await_job(Job(lambda job: load(source, on_progress=job.report)), "Opening")
-    return new_document(model, re.split(r"[/\\]", source)[-1])
+    return new_document(model, source_name(source))

@@ -16,6 +16,7 @@ from passlens.app.views.run.latency import show_latency
 from passlens.app.views.run.profile import show_profile
 from passlens.app.views.run.setup import RunState, Setup
 from passlens.app.views.run.tensors import show_tensors
+from passlens.app.views.run.tokens import show_top_tokens
 from passlens.app.views.run.workload import chosen_workload
 from passlens.app.widgets import await_job, columns_of, computed, plain
 from passlens.runtime.checking.judge import judge
@@ -112,6 +113,7 @@ def _outputs(setup: Setup, provider: str) -> Outputs | None:
             hide_index=True,
             height=_height(old),
         )
+        show_top_tokens(setup, old, new)
     return found
 
 

@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 import streamlit as st
 
+from passlens.app.state import workbench
 from passlens.app.widgets import chart
 from passlens.runtime.execution.tensor_summary import describe, is_numeric
 from passlens.runtime.graph.tensor import Array
+from passlens.runtime.inputs.text import scores_tokens
 from passlens.viz.charts import tensor_views as views
 
 FEW = 9
@@ -95,5 +97,8 @@ def _images(array: Array) -> None:
 def _classes(array: Array) -> None:
     with st.container(horizontal=True):
         scores = array[_index(array.shape[:-1])]
-    chart(views.top_class_chart(scores), "top_classes")
+    bench = workbench()
+    tokenizer = bench.values.tokenizer
+    spell = tokenizer.spell if tokenizer and scores_tokens(bench.model, tokenizer, array) else None
+    chart(views.top_class_chart(scores, spell), "top_classes")
     st.caption("The last axis, read as logits, or as probabilities if it sums to 1.")
