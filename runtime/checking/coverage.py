@@ -18,6 +18,7 @@ from passlens.runtime.checking.reach import (
 from passlens.runtime.checking.trials import Trial, reach_of
 from passlens.runtime.diff.structure import diff_models
 from passlens.runtime.execution.tensor_summary import arrays_in
+from passlens.runtime.graph.functions import without_calls
 from passlens.runtime.graph.model import Model, Node, Scope
 from passlens.runtime.inputs.boundaries import missed_boundaries
 from passlens.runtime.inputs.dimensions import Dims, dims_of, sizes_of
@@ -92,7 +93,9 @@ def coverage_of(
     suspects: Collection[int] | None = None,
 ) -> Coverage:
     """`suspects` are the ids of the nodes whose change nothing else has checked; None means all."""
-    reach = reach_of(trials)
+    if suspects and (original.functions or (result and result.functions)):
+        suspects = None  # The nodes of a function get other ids at each call.
+    original, reach = without_calls(original), reach_of(trials)
     scopes, selectors = idle_parts(original, reach) if reach else ([], [])
     columns = _columns(original, trials)
     empty = [name for name, values in columns.items() if not has_values(values)]
@@ -101,9 +104,9 @@ def coverage_of(
     if result and (scopes or selectors or dull) and (suspects is None or suspects):
         ids = {node.id for node in original.graph.walk()}
         starved = ids - reach.nodes if reach and selectors else set()
-        unexercised = _unexercised(original, result, scopes, starved, dull)
+        unexercised = _unexercised(original, without_calls(result), scopes, starved, dull)
     tried: list[Dims] = [dims_of(original, trial.feeds) for trial in trials]
-    missed = missed_boundaries(original, tried) if len(trials) > 1 else []
+    missed = missed_boundaries(original, tried) if result and len(trials) > 1 else []
     return Coverage(
         idle_branches=tuple(_branch(original, scope) for scope in scopes),
         idle_selectors=tuple(selectors),

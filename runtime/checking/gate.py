@@ -96,8 +96,7 @@ class Gate:
                 return verdict
         if (validity := check_without_running(self.original, model)).refuses:
             return validity
-        verdict = self._combined(verdicts) if doubt is None else doubt
-        return replace(verdict, notes=(*verdict.notes, *validity.notes))
+        return self._combined(verdicts) if doubt is None else doubt
 
     def verifier_for(self, verdict: Verdict) -> Verifier | Gate:
         """The judge that `verdict` rests on, to ask about other models at the least cost."""
@@ -123,8 +122,12 @@ class Gate:
         # On extreme inputs runtimes part for good reasons, such as ties. The first are ordinary.
         if len(took_part) > 1 and (dispute := self._dispute(_PLAINLY, self._runs(0)[0].feeds)):
             notes.append(f"{dispute} Each was compared with itself.")
+        best = max(took_part, key=lambda verdict: (bool(verdict), verdict.trials))
+        # The second judge runs no other inputs, so it cannot reach what the first did not.
+        if first.coverage and first.coverage.unexercised:
+            best = first
         return replace(
-            best := max(took_part, key=lambda verdict: (bool(verdict), verdict.trials)),
+            best,
             judges=(*(name for verdict in took_part for name in verdict.judges), CHECKER),
             notes=(*best.notes, *notes),
         )

@@ -117,9 +117,16 @@ def random_moves(seed: int) -> Array:
     return np.asarray(rng.uniform(0.5, 1, _PERIOD) * rng.choice([-1, 1], _PERIOD), np.float32)
 
 
-def jittered(model: Model) -> Model:
-    """`model` with the operands and results of its rounding nodes moved. It also takes `MOVES`."""
-    jitter = _Jitter(model)
+def rounding_nodes(model: Model) -> int:
+    return sum(map(_rounds, model.graph.walk()))
+
+
+def jittered(model: Model, stride: int = 1) -> Model:
+    """`model` with the operands and results of its rounding nodes moved. It also takes `MOVES`.
+
+    Only one in every `stride` of those nodes is moved.
+    """
+    jitter = _Jitter(model, stride)
     graph = jitter.graph(model.graph, (), frozenset())
     moves = Value(MOVES, TensorType(TensorProto.FLOAT, (_PERIOD,)))
     return replace(
@@ -132,12 +139,13 @@ def jittered(model: Model) -> Model:
 
 
 class _Jitter:
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, stride: int) -> None:
         self.opset = model.opset if model.opset >= 7 else 14  # Before 7, nothing broadcasts.
         self.functions: dict[str, Function] = {}
         self._types = infer_types(model)
         self._numbers = itertools.count(1)
         self._rng = np.random.default_rng(0)
+        self._skips = itertools.cycle(range(stride))
 
     def graph(self, graph: Graph, scope: Scope, weights: Set[str]) -> Graph:
         """`weights` are the constants of the graphs around this one."""
@@ -170,7 +178,7 @@ class _Jitter:
                     for key, body in subgraphs.items()
                 }
                 nodes.append(node.with_subgraphs(inner))
-            elif not _rounds(node) or exact.intersection(node.outputs):
+            elif not _rounds(node) or exact.intersection(node.outputs) or next(self._skips):
                 nodes.append(node)
             else:
                 inputs = tuple(operand(node, name) for name in node.inputs)

@@ -27,7 +27,7 @@ def check_runs(original: Model, model: Model, settings: CheckSettings | None = N
     settings = settings or CheckSettings()
     if (validity := check_without_running(original, model)).refuses:
         return validity
-    judges, notes = [], [*validity.notes]
+    judges, notes = [], []
     for own in judges_settings(settings):
         reached, failure = _attempt(model, own)
         if failure is None:

@@ -5,11 +5,10 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 from contextlib import ExitStack
-from functools import cached_property
 from typing import Any
 
 from passlens.runtime.checking.comparer import Difference, Policy, compare
-from passlens.runtime.checking.jitter import MOVES, jittered, random_moves
+from passlens.runtime.checking.jitter import MOVES, jittered, random_moves, rounding_nodes
 from passlens.runtime.checking.seeding import draws, seeded
 from passlens.runtime.checking.sessions import open_model
 from passlens.runtime.checking.settings import CheckSettings
@@ -23,6 +22,8 @@ _PAIRS = 8
 """Of reruns with opposite moves. A value near a step crosses it in one of the two."""
 _FEW = 8
 """So few unexplained elements may be bad luck, and are worth every run."""
+_SAMPLE = 48
+"""Of a large model, about this many nodes are moved at first, since each move adds 30 nodes."""
 
 
 class Noise(ExitStack):
@@ -31,18 +32,40 @@ class Noise(ExitStack):
     def __init__(self, model: Model, settings: CheckSettings) -> None:
         super().__init__()
         self._model, self._settings = model, settings
+        self._runs: dict[int, Evaluate] = {}
 
     def compare(
         self, trial: Trial, outputs: Sequence[Any], policy: Policy
     ) -> dict[str, Difference]:
         """How each of `outputs` differs from the trial's. Reruns the model only while it helps."""
         found = [compare(*both, policy) for both in zip(trial.outputs, outputs, strict=True)]
+        if not all(it.equal for it in found):
+            # Some of the nodes make less noise than all, so what they explain needs no more.
+            for stride in (max(rounding_nodes(self._model) // _SAMPLE, 1), 1):
+                explained = self._explained(trial, outputs, policy, found, stride)
+                if stride == 1 or all(it.equal for it in explained):
+                    break
+            found = explained
+        return {value.name: it for value, it in zip(self._model.graph.outputs, found, strict=True)}
+
+    def _explained(
+        self,
+        trial: Trial,
+        outputs: Sequence[Any],
+        policy: Policy,
+        plain: Sequence[Difference],
+        stride: int,
+    ) -> list[Difference]:
+        found = list(plain)
         reruns: dict[int, list[Any]] = {
             at: [] for at, it in enumerate(found) if it.kind not in (None, "type", "structure")
         }
         before = _unexplained(found)
         for seed, sign in itertools.product(range(_PAIRS), (1, -1)):
-            if not reruns or (rerun := self._rerun(trial, sign * random_moves(seed))) is None:
+            if (
+                not reruns
+                or (rerun := self._rerun(trial, sign * random_moves(seed), stride)) is None
+            ):
                 break
             for at in list(reruns):
                 reruns[at].append(rerun[at])
@@ -53,21 +76,20 @@ class Noise(ExitStack):
                 if seed and _unexplained(found) > max(_FEW, 0.8 * before):
                     break
                 before = _unexplained(found)
-        return {value.name: it for value, it in zip(self._model.graph.outputs, found, strict=True)}
+        return found
 
-    def _rerun(self, trial: Trial, moves: Array) -> list[Any] | None:
+    def _rerun(self, trial: Trial, moves: Array, stride: int) -> list[Any] | None:
         """None if the moved model fails, which leaves the tight bound standing."""
         try:
-            return self._run({**trial.feeds, MOVES: moves})
+            if stride not in self._runs:
+                moved = jittered(seeded(self._model), stride)
+                opening = open_model(moved, self._settings, draws=draws(self._model))
+                self._runs[stride] = self.enter_context(opening)
+            return self._runs[stride]({**trial.feeds, MOVES: moves})
         except Cancelled:
             raise
         except PasslensError:
             return None
-
-    @cached_property
-    def _run(self) -> Evaluate:
-        moved = jittered(seeded(self._model))
-        return self.enter_context(open_model(moved, self._settings, draws=draws(self._model)))
 
 
 def _unexplained(found: Sequence[Difference]) -> int:

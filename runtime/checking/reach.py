@@ -44,8 +44,21 @@ class Probe:
 
     model: Model
     cancel: threading.Event | None = None
+    _reached: Reach = Reach()
 
-    def watch(self, feeds: Feeds) -> Reach:
+    @property
+    def is_waiting(self) -> bool:
+        """Whether some branch or selector has been idle on all inputs so far."""
+        return any(idle_parts(self.model, self._reached))
+
+    def watch(self, feeds: Feeds) -> Reach | None:
+        """None once nothing is idle, which saves the run."""
+        if not self.is_waiting:
+            return None
+        self._reached |= (reach := self._run(feeds))
+        return reach
+
+    def _run(self, feeds: Feeds) -> Reach:
         scopes: set[Scope] = {()}
         nodes: set[int] = set()
 

@@ -11,12 +11,13 @@ import numpy as np
 from onnx import TensorProto
 
 from passlens.runtime.checking.coverage import dull_outputs
-from passlens.runtime.checking.reach import Probe, Reach, idle_parts
+from passlens.runtime.checking.reach import Probe
 from passlens.runtime.checking.settings import CheckSettings
-from passlens.runtime.checking.trials import INCONCLUSIVE, NoInputsError, Trial, reach_of
+from passlens.runtime.checking.trials import INCONCLUSIVE, NoInputsError, Trial
 from passlens.runtime.checking.verdict import Feeds
 from passlens.runtime.errors import PasslensError
 from passlens.runtime.execution.tensor_summary import arrays_in, count_non_finite
+from passlens.runtime.graph.functions import without_calls
 from passlens.runtime.graph.model import Model
 from passlens.runtime.graph.value_types import SequenceType, TensorType
 from passlens.runtime.inputs.boundaries import (
@@ -74,6 +75,7 @@ def make_trials(
     The user's inputs and sizes must run. With none, and no generated ones that do, this raises
     NoInputsError.
     """
+    model = without_calls(model)
     own = [feeds for feeds in settings.inputs if not _only_omits(feeds)]
     omitted = {name: None for feeds in settings.inputs for name in feeds if not own}
     search = _Search(model, settings, run)
@@ -108,7 +110,6 @@ class _Search:
         self.choices: list[Mapping[str, Any]] = []
         """The settings of its switches that it is known to accept."""
         self._probe = Probe(model, settings.cancel)
-        self._is_watched = any(idle_parts(model, Reach()))
         self._non_finite = [False, False]
         self._has_data = any(role.kind == "data" for role in input_roles(model).values())
         self._largest = _LARGEST_HALF if _uses_halves(model) else np.inf
@@ -131,7 +132,7 @@ class _Search:
             self._vary(style)
         self._try_unequal_axes()
         for style in _PUSHES if self._has_data else ():
-            if self._is_watched or dull_outputs(self.model, self.trials):
+            if self._probe.is_waiting or dull_outputs(self.model, self.trials):
                 self._vary(style, share=1.5)
         drawn = sum(array.size for t in self.trials for array in arrays_in(list(t.feeds.values())))
         lacking = (ENOUGH_VALUES - drawn) * len(self.trials) // max(drawn, 1)
@@ -152,7 +153,7 @@ class _Search:
         """Add a trial, if that spends no more than `share` of the budget and the model runs."""
         if any(sizes.get(name, size) != size for name, size in self.pinned.items()):
             return False
-        cost = work_of(like or self.model).seconds(sizes) * (1 + _WATCHING * self._is_watched)
+        cost = work_of(like or self.model).seconds(sizes) * (1 + _WATCHING * self._probe.is_waiting)
         if self.spent + cost > share * BUDGET:
             return False
         self.spent += cost
@@ -180,11 +181,7 @@ class _Search:
         return True
 
     def keep(self, trial: Trial) -> None:
-        if self._is_watched:
-            trial = replace(trial, reach=self._probe.watch(trial.feeds))
-        self.trials.append(trial)
-        if self._is_watched:
-            self._is_watched = any(idle_parts(self.model, reach_of(self.trials) or Reach()))
+        self.trials.append(replace(trial, reach=self._probe.watch(trial.feeds)))
 
     def _solved(self, wishes: Dims) -> dict[str, int]:
         return self.relations.solve({**wishes, **self.pinned}, keep=self.pinned)

@@ -19,6 +19,7 @@ from passlens.runtime.checking.trial_search import make_trials
 from passlens.runtime.checking.trials import INCONCLUSIVE, Evaluate, NoInputsError, Trial
 from passlens.runtime.checking.verdict import Cause, Feeds, Verdict
 from passlens.runtime.errors import PasslensError
+from passlens.runtime.graph.functions import without_calls
 from passlens.runtime.graph.model import Model
 from passlens.runtime.graph.statistics import stored_tensors
 from passlens.runtime.inputs.boundaries import aimed_inputs
@@ -68,7 +69,8 @@ class Verifier:
 
     def _aimed_trials(self, model: Model, trials: Sequence[Trial]) -> list[Trial]:
         aimed = []
-        for feeds in aimed_inputs(self.original, model, [trial.feeds for trial in trials]):
+        tried = [trial.feeds for trial in trials]
+        for feeds in aimed_inputs(without_calls(self.original), without_calls(model), tried):
             with suppress(PasslensError), self._open(seeded(self.original)) as run:
                 aimed.append(Trial(held := self.adapter.held_by_both(feeds), run(held)))
         return aimed

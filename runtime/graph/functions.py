@@ -2,12 +2,45 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from passlens.runtime.graph.model import Function, Graph, Node, Reference
-from passlens.runtime.graph.naming import rename_values
+from passlens.runtime.graph.cache import derived
+from passlens.runtime.graph.model import Function, Graph, Model, Node, Reference
+from passlens.runtime.graph.naming import Names, rename_values
+
+MOST_INLINED_NODES = 100_000
+DEEPEST_CALL = 64
+
+
+def without_calls(model: Model) -> Model:
+    """`model` with its local functions inlined, for analyses that follow only graphs.
+
+    A recursive or vast expansion stops part way.
+    """
+    return _without_calls(model) if model.functions else model
+
+
+@derived
+def _without_calls(model: Model) -> Model:
+    names, room = Names(model.graph), MOST_INLINED_NODES
+
+    def expanded(node: Node, callers: tuple[Function, ...]) -> Iterator[Node]:
+        nonlocal room
+        function = model.function(node)
+        if function is None or function in callers or room < 0 or len(callers) > DEEPEST_CALL:
+            yield node.with_subgraphs({k: visit(g, callers) for k, g in node.subgraphs.items()})
+            return
+        room -= len(function.body.nodes)
+        for inner in expand_call(node, function, names.fresh):
+            yield from expanded(inner, (*callers, function))
+
+    def visit(graph: Graph, callers: tuple[Function, ...]) -> Graph:
+        return replace(graph, nodes=tuple(n for old in graph.nodes for n in expanded(old, callers)))
+
+    imported = {domain: version for f in model.functions for domain, version in f.opsets.items()}
+    return replace(model, graph=visit(model.graph, ()), opsets={**imported, **model.opsets})
 
 
 def expand_call(call: Node, function: Function, fresh: Callable[[str], str]) -> list[Node]:

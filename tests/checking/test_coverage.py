@@ -3,6 +3,8 @@ import pytest
 
 import passlens
 from passlens.runtime.checking.gate import Gate
+from passlens.runtime.graph.functions import without_calls
+from passlens.runtime.passes.blame import verify_trace
 from tests.models import text_model
 
 
@@ -88,3 +90,41 @@ def test_a_change_behind_an_output_that_never_moves_is_not_equal():
     )
     verdict = passlens.verify(a, b)
     assert (verdict.status, verdict.coverage.constant_outputs) == ("not checked", ("y",))
+
+
+def calling(rare, condition="Greater(sum, magic)"):
+    return text_model(
+        f"""g (float[N] x) => (float[N] y) {{ y = local.Outer(x) }}
+        <domain: "local", opset_import: ["local": 1]> Outer (x) => (y) {{ y = local.Choose(x) }}
+        <domain: "local", opset_import: ["": 18]> Choose (x) => (y) {{
+            k = Constant<value_float = 30.0>()  magic = Exp(k)  sum = ReduceSum<keepdims = 0>(x)
+            most = Constant<value_int = 777>()  count = Size(x)  c = {condition}
+            y = If(c) <then_branch = t () => (float[N] q) {{ q = {rare}(x) }},
+                else_branch = e () => (float[N] p) {{ p = Sin(x) }}> }}""",
+        domains=["local"],
+    )
+
+
+def test_a_change_in_an_untaken_branch_of_a_function_is_not_equal():
+    verdict = passlens.verify(calling("Neg"), calling("Abs"))
+    assert (verdict.status, len(verdict.coverage.unexercised)) == ("not checked", 1)
+    assert passlens.verify(calling("Neg"), calling("Neg"))
+    trace = passlens.optimize(calling("Neg"))
+    assert not trace.model.functions
+    assert verify_trace(trace)
+
+
+def test_a_size_that_a_function_tests_for_is_reached():
+    a, b = (calling(op, "Equal(count, most)") for op in ("Neg", "Abs"))
+    assert passlens.verify(a, b).status == "different"
+
+
+def test_a_rewrite_is_not_vouched_for_in_a_branch_that_its_excerpt_never_took():
+    @passlens.rule(passlens.op("*"))
+    def inline_wrongly(match):
+        """Changes the branch that never runs."""
+        wrong = without_calls(calling("Abs")).graph.nodes
+        return passlens.Patch("Wrong.", remove=[match.root], add=wrong) if match.root.domain else None
+
+    trace = passlens.optimize(calling("Neg"), rules=[inline_wrongly], passes=["inline_wrongly"])
+    assert verify_trace(trace).status == "not checked"

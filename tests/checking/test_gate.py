@@ -187,8 +187,25 @@ def test_a_model_that_never_ran_is_not_refused_for_it():
     assert check_runs(broken, broken).cause is Cause.CANNOT_RUN
 
 
-def test_an_operator_that_only_onnxruntime_has_at_this_opset_is_told():
+def test_an_operator_that_only_onnxruntime_has_at_this_opset_is_refused():
     text = "g (float[N,2] x) => (float[N,2] y) <float[2] s = {{1, 1}}> {{ y = {}(x, s) }}"
     before, after = (text_model(text.format(op), 14) for op in ("Mul", "LayerNormalization"))
-    assert "own LayerNormalization" in check_without_running(before, after).notes[0]
-    assert not check_without_running(after, after).notes
+    verdict = check_without_running(before, after)
+    assert verdict.cause is Cause.INVALID
+    assert "opset 14 has no LayerNormalization" in verdict.reason
+    assert not check_without_running(after, after).refuses
+
+
+@pytest.mark.parametrize(
+    ("fault", "another"),
+    [
+        ("y = Transpose(x)", "b = Cast<to = 9>(x)  n = Neg(b)  y = Transpose(x)"),
+        ("y = Neg<alpha = 1.0>(x)", "r = Relu<alpha = 1.0>(x)  y = Neg<alpha = 1.0>(r)"),
+        ("y = Neg<alpha = 1.0>(x)", "r = Softmax<axis = 7>(x)  y = Neg<alpha = 1.0>(r)"),
+    ],
+)
+def test_a_fault_of_the_original_excuses_no_other(fault, another):
+    original = unary(fault, result="[5,N]" if "Transpose" in fault else "[N,4]")
+    result = unary(another, result="[5,N]" if "Transpose" in fault else "[N,4]")
+    assert not check_without_running(original, original).refuses
+    assert check_without_running(original, result).cause is Cause.INVALID

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from passlens.runtime.graph.functions import expand_call
+from passlens.runtime.graph.functions import DEEPEST_CALL, MOST_INLINED_NODES, expand_call
 from passlens.runtime.graph.model import Function, Model
 from passlens.runtime.graph.naming import rename_values
 from passlens.runtime.operators.schema import schema_of
@@ -13,9 +13,6 @@ from passlens.runtime.passes.pattern import Match, op
 from passlens.runtime.passes.rule import rule
 from passlens.runtime.rewriting.patch import Patch, Refusal
 from passlens.runtime.wording import counted
-
-MOST_INLINED_NODES = 100_000
-DEEPEST_CALL = 64
 
 
 @rule(op("*"))

@@ -9,13 +9,16 @@ from functools import partial
 from itertools import islice
 from typing import TypeAlias
 
+from passlens.runtime.checking.coverage import coverage_of
 from passlens.runtime.checking.judge import judge
+from passlens.runtime.checking.reach import Probe
 from passlens.runtime.checking.seeding import draws, seeded, seeded_like
 from passlens.runtime.checking.sessions import open_model
 from passlens.runtime.checking.settings import CheckSettings
 from passlens.runtime.checking.verdict import Cause, Verdict
 from passlens.runtime.errors import ModelError, PasslensError
 from passlens.runtime.execution.providers import BUILTIN, CPU, available_providers
+from passlens.runtime.graph.functions import without_calls
 from passlens.runtime.graph.model import Model, Node, Scope
 from passlens.runtime.graph.wiring import Wiring
 from passlens.runtime.operators.schema import schema_of
@@ -126,10 +129,15 @@ def _judge_on(settings: CheckSettings, excerpt: Excerpt, most_trials: int | None
     if not trials:
         cause = Cause.NO_INPUTS if excerpt.inputs else Cause.CANNOT_RUN
         return Verdict(cause, "What it removed runs on no generated input.")
+    cover = None
+    # A rewrite that replaces a whole If is not vouched for in a branch that no trial took.
+    if (probe := Probe(without_calls(excerpt.before), settings.cancel)).is_waiting:
+        trials = [replace(trial, reach=probe.watch(trial.feeds)) for trial in trials]
+        cover = partial(coverage_of, excerpt.before, excerpt.after) if probe.is_waiting else None
     runtime = settings if after.graph.nodes else CheckSettings()  # Constants need no worker.
     with open_model(after, runtime, draws=draws(excerpt.after)) as run:
         while True:
-            verdict = judge(excerpt.before, trials, run, settings)
+            verdict = judge(excerpt.before, trials, run, settings, cover)
             feeds = verdict.inputs if verdict.refuses else None
             if not feeds or feeds is trials[0].feeds or not leaves_range(before, feeds):
                 return verdict
