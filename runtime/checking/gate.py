@@ -94,7 +94,8 @@ class Gate:
             # One judge's word stands, unless it is at odds with the other on the original.
             if verdict.refuses and (doubt is not None or (doubt := self._doubt(verdict)) is None):
                 return verdict
-        if (validity := check_without_running(self.original, model)).refuses:
+        validity = check_without_running(self.original, model, self.settings.allow_extensions)
+        if validity.refuses:
             return validity
         return self._combined(verdicts) if doubt is None else doubt
 

@@ -26,6 +26,9 @@ class CheckSettings:
     options: Options = None
     """For `provider`."""
     cancel: threading.Event | None = None
+    allow_extensions: bool = False
+    """Whether a result may gain onnxruntime's additions to the standard domain. That is for
+    watching onnxruntime's own optimizer, and never for a model that is written."""
 
     @property
     def judge(self) -> str:

@@ -20,9 +20,10 @@ _LARGEST_TENSORS = (2**10, 2**16)
 """In elements. Inference reads the values of sizes and axes, which are seldom over the first."""
 
 
-def check_without_running(original: Model, model: Model) -> Verdict:
+def check_without_running(original: Model, model: Model, allow_extensions: bool = False) -> Verdict:
     """All of the gate that is left with --no-verify."""
-    if complaint := _new_extensions(original, model) or _new_complaint(original, model):
+    added = "" if allow_extensions else _new_extensions(original, model)
+    if complaint := added or _new_complaint(original, model):
         return Verdict(
             Cause.INVALID, f"The result is not valid ONNX: {complaint}", judges=(CHECKER,)
         )

@@ -14,12 +14,12 @@ from tests.models import text_model
 def script(model, verdict):
     from passlens.app.views.forms.download import download_model
 
-    download_model("Download", model, verdict, "m.onnx", "optimized")
+    download_model("Download model", model, verdict, "m.onnx", "optimized")
 
 
 def button(app):
-    [found] = app.get("download_button")
-    return found.proto
+    [found] = (it.proto for it in app.get("download_button") if it.label == "Download model")
+    return found
 
 
 @pytest.mark.parametrize(
@@ -36,7 +36,7 @@ def test_only_a_model_that_the_gate_lets_through_can_be_downloaded(op, disabled,
 
 def test_the_edit_page_refuses_a_model_that_no_longer_runs():
     editing = editor("g (float[A] a, float[B] b) => (float[?] y) { y = PRelu(a, b) }")
-    editing.set_dims({"A": 4, "B": 3})
+    editing.set_shapes({"a": [4], "b": [3]})
     bench = Workbench(Document("m.onnx", editing))
     assert bench.checking_edits().wait(60)
     shown = button(open_page("edit.page", bench))

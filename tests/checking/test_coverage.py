@@ -124,7 +124,9 @@ def test_a_rewrite_is_not_vouched_for_in_a_branch_that_its_excerpt_never_took():
     def inline_wrongly(match):
         """Changes the branch that never runs."""
         wrong = without_calls(calling("Abs")).graph.nodes
-        return passlens.Patch("Wrong.", remove=[match.root], add=wrong) if match.root.domain else None
+        return (
+            passlens.Patch("Wrong.", remove=[match.root], add=wrong) if match.root.domain else None
+        )
 
     trace = passlens.optimize(calling("Neg"), rules=[inline_wrongly], passes=["inline_wrongly"])
     assert verify_trace(trace).status == "not checked"

@@ -194,6 +194,7 @@ def test_an_operator_that_only_onnxruntime_has_at_this_opset_is_refused():
     assert verdict.cause is Cause.INVALID
     assert "opset 14 has no LayerNormalization" in verdict.reason
     assert not check_without_running(after, after).refuses
+    assert not check_without_running(before, after, allow_extensions=True).refuses
 
 
 @pytest.mark.parametrize(
