@@ -55,7 +55,8 @@ _LAST_RESORTS = ((1, 64, 128), (1, 512, 224), (2, 1024, 48), (1, 3000, 256), (1,
 _ORDINARY = (Style(), Style(empty_row=True), Style("positive"))
 _EXTREME = (
     *(Style(scale=10), Style("flags"), Style(scale=0.01), Style("spread", 1000)),
-    *(Style(shift=3), Style(shift=-3), Style("level", 1e-4), Style("level", 1000)),
+    *(Style(shift=3), Style(shift=-3)),
+    *(Style("level", scale) for scale in (1e-4, 1000, -1000)),
 )
 _PUSHES = tuple(
     style
@@ -158,7 +159,7 @@ class _Search:
             return False
         self.spent += cost
         self.seed += 1
-        style = replace(style, scale=min(style.scale, self._largest))
+        style = replace(style, scale=float(np.clip(style.scale, -self._largest, self._largest)))
         choices = choices or (self.choices[self.seed % len(self.choices)] if self.choices else {})
         given = {**(given or {}), **self.omitted}
         try:

@@ -22,7 +22,7 @@ class Style:
 
     - normal: bell-shaped; positive: from 0.1 to 1, which suits Log and Sqrt;
     - spread: both signs, and every magnitude from a hundredth to `scale`;
-    - level: both signs, and all near `scale`, so that a few values are sure to get there;
+    - level: all near `scale`, so that every element is sure to get there;
     - blocks: normal, but constant over patches, which a convolution does not average away;
     - flags: zeros and ones; masks have holes, and some categories are unlisted;
     - landmarks: on and beside the constants that the input is compared with.
@@ -87,9 +87,7 @@ def _floats(rng: np.random.Generator, shape: tuple[int, ...], role: Role, style:
         magnitudes = np.exp(rng.uniform(math.log(0.01), math.log(style.scale), shape))
         return np.asarray(magnitudes * _dealt(rng, np.array([-1, 1]), shape))
     if style.form == "level":
-        return np.asarray(
-            rng.uniform(0.5, 1, shape) * _dealt(rng, np.array([-1, 1]), shape) * style.scale
-        )
+        return np.asarray(rng.uniform(0.5, 1, shape) * style.scale)
     if style.form == "flags":
         return _dealt(rng, np.array([0, 1]), shape)
     marks = [mark for mark in role.landmarks if not 1e30 < abs(mark) < math.inf]
