@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -13,9 +12,10 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
-from passlens.runtime.graph.model import Value
+from passlens.runtime.graph.model import Model, Value
 from passlens.runtime.graph.tensor import Array
 from passlens.runtime.graph.value_types import TensorType
+from passlens.runtime.inputs.categories import caseless, with_known_categories
 from passlens.runtime.inputs.delimited import (
     WHITESPACE,
     DelimitedTable,
@@ -37,8 +37,9 @@ HEADER_WITHIN = 50
 _MISSING = ("", "na", "n/a", "#n/a", "null")
 
 
-def read_columns(text: str, inputs: Sequence[Value], on_note: OnNote) -> dict[str, Reader]:
-    """A reader for each of `inputs` that has a column. Empty if no header names any."""
+def read_columns(text: str, model: Model, on_note: OnNote) -> dict[str, Reader]:
+    """A reader for each input that has a column. Empty if no header names any."""
+    inputs = model.graph.required_inputs
     headers = (
         (len(_matches(row.cells, inputs)), delimiter, row)
         for delimiter, row in _first_rows(text if len(inputs) > 1 else "")
@@ -48,7 +49,7 @@ def read_columns(text: str, inputs: Sequence[Value], on_note: OnNote) -> dict[st
         return {}
     columns = _columns(header.cells, inputs)
     whole = split_table(text, delimiter, strings=True)
-    table = replace(whole, rows=_samples(whole, header), gaps=())
+    table = replace(whole, rows=_samples(whole, header, text.split("\n")), gaps=())
     numeric = {columns[v.name] for v in inputs if v.name in columns and not _is_text(v)}
     numbers = [
         Row(row.line, [tidy(cell) if at in numeric else "" for at, cell in enumerate(row.cells)])
@@ -59,11 +60,15 @@ def read_columns(text: str, inputs: Sequence[Value], on_note: OnNote) -> dict[st
     used = {row.line for row in (header, *table.rows)}
     dropped = [f"line {r.line} ({quoted(_label(r))})" for r in whole.rows if r.line not in used]
     on_note(_describe(counted(len(table.rows), "row"), header.cells, columns, inputs, dropped))
-    return {name: partial(_read_column, table, at, mark, on_note) for name, at in columns.items()}
+    readers = {
+        name: partial(_read_column, table, at, mark, on_note) for name, at in columns.items()
+    }
+    return with_known_categories(readers, model, on_note)
 
 
-def read_records(document: Any, inputs: Sequence[Value], on_note: OnNote) -> dict[str, Reader]:
+def read_records(document: Any, model: Model, on_note: OnNote) -> dict[str, Reader]:
     """The same for a JSON list of objects, whose keys name the columns."""
+    inputs = model.graph.required_inputs
     is_list = isinstance(document, list) and all(isinstance(record, dict) for record in document)
     names = list(document[0]) if is_list and document and len(inputs) > 1 else []
     if not (columns := _columns(names, inputs)):
@@ -73,10 +78,11 @@ def read_records(document: Any, inputs: Sequence[Value], on_note: OnNote) -> dic
         if lacking := [key for key in keys.values() if key not in record]:
             raise TensorError(f"Record {index} has no {quoted(lacking[0])}, as record 0 has.")
     on_note(_describe(counted(len(document), "record"), names, columns, inputs, []))
-    return {
+    readers = {
         name: partial(tensor_from_json, [[record[key]] for record in document])
         for name, key in keys.items()
     }
+    return with_known_categories(readers, model, on_note)
 
 
 def _first_rows(text: str) -> Iterator[tuple[str, Row]]:
@@ -89,7 +95,7 @@ def _first_rows(text: str) -> Iterator[tuple[str, Row]]:
 
 def _folded(name: str) -> str:
     """Exporters turn "Petal width (cm)" into "petal_width__cm_"."""
-    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
+    return re.sub(r"[\W_]", "", caseless(name))
 
 
 def _matches(names: Sequence[str], inputs: Sequence[Value]) -> dict[str, list[int]]:
@@ -135,7 +141,7 @@ def _label(row: Row) -> str:
     return next(filter(None, row.cells), "")
 
 
-def _samples(table: DelimitedTable, header: Row) -> list[Row]:
+def _samples(table: DelimitedTable, header: Row, lines: Sequence[str]) -> list[Row]:
     """The rows below the header, each as wide as it, less comments, repeated headers and totals."""
     width, rows = len(header.cells), []
     for row in (row for row in table.rows if row.line > header.line):
@@ -143,6 +149,11 @@ def _samples(table: DelimitedTable, header: Row) -> list[Row]:
         is_comment = len(cells) < width and cells[0].startswith("#")
         if is_comment or not any(cells) or list(map(tidy, cells)) == header.cells:
             continue
+        if width > 1 and len(cells) == 1 and lines[row.line - 1].strip() == cells[0]:
+            raise TensorError(  # Padding it would make a sample of a footnote.
+                f"Line {row.line} holds only {quoted(cells[0])}, but line {header.line} names "
+                f"{width} columns. Complete it, or remove it."
+            )
         if any(cells[width:]):
             raise TensorError(
                 f"Line {row.line} has {len(cells)} values, but line {header.line} names {width} "

@@ -8,7 +8,7 @@ import os
 import re
 import warnings
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -98,7 +98,7 @@ def read_feeds(
         with _reading(name):
             if is_sound(content, name):
                 return audio.sound_feeds(content, model, target, dims or {}, sample_rate, on_note)
-            found = _tensors(content, name, dims, image, sample_rate, on_note, required)
+            found = _tensors(content, name, dims, image, sample_rate, on_note, model)
     inputs = {value.name: value for value in model.graph.inputs}
     with _reading(name):
         if not isinstance(found, dict):
@@ -168,11 +168,11 @@ def _tensors(
     image: ImageOptions | None,
     sample_rate: int | None,
     on_note: OnNote,
-    inputs: Sequence[Value] = (),
+    model: Model | None = None,
 ) -> Reader | dict[str, Reader]:
     """A file's one tensor, or its tensors by name. Its first bytes count for more than its name.
 
-    A table holds a tensor for each of `inputs` that it has a column for.
+    A table holds a tensor for each input of `model` that it has a column for.
     """
     suffix = _suffix(name)
     if not content:
@@ -198,11 +198,13 @@ def _tensors(
         raise TensorError(f"Tensors are read from {', '.join(SUFFIXES)} files, not from {suffix}.")
     text = decode_text(content)
     if suffix != "json" and not re.match(r'\s*(\{|\[\s*([-\d"\[\]{]|true|false))', text):
-        return read_columns(text, inputs, on_note) or partial(read_table, text, on_note=on_note)
+        columns = model and read_columns(text, model, on_note)
+        return columns or partial(read_table, text, on_note=on_note)
     document = nested_lists.parse_json(text)
     read = partial(nested_lists.tensor_from_json, on_note=on_note)
     if (named := nested_lists.named_tensors(document)) is None:
-        return read_records(document, inputs, on_note) or partial(read, document)
+        columns = model and read_records(document, model, on_note)
+        return columns or partial(read, document)
     if not named:
         raise TensorError("It is empty.")
     return {key: partial(read, value) for key, value in named.items()}

@@ -171,7 +171,7 @@ def top_tokens(
     if (inputs := text_inputs(model)) is None:
         return []
     ids = np.atleast_2d(feeds[inputs.ids.name])
-    mask = np.atleast_2d(feeds[inputs.masks[0].name]) if inputs.masks else np.ones(ids.shape)
+    mask = np.atleast_2d(feeds[inputs.masks[0].name]) if inputs.masks else ids != tokenizer.pad_id
     found = []
     for name, logits in outputs.items():
         if not scores_tokens(model, tokenizer, logits):

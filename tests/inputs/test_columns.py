@@ -43,6 +43,19 @@ def test_the_note_says_what_was_used_dropped_and_missing():
     )
 
 
+def test_categories_take_the_models_spelling_or_are_named_as_unknown():
+    model = text_model(
+        """g (float[n] a, string[n] site) => (float[n,2] y)
+        { y = ai.onnx.ml.OneHotEncoder<cats_strings = ["west", "s\u00fcd"]>(site) }""",
+        domains=("ai.onnx.ml",),
+    )
+    notes, table = [], "a,site\n1,WEST\n2,su\u0308d\n3,west.\n"
+    feeds = passlens.read_inputs(model, table.encode(), on_note=notes.append)
+    assert feeds["site"].tolist() == ["west", "s\u00fcd", "west."]
+    assert 'read "WEST"' in notes[1]
+    assert 'no category "west."' in notes[2]
+
+
 def test_an_exact_name_settles_inputs_that_differ_only_in_case():
     model = "g (float[n] a, float[n] A) => (float[n] y) { y = Add(a, A) }"
     assert read("A,a\n1,2\n", model)[0] == {"A": [1], "a": [2]}
@@ -57,6 +70,7 @@ def test_an_exact_name_settles_inputs_that_differ_only_in_case():
         ("site,width_cm_\nnorth,5,5\n", "Line 2 has 3 values, but line 1 names 2"),
         ("site;width_cm_\nnorth;1.234\n", "ambiguous"),
         ("Site,SITE,count\na,b,1\n", 'Columns 1 and 2 are both named like "site"'),
+        ("site,width_cm_\nnorth,1\nSource: survey\n", 'Line 3 holds only "Source: survey"'),
         ("site,count\n", "no rows below"),
         ("5.5,north,1\n", "put those names above their columns"),
         ('[{"site": "a", "count": 1}, {"site": "b"}]', 'Record 1 has no "count"'),
