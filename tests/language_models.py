@@ -38,12 +38,13 @@ def tokenizer_json(*, special=False):
     return json.dumps(settings).encode()
 
 
-def successor(inputs="int64[n,t] ids, int64[n,t] mask", outputs="", nodes="", rows=9):
-    """Its likeliest token after each word is the next in `WORDS`."""
-    table = ", ".join(map(str, (np.roll(np.eye(rows), 1, 1) * 5).ravel()))
+def successor(inputs="int64[n,t] ids, int64[n,t] mask", outputs="", nodes="", rows=9, width=None):
+    """Its likeliest token after each word is the next in `WORDS`. A `width` makes it an encoder."""
+    width = width or rows
+    table = ", ".join(map(str, (np.roll(np.eye(rows, width), 1, 1) * 5).ravel()))
     return text_model(
-        f"""g ({inputs}) => (float[n,t,{rows}] logits{outputs})
-        <float[{rows},{rows}] table = {{{table}}}> {{ logits = Gather(table, ids) {nodes} }}"""
+        f"""g ({inputs}) => (float[n,t,{width}] logits{outputs})
+        <float[{rows},{width}] table = {{{table}}}> {{ logits = Gather(table, ids) {nodes} }}"""
     )
 
 

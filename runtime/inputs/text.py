@@ -13,15 +13,15 @@ from passlens.runtime.graph.cache import derived
 from passlens.runtime.graph.model import Model, Value
 from passlens.runtime.graph.tensor import Array
 from passlens.runtime.graph.value_types import TensorType
+from passlens.runtime.inputs.decoders import Decoder, find_decoder
+from passlens.runtime.inputs.decoding import step_inputs
 from passlens.runtime.inputs.delimited import OnNote, ignore_note, name_list
 from passlens.runtime.inputs.dimensions import Dims, declared_shape, dim_name, dims_of
 from passlens.runtime.inputs.fitting import TensorError, fit, tensor_type
-from passlens.runtime.inputs.generation import generate_inputs
 from passlens.runtime.inputs.roles import input_roles
 from passlens.runtime.inputs.sizes import size_relations
 from passlens.runtime.inputs.tokenizer import Text, Tokenizer
 from passlens.runtime.limits import MB, TENSOR_MB
-from passlens.runtime.operators.shapes.sizes import Size
 from passlens.runtime.wording import counted
 
 PAIR_MARK = " ||| "
@@ -121,8 +121,10 @@ def text_feeds(
 
     TENSOR_MB.check(8 * len(texts) * length / MB, "The padded text")
     real = np.arange(length) < counts[:, None]
-    caches = size_relations(model).caches
-    if caches:  # A decoder goes on from its last column, so its padding comes first.
+    decoder = find_decoder(model)
+    decoder = decoder if decoder and decoder.tokens == inputs.ids else None
+    # A decoder goes on from its last column. With neither of these, it counts from its first.
+    if is_left := bool(decoder and (decoder.caches or (inputs.positions and inputs.masks))):
         real = real[:, ::-1]
         if not real.all() and (not inputs.masks or input_roles(model)[inputs.masks[0].name].low):
             raise TensorError(
@@ -132,7 +134,7 @@ def text_feeds(
     pad_id = tokenizer.pad_id if tokenizer.pad_id < (inputs.vocabulary or np.inf) else 0
     ids, types = np.full(real.shape, pad_id), np.zeros(real.shape, np.int64)
     ids[real], types[real] = (np.concatenate(column) for column in zip(*encoded, strict=True))
-    positions = np.maximum(real.cumsum(1) - 1, 0) if caches else np.indices(real.shape)[1]
+    positions = np.maximum(real.cumsum(1) - 1, 0) if is_left else np.indices(real.shape)[1]
 
     feeds = {inputs.ids.name: fit(ids, inputs.ids)}
     feeds |= {value.name: fit(real, value) for value in inputs.masks}
@@ -148,12 +150,15 @@ def text_feeds(
     if lost := sum(len(ids) for ids, _ in whole) - int(counts.sum()):
         note += f" Cut to {length}, which left out {counted(lost, 'token')}."
     if not real.all():
-        note += f" Padded to {length} on the {'left' if caches else 'right'}"
+        note += f" Padded to {length} on the {'left' if is_left else 'right'}"
         note += (
             "." if inputs.masks or inputs.lengths else ", which the model has no mask to ignore."
         )
-    on_note(note + " The cache starts empty." * bool(caches))
-    return feeds | _empty_cache(model, feeds)
+    if decoder and decoder.caches:
+        feeds |= _empty_cache(model, decoder, feeds)
+        note += " The cache starts empty."
+    on_note(note)
+    return feeds
 
 
 def scores_tokens(model: Model, tokenizer: Tokenizer, value: Any) -> bool:
@@ -223,16 +228,8 @@ def _check_length(model: Model, feeds: Mapping[str, Array], length: int) -> None
         )
 
 
-def _empty_cache(model: Model, feeds: Mapping[str, Array]) -> dict[str, Array]:
+def _empty_cache(model: Model, decoder: Decoder, feeds: Mapping[str, Array]) -> dict[str, Array]:
     """With the inputs that count the tokens, and the flag that says whether there is a past."""
-    if not (caches := size_relations(model).caches):
-        return {}
-    found, roles = {}, input_roles(model)
-    for name, value in generate_inputs(model, dict.fromkeys(caches, 0), given=feeds).items():
-        if roles[name].kind == "switch" and "cache" in name:
-            found[name] = np.zeros_like(value)
-        elif isinstance(value, np.ndarray) and (
-            not value.size or isinstance(roles[name].low, Size)
-        ):
-            found[name] = value
-    return found
+    first = step_inputs(model, decoder, feeds[decoder.tokens.name].shape[1], 0, feeds, {})
+    wanted = (*(cache.past for cache in decoder.caches), *decoder.counters, decoder.switch)
+    return {value.name: first[value.name] for value in wanted if value}

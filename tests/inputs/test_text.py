@@ -24,7 +24,9 @@ def read(model, text, tokenizer=PLAIN, **options):
 
 
 def test_an_encoders_batch_is_padded_on_the_right_and_pairs_have_types():
-    model = successor("int32[n,t] ids, bool[n,t] mask, int64[n,t] segment, int64[n,t] position")
+    model = successor(
+        "int32[n,t] ids, bool[n,t] mask, int64[n,t] segment, int64[n,t] position", width=4
+    )
     assert read(model, ["the ||| cat sat", "cat"], BERT)[0] == {
         "ids": [[2, 5, 3, 6, 7, 3], [2, 6, 3, 1, 1, 1]],
         "mask": [[1, 1, 1, 1, 1, 1], [1, 1, 1, 0, 0, 0]],

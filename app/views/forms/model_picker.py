@@ -16,6 +16,7 @@ from passlens.runtime.editing.editor import Editor
 from passlens.runtime.errors import PasslensError
 from passlens.runtime.formats.archive import is_model_name
 from passlens.runtime.formats.reading import load, load_files, source_name
+from passlens.runtime.formats.tokenizer_file import TOKENIZER_NAME
 from passlens.runtime.graph.statistics import stored_tensors
 from passlens.sample_models import SAMPLES
 
@@ -51,6 +52,9 @@ def _upload(key: str) -> Document | None:
     usable = [file for file in files if file.file_id not in refusals]
     if not usable:
         raise PasslensError(refusals[files[-1].file_id])
+    if [file.name for file in usable] == [TOKENIZER_NAME]:
+        st.info("Add the model that this tokenizer belongs to.")
+        return None
     try:
         with st.spinner("Opening"):
             model, name = load_files({file.name: file.getvalue() for file in usable})

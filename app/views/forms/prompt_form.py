@@ -36,10 +36,10 @@ def prompt_form(bench: Workbench, inputs: TextInputs) -> None:
                 "Pad or cut to", 1, value=state.length, placeholder="its length", width=150
             )
         batch = row.checkbox("Each line is a text of its own", state.batch)
-        found = values.tokenizer.name if values.tokenizer else "the one beside the model"
-        upload = st.file_uploader(plain(f"A {TOKENIZER_NAME}, in place of {found}"), type="json")
-        if not st.form_submit_button("Use this text", type="primary"):
-            return
+        is_sent = row.form_submit_button("Use this text", type="primary")
+        upload = st.file_uploader(f"A {TOKENIZER_NAME}, if none came with the model", type="json")
+    if not is_sent:
+        return
     if upload:
         tokenizer = Tokenizer(TokenizerFile(upload.name, upload.getvalue()))
     else:
