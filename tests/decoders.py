@@ -43,11 +43,11 @@ def _with_weights(text, domains=()):
     return replace(model, graph=replace(model.graph, initializers=weights))
 
 
-def cached_decoder():
+def cached_decoder(new="s"):
     """No name gives a role away, and the outputs are not in the order of the inputs."""
     return _with_weights(f"""
-        g ({_TOKENS}, float[b, p, 16] in1, float[b, p, 16] in2)
-            => (float[b, t, 16] values, float[b, s, 50] y, float[b, t, 16] keys) {{
+        g ({_TOKENS.replace("s]", f"{new}]")}, float[b, p, 16] in1, float[b, p, 16] in2)
+            => (float[b, t, 16] values, float[b, {new}, 50] y, float[b, t, 16] keys) {{
             {_EMBED}
             keys = Concat<axis = 1>(in1, k) values = Concat<axis = 1>(in2, v)
             {_ATTEND} {_SCORE}

@@ -99,8 +99,10 @@ def find_decoder(model: Model) -> Decoder | None:
     logits = None if embedded else _logits(graph, caches, rows(tokens))
     length = declared_shape(tokens.type)[1]
     grows = any(cache.axis is not None for cache in caches)
-    if not grows and (caches or logits is None or isinstance(length, int)):
+    if not grows and (caches or logits is None):
         return None
+    if isinstance(length, int) and not (grows and length == 1):
+        return None  # It can take neither a prompt of any length nor a single step.
 
     own = [mask for mask in masks if not _covers_encoder(mask, tokens, caches, inputs)]
     if any(_rank(mask) != 2 or isinstance(declared_shape(mask.type)[1], int) for mask in own):

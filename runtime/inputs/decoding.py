@@ -61,7 +61,7 @@ def next_inputs(
     for value in (*decoder.positions, *decoder.segments):
         add(value.name, np.asarray(feeds[value.name])[..., -1:] + (value in decoder.positions))
     for value in decoder.counters:
-        following[value.name] = np.asarray(feeds[value.name] + 1)
+        following[value.name] = np.asarray(np.add(feeds[value.name], 1))
     # A merged export computes the encoder's keys in its first step, and gives dummies later.
     is_later = decoder.switch and np.all(feeds[decoder.switch.name])
     for cache in decoder.growing if is_later else decoder.caches:

@@ -88,6 +88,14 @@ def test_lengths_follow_the_choice_the_sizes_given_and_the_table_of_positions():
     assert workload(model, dims={"s": 2, "p": 5}).name == "Reading 2 tokens after 5"
 
 
+def test_a_model_that_takes_one_token_goes_on_from_a_made_up_cache():
+    single = cached_decoder(new=1)
+    assert workload(single, context=7).name == "One decoding step after 7 tokens"
+    [feeds] = workload(single, context=7, new_tokens=12).feeds
+    np.testing.assert_array_equal(generated(single, feeds), generated(cached_decoder(), feeds))
+    assert workload(cached_decoder(new=4)).name == ""
+
+
 @pytest.mark.parametrize(
     ("build", "arguments", "message"),
     [
