@@ -88,7 +88,7 @@ def bench(
         ends = {ORIGINAL: trace.original, OPTIMIZED: trace.model}
         models = models_after_each_pass(trace) if each_pass else ends
     choices = [choice] if each_pass else each_choice(first, given, sizes, choice)
-    measured = time_workloads(models, given, sizes, choices, provider, options, seconds)
+    measured = time_workloads(models, given, sizes, choices, provider, options, seconds, tokenizer)
 
     record = workloads_record(measured)
     if as_json:

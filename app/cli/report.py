@@ -73,7 +73,9 @@ def report(
     if latency or choice != AUTOMATIC:
         ends = {"Before": model, "After": trace.model}
         choices = each_choice(model, feeds, settings.dims, choice)
-        measured = time_workloads(ends, feeds, settings.dims, choices, provider, options, seconds)
+        measured = time_workloads(
+            ends, feeds, settings.dims, choices, provider, options, seconds, tokenizer
+        )
         timings = [result for result, _ in measured]
     with progress("Drawing"):
         name = PurePath(source.removeprefix("sample:")).name  # A shared file names no folder.

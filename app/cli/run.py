@@ -64,6 +64,7 @@ def run(
         feeds, generation = work.feeds[0], None
         if work.new_tokens:
             generation = generate(session, work.decoder_of(loaded), feeds, work.new_tokens)
+            generation = generation.spelled(tokenizer)
             arrays = {"tokens": generation.tokens}
         else:
             results = zip(loaded.graph.outputs, session.run(None, feeds), strict=True)
@@ -102,10 +103,9 @@ def run(
 
 def _print_generation(generation: Generation) -> None:
     from passlens.runtime.timing.statistics import format_seconds
-    from passlens.runtime.timing.table import show_tokens
 
-    for tokens in generation.tokens:
-        say(f"Tokens: {show_tokens(tokens)}")
+    for tokens in generation.shown:
+        say(f"Tokens: {tokens}")
     first, rate = format_seconds(generation.first_token), generation.tokens_per_second
     say(f"The first token took {first}, and then came {rate:,.1f} a second, with no warm-up.")
 

@@ -12,6 +12,7 @@ from passlens.app.cli.console import progress
 if TYPE_CHECKING:
     from passlens.runtime.execution.runs import Run
     from passlens.runtime.graph.model import Model
+    from passlens.runtime.inputs.tokenizer import Tokenizer
     from passlens.runtime.timing.benchmarking import Benchmark
     from passlens.runtime.timing.workload import WorkloadChoice
 
@@ -37,6 +38,7 @@ def time_workloads(
     provider: str,
     options: str | None,
     seconds: float,
+    tokenizer: Tokenizer | None,
 ) -> list[tuple[Benchmark, dict[str, Run]]]:
     """The workloads share the time budget."""
     from passlens.runtime.timing.benchmarking import time_runs
@@ -50,5 +52,8 @@ def time_workloads(
         for workload in workloads:
             runs = on_providers(models, workload.feeds, {provider: options})
             share = seconds / len(workloads)
-            measured.append((time_runs(runs, share, workload=workload, on_progress=report), runs))
+            result = time_runs(
+                runs, share, workload=workload, tokenizer=tokenizer, on_progress=report
+            )
+            measured.append((result, runs))
     return measured

@@ -18,6 +18,7 @@ from passlens.runtime.execution.options import Options
 from passlens.runtime.execution.runs import Run, start_provider
 from passlens.runtime.formats.hub import OnProgress
 from passlens.runtime.formats.reading import Source, load
+from passlens.runtime.inputs.tokenizer import Tokenizer
 from passlens.runtime.kernels.interruption import Cancelled
 from passlens.runtime.timing.greedy import Generation, generate, typical
 from passlens.runtime.timing.rounds import FEWEST_ROUNDS, take_turns
@@ -97,6 +98,7 @@ def time_runs(
     seconds: float,
     *,
     workload: Workload | None = None,
+    tokenizer: Tokenizer | None = None,
     cancel: threading.Event | None = None,
     round_limit: float | None = None,
     on_progress: OnProgress = lambda fraction, text: None,
@@ -133,10 +135,11 @@ def time_runs(
         samples, batches = take_turns(calls, seconds, proceed=proceed)
     if len(samples) < FEWEST_ROUNDS:
         raise Cancelled("The benchmark was stopped before it had any samples.")
+    timed = (loop.results[-len(samples) :] for loop in loops)  # Without the warm-up.
     return Benchmark(
         tuple(map(Timing, runs, samples.T, batches, planning)),
         workload.name if workload else "",
-        tuple(typical(loop.results[-len(samples) :]) for loop in loops),  # Without the warm-up.
+        tuple(typical(results).spelled(tokenizer) for results in timed),
     )
 
 

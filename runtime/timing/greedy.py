@@ -15,6 +15,7 @@ from passlens.runtime.execution.session import Session
 from passlens.runtime.graph.tensor import Array
 from passlens.runtime.inputs.decoders import Decoder
 from passlens.runtime.inputs.decoding import next_inputs
+from passlens.runtime.inputs.tokenizer import Tokenizer
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +28,16 @@ class Generation:
     """The seconds until there was one, which is the time to read the prompt."""
     tokens_per_second: float
     """Of the later ones, in all sequences together."""
+    texts: tuple[str, ...] = ()
+    """The tokens of each sequence as text, if there is a tokenizer."""
+
+    def spelled(self, tokenizer: Tokenizer | None) -> Generation:
+        return replace(self, texts=tuple(map(tokenizer.decode, self.tokens))) if tokenizer else self
+
+    @property
+    def shown(self) -> list[str]:
+        """Each sequence on one line: its text in quotes, or else its ids."""
+        return [*map(repr, self.texts)] or [", ".join(map(str, row)) for row in self.tokens]
 
     def record(self) -> dict[str, Any]:
         """Ready for JSON."""

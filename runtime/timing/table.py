@@ -2,16 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
-from typing import TypeAlias
 
-from passlens.runtime.graph.tensor import Array
 from passlens.runtime.timing.greedy import Generation
 from passlens.runtime.timing.statistics import Timing, fitting_unit, format_seconds, speedup
-
-Spell: TypeAlias = Callable[[list[int]], str]
-"""Turns token ids into text."""
 
 _HEADERS = ("Model", "Mean", "Error", "StdDev", "p50", "p90", "p99", "Calls/s", "Planning")
 _FEW_SAMPLES = 30
@@ -42,19 +37,15 @@ def verdicts(timings: Sequence[Timing], *, stepwise: bool = False) -> list[str]:
 
 
 def generation_table(
-    timings: Sequence[Timing], generations: Sequence[Generation], spell: Spell | None = None
+    timings: Sequence[Timing], generations: Sequence[Generation]
 ) -> list[list[str]]:
     """The headers and then a row for each model. The tokens are those of the first sequence."""
     unit = fitting_unit(min(generation.first_token for generation in generations))
-    rows = [["Model", "First token", "Tokens/s", "Text" if spell else "Tokens"]]
+    rows = [["Model", "First token", "Tokens/s", "Tokens"]]
     for timing, generation in zip(timings, generations, strict=True):
         first, rate = format_seconds(generation.first_token, unit), generation.tokens_per_second
-        rows.append([timing.name, first, f"{rate:,.1f}", show_tokens(generation.tokens[0], spell)])
+        rows.append([timing.name, first, f"{rate:,.1f}", generation.shown[0]])
     return rows
-
-
-def show_tokens(tokens: Array, spell: Spell | None = None) -> str:
-    return spell(tokens.tolist()) if spell else ", ".join(map(str, tokens))
 
 
 def token_verdicts(timings: Sequence[Timing], generations: Sequence[Generation]) -> list[str]:

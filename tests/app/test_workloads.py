@@ -15,6 +15,7 @@ NAMES = [
     "Generating 3 tokens after 6",
 ]
 SMALL = "--context", 6, "--new-tokens", 3
+VOCABULARY = {f"w{id}": id for id in range(50)}
 QUICK = "--seconds", 0.03
 
 
@@ -31,6 +32,19 @@ def test_run_reads_a_prompt_or_generates(cli):
     assert record["workload"] == NAMES[2]
     [tokens] = record["generation"]["tokens"]
     assert f"Tokens: {str(tokens)[1:-1]}\n" in cli("run", "d.onnx", *SMALL, "--level", "all")[1]
+
+
+def test_a_typed_prompt_starts_the_loop_and_its_tokens_are_shown_as_text(cli, tmp_path):
+    words = {"type": "WordLevel", "vocab": VOCABULARY, "unk_token": "w0"}
+    tokenizer = {"version": "1.0", "model": words, "pre_tokenizer": {"type": "Whitespace"}}
+    (tmp_path / "tokenizer.json").write_text(json.dumps(tokenizer))
+    flags = "--text", "w3 w41 w7", "--new-tokens", 3
+    expected = passlens.benchmark(
+        tmp_path / "d.onnx", inputs={"ids": [[3, 41, 7]]}, new_tokens=3, seconds=0.01
+    )
+    text = " ".join(f"w{id}" for id in expected.generations[0].tokens[0])
+    assert f"Tokens: '{text}'" in cli("run", "d.onnx", *flags)[1]
+    assert f"'{text}'" in cli("bench", "d.onnx", *flags, *QUICK)[1]
 
 
 def test_bench_times_every_workload_and_the_export_keeps_them_apart(cli, tmp_path):

@@ -67,12 +67,14 @@ def show_latency(setup: Setup) -> None:
 
 def _start(setup: Setup, models: dict[str, Model], seconds: float, *, stepwise: bool) -> None:
     runs = on_providers(models, [setup.feeds] * len(models), setup.providers)
+    tokenizer = workbench().values.tokenizer
 
     def work(job: Job[Measured]) -> Measured:
         result = time_runs(
             runs,
             seconds,
             workload=setup.workload,
+            tokenizer=tokenizer,
             cancel=job.cancel,
             round_limit=time_limit(),
             on_progress=job.report,
