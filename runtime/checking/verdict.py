@@ -26,6 +26,7 @@ class Cause(Enum):
     INTERFACE_DIFFERS = "interface differs"
     RESULT_FAILS = "result fails"
     INVALID = "invalid"
+    OPTIMIZER_FAILS = "optimizer fails"
     RUNS = "runs"
     SKIPPED = "skipped"
     CANNOT_RUN = "cannot run"
@@ -41,6 +42,7 @@ _STATUSES: dict[Cause, Status] = {
     Cause.INTERFACE_DIFFERS: "different",
     Cause.RESULT_FAILS: "different",
     Cause.INVALID: "different",
+    Cause.OPTIMIZER_FAILS: "different",
     Cause.RUNS: "valid",
 }
 
@@ -88,4 +90,5 @@ class Verdict:
         return self.status == "equal"
 
     def __str__(self) -> str:
-        return f"{self.status.capitalize()}: {self.reason}"
+        status = "failed" if self.cause is Cause.OPTIMIZER_FAILS else self.status
+        return f"{status.capitalize()}: {self.reason}"

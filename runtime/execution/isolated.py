@@ -67,10 +67,10 @@ class IsolatedSession:
 
 
 class Worker:
-    """A process to call onnxruntime in, borrowed until it is closed."""
+    """A process to call onnxruntime or another `program` in, borrowed until it is closed."""
 
-    def __init__(self, cancel: threading.Event | None = None) -> None:
-        self._pool, self._cancel = _borrow(), cancel
+    def __init__(self, cancel: threading.Event | None = None, program: str = "onnxruntime") -> None:
+        self._pool, self._cancel, self._program = _borrow(), cancel, program
 
     def close(self) -> None:
         with suppress(RuntimeError):  # The pool has given up.
@@ -91,11 +91,15 @@ class Worker:
                     raise Cancelled("The run was cancelled.")
             return task.result()
         except TimeoutError:
-            raise RUN_SECONDS.exceeded("onnxruntime took too long") from None
+            raise RUN_SECONDS.exceeded(f"{self._program} took too long") from None
         except ProcessExpired as error:
             if -error.exitcode == getattr(signal, "SIGKILL", None):
-                raise LimitError("onnxruntime was killed, perhaps for lack of memory.") from None
-            raise PasslensError(f"onnxruntime crashed with exit code {error.exitcode}.") from None
+                raise LimitError(
+                    f"{self._program} was killed, perhaps for lack of memory."
+                ) from None
+            raise PasslensError(
+                f"{self._program} crashed with exit code {error.exitcode}."
+            ) from None
         finally:
             task.cancel()  # Ends a worker that is still at it.
 

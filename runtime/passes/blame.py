@@ -36,6 +36,15 @@ def verify_trace(
     On a difference, the first guilty rewrite is named. With `each_step`, the steps that their
     rewrites do not settle are run whole, so that each has a verdict of its own.
     """
+    if trace.failure:
+        # A wrong step may be what the next one failed on.
+        sound = replace(trace, steps=trace.steps[:-1])
+        earlier = verify_trace(sound, settings, each_step=each_step, on_progress=on_progress)
+        failed = failure_verdict(trace)
+        marks = {**earlier.steps, len(sound.steps): failed}
+        if earlier.refuses:
+            return replace(earlier, steps=marks, notes=(*earlier.notes, trace.failure))
+        return replace(failed, steps=marks)
 
     def after_rewrites(fraction: float | None, text: str) -> None:
         on_progress(fraction and _LOCAL_SHARE + (1 - _LOCAL_SHARE) * fraction, text)
@@ -65,6 +74,11 @@ def verify_trace(
     )
 
 
+def failure_verdict(trace: Trace) -> Verdict:
+    """For a trace that ends in a failed step."""
+    return Verdict(Cause.OPTIMIZER_FAILS, trace.failure, guilty_step=len(trace.steps) - 1)
+
+
 def _mark(step: Step, verdicts: Mapping[int, Verdict]) -> Verdict | None:
     """The step's verdict, if those of its rewrites settle it."""
     for at, verdict in verdicts.items():
@@ -83,7 +97,7 @@ def _suspects(changed: Mapping[int, Step], local: RewriteVerdicts) -> set[int] |
     """The ids of the nodes whose change no local check covers. None if they are not known."""
     suspects: set[int] = set()
     for index, step in changed.items():
-        if not step.rewrites:
+        if not step.rewrites or step.optimizer:
             return None
         for at, rewrite in enumerate(step.rewrites):
             nodes = Graph(nodes=(*rewrite.removed, *rewrite.added, *rewrite.changed))
@@ -114,7 +128,11 @@ def _with_whole_runs(
         else:
             on_progress(done / len(changed), f"Checking {step.name}")
             mark = verifier.check(step.after, quick=bool(overall))
-            if mark.refuses and step.rewrites:
+            if step.optimizer:
+                mark = _external_mark(
+                    step, mark, gate if verifier in gate.judges else None, overall
+                )
+            elif mark.refuses and step.rewrites:
                 mark = replace(mark, guilty_rewrite=_first_difference(verifier, step))
         marks[index] = mark
         if mark.refuses:
@@ -122,6 +140,18 @@ def _with_whole_runs(
                 break
             verifier = Gate(step.after, gate.settings)  # Later steps answer only for themselves.
     return marks
+
+
+def _external_mark(step: Step, mark: Verdict, gate: Gate | None, overall: Verdict) -> Verdict:
+    """`gate` has the judges besides the one that gave `mark`."""
+    if gate and mark.cause is Cause.CANNOT_RUN:  # It may hold what only onnxruntime can run.
+        mark = gate.check(step.after, quick=bool(overall))
+    if overall and mark.cause in (Cause.INVALID, Cause.RESULT_FAILS):
+        reason = f"{step.optimizer} mends this model in a later step. {mark.reason}"
+        return Verdict(Cause.CANNOT_RUN, reason)
+    if mark.refuses:
+        return replace(mark, guilty_rewrite=RewriteChecker().first_wrong(step))
+    return mark
 
 
 def _first_difference(verifier: Verifier | Gate, step: Step) -> int:
@@ -135,9 +165,13 @@ def _blamed(overall: Verdict, mark: Verdict, step: Step) -> Verdict:
     """The evidence of the whole model if it has any, since that is in the user's terms."""
     verdict, at = overall if overall.refuses else mark, mark.guilty_rewrite
     reason = f"{verdict.reason} The first guilty pass is {step.name}"
+    if step.optimizer and not step.name.startswith(step.optimizer):
+        reason += f" of {step.optimizer}"
     if at is None:
         return replace(verdict, reason=f"{reason}.")
     rewrite = step.rewrites[at]
+    if step.optimizer:
+        return replace(verdict, reason=f"{reason}: {rewrite.reason}", guilty_rewrite=at)
     reason += f", in the rewrite {rewrite.rule}: {rewrite.reason.rstrip('.')}."
     return replace(
         verdict, reason=f"{reason} Avoid it with --skip {rewrite.rule}.", guilty_rewrite=at

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -11,8 +12,10 @@ from passlens.runtime.formats.reading import Source, load
 from passlens.runtime.graph.model import Model
 from passlens.runtime.operators.problems import Problem, find_problems, wiring_problems
 from passlens.runtime.passes.driver import Pass
+from passlens.runtime.passes.external.catalog import OURS, external_optimizer
 from passlens.runtime.passes.external.command import CommandOptimizer
 from passlens.runtime.passes.external.onnxruntime import OnnxRuntimeOptimizer
+from passlens.runtime.passes.external.optimizer import InOneStep, OptimizerFailure
 from passlens.runtime.passes.opset.catalog import (
     SET_OPSET,
     SPELL_OUT_EXTENSIONS,
@@ -37,6 +40,7 @@ def optimize(
     skip: Sequence[str] = (),
     opset: int | None = None,
     operators: str | os.PathLike[str] | Iterable[str] | None = None,
+    optimizer: str | Sequence[str] | None = None,
     on_step: Callable[[Step], None] | None = None,
 ) -> Trace:
     """Optimize `model` at `level`, or with the named `passes` in that order.
@@ -44,8 +48,12 @@ def optimize(
     Each of your own `rules` is a pass under its function's name. `skip` names passes or rules to
     leave out. The result has exactly `opset`, and where it can only `operators`: a list of names,
     or a file of them. `on_step` sees each step as it ends.
+
+    `optimizer` is "passlens", "onnxruntime", "onnxsim", "onnxslim", "onnxscript" or a command with
+    `{input}` and `{output}`; a list of those runs in turn. If one fails, the error's `trace` has
+    the steps up to the guilty one.
     """
-    chosen = make_pipeline(level, passes, rules, skip, opset, operators)
+    chosen = make_pipeline(level, passes, rules, skip, opset, operators, optimizer)
     return run_pipeline(load(model), chosen, on_step)
 
 
@@ -54,22 +62,42 @@ def run_pipeline(
     chosen: Pipeline,
     on_step: Callable[[Step], None] | None = None,
     commands: Sequence[str] = (),
+    *,
+    cancel: threading.Event | None = None,
+    keep_failure: bool = False,
 ) -> Trace:
-    trace = run_stages(model, stages_of(chosen, commands), on_step, chosen.target)
-    return replace(trace, pipeline=chosen.by_name())
+    """If another optimizer fails, so does this, or with `keep_failure` the trace says so."""
+    trace = run_stages(model, stages_of(chosen, commands), on_step, chosen.target, cancel)
+    trace = replace(trace, pipeline=chosen.by_name())
+    if trace.failure and not keep_failure:
+        raise OptimizerFailure(trace.failure, trace.steps[-1].name, trace)
+    return trace
 
 
 def stages_of(chosen: Pipeline, commands: Sequence[str] = ()) -> list[Stage]:
+    """Raises PasslensError if one of them cannot run here."""
+    stages: list[Stage] = []
+    if chosen.target and OURS not in chosen.optimizers:
+        stages.append(ToTarget(chosen.skip))
+    for optimizer in chosen.optimizers:
+        is_ours = optimizer == OURS
+        stages += _own_stages(chosen) if is_ours else [external_optimizer(optimizer, chosen.level)]
+    for level in chosen.onnxruntime:
+        stages.append(InOneStep(OnnxRuntimeOptimizer(level), f"onnxruntime:{level}"))
+    for at, text in enumerate(commands, 1):
+        stages.append(InOneStep(CommandOptimizer(text), f"command{at}"))
+    return stages
+
+
+def _own_stages(chosen: Pipeline) -> list[Stage]:
     """The passes run before the model goes to its target, where they make constants of what older
     opsets want as attributes, and again after, to clean up what was spelled out."""
     passes = chosen.chosen_passes()
     if chosen.target.opset:
         passes = [p for p in passes if not isinstance(p, RaiseOpset)]
-    stages: list[Stage] = [Rounds(passes)]
     if chosen.target:
-        stages += [ToTarget(chosen.skip), Rounds(passes)]
-    stages += map(OnnxRuntimeOptimizer, chosen.onnxruntime)
-    return stages + [CommandOptimizer(text, f"command{at}") for at, text in enumerate(commands, 1)]
+        return [Rounds(passes), ToTarget(chosen.skip), Rounds(passes)]
+    return [Rounds(passes)]
 
 
 def run_stages(
@@ -77,15 +105,18 @@ def run_stages(
     stages: Iterable[Stage],
     on_step: Callable[[Step], None] | None = None,
     target: Target | None = None,
+    cancel: threading.Event | None = None,
 ) -> Trace:
-    """Run each stage on the result of the one before."""
-    context, steps = PassContext(target or Target()), list[Step]()
+    """Run each stage on the result of the one before, up to a step that fails."""
+    context, steps = PassContext(target or Target(), cancel), list[Step]()
     for stage in stages:
         for step in stage.run(steps[-1].after if steps else model, context):
             steps.append(step)
             context.latest[step.name] = step
             if on_step:
                 on_step(step)
+        if steps and steps[-1].failure:
+            break
     return Trace(model, tuple(steps), context.converged)
 
 
@@ -99,7 +130,7 @@ class Rounds:
         if self.passes:
             # Nodes that are merely out of order do no harm: the first change sorts them.
             _refuse(p for p in wiring_problems(model.graph) if p.kind != "order")
-        first = context.round + 1 if context.latest else 1
+        first = context.round + any(not step.optimizer for step in context.latest.values())
         for context.round in range(first, first + MAX_ROUNDS):
             start = model
             for stage in sorted(self.passes, key=lambda stage: stage.waits):

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field, replace
 from passlens.runtime.errors import PasslensError, unknown_name
 from passlens.runtime.passes.catalog import LEVELS, PASSES, find_rule
 from passlens.runtime.passes.driver import Pass
+from passlens.runtime.passes.external.catalog import OURS, name_of, parse_optimizers
+from passlens.runtime.passes.external.command import CommandOptimizer
 from passlens.runtime.passes.operator_list import read_operators
 from passlens.runtime.passes.opset.catalog import SPELL_OUT_EXTENSIONS, SPELL_OUT_OPERATORS
 from passlens.runtime.passes.rule import Rule
@@ -18,7 +20,10 @@ from passlens.runtime.passes.user_rules import guarded
 
 @dataclass(frozen=True)
 class Pipeline:
-    """Our own passes, then onnxruntime's levels, then commands. `run_pipeline` runs it."""
+    """The `optimizers` in turn, then onnxruntime's levels and commands, each of those as one step.
+
+    `run_pipeline` runs it.
+    """
 
     level: str = "extended"
     passes: tuple[str, ...] | None = None
@@ -30,6 +35,12 @@ class Pipeline:
     """Only their number is kept: a file must not be able to start a program."""
     skip: tuple[str, ...] = ()
     target: Target = field(default_factory=Target)
+    optimizers: tuple[str | CommandOptimizer, ...] = (OURS,)
+    """A baseline, a link or a trace keeps only the name of a command."""
+
+    @property
+    def optimizer_names(self) -> tuple[str, ...]:
+        return tuple(map(name_of, self.optimizers))
 
     @property
     def loaded_rules(self) -> list[Rule]:
@@ -41,7 +52,7 @@ class Pipeline:
 
     def by_name(self) -> Pipeline:
         """As plain data, which a file can hold."""
-        return replace(self, rules=self.rule_names)
+        return replace(self, rules=self.rule_names, optimizers=self.optimizer_names)
 
     def without_rules(self) -> Pipeline:
         def built_in(names: Sequence[str]) -> tuple[str, ...]:
@@ -94,6 +105,7 @@ def make_pipeline(
     skip: Sequence[str] = (),
     opset: int | None = None,
     operators: str | os.PathLike[str] | Iterable[str] | None = None,
+    optimizer: str | Sequence[str] | None = None,
 ) -> Pipeline:
     """From the arguments of `optimize`. Raises PasslensError if one of them is wrong."""
     passes = list(passes) if isinstance(passes, Iterator) else passes
@@ -101,7 +113,14 @@ def make_pipeline(
     pipeline(level, passes, rules, skip)
     target = Target(opset, None if operators is None else read_operators(operators))
     names = None if passes is None else (*passes,)
-    return Pipeline(level, names, (*rules,), skip=(*sorted({*skip}),), target=target)
+    chain = parse_optimizers(OURS if optimizer is None else optimizer)
+    if OURS not in chain and (passes is not None or rules or skip):
+        raise PasslensError(
+            f"Passes, rules and skip are those of {OURS}, which is not among the optimizers. "
+            f'Chain them, as in "{OURS},onnxruntime".'
+        )
+    skipped = (*sorted({*skip}),)
+    return Pipeline(level, names, (*rules,), skip=skipped, target=target, optimizers=chain)
 
 
 def pipeline(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -22,6 +23,8 @@ class PassContext:
     """What the stages of one run share."""
 
     target: Target = field(default_factory=Target)
+    cancel: threading.Event | None = None
+    """Stops another optimizer in the middle of a step."""
     round: int = 1
     converged: bool = True
     latest: dict[str, Step] = field(default_factory=dict)

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Rewrite:
-    """One patch that was applied."""
+    """One patch that was applied, or one group of nodes that another optimizer changed."""
 
     rule: str
     reason: str
@@ -24,7 +24,7 @@ class Rewrite:
     changed: tuple[Node, ...] = ()
     scope: Scope = ()
     patch: Patch | None = field(default=None, repr=False)
-    """None for a change to the whole model, such as its opset."""
+    """None for a change to the whole model, such as its opset, and for another optimizer's."""
     seen: tuple[int, ...] = field(default=(), repr=False)
     """The ids of the node at which the rule matched, and of others that it asked about."""
 
@@ -52,6 +52,10 @@ class Step(Displayable):
     round: int = 1
     summary: str = ""
     """What steps of this name do."""
+    optimizer: str = ""
+    """The other optimizer that took the step. Its rewrites come from a diff, and have no patch."""
+    failure: str = ""
+    """Why that optimizer gave no model. Such a step changes nothing, and ends its trace."""
 
     @property
     def changed(self) -> bool:
@@ -81,3 +85,10 @@ class Trace(Displayable):
     @property
     def model(self) -> Model:
         return self.steps[-1].after if self.steps else self.original
+
+    @property
+    def failure(self) -> str:
+        """Sentences, if another optimizer failed before it was done."""
+        if not self.steps or not (step := self.steps[-1]).failure:
+            return ""
+        return f"{step.failure.rstrip('.')}. The guilty step is {step.name}."

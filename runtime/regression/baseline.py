@@ -12,6 +12,7 @@ from pathlib import Path
 
 from passlens.runtime.errors import PasslensError
 from passlens.runtime.formats.textfile import decode_text, read_bytes
+from passlens.runtime.passes.external.catalog import OURS
 from passlens.runtime.passes.pipeline import Pipeline
 from passlens.runtime.passes.target import Target
 from passlens.runtime.passes.trace import Trace
@@ -50,6 +51,7 @@ def format_pipeline(pipeline: Pipeline) -> str:
         "opset": [str(target.opset)] if target.opset else [],
         "operators": sorted(target.operators or ()),
         "rules": pipeline.rule_names,
+        "optimizers": () if pipeline.optimizers == (OURS,) else pipeline.optimizer_names,
         "onnxruntime": pipeline.onnxruntime,
         "commands": [str(pipeline.commands)] if pipeline.commands else [],
     }
@@ -73,6 +75,7 @@ def parse_pipeline(text: str) -> Pipeline:
         number("commands"),
         lists.get("skip", ()),
         Target(number("opset") or None, frozenset(lists.get("operators", ())) or None),
+        lists.get("optimizers", (OURS,)),
     )
     if format_pipeline(pipeline) != " ".join(text.split()):
         raise BaselineError("it is not a pipeline")

@@ -131,7 +131,7 @@ class Checker:
             if self.update and outcome.proposal:
                 outcome = accept(outcome)
         except OptimizerFailure as error:
-            outcome = CheckResult(case.name, case.baseline, "failed", str(error))
+            outcome = CheckResult(case.name, case.baseline, "failed", str(error), error.step)
         except PasslensError as error:
             outcome = CheckResult(case.name, case.baseline, "error", str(error))
         except Exception as error:
@@ -143,7 +143,9 @@ class Checker:
         model = in_canonical_order(load(case.source))
         digest, expected = _digest(case.baseline), self._expected(case.baseline)
         pipeline = self.pipeline_for(expected)
-        trace = manager.run_pipeline(model, pipeline, self._stop_if_cancelled, self.commands)
+        trace = manager.run_pipeline(
+            model, pipeline, self._stop_if_cancelled, self.commands, cancel=self.cancel
+        )
         actual = record(trace, pipeline)
         outcome = _compare(CheckResult(case.name, case.baseline, "same", ""), expected, actual)
         if not outcome.passed:

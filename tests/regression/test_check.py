@@ -62,7 +62,7 @@ def test_the_last_bits_of_a_folded_half_precision_weight_do_not_show(recheck, mo
     weights = np.random.default_rng(0).normal(0, 0.05, 1000).astype(np.float16)
     folds = iter([weights * 3, np.nextafter(weights * 3, np.float16(1))])
 
-    def fold(_, source, target):
+    def fold(_, source, target, cancel):
         model = passlens.load(source)
         initializers = dict.fromkeys(model.graph.initializers, Tensor.of(next(folds)))
         replace(model, graph=replace(model.graph, initializers=initializers)).save(target)
@@ -75,7 +75,9 @@ def test_the_last_bits_of_a_folded_half_precision_weight_do_not_show(recheck, mo
 def test_an_optimizer_that_cuts_a_wire_fails_and_is_not_recorded(tmp_path, monkeypatch):
     broken = text_model(CHAIN.replace("a = Neg(x)", ""))
     monkeypatch.setattr(
-        CommandOptimizer, "convert", lambda _, source, target: passlens.load(broken).save(target)
+        CommandOptimizer,
+        "convert",
+        lambda _, source, target, cancel: passlens.load(broken).save(target),
     )
     checker = Checker(commands=[PROGRAM], update=True)
     outcome = checker.check(Case("m", text_model(CHAIN), tmp_path / "baseline"))

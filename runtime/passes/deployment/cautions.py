@@ -52,6 +52,7 @@ def check_deployment(
     for_device = trace.pipeline and trace.pipeline.target.operators is not None
     if (
         fusions
+        and not trace.failure
         and trace.model is not trace.original
         and not for_device
         and CPU in available_providers()
@@ -117,7 +118,7 @@ def _first_loss(trace: Trace, loses: Callable[[Model], bool]) -> tuple[Step, Rew
     """By bisection: a rewrite before which onnxruntime made its fusions, and after which not."""
     steps = [step for step in trace.steps if step.changed]
     step = steps[bisect_left(steps, True, hi=len(steps) - 1, key=lambda step: loses(step.after))]
-    if not step.rewrites:
+    if not step.rewrites or step.optimizer:
         return step, None
     counts = range(1, len(step.rewrites))
     at = bisect_left(counts, True, key=lambda count: loses(step.after_rewrites(count)))

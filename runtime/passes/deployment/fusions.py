@@ -12,7 +12,7 @@ import onnx
 
 from passlens.runtime.execution.isolated import Worker
 from passlens.runtime.graph.model import Model
-from passlens.runtime.passes.external.onnxruntime import OnnxRuntimeOptimizer
+from passlens.runtime.passes.external.onnxruntime import write_optimized
 
 _NORMS = "LayerNormalization SkipLayerNormalization ReduceMean"
 _ACTIVATIONS = "Relu Clip Sigmoid Tanh LeakyRelu HardSigmoid HardSwish"
@@ -71,7 +71,7 @@ def deployed_op_counts(model: Model, cancel: threading.Event | None = None) -> C
 
 def _optimized_ops(source: Path) -> list[str]:
     target = source.with_name("output.onnx")
-    OnnxRuntimeOptimizer("extended").convert(source, target, weights_apart=True)
+    write_optimized(source, target, "extended", weights_apart=True)
     graphs, ops = [onnx.load(target, load_external_data=False).graph], []
     while graphs:
         for node in graphs.pop().node:

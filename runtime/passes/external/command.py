@@ -5,16 +5,20 @@ from __future__ import annotations
 import os
 import shlex
 import shutil
-import signal
 import subprocess
+import sys
 import tempfile
-from collections.abc import Sequence
-from contextlib import suppress
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from passlens.runtime.errors import PasslensError
+from passlens.runtime.kernels.interruption import Cancelled
 from passlens.runtime.limits import RUN_SECONDS
-from passlens.runtime.passes.external.optimizer import ExternalOptimizer, OptimizerFailure
+from passlens.runtime.passes.external.optimizer import Cancel, ExternalOptimizer, OptimizerFailure
+
+_POLL_SECONDS = 0.02
 
 
 class CommandOptimizer(ExternalOptimizer):
@@ -22,9 +26,9 @@ class CommandOptimizer(ExternalOptimizer):
         self.name, self.words = name, _parse(command)
         self.program = f'"{Path(self.words[0]).name}"'
 
-    def convert(self, source: Path, target: Path) -> None:
+    def convert(self, source: Path, target: Path, cancel: Cancel) -> None:
         words = (word.replace("{input}", str(source)) for word in self.words)
-        _run([word.replace("{output}", str(target)) for word in words], self.program)
+        _run([word.replace("{output}", str(target)) for word in words], self.program, cancel)
 
 
 def _parse(command: str) -> list[str]:
@@ -45,25 +49,37 @@ def _parse(command: str) -> list[str]:
     return words
 
 
-def _run(words: Sequence[str], name: str) -> None:
-    with tempfile.TemporaryFile() as log:
+def _run(words: Sequence[str], name: str, cancel: Cancel) -> None:
+    deadline = time.monotonic() + RUN_SECONDS.value
+    with tempfile.TemporaryFile() as log, _process_group() as group:
         try:
             process = subprocess.Popen(
-                words, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
+                words, stdin=subprocess.DEVNULL, stdout=log, stderr=log, process_group=group
             )
         except OSError as error:
             raise PasslensError(f"Cannot start {name}: {error.strerror}.") from error
         try:
-            status = process.wait(RUN_SECONDS.value)
-        except subprocess.TimeoutExpired:
-            raise OptimizerFailure(str(RUN_SECONDS.exceeded(f"{name} ran too long"))) from None
+            while (status := process.poll()) is None:
+                if cancel and cancel.is_set():
+                    raise Cancelled(f"{name} was stopped.")
+                if time.monotonic() > deadline:
+                    raise OptimizerFailure(str(RUN_SECONDS.exceeded(f"{name} ran too long")))
+                time.sleep(_POLL_SECONDS)
         finally:
-            if process.poll() is None:
-                with suppress(AttributeError, OSError):  # Windows has no process groups.
-                    os.killpg(process.pid, signal.SIGKILL)
-                process.kill()
-                process.wait()
+            process.kill()
+            process.wait()
         if status:
             log.seek(max(log.seek(0, os.SEEK_END) - 400, 0))
             last = " ".join(log.read().decode(errors="replace").split())
             raise OptimizerFailure(f"{name} ended with status {status}. {last}".rstrip())
+
+
+@contextmanager
+def _process_group() -> Iterator[int | None]:
+    """A group whose leader ends all of it when its pipe closes: on leaving, or if we are killed."""
+    if os.name == "nt":  # It has no process groups.
+        yield None
+        return
+    words = [sys.executable, "-I", "-S", "-c", "import os; os.read(0, 1); os.killpg(0, 9)"]
+    with subprocess.Popen(words, stdin=subprocess.PIPE, process_group=0) as leader:
+        yield leader.pid

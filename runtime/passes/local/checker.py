@@ -22,7 +22,12 @@ from passlens.runtime.graph.functions import without_calls
 from passlens.runtime.graph.model import Model, Node, Scope
 from passlens.runtime.graph.wiring import Wiring
 from passlens.runtime.operators.schema import schema_of
-from passlens.runtime.passes.local.excerpt import Excerpt, node_excerpt, patch_excerpt
+from passlens.runtime.passes.local.excerpt import (
+    Excerpt,
+    group_excerpt,
+    node_excerpt,
+    patch_excerpt,
+)
 from passlens.runtime.passes.local.forms import form_of
 from passlens.runtime.passes.local.trials import excerpt_trials, leaves_range
 from passlens.runtime.passes.trace import Step
@@ -55,6 +60,8 @@ class RewriteChecker:
 
     def check(self, step: Step) -> dict[int, Verdict]:
         """By index into the step's rewrites, up to the first wrong one. Some may be missing."""
+        if step.optimizer:  # A diff may miss a change, so its rewrites never vouch for a step.
+            return {}
         verdicts: dict[int, Verdict] = {}
         patched = all(rewrite.patch for rewrite in step.rewrites)
         try:
@@ -69,6 +76,16 @@ class RewriteChecker:
         except ModelError:
             pass  # The patches do not fit the step's model, so only a whole run can judge the rest.
         return verdicts
+
+    def first_wrong(self, step: Step) -> int | None:
+        """Among the recovered rewrites of a step that is known to be wrong, if one shows it."""
+        old, new = KnownGraph(step.before), Wiring(step.after)
+        for at, rewrite in enumerate(step.rewrites):
+            ids = (node.id for node in (*rewrite.removed, *rewrite.changed))
+            nodes = [old.nodes[node_id] for node_id in ids if node_id in old.nodes]
+            if self._check_rewrite(partial(group_excerpt, old, nodes, new)).refuses:
+                return at
+        return None
 
     def _patches(self, step: Step) -> Iterator[tuple[int, Cut]]:
         # The last replay has inferred the shapes already, and usually ends where this one starts.

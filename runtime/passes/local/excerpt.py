@@ -98,7 +98,22 @@ def node_excerpt(graph: KnownGraph, node: Node, after: Wiring, *, wide: bool) ->
     """`node`, and whatever makes the values of the same names in `after`."""
     if not (results := list(filter(graph.is_used, node.outputs))):
         return None
-    region = _Region(graph, [node])
+    return _by_names(_Region(graph, [node]), results, after, wide)
+
+
+def group_excerpt(
+    graph: KnownGraph, nodes: Sequence[Node], after: Wiring, *, wide: bool
+) -> Excerpt | None:
+    """Like `node_excerpt`. None also if `after` lacks the names of the values at the border."""
+    region = _Region(graph, nodes)
+    results = region.results(name for node in nodes for name in node.outputs if name)
+    if not results or not all(map(after.home, results)):
+        return None
+    excerpt = _by_names(region, results, after, wide)
+    return excerpt if excerpt.inputs.keys() <= {*region.free_values()} else None
+
+
+def _by_names(region: _Region, results: Sequence[str], after: Wiring, wide: bool) -> Excerpt:
     region.add_context([], wide=wide)
     free = region.free_values()
 
