@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from passlens.runtime.errors import PasslensError
 from passlens.runtime.graph.model import Model
 from passlens.runtime.passes.pipeline import Pipeline
 
@@ -20,6 +21,10 @@ class Settings:
     """What every tab starts with."""
     models: Path | None = None
     baselines: Path | None = None
+
+    def __post_init__(self) -> None:
+        if self.shared and self.pipeline.optimizers != self.pipeline.optimizer_names:
+            raise PasslensError("A shared server runs no command on its visitors' models.")
 
 
 _settings = Settings()

@@ -19,6 +19,7 @@ from passlens.runtime.editing.editor import Editor
 from passlens.runtime.graph.model import Model
 from passlens.runtime.passes.blame import verify_trace
 from passlens.runtime.passes.deployment.cautions import Caution, check_deployment
+from passlens.runtime.passes.external.catalog import OURS
 from passlens.runtime.passes.manager import run_pipeline
 from passlens.runtime.passes.pipeline import Pipeline
 from passlens.runtime.passes.trace import Step, Trace
@@ -101,13 +102,13 @@ class Workbench:
         def work(job: Job[Trace]) -> Trace:
             def on_step(step: Step) -> None:
                 job.stop_if_cancelled()
-                job.report(None, f"round {step.round}, {step.name}")
+                job.report(
+                    None, step.name if step.optimizer else f"round {step.round}, {step.name}"
+                )
 
-            return (
-                _sample_trace(model, pipeline)
-                if is_sample
-                else run_pipeline(model, pipeline, on_step)
-            )
+            if is_sample and pipeline.optimizers == (OURS,):
+                return _sample_trace(model, pipeline)
+            return run_pipeline(model, pipeline, on_step, cancel=job.cancel, keep_failure=True)
 
         if not self.jobs.find("trace", key):
             self.pause_verifying()

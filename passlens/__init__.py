@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from passlens.runtime.inputs.api import load_tokenizer as load_tokenizer
     from passlens.runtime.inputs.api import read_inputs as read_inputs
     from passlens.runtime.passes import pattern
+    from passlens.runtime.passes.contest import compare_optimizers as compare_optimizers
     from passlens.runtime.passes.deployment.cautions import check_deployment as check_deployment
     from passlens.runtime.passes.manager import optimize as optimize
     from passlens.runtime.passes.pattern import op as op
@@ -47,6 +48,7 @@ _MODULES = {
     "Verdict": "checking.verdict",
     "benchmark": "timing.benchmarking",
     "check_deployment": "passes.deployment.cautions",
+    "compare_optimizers": "passes.contest",
     "load": "formats.reading",
     "load_tokenizer": "inputs.api",
     "op": "passes.pattern",

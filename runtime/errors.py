@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Iterable
+from typing import Any
 
 
 class PasslensError(Exception):
@@ -16,6 +17,14 @@ class ModelError(PasslensError):
 
 class LimitError(PasslensError):
     """The work would pass one of the adjustable limits."""
+
+
+class OptimizerFailure(PasslensError):
+    """Another optimizer ran, and gave no model. `trace` has its steps, up to the guilty `step`."""
+
+    def __init__(self, reason: str, step: str = "", trace: Any = None) -> None:
+        super().__init__(reason)
+        self.step, self.trace = step, trace
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> PasslensError:

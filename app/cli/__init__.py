@@ -16,7 +16,7 @@ from passlens.app.cli.console import complain, showing_option_warnings
 from passlens.runtime.errors import PasslensError
 
 COMMANDS = (
-    *("app", "inspect", "optimize", "passes", "run", "bench"),
+    *("app", "inspect", "optimize", "optimizers", "optimizers", "passes", "run", "bench"),
     *("edit", "diff", "render", "report", "check"),
 )
 
@@ -48,7 +48,7 @@ def main(args: Sequence[str] | None = None) -> None:
             build()(args, prog_name="passlens")
     except PasslensError as error:
         complain(str(error))
-        sys.exit(2)
+        sys.exit(1 if isinstance(error, OptimizerFailure) else 2)
     except MemoryError:
         complain("There is not enough memory for this model at this size.")
         sys.exit(2)

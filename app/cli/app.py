@@ -7,7 +7,16 @@ from typing import Annotated
 
 import typer
 
-from passlens.app.cli.options import MODEL_HELP, Level, Operators, Opset, Rules, Skip, pipeline_of
+from passlens.app.cli.options import (
+    MODEL_HELP,
+    Level,
+    Operators,
+    Opset,
+    Optimizer,
+    Rules,
+    Skip,
+    pipeline_of,
+)
 
 
 def app(
@@ -28,6 +37,7 @@ def app(
     opset: Opset = None,
     operators: Operators = None,
     rules: Rules = None,
+    optimizer: Optimizer = None,
     models: Annotated[
         Path | None, typer.Option(metavar="DIR", help="The models for the Review page.")
     ] = None,
@@ -39,13 +49,15 @@ def app(
     from passlens.app.server import is_loopback, serve
     from passlens.app.settings import Settings
     from passlens.runtime.formats.reading import load
+    from passlens.runtime.passes.manager import stages_of
 
     settings = Settings(
-        pipeline=pipeline_of(level, None, rules, skip, opset, operators),
+        pipeline=pipeline_of(level, None, rules, skip, opset, operators, optimizer),
         model=load(model) if model else None,
         source=model or "",
         shared=shared or not is_loopback(host),
         models=models,
         baselines=baselines,
     )
+    stages_of(settings.pipeline)  # A missing optimizer is reported before the server starts.
     serve(settings, host, port, open_browser=not no_browser)

@@ -31,6 +31,7 @@ def bench(
     opset: shared.Opset = None,
     operators: shared.Operators = None,
     rules: shared.Rules = None,
+    optimizer: shared.Optimizer = None,
     each_pass: Annotated[
         bool, typer.Option("--each-pass", help="Time the model after every pass.")
     ] = False,
@@ -66,7 +67,7 @@ def bench(
 
     choice = WorkloadChoice(workload, context, new_tokens)
     optimizing = each_pass or any(
-        option is not None for option in (level, passes, skip, rules, opset, operators)
+        option is not None for option in (level, passes, skip, rules, opset, operators, optimizer)
     )
     if other is not None and optimizing:
         raise PasslensError("Give either a second model or passes to optimize the first with.")
@@ -83,7 +84,7 @@ def bench(
     sizes = shared.parse_dims(dims)
     if optimizing:
         level = "extended" if level is None else level
-        pipeline = shared.pipeline_of(level, passes, rules, skip, opset, operators)
+        pipeline = shared.pipeline_of(level, passes, rules, skip, opset, operators, optimizer)
         trace = shared.trace_of(first, pipeline)
         ends = {ORIGINAL: trace.original, OPTIMIZED: trace.model}
         models = models_after_each_pass(trace) if each_pass else ends

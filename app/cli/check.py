@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -15,6 +16,7 @@ from passlens.app.cli.options import (
     OnlyGiven,
     Operators,
     Opset,
+    Optimizer,
     Passes,
     Rules,
     Skip,
@@ -48,6 +50,7 @@ def check(
     opset: Opset = None,
     operators: Operators = None,
     rules: Rules = None,
+    optimizer: Optimizer = None,
     onnxruntime: Annotated[
         str | None, typer.Option(metavar="A,B", help="onnxruntime's levels: basic, extended, all.")
     ] = None,
@@ -81,6 +84,9 @@ def check(
     if markdown:  # Any name will do, since a CI system gives its summary file none.
         check_output(markdown)
     own_rules, chosen = rules_of(rules), _pipeline(level, passes, onnxruntime, bool(command))
+    if optimizer:
+        chosen = pipeline_of(level or "extended", passes, rules, skip, optimizer=optimizer)
+        chosen = replace(chosen, onnxruntime=tuple(parse_list(onnxruntime) or ()))
     settings = check_settings({}, dims, only_given, "builtin", None)
     checker = Checker(
         chosen,

@@ -30,6 +30,7 @@ def optimize(
     opset: shared.Opset = None,
     operators: shared.Operators = None,
     rules: shared.Rules = None,
+    optimizer: shared.Optimizer = None,
     no_verify: Annotated[bool, typer.Option("--no-verify", help="Do not run the models.")] = False,
     explain: Annotated[
         bool, typer.Option("--explain", help="Print every rewrite and near miss.")
@@ -50,7 +51,7 @@ def optimize(
     """Optimize a model, check that its results are the same, and save it."""
     from passlens.runtime.checking.validity import check_without_running
     from passlens.runtime.formats.reading import load
-    from passlens.runtime.passes.blame import verify_trace
+    from passlens.runtime.passes.blame import failure_verdict, verify_trace
 
     if output:
         shared.check_output(output)
@@ -60,10 +61,14 @@ def optimize(
         original, archive, files, dims, normalization, omitted, sample_rate, texts, tokenizer
     )
     settings = shared.check_settings(feeds, dims, only_given, provider, options)
-    pipeline = shared.pipeline_of(level, passes, rules, skip, opset, operators)
-    trace = shared.trace_of(original, pipeline)
+    pipeline = shared.pipeline_of(level, passes, rules, skip, opset, operators, optimizer)
+    trace = shared.trace_of(original, pipeline, keep_failure=True)
     if no_verify:
-        verdict = check_without_running(original, trace.model)
+        verdict = (
+            failure_verdict(trace)
+            if trace.failure
+            else check_without_running(original, trace.model)
+        )
     else:
         with progress("Verifying") as report:
             verdict = verify_trace(trace, settings, on_progress=report)

@@ -39,6 +39,15 @@ Operators = Annotated[
     Path | None,
     typer.Option("--operators", metavar="FILE", help="Use only the operators that it lists."),
 ]
+Optimizer = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--optimizer",
+        metavar="A,B",
+        help="passlens, onnxruntime, onnxsim, onnxslim, onnxscript, or a command with {input} and "
+        "{output}. Several run in turn.",
+    ),
+]
 Rules = Annotated[
     list[Path] | None,
     typer.Option("--rules", metavar="FILE.py", help="Also run the rules in this Python file."),
@@ -131,18 +140,26 @@ def pipeline_of(
     skip: str | None = None,
     opset: int | None = None,
     operators: Path | None = None,
+    optimizer: Sequence[str] | None = None,
 ) -> Pipeline:
     from passlens.runtime.passes.pipeline import make_pipeline
 
     left_out = parse_list(skip) or ()
-    return make_pipeline(level, parse_list(passes), rules_of(rules), left_out, opset, operators)
+    return make_pipeline(
+        level, parse_list(passes), rules_of(rules), left_out, opset, operators, optimizer or None
+    )
 
 
-def trace_of(model: Model, pipeline: Pipeline) -> Trace:
+def trace_of(model: Model, pipeline: Pipeline, *, keep_failure: bool = False) -> Trace:
     from passlens.runtime.passes.manager import run_pipeline
 
     with progress("Optimizing") as report:
-        return run_pipeline(model, pipeline, lambda step: report(None, f"Optimizing: {step.name}"))
+        return run_pipeline(
+            model,
+            pipeline,
+            lambda step: report(None, f"Optimizing: {step.name}"),
+            keep_failure=keep_failure,
+        )
 
 
 def tokenizer_of(model: Model, texts: Sequence[str] | None, path: Path | None) -> Tokenizer | None:

@@ -36,6 +36,7 @@ def render(
     opset: options.Opset = None,
     operators: options.Operators = None,
     rules: options.Rules = None,
+    optimizer: options.Optimizer = None,
     overlay: Annotated[
         bool, typer.Option("--overlay", help="Before and after in one graph, not side by side.")
     ] = False,
@@ -60,7 +61,8 @@ def render(
     if form not in FORMATS:
         raise PasslensError(f'Cannot tell the format of "{output}". Use .svg, .png, .pdf or .dot.')
     optimizes = any(
-        option is not None for option in (step, level, passes, skip, rules, opset, operators)
+        option is not None
+        for option in (step, level, passes, skip, rules, opset, operators, optimizer)
     )
     if other and optimizes:
         raise PasslensError("Give either a second model or the passes to draw, not both.")
@@ -71,7 +73,9 @@ def render(
         aligned = diff_models(original, load(other)).aligned
         trace = Trace(original, (Step("diff", original, aligned),))
     elif optimizes:
-        pipeline = options.pipeline_of(level or "extended", passes, rules, skip, opset, operators)
+        pipeline = options.pipeline_of(
+            level or "extended", passes, rules, skip, opset, operators, optimizer
+        )
         trace = options.trace_of(original, pipeline)
     first, last = find_span(trace, step or "all")
     views = list(views_with_bodies(Snapshots(trace, boxes), first, last))

@@ -25,6 +25,7 @@ def report(
     opset: shared.Opset = None,
     operators: shared.Operators = None,
     rules: shared.Rules = None,
+    optimizer: shared.Optimizer = None,
     no_verify: Annotated[bool, typer.Option("--no-verify", help="Compare no outputs.")] = False,
     latency: Annotated[
         bool, typer.Option("--latency", help="Also time the model, before and after.")
@@ -62,8 +63,8 @@ def report(
     )
     settings = shared.check_settings(feeds, dims, only_given, provider, options)
     choice = WorkloadChoice(workload, context, new_tokens)
-    pipeline = shared.pipeline_of(level, passes, rules, skip, opset, operators)
-    trace = shared.trace_of(model, pipeline)
+    pipeline = shared.pipeline_of(level, passes, rules, skip, opset, operators, optimizer)
+    trace = shared.trace_of(model, pipeline, keep_failure=not no_verify)
 
     cautions = cautions_of(trace, fusions=not no_verify)
     verification, timings = None, []

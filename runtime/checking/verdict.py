@@ -77,6 +77,11 @@ class Verdict:
         return _STATUSES.get(self.cause, "not checked")
 
     @property
+    def label(self) -> str:
+        """The status as it is shown: an optimizer that gave no model has not given another."""
+        return "failed" if self.cause is Cause.OPTIMIZER_FAILS else self.status
+
+    @property
     def refuses(self) -> bool:
         """Whether the changed model must not be written or downloaded."""
         return self.status == "different"
@@ -90,5 +95,4 @@ class Verdict:
         return self.status == "equal"
 
     def __str__(self) -> str:
-        status = "failed" if self.cause is Cause.OPTIMIZER_FAILS else self.status
-        return f"{status.capitalize()}: {self.reason}"
+        return f"{self.label.capitalize()}: {self.reason}"

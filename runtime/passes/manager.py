@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from passlens.runtime.errors import ModelError
+from passlens.runtime.errors import ModelError, OptimizerFailure
 from passlens.runtime.formats.reading import Source, load
 from passlens.runtime.graph.model import Model
 from passlens.runtime.operators.problems import Problem, find_problems, wiring_problems
@@ -15,7 +15,7 @@ from passlens.runtime.passes.driver import Pass
 from passlens.runtime.passes.external.catalog import OURS, external_optimizer
 from passlens.runtime.passes.external.command import CommandOptimizer
 from passlens.runtime.passes.external.onnxruntime import OnnxRuntimeOptimizer
-from passlens.runtime.passes.external.optimizer import InOneStep, OptimizerFailure
+from passlens.runtime.passes.external.optimizer import InOneStep
 from passlens.runtime.passes.opset.catalog import (
     SET_OPSET,
     SPELL_OUT_EXTENSIONS,

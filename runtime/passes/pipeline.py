@@ -43,6 +43,10 @@ class Pipeline:
         return tuple(map(name_of, self.optimizers))
 
     @property
+    def optimizer_label(self) -> str:
+        return " → ".join(self.optimizer_names)
+
+    @property
     def loaded_rules(self) -> list[Rule]:
         return [rule for rule in self.rules if isinstance(rule, Rule)]
 

@@ -15,14 +15,13 @@ from typing import Literal, TypeAlias
 
 from passlens.runtime.checking.settings import CheckSettings
 from passlens.runtime.checking.verdict import Feeds, Verdict
-from passlens.runtime.errors import PasslensError, one_line
+from passlens.runtime.errors import OptimizerFailure, PasslensError, one_line
 from passlens.runtime.formats.atomic import write_file
 from passlens.runtime.formats.reading import Source, load
 from passlens.runtime.inputs.dimensions import symbolic_axes
 from passlens.runtime.passes import manager
 from passlens.runtime.passes.blame import verify_trace
 from passlens.runtime.passes.deployment.cautions import unsupported_operators
-from passlens.runtime.passes.external.optimizer import OptimizerFailure
 from passlens.runtime.passes.pipeline import Pipeline
 from passlens.runtime.passes.rule import Rule
 from passlens.runtime.passes.target import Target

@@ -46,14 +46,14 @@ class Benchmark:
         return tuple(speedup(self.timings[0], timing) for timing in self.timings[1:])
 
     def __repr__(self) -> str:
-        lines = [self.workload, *_aligned(timing_table(self.timings))]
+        lines = [self.workload, *aligned(timing_table(self.timings))]
         if self.generations:
-            lines += _aligned(generation_table(self.timings, self.generations))
+            lines += aligned(generation_table(self.timings, self.generations))
         lines += [*verdicts(self.timings), *token_verdicts(self.timings, self.generations)]
         return "\n".join(filter(None, lines))
 
 
-def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return [
         "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows
@@ -93,6 +93,11 @@ def model_names(sources: Sequence[Source]) -> list[str]:
     return ["Before", "After"] if len(names) == 2 else [f"Model {n + 1}" for n in range(len(names))]
 
 
+def check_budget(seconds: float) -> None:
+    if not isinstance(seconds, int | float) or not 0 < seconds < math.inf:
+        raise PasslensError(f"The time budget must be a positive number of seconds, not {seconds}.")
+
+
 def time_runs(
     runs: Mapping[str, Run],
     seconds: float,
@@ -107,8 +112,7 @@ def time_runs(
 
     `round_limit` bounds the time of one call of each, and so how long others have to wait.
     """
-    if not isinstance(seconds, int | float) or not 0 < seconds < math.inf:
-        raise PasslensError(f"The time budget must be a positive number of seconds, not {seconds}.")
+    check_budget(seconds)
     cancel = cancel or threading.Event()
     timeout = round_limit and round_limit / len(runs)
     calls: list[Callable[[], object]] = []

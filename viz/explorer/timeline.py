@@ -35,7 +35,7 @@ def step_entries(trace: Trace) -> list[Json]:
                 "name": step.name,
                 "round": step.round,
                 "summary": step.summary.replace("`", ""),
-                "changed": step.changed,
+                "changed": step.changed or bool(step.failure),
                 "nodes": nodes,
                 "delta": nodes - before,
                 "rewrites": len(step.rewrites),
@@ -49,8 +49,8 @@ def verdicts(trace: Trace, verification: Verdict | None) -> Json | None:
     """The verification marks: overall, and by snapshot."""
     if verification is None:
         return None
-    steps = {at + 1: [v.status, v.reason] for at, v in verification.steps.items()}
-    found: Json = {"overall": [verification.status, verification.reason], "steps": steps}
+    steps = {at + 1: [v.label, v.reason] for at, v in verification.steps.items()}
+    found: Json = {"overall": [verification.label, verification.reason], "steps": steps}
     found |= {"judges": listed(verification.judges), "notes": list(verification.notes)}
     if verification.guilty_rewrite is not None:
         found["guilty"] = [verification.guilty_step, verification.guilty_rewrite]
@@ -65,6 +65,8 @@ def most_telling_step(trace: Trace) -> int:
         others = (node for rewrite in step.rewrites for node in (*rewrite.added, *rewrite.changed))
         return _operators(removed), _operators(others)
 
+    if trace.failure:
+        return len(trace.steps)
     changed = {at: weight(step) for at, step in enumerate(trace.steps, 1) if step.changed}
     return max(changed, key=changed.__getitem__, default=0)
 

@@ -56,8 +56,8 @@ def headline(trace: Trace) -> str:
 def _steps(trace: Trace, verification: Verdict | None) -> Iterator[tuple[object, ...]]:
     verdicts = {} if verification is None else verification.steps
     for at, step in enumerate(trace.steps):
-        if step.changed:
-            status = verdicts[at].status if at in verdicts else "not checked"
+        if step.changed or step.failure:
+            status = verdicts[at].label if at in verdicts else "not checked"
             yield step_label(step), len(step.rewrites), step.after.op_counts().total(), status
 
 

@@ -11,6 +11,7 @@ from passlens.app.canvas import mount, page_state
 from passlens.app.state import go_to, session, workbench
 from passlens.app.views.edit.actions import edit_state
 from passlens.app.views.explore.address import address_of, follow
+from passlens.app.views.explore.optimizers import comparison_dialog
 from passlens.app.views.explore.toolbar import toolbar
 from passlens.app.widgets import plain
 from passlens.app.workbench import Workbench
@@ -73,6 +74,7 @@ def show() -> None:
     with above:
         toolbar(bench, state.trace, state.verdict, state.cautions)
         _link_errors(state)
+    comparison_dialog(bench)
 
 
 def prepare(model: Model) -> None:
@@ -160,7 +162,7 @@ def _progress(bench: Workbench, state: ExploreState) -> tuple[Trace | None, Verd
                 _busy(f"Optimizing: {tracing.text}" if tracing.text else "Optimizing"),
             )
         trace = tracing.result()
-        if not any(step.changed for step in trace.steps):
+        if not any(step.changed or step.failure for step in trace.steps):
             return trace, Verdict(Cause.SKIPPED, "No pass changed the model."), {}
         if not (shown and is_drawn and _shows(shown, trace)):
             return trace, None, _busy("Verifying")

@@ -1,4 +1,4 @@
-"""The row above the explorer: the model, the level, the passes and the download."""
+"""The row above the explorer: the model, the optimizer, the level, the passes and the download."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from functools import partial
 import streamlit as st
 
 from passlens.app.state import bound
+from passlens.app.views.explore.optimizers import optimizer_menu
 from passlens.app.views.explore.target import cautions_menu, target_menu
 from passlens.app.views.forms.download import download_model
 from passlens.app.views.forms.model_picker import model_picker
@@ -17,6 +18,7 @@ from passlens.app.workbench import Workbench
 from passlens.runtime.checking.verdict import Verdict
 from passlens.runtime.passes.catalog import LEVELS
 from passlens.runtime.passes.deployment.cautions import Caution
+from passlens.runtime.passes.external.catalog import OURS
 from passlens.runtime.passes.pipeline import pipeline
 from passlens.runtime.passes.trace import Trace
 from passlens.runtime.wording import counted
@@ -34,10 +36,12 @@ def toolbar(
     """`trace` is the one on show and `verdict` is on its result. Each is None until it is ready."""
     with st.container(horizontal=True, vertical_alignment="center"):
         _model_menu(bench)
+        optimizer_menu(bench)
         st.caption("Level", width="content")
         level = bound("level", bench.pipeline.level, partial(_set_level, bench))
         st.segmented_control("Level", LEVELS, required=True, label_visibility="collapsed", **level)
-        _passes_menu(bench)
+        if OURS in bench.pipeline.optimizers:
+            _passes_menu(bench)
         target_menu(bench)
         with st.container(horizontal=True, vertical_alignment="center", width="stretch"):
             _status(bench)
@@ -85,12 +89,13 @@ def _passes_menu(bench: Workbench) -> None:
 def _status(bench: Workbench) -> None:
     options = bench.pipeline
     count = f"{len(options.running)} of {len(options.listed)}"
-    if options.passes is None:
+    has_ours = OURS in options.optimizers
+    if has_ours and options.passes is None:
         st.caption(count, width="content")
-    else:
+    elif has_ours:
         st.badge(f"{count}, your choice", color="blue")
         st.button("Reset", type="tertiary", on_click=_set_level, args=(bench, options.level))
-    if options.skip:
+    if has_ours and options.skip:
         skipped = plain(", ".join(options.skip))
         st.badge(f"{len(options.skip)} skipped", color="blue", help=skipped)
         st.button("Skip none", type="tertiary", on_click=_skip_none, args=(bench,))

@@ -13,6 +13,7 @@ from passlens.runtime.passes.external.optimizer import ExternalOptimizer
 OURS = "passlens"
 _LIBRARIES = {library.name: library for library in (Onnxsim, Onnxslim, Onnxscript)}
 OPTIMIZERS = (OURS, OnnxRuntimeOptimizer.name, *_LIBRARIES)
+USUAL_CHAINS = (*((name,) for name in OPTIMIZERS), (OURS, OnnxRuntimeOptimizer.name))
 
 
 def parse_optimizers(given: str | Iterable[str]) -> tuple[str | CommandOptimizer, ...]:

@@ -9,10 +9,10 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from passlens.runtime.errors import LimitError, PasslensError, one_line
+from passlens.runtime.errors import LimitError, OptimizerFailure, PasslensError, one_line
 from passlens.runtime.execution.isolated import Worker
 from passlens.runtime.kernels.interruption import Cancelled
-from passlens.runtime.passes.external.optimizer import Cancel, OptimizerFailure
+from passlens.runtime.passes.external.optimizer import Cancel
 
 
 class OverLimit(OptimizerFailure):

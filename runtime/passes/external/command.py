@@ -13,10 +13,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from passlens.runtime.errors import PasslensError
+from passlens.runtime.errors import OptimizerFailure, PasslensError
 from passlens.runtime.kernels.interruption import Cancelled
 from passlens.runtime.limits import RUN_SECONDS
-from passlens.runtime.passes.external.optimizer import Cancel, ExternalOptimizer, OptimizerFailure
+from passlens.runtime.passes.external.optimizer import Cancel, ExternalOptimizer
 
 _POLL_SECONDS = 0.02
 

@@ -15,13 +15,12 @@ from typing import Any
 
 import onnx
 
-from passlens.runtime.errors import PasslensError
+from passlens.runtime.errors import OptimizerFailure, PasslensError
 from passlens.runtime.formats.reading import load
 from passlens.runtime.passes.external.child import OverLimit, call_in_child, log_of
 from passlens.runtime.passes.external.optimizer import (
     Cancel,
     ExternalOptimizer,
-    OptimizerFailure,
     Snapshot,
     new_target,
 )
@@ -109,7 +108,9 @@ class Onnxsim(SwitchedOptimizer):
     def passes(self, source: Path) -> list[str]:
         from onnxsim.onnx_simplifier import C
 
-        return [self._FOLDING, *C._list_optimizers()]
+        # Its other passes leave the removal of what they have replaced to these.
+        first = ["eliminate_deadend", "eliminate_unused_initializer", self._FOLDING]
+        return [*dict.fromkeys([*first, *C._list_optimizers(), *C._list_other_optimizers()])]
 
     def optimized(self, model: onnx.ModelProto, skipped: Sequence[str]) -> onnx.ModelProto:
         import onnxsim

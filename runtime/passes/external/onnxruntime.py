@@ -10,7 +10,7 @@ import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from passlens.runtime.errors import PasslensError, one_line, unknown_name
+from passlens.runtime.errors import OptimizerFailure, PasslensError, one_line, unknown_name
 from passlens.runtime.execution.providers import CPU, import_onnxruntime
 from passlens.runtime.graph.model import Graph, Model, Node, Value
 from passlens.runtime.graph.value_types import TensorType
@@ -18,7 +18,6 @@ from passlens.runtime.passes.external.child import call_in_child, log_of
 from passlens.runtime.passes.external.optimizer import (
     Cancel,
     ExternalOptimizer,
-    OptimizerFailure,
     Snapshot,
     new_target,
 )

@@ -13,24 +13,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeAlias
 
-from passlens.runtime.errors import PasslensError
+from passlens.runtime.errors import OptimizerFailure, PasslensError
 from passlens.runtime.formats.reading import load
 from passlens.runtime.graph.model import Model
 from passlens.runtime.passes.external.recovery import recover
 from passlens.runtime.passes.stage import PassContext
-from passlens.runtime.passes.trace import Rewrite, Step, Trace
+from passlens.runtime.passes.trace import Rewrite, Step
 
 Cancel: TypeAlias = threading.Event | None
 Snapshot: TypeAlias = tuple[str, Path]
 """The name of a step, and the file of the model after it."""
-
-
-class OptimizerFailure(PasslensError):
-    """Another optimizer ran, and gave no model."""
-
-    def __init__(self, reason: str, step: str = "", trace: Trace | None = None) -> None:
-        super().__init__(reason)
-        self.step, self.trace = step, trace
 
 
 class ExternalOptimizer(ABC):

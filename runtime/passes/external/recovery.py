@@ -138,8 +138,8 @@ class _Groups:
         if changed or not now:
             return gone
         names = show_names(source.name for source in now)
-        if all(source.constant for source in now):
-            return f"{_verb(removed, 'become')} the constant{'s' * (len(now) > 1)} {names}"
+        if all(source.constant and source.node is None for source in now):
+            return f"{_verb(removed, 'become')} the initializer{'s' * (len(now) > 1)} {names}"
         return f"{gone}, and {names} {'is' if len(now) == 1 else 'are'} read instead"
 
 

@@ -3,6 +3,7 @@
 const VERDICTS = {
   equal: ["equal", "Verified"],
   different: ["different", "Different"],
+  failed: ["different", "Failed"],
   "not checked": ["unchecked", "Not checked"],
 };
 
