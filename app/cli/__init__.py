@@ -13,10 +13,10 @@ from pathlib import Path
 import typer
 
 from passlens.app.cli.console import complain, showing_option_warnings
-from passlens.runtime.errors import PasslensError
+from passlens.runtime.errors import OptimizerFailure, PasslensError
 
 COMMANDS = (
-    *("app", "inspect", "optimize", "optimizers", "optimizers", "passes", "run", "bench"),
+    *("app", "inspect", "optimize", "optimizers", "passes", "run", "bench"),
     *("edit", "diff", "render", "report", "check"),
 )
 

@@ -88,7 +88,7 @@ class OptimizerTable:
     @property
     def notes(self) -> list[str]:
         """Why a cell is empty or a verdict is not "equal", and how the latency was measured."""
-        notes = []
+        notes: list[str] = []
         for row in self.results:
             reason = "" if row.verdict is None or row.verdict else row.verdict.reason
             notes += (f"{row.name}: {text}" for text in (reason, row.note) if text)

@@ -22,6 +22,7 @@ from passlens.runtime.operators.schema import conform
 from passlens.runtime.operators.shapes.facts import MOST_ELEMENTS, Facts
 from passlens.runtime.operators.shapes.sizes import as_declared
 from passlens.runtime.passes.local.sizes import symbols_of
+from passlens.runtime.passes.wording import show_names
 from passlens.runtime.rewriting.known_graph import KnownGraph
 from passlens.runtime.rewriting.patch import Patch
 
@@ -104,13 +105,12 @@ def node_excerpt(graph: KnownGraph, node: Node, after: Wiring, *, wide: bool) ->
 def group_excerpt(
     graph: KnownGraph, nodes: Sequence[Node], after: Wiring, *, wide: bool
 ) -> Excerpt | None:
-    """Like `node_excerpt`. None also if `after` lacks the names of the values at the border."""
+    """Like `node_excerpt`. None also if `after` lacks the names of their results."""
     region = _Region(graph, nodes)
     results = region.results(name for node in nodes for name in node.outputs if name)
     if not results or not all(map(after.home, results)):
         return None
-    excerpt = _by_names(region, results, after, wide)
-    return excerpt if excerpt.inputs.keys() <= {*region.free_values()} else None
+    return _by_names(region, results, after, wide)
 
 
 def _by_names(region: _Region, results: Sequence[str], after: Wiring, wide: bool) -> Excerpt:
@@ -125,7 +125,7 @@ def _by_names(region: _Region, results: Sequence[str], after: Wiring, wide: bool
 
     counterpart = _cut(after.model, results, definition)
     if not set(counterpart.graph.captures) <= set(free):
-        raise ModelError(f"The values around {node} have other names afterwards.")
+        raise ModelError(f"The values around {show_names(results)} have other names afterwards.")
     return region.excerpt(results, counterpart)
 
 

@@ -52,7 +52,7 @@ type StepRun = Record<"name" | "summary", string> &
   Record<"round" | "delta" | "rewrites" | "misses", number>;
 type Families = Record<string, [label: string, hue: number, saturation: number]>;
 type Outline = { serial: string; steps: Step[]; converged: boolean; families: Families };
-type Verdict = [status: "equal" | "different" | "not checked", reason: string];
+type Verdict = [status: "equal" | "different" | "failed" | "not checked", reason: string];
 type Verdicts = {
   overall: Verdict;
   judges: string;
