@@ -49,9 +49,8 @@ def optimize(
     as_json: shared.Json = False,
 ) -> None:
     """Optimize a model, check that its results are the same, and save it."""
-    from passlens.runtime.checking.validity import check_without_running
     from passlens.runtime.formats.reading import load
-    from passlens.runtime.passes.blame import failure_verdict, verify_trace
+    from passlens.runtime.passes.blame import verdict_without_running, verify_trace
 
     if output:
         shared.check_output(output)
@@ -64,11 +63,7 @@ def optimize(
     pipeline = shared.pipeline_of(level, passes, rules, skip, opset, operators, optimizer)
     trace = shared.trace_of(original, pipeline, keep_failure=True)
     if no_verify:
-        verdict = (
-            failure_verdict(trace)
-            if trace.failure
-            else check_without_running(original, trace.model)
-        )
+        verdict = verdict_without_running(trace)
     else:
         with progress("Verifying") as report:
             verdict = verify_trace(trace, settings, on_progress=report)

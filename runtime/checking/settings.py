@@ -27,8 +27,8 @@ class CheckSettings:
     """For `provider`."""
     cancel: threading.Event | None = None
     allow_extensions: bool = False
-    """Whether a result may gain onnxruntime's additions to the standard domain. That is for
-    watching onnxruntime's own optimizer, and never for a model that is written."""
+    """Whether a result may gain onnxruntime's additions to the standard domain. That is only
+    for the results of onnxruntime's own optimizer."""
 
     @property
     def judge(self) -> str:

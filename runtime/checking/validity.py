@@ -22,12 +22,13 @@ _LARGEST_TENSORS = (2**10, 2**16)
 
 def check_without_running(original: Model, model: Model, allow_extensions: bool = False) -> Verdict:
     """All of the gate that is left with --no-verify."""
-    added = "" if allow_extensions else _new_extensions(original, model)
-    if complaint := added or _new_complaint(original, model):
+    added = _new_extensions(original, model)
+    if complaint := ("" if allow_extensions else added) or _new_complaint(original, model):
         return Verdict(
             Cause.INVALID, f"The result is not valid ONNX: {complaint}", judges=(CHECKER,)
         )
-    return Verdict(Cause.SKIPPED, "--no-verify was given.")
+    notes = (f"The result is not standard ONNX: {added}",) if added else ()
+    return Verdict(Cause.SKIPPED, "--no-verify was given.", notes=notes)
 
 
 def _new_extensions(original: Model, model: Model) -> str:

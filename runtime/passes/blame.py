@@ -9,6 +9,7 @@ from typing import TypeAlias
 
 from passlens.runtime.checking.gate import Gate
 from passlens.runtime.checking.settings import CheckSettings
+from passlens.runtime.checking.validity import check_without_running
 from passlens.runtime.checking.verdict import Cause, Verdict
 from passlens.runtime.checking.verification import Verifier
 from passlens.runtime.graph.model import Graph
@@ -40,7 +41,7 @@ def verify_trace(
         # A wrong step may be what the next one failed on.
         sound = replace(trace, steps=trace.steps[:-1])
         earlier = verify_trace(sound, settings, each_step=each_step, on_progress=on_progress)
-        failed = failure_verdict(trace)
+        failed = verdict_without_running(trace)
         marks = {**earlier.steps, len(sound.steps): failed}
         if earlier.refuses:
             return replace(earlier, steps=marks, notes=(*earlier.notes, trace.failure))
@@ -49,6 +50,8 @@ def verify_trace(
     def after_rewrites(fraction: float | None, text: str) -> None:
         on_progress(fraction and _LOCAL_SHARE + (1 - _LOCAL_SHARE) * fraction, text)
 
+    if _is_onnxruntimes(trace):
+        settings = replace(settings or CheckSettings(), allow_extensions=True)
     gate = Gate(trace.original, settings, on_progress=after_rewrites)
     changed = {index: step for index, step in enumerate(trace.steps) if step.changed}
     local: dict[int, dict[int, Verdict]] = {}
@@ -74,9 +77,15 @@ def verify_trace(
     )
 
 
-def failure_verdict(trace: Trace) -> Verdict:
-    """For a trace that ends in a failed step."""
-    return Verdict(Cause.OPTIMIZER_FAILS, trace.failure, guilty_step=len(trace.steps) - 1)
+def verdict_without_running(trace: Trace) -> Verdict:
+    if trace.failure:
+        return Verdict(Cause.OPTIMIZER_FAILS, trace.failure, guilty_step=len(trace.steps) - 1)
+    return check_without_running(trace.original, trace.model, _is_onnxruntimes(trace))
+
+
+def _is_onnxruntimes(trace: Trace) -> bool:
+    """Whoever asks for its optimizer asks for a model that perhaps only it can run."""
+    return any(step.optimizer == "onnxruntime" for step in trace.steps)
 
 
 def _mark(step: Step, verdicts: Mapping[int, Verdict]) -> Verdict | None:

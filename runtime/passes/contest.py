@@ -141,14 +141,15 @@ def run_contest(
     check_budget(seconds)
     provider = provider or (CPU if CPU in available_providers() else BUILTIN)
     start_provider(provider, options)
-    gate, results = Gate(original, settings), [OptimizerResult(ORIGINAL, original)]
+    gate = Gate(original, replace(settings, allow_extensions=True))
+    results = [OptimizerResult(ORIGINAL, original)]
     for done, pipeline in enumerate(pipelines):
         name = pipeline.optimizer_label
         while any(row.name == name for row in results):
             name += "'"
         on_progress(done / (len(pipelines) + 1), name)
         try:
-            results.append(_result(name, pipeline, gate))
+            results.append(_result(name, pipeline, gate, settings))
         except Cancelled:
             raise
         except PasslensError as error:
@@ -175,9 +176,9 @@ def run_contest(
     return OptimizerTable(tuple(results), provider)
 
 
-def _result(name: str, pipeline: Pipeline, gate: Gate) -> OptimizerResult:
+def _result(name: str, pipeline: Pipeline, gate: Gate, settings: CheckSettings) -> OptimizerResult:
     """Another optimizer runs step by step only to name the guilty one."""
-    original, cancel = gate.original, gate.settings.cancel
+    original, cancel = gate.original, settings.cancel
     if cancel and cancel.is_set():
         raise Cancelled("The comparison was stopped.")
     stages = [
@@ -190,6 +191,6 @@ def _result(name: str, pipeline: Pipeline, gate: Gate) -> OptimizerResult:
     if verdict is None or verdict.refuses:
         if is_external:
             trace = run_pipeline(original, pipeline, cancel=cancel, keep_failure=True)
-        verdict = verify_trace(trace, gate.settings)
+        verdict = verify_trace(trace, settings)
     model = None if trace.failure else with_weights_of(original, trace.model)
     return OptimizerResult(name, model, verdict)

@@ -159,7 +159,6 @@ class Checker:
         dims = {name: size for name, size in self.dims.items() if name in symbolic_axes(model)}
         only_given = self.only_given_inputs and bool(inputs or dims)
         settings = CheckSettings(inputs, dims, only_given, cancel=self.cancel)
-        settings = replace(settings, allow_extensions=bool(pipeline.onnxruntime))
         verdict = verify_trace(trace, settings)
         outcome = replace(outcome, verification=(verdict.status, verdict.reason))
         return _blame(outcome, trace, verdict) if verdict.status == "different" else outcome

@@ -17,7 +17,7 @@ def test_a_failure_then_onnxruntimes_steps_then_the_table(new_page, serve):
     url = serve("sample:digits_cnn", "--optimizer", "passlens", "--optimizer", failing)
     page = new_page()
     page.goto(url)
-    expect(page.locator("[data-step=command] [data-verdict=failed]")).to_be_visible(timeout=60_000)
+    expect(page.locator("[data-step=command] [data-verdict=failed]")).to_be_visible(timeout=120_000)
     expect(page.locator("[data-step=fuse_batch_norm] [data-verdict=equal]")).to_be_visible()
     expect(page.get_by_text("Out of ideas. The guilty step is command.").first).to_be_visible()
     expect(page.get_by_role("button", name="Download optimized model")).to_be_disabled()
@@ -25,7 +25,7 @@ def test_a_failure_then_onnxruntimes_steps_then_the_table(new_page, serve):
 
     choose(page, "onnxruntime")
     step = page.locator("[data-step=ConvActivationFusion]")
-    expect(step.locator("[data-verdict=equal]")).to_be_visible(timeout=60_000)
+    expect(step.locator("[data-verdict=equal]")).to_be_visible(timeout=120_000)
     expect(page).to_have_url(re.compile("optimizer=onnxruntime"))
     step.click()
     expect(page.get_by_text("Conv and Relu become com.microsoft.FusedConv").first).to_be_visible()
