@@ -21,7 +21,6 @@ def test_a_failure_then_onnxruntimes_steps_then_the_table(new_page, serve):
     expect(page.locator("[data-step=fuse_batch_norm] [data-verdict=equal]")).to_be_visible()
     expect(page.get_by_text("Out of ideas. The guilty step is command.").first).to_be_visible()
     expect(page.get_by_role("button", name="Download optimized model")).to_be_disabled()
-    # SHOT1
 
     choose(page, "onnxruntime")
     step = page.locator("[data-step=ConvActivationFusion]")
@@ -29,11 +28,9 @@ def test_a_failure_then_onnxruntimes_steps_then_the_table(new_page, serve):
     expect(page).to_have_url(re.compile("optimizer=onnxruntime"))
     step.click()
     expect(page.get_by_text("Conv and Relu become com.microsoft.FusedConv").first).to_be_visible()
-    # SHOT2
 
     page.locator(".st-key-compare_optimizers button:visible").click()
     row = page.get_by_role("dialog").get_by_role("row").filter(has_text="passlens → onnxruntime")
     expect(row).to_contain_text(re.compile(r"6.*KB.*equal.*s"), timeout=180_000)
-    # SHOT3
     page.keyboard.press("Escape")
     expect(page.get_by_role("dialog")).to_have_count(0)
