@@ -55,6 +55,7 @@ def _coverage_data(coverage: Coverage) -> dict[str, Any]:
             {"node": b.owner.label, "branch": b.name} for b in coverage.idle_branches
         ],
         "idle_selectors": [node.label for node in coverage.idle_selectors],
+        "unchosen": [node.label for node in coverage.unchosen],
         "empty_outputs": coverage.empty_outputs,
         "constant_outputs": coverage.constant_outputs,
         "missed_sizes": coverage.missed_sizes,

@@ -9,6 +9,7 @@ import numpy as np
 
 from passlens.runtime.checking.comparer import is_float
 from passlens.runtime.checking.reach import (
+    SELECTORS,
     feeding,
     has_values,
     idle_parts,
@@ -47,6 +48,8 @@ class Coverage:
     idle_branches: tuple[Branch, ...] = ()
     idle_selectors: tuple[Node, ...] = ()
     """Such as a NonMaxSuppression that never kept a box."""
+    unchosen: tuple[Node, ...] = ()
+    """Those that only a Where reads, which always chose its other side."""
     empty_outputs: tuple[str, ...] = ()
     constant_outputs: tuple[str, ...] = ()
     """Those that are computed from the inputs' values, and yet never changed."""
@@ -63,6 +66,7 @@ class Coverage:
         kinds = (
             ("Never ran: {}.", self.idle_branches),
             ("Never selected anything: {}.", self.idle_selectors),
+            ("Never chosen by its Where: {}.", self.unchosen),
             ("Always empty: {}.", [f'the output "{name}"' for name in self.empty_outputs]),
             ("Always the same: {}.", [f'the output "{name}"' for name in self.constant_outputs]),
             ("Sizes that matter to the model but were not reached: {}.", self.missed_sizes),
@@ -96,20 +100,21 @@ def coverage_of(
     if suspects and (original.functions or (result and result.functions)):
         suspects = None  # The nodes of a function get other ids at each call.
     original, reach = without_calls(original), reach_of(trials)
-    scopes, selectors = idle_parts(original, reach) if reach else ([], [])
+    scopes, idle = idle_parts(original, reach) if reach else ([], [])
     columns = _columns(original, trials)
     empty = [name for name, values in columns.items() if not has_values(values)]
     dull = dull_outputs(original, trials)
     unexercised: list[Node] = []
-    if result and (scopes or selectors or dull) and (suspects is None or suspects):
+    if result and (scopes or idle or dull) and (suspects is None or suspects):
         ids = {node.id for node in original.graph.walk()}
-        starved = ids - reach.nodes if reach and selectors else set()
+        starved = ids - reach.nodes if reach and idle else set()
         unexercised = _unexercised(original, without_calls(result), scopes, starved, dull)
     tried: list[Dims] = [dims_of(original, trial.feeds) for trial in trials]
     missed = missed_boundaries(original, tried) if result and len(trials) > 1 else []
     return Coverage(
         idle_branches=tuple(_branch(original, scope) for scope in scopes),
-        idle_selectors=tuple(selectors),
+        idle_selectors=tuple(node for node in idle if node.op in SELECTORS),
+        unchosen=tuple(node for node in idle if node.op not in SELECTORS),
         empty_outputs=tuple(empty),
         constant_outputs=tuple(name for name in dull if name not in empty),
         nan_outputs=tuple(name for name, values in columns.items() if _is_all_nan(values)),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -32,7 +32,7 @@ SELECTORS = ("NonMaxSuppression", "NonZero", "Compress")
 class Reach:
     scopes: frozenset[Scope] = frozenset({()})
     nodes: frozenset[int] = frozenset()
-    """The ids of those that gave at least one element."""
+    """The ids of those that gave at least one element, which a Where behind them then chose."""
 
     def __or__(self, other: Reach) -> Reach:
         return Reach(self.scopes | other.scopes, self.nodes | other.nodes)
@@ -61,16 +61,22 @@ class Probe:
     def _run(self, feeds: Feeds) -> Reach:
         scopes: set[Scope] = {()}
         nodes: set[int] = set()
+        sides, seen = _sides_of_where(self.model), set[tuple[str, bool]]()
+        conditions = {condition for condition, _ in sides.values()}
 
         def observer(scope: Scope, node: Node, outputs: list[Any], seconds: float) -> None:
             scopes.add(scope)
             if any(getattr(output, "size", 1) for output in outputs):
                 nodes.add(node.id)
+            for name, output in zip(node.outputs, outputs, strict=False):
+                if name in conditions and output.size:
+                    seen.update([(name, bool(output.any())), (name, bool(output.all()))])
 
         if self._builtin:
             with suppress(PasslensError):
                 self._builtin.observe(feeds, observer, cancel=self.cancel)
-                return Reach(frozenset(scopes), frozenset(nodes))
+                unchosen = {node_id for node_id, side in sides.items() if side not in seen}
+                return Reach(frozenset(scopes), frozenset(nodes - unchosen))
         with suppress(PasslensError):
             return self._from_outside(feeds)
         return Reach()
@@ -124,7 +130,10 @@ def is_constant(values: Sequence[Any]) -> bool:
 
 
 def idle_parts(model: Model, reach: Reach) -> tuple[list[Scope], list[Node]]:
-    """The outermost subgraphs that never ran but might, and the selectors that selected nothing."""
+    """The outermost subgraphs that never ran but might, and the nodes that never passed a value on.
+
+    Those are selectors that selected nothing, and the sides of a Where that it never chose.
+    """
     scopes, selectors = _uncertain_parts(model)
     return (
         [scope for scope in scopes if scope not in reach.scopes and scope[:-1] in reach.scopes],
@@ -185,7 +194,29 @@ def _uncertain_parts(model: Model) -> tuple[list[Scope], list[tuple[Scope, Node]
         for key, inner in node.subgraphs.items()
         if inner.nodes
     ]
-    return scopes, [(scope, node) for scope, node in placed if node.op in SELECTORS]
+    nodes = [(scope, node) for scope, node in placed if node.op in SELECTORS]
+    if sides := _sides_of_where(model):
+        nodes += (
+            (at, n) for at, graph in model.graph.scopes() for n in graph.nodes if n.id in sides
+        )
+    return scopes, nodes
+
+
+@derived
+def _sides_of_where(model: Model) -> dict[int, tuple[str, bool]]:
+    """By id, each node that only a Where reads, with the condition and the truth that choose it."""
+    sides = {}
+    for _, graph in model.graph.scopes():
+        if wheres := [node for node in graph.nodes if node.op == "Where"]:
+            made = {node.outputs[0]: node for node in graph.nodes if len(node.outputs) == 1}
+            readers = Counter(name for node in graph.nodes for name in node.uses)
+            readers.update(value.name for value in graph.outputs)
+            for condition, *choices in (node.inputs for node in wheres):
+                for name, truth in zip(choices, (True, False), strict=False):
+                    is_own = name in made and condition in made and readers[name] == 1
+                    if is_own and {name, condition} <= moved_by_values(model):
+                        sides[made[name].id] = (condition, truth)
+    return sides
 
 
 def _downstream(model: Model, barriers: Collection[str] = ()) -> set[str]:

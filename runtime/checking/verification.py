@@ -15,14 +15,14 @@ from passlens.runtime.checking.judge import judge
 from passlens.runtime.checking.seeding import draws, seeded, seeded_like
 from passlens.runtime.checking.sessions import open_model
 from passlens.runtime.checking.settings import CheckSettings
-from passlens.runtime.checking.trial_search import make_trials
+from passlens.runtime.checking.trial_search import BUDGET, make_trials
 from passlens.runtime.checking.trials import INCONCLUSIVE, Evaluate, NoInputsError, Trial
 from passlens.runtime.checking.verdict import Cause, Feeds, Verdict
 from passlens.runtime.errors import PasslensError
 from passlens.runtime.graph.functions import without_calls
 from passlens.runtime.graph.model import Model
 from passlens.runtime.graph.statistics import stored_tensors
-from passlens.runtime.inputs.boundaries import aimed_inputs
+from passlens.runtime.inputs.boundaries import aimed_inputs, at_new_limits
 
 
 @dataclass
@@ -68,11 +68,20 @@ class Verifier:
         return excuse
 
     def _aimed_trials(self, model: Model, trials: Sequence[Trial]) -> list[Trial]:
-        aimed = []
-        tried = [trial.feeds for trial in trials]
-        for feeds in aimed_inputs(without_calls(self.original), without_calls(model), tried):
+        """Those that only this change calls for. The original may refuse any of them."""
+        pair, tried = (
+            (without_calls(self.original), without_calls(model)),
+            [t.feeds for t in trials],
+        )
+        inputs, aimed = aimed_inputs(*pair, tried), []
+        if not (self.adapter.names or self.adapter.types):
+            with suppress(PasslensError):  # Running a broken model will tell what is wrong.
+                inputs += at_new_limits(*pair, tried, BUDGET / 10)
+        if inputs:
             with suppress(PasslensError), self._open(seeded(self.original)) as run:
-                aimed.append(Trial(held := self.adapter.held_by_both(feeds), run(held)))
+                for feeds in map(self.adapter.held_by_both, inputs):
+                    with suppress(PasslensError):
+                        aimed.append(Trial(feeds, run(feeds)))
         return aimed
 
     def _compare(

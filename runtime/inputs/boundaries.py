@@ -14,8 +14,9 @@ from passlens.runtime.graph.model import Model
 from passlens.runtime.inputs.dimensions import Dims, dims_of, symbolic_axes, with_dim_split
 from passlens.runtime.inputs.generation import generate_inputs
 from passlens.runtime.inputs.relations import Relation
-from passlens.runtime.inputs.roles import input_roles
+from passlens.runtime.inputs.roles import Role, input_roles
 from passlens.runtime.inputs.sizes import size_relations
+from passlens.runtime.inputs.values import Style
 from passlens.runtime.inputs.work import work_of
 
 MOST_BOUNDARIES = 12
@@ -96,6 +97,28 @@ def aimed_inputs(
             generate_inputs(original, b.sizes[-1]) for b in missed_boundaries(original, sizes)
         )
     return [feeds for feeds in aimed if feeds]
+
+
+def at_new_limits(
+    original: Model, result: Model, tried: Sequence[Mapping[str, Any]], most_seconds: float
+) -> Iterator[dict[str, Any]]:
+    """Inputs on the constants that only `result` compares values or sizes with."""
+    ours, theirs = input_roles(original), input_roles(result)
+    sizes: list[Dims] = [dims_of(result, feeds) for feeds in tried]
+    data = [name for name in ours if name in theirs and ours[name].kind == "data"]
+    if marked := [name for name in data if _marks(theirs[name]) - _marks(ours[name])]:
+        for feeds in tried[:3]:  # A small input cannot hold all the marks at once.
+            kept = {name: value for name, value in feeds.items() if name not in marked}
+            yield generate_inputs(
+                result, dims_of(result, feeds), given=kept, style=Style("landmarks")
+            )
+    for boundary in missed_boundaries(result, sizes):
+        if (most_seconds := most_seconds - work_of(result).seconds(boundary.sizes[-1])) > 0:
+            yield generate_inputs(result, boundary.sizes[-1])
+
+
+def _marks(role: Role) -> set[str]:
+    return {*map(str, role.landmarks)}  # As text, since NaN equals nothing.
 
 
 def _changed_rows(original: Model, result: Model) -> Iterator[tuple[str, list[int]]]:

@@ -230,7 +230,8 @@ def _landmarks(use: _Use) -> list[Any]:
                 "replaced_value_float" if get("imputed_value_floats") else "replaced_value_int64", 0
             )
         ]
-    return {"IsNaN": [np.nan], "IsInf": [np.inf, -np.inf]}.get(op) or list(get("nodes_values", ()))
+    special = {"IsNaN": [np.nan], "IsInf": [np.inf, -np.inf], "Round": [0.5, 1.5, -0.5, -1.5]}
+    return special.get(op) or list(get("nodes_values", ()))
 
 
 def _is_flag(use: _Use) -> bool:

@@ -130,3 +130,26 @@ def test_a_rewrite_is_not_vouched_for_in_a_branch_that_its_excerpt_never_took():
 
     trace = passlens.optimize(calling("Neg"), rules=[inline_wrongly], passes=["inline_wrongly"])
     assert verify_trace(trace).status == "not checked"
+
+
+def test_a_change_on_the_side_that_a_where_never_chose_is_not_equal():
+    text = """g (float[N] x) => (float[N] y) <float far = {{1e9}}> {{ s = {}(x)
+        c = Greater(s, far)  rare = {}(x)  y = Where(c, rare, s) }}"""
+    before = text_model(text.format("Relu", "Neg"))
+    verdict = passlens.verify(before, text_model(text.format("Relu", "Abs")))
+    assert (verdict.status, [n.op for n in verdict.coverage.unchosen]) == ("not checked", ["Neg"])
+    assert passlens.verify(before, text_model(text.format("Relu", "Neg")))
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("y = Identity(x)", "y = Min(x, top)"),
+        ("y = Identity(x)", "y = Slice(x, start, end)"),
+    ],
+)
+def test_a_limit_that_only_one_model_has_is_reached_in_either_order(before, after):
+    text = """g (float[N] x) => (float[?] y) <float top = {{65504}},
+        int64[1] start = {{0}}, int64[1] end = {{2048}}> {{ {} }}"""
+    a, b = text_model(text.format(before)), text_model(text.format(after))
+    assert [passlens.verify(a, b).status, passlens.verify(b, a).status] == ["different"] * 2

@@ -22,6 +22,7 @@ def test_a_pair_differs_in_either_order(name):
     other = name[:-1] + {"a": "b", "b": "a"}[name[-1]]
     first, second = (passlens.load(FAULTS / f"{stem}.onnxtxt") for stem in (name, other))
     assert compare_results(diff_models(first, second)).results.status == "different"
+    assert name.endswith("b") or passlens.verify(first, first)
 
 
 @pytest.mark.parametrize("name", names("alarm_*"))

@@ -1,5 +1,4 @@
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,7 +12,6 @@ from passlens.runtime.graph.tensor import Tensor
 from passlens.runtime.inputs.work import work_of
 from tests.models import text_model
 
-PAIRS = sorted(Path(__file__).with_name("pairs").glob("*_a.onnxtxt"))
 ML = ["ai.onnx.ml"]
 
 
@@ -27,10 +25,10 @@ def statuses(a, b):
     return [passlens.verify(*pair).status for pair in ((a, b), (b, a), (a, a))]
 
 
-@pytest.mark.parametrize("path", PAIRS, ids=lambda path: path.stem)
-def test_pairs_that_ordinary_inputs_do_not_tell_apart(path):
-    other = path.with_stem(path.stem[:-1] + "b")
-    assert statuses(path, other) == ["different", "different", "equal"]
+def test_the_ties_of_round_are_tried():
+    text = "g (float[N] x) => (float[N] y) <float half = {{0.5}}> {{ {} }}"
+    a, b = (text_model(text.format(t)) for t in ("y = Round(x)", "s = Add(x, half)  y = Floor(s)"))
+    assert passlens.verify(a, b).status == "different"
 
 
 @pytest.mark.parametrize(
