@@ -2,5 +2,5 @@
 
 # ruff: noqa: F401
 
-from passlens.runtime.operators import families, microsoft
+from passlens.runtime.operators import checks, families, microsoft
 from passlens.runtime.operators.shapes import elements, products, reshape, rules, windows

@@ -1,7 +1,7 @@
 """Nodes whose types and shapes do not fit together, according to inference.
 
 onnx's checker stops at the first, falls silent after an operator that it does not know, and misses
-what the shape rules reject. An editor that lets a model be mended step by step needs them all.
+what our own rules reject. An editor that lets a model be mended step by step needs them all.
 """
 
 from __future__ import annotations
@@ -46,8 +46,9 @@ def _never_runs(node: Node, key: str, given: Mapping[str, Facts]) -> bool:
 def _by_rule(model: Model, node: Node, given: Mapping[str, Facts]) -> str:
     inputs = [given.get(name, UNKNOWN) for name in node.inputs]
     call = Call(node, inputs, model.opsets.get(node.domain, 0))
-    if rule := find_operator(node.domain, node.op_type).shape_rule:
-        with contextlib.suppress(*FAILURES):
+    operator = find_operator(node.domain, node.op_type)
+    for rule in filter(None, (*operator.checks, operator.shape_rule)):
+        with contextlib.suppress(*FAILURES, ModelError):
             rule(call)
     return call.rejection and f"{node} {call.rejection}."
 

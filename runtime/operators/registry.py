@@ -37,6 +37,7 @@ class Operator:
     """The entries of a small first output, as anything that NumPy can make an array of."""
     cost_rule: Callable[[Call], Any] | None = None
     """The number of multiply-accumulates. Every size that it is given is a number."""
+    checks: list[Callable[[Call], None]] = field(default_factory=list)
     kernels: list[Any] = field(default_factory=list)
     """Oldest first. Empty until the `kernels` package, which defines their type, is imported."""
 
@@ -89,6 +90,15 @@ def _rule(role: str, ops: str) -> Callable[[F], F]:
 shape_rule = partial(_rule, "shape_rule")
 element_rule = partial(_rule, "element_rule")
 cost_rule = partial(_rule, "cost_rule")
+
+
+def check_rule(ops: str) -> Callable[[F], F]:
+    def decorate(function: F) -> F:
+        for op in ops.split():
+            register(op).checks.append(function)
+        return function
+
+    return decorate
 
 
 def offered_schemas(opsets: Mapping[str, int]) -> Iterator[OpSchema]:
