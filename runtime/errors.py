@@ -27,6 +27,14 @@ class OptimizerFailure(PasslensError):
         self.step, self.trace = step, trace
 
 
+class TextError(ModelError):
+    """A fault in ONNX text. `line` counts from 1, and is 0 where it is not known."""
+
+    def __init__(self, message: str, line: int = 0) -> None:
+        super().__init__(f"Line {line}: {message}" if line else message)
+        self.line = line
+
+
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> PasslensError:
     """The error for a name that is not among `known`, suggesting the nearest one that is."""
     names = list(known)

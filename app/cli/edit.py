@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -52,19 +55,33 @@ def edit(
     if not (recipe or sizes or new_shapes or new_types):
         raise PasslensError("Nothing to do. Give --recipe, --dim, --shape or --input-type.")
     shared.check_output(output)
-    editor = Editor(model)
+    editor = Editor(model, verify=False)  # The gate sees the whole result once, below.
     original = editor.model
+    idle: list[str] = []
+
+    @contextmanager
+    def option(flag: str) -> Iterator[None]:
+        before = editor.model
+        yield
+        if editor.model is before:
+            idle.append(f"{flag} changes nothing: the model is so already.")
+
     with progress("Editing") as report:
         if recipe:
-            editor.replay(recipe)
+            with option("--recipe"), warnings.catch_warnings():
+                warnings.simplefilter("ignore", UserWarning)  # They are told at the end.
+                editor.replay(recipe)
         for dim, size in sizes.items():
-            editor.set_dim(int(dim) if dim.isdecimal() and len(dim) < 4 else dim, size)
+            with option(f"--dim {dim}={size}"):
+                editor.set_dim(int(dim) if dim.isdecimal() and len(dim) < 4 else dim, size)
         if new_shapes:
-            editor.set_shapes({name: to_shape(text) for name, text in new_shapes.items()})
+            with option("--shape"):
+                editor.set_shapes({name: to_shape(text) for name, text in new_shapes.items()})
         for name, element_type in new_types.items():
             if name not in (inputs := [value.name for value in editor.model.graph.inputs]):
                 raise unknown_name("input", name, inputs)
-            editor.set_element_type(name, element_type)
+            with option(f"--input-type {name}={element_type}"):
+                editor.set_element_type(name, element_type)
         report(None, "Verifying")
         verdict = (check_without_running if no_verify else check_runs)(original, editor.model)
     if verdict.refuses:
@@ -82,14 +99,17 @@ def edit(
                 "inputs": {value.name: str(value.type) for value in graph.inputs},
                 "outputs": {value.name: str(value.type) for value in graph.outputs},
                 "problems": problems,
+                "warnings": editor.warnings,
                 "verification": verdict_data(verdict),
             }
         )
     else:
-        for rewrite in rewrites:
-            say(rewrite.reason)
+        for sentence in (*(rewrite.reason for rewrite in rewrites), *idle):
+            say(sentence)
         say_verdict(verdict)
         say(f"Wrote {output}")
+    for warning in editor.warnings:
+        complain(warning, "Warning")
     if problems:
         complain(f"The model was invalid before, and still is: {problems[0]}", "Warning")
     if missing := missing_data(editor.model):

@@ -9,7 +9,7 @@ from passlens.runtime.checking.gate import judges_settings
 from passlens.runtime.checking.sessions import open_model
 from passlens.runtime.checking.settings import CheckSettings
 from passlens.runtime.checking.trial_search import make_trials
-from passlens.runtime.checking.trials import Trial
+from passlens.runtime.checking.trials import NoInputsError, Trial
 from passlens.runtime.checking.validity import CHECKER, check_without_running
 from passlens.runtime.checking.verdict import Cause, Feeds, Verdict
 from passlens.runtime.checking.verification import is_inconclusive
@@ -34,6 +34,7 @@ def check_runs(original: Model, model: Model, settings: CheckSettings | None = N
             judges.append(own.judge)
             continue
         excused = is_inconclusive(failure, model) or adds_custom_ops(original, model)
+        excused |= isinstance(failure, NoInputsError) and _takes_new_inputs(original, model)
         if not excused and _attempt(original, replace(own, inputs=(), dims={}))[0] > reached:
             reason = f"Only the original {'runs' if reached else 'loads'}. {failure}"
             return Verdict(Cause.RESULT_FAILS, reason, judges=(own.judge,))
@@ -63,6 +64,12 @@ def _attempt(model: Model, settings: CheckSettings) -> tuple[int, PasslensError 
         except StopRun:
             pass
     return 2, None
+
+
+def _takes_new_inputs(original: Model, model: Model) -> bool:
+    """What was a weight or a result may need values that no generator finds, as a shape does."""
+    known = {value.name for value in original.graph.required_inputs}
+    return any(value.name not in known for value in model.graph.required_inputs)
 
 
 def adds_custom_ops(original: Model, model: Model) -> bool:

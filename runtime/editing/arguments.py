@@ -25,6 +25,8 @@ def plain(value: Any) -> Any:
             return weight(value)
         case np.generic():
             return value.item()
+        case np.dtype() | type():
+            return type_name(value)
         case GraphBuilder() | Graph():
             return as_subgraph(value)
     return value

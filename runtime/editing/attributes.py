@@ -5,21 +5,24 @@ from __future__ import annotations
 import json
 import re
 import textwrap
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from onnx import AttributeProto
+from onnx import AttributeProto, TensorProto
 
 from passlens.runtime.errors import ModelError
 from passlens.runtime.graph.encoding import attribute_kind
 from passlens.runtime.graph.model import Model, Node
 from passlens.runtime.graph.tensor import Tensor
+from passlens.runtime.graph.value_types import ELEM_NAMES, to_elem_type
+from passlens.runtime.operators.enumerations import ELEMENT_TYPE_ATTRIBUTES, enumerations
 from passlens.runtime.operators.registry import offered_schemas
 from passlens.runtime.operators.schema import defaults_of, schema_named
 
 _SCALARS: dict[str, type] = {"int": int, "float": float, "string": str}
+_TYPE_NAMES = (str, np.dtype, type)
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,8 @@ class Field:
     default: str = ""
     required: bool = False
     help: str = ""
+    choices: tuple[str, ...] = ()
+    """The names that it takes, if it is an enumeration."""
 
     @property
     def typeable(self) -> bool:
@@ -42,6 +47,8 @@ class Field:
         """The value that `text` stands for; None for no text, which unsets the attribute."""
         if not text.strip():
             return None
+        if self.choices and not text.strip().isdecimal():
+            return text.strip()
         scalar = _SCALARS[self.kind.removesuffix("s")]
         try:
             if not self.kind.endswith("s"):
@@ -87,11 +94,32 @@ def attribute_fields(op: str, opsets: Mapping[str, int], node: Node | None = Non
         )
         for name, attribute in (schema.attributes.items() if schema else ())
     ]
+    named = enumerations(op, opsets.get("", 0))
+    fields = [_with_choices(field, named.get(field.name, ())) for field in fields]
     fields.sort(key=lambda field: (not field.required, not field.text, field.name))
     if node and (schema is None or node.op == op):  # Those that no schema lists can be mended too.
         for name, value in given.items():
             fields.append(Field(name, _kind_name(attribute_kind(value)), format_attribute(value)))
     return fields
+
+
+def _with_choices(field: Field, values: Sequence[str]) -> Field:
+    if field.kind != "int" or field.name not in ELEMENT_TYPE_ATTRIBUTES:
+        return replace(field, choices=tuple(values))
+    names = {str(code): name for code, name in ELEM_NAMES.items() if code}
+    text, default = (names.get(code, code) for code in (field.text, field.default))
+    return replace(field, text=text, default=default, choices=tuple(names.values()))
+
+
+def with_type_codes(node: Node, opsets: Mapping[str, int]) -> Node:
+    """`node` with the element types that were given by name or as a dtype as ONNX stores them."""
+    schema, attributes = schema_named(node.op, opsets), dict(node.attributes)
+    for name, attribute in schema.attributes.items() if schema else ():
+        if name in ELEMENT_TYPE_ATTRIBUTES and isinstance(attributes.get(name), _TYPE_NAMES):
+            code = to_elem_type(attributes[name])
+            is_text = _kind_name(attribute.type) == "string"  # Cast's, before opset 6.
+            attributes[name] = TensorProto.DataType.Name(code) if is_text else code
+    return replace(node, attributes=attributes)
 
 
 def input_slots(op: str, opsets: Mapping[str, int], connected: int = 0) -> list[tuple[str, bool]]:

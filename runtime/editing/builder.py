@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 from numpy.typing import ArrayLike
 
+from passlens.runtime.editing.attributes import with_type_codes
 from passlens.runtime.errors import ModelError
 from passlens.runtime.graph.model import Graph, Model, Node, Value
 from passlens.runtime.graph.order import sort_nodes
@@ -127,7 +128,7 @@ class GraphBuilder:
         node = Node(op_type, (*reads,), (*results,), attributes, name, domain)
         if domain not in self._opsets:
             raise ModelError(f'{node} needs the domain "{domain}". Give its version in `domains`.')
-        node = conform(node, self._opsets)
+        node = conform(with_type_codes(node, self._opsets), self._opsets)
         self._define([*filter(None, results), *weights], f"{node}: the value")
         self._initializers.update(weights)
         self._nodes.append(node)

@@ -4,10 +4,14 @@ from __future__ import annotations
 
 from collections import Counter
 
+from onnx import TensorProto
+
 from passlens.runtime.errors import ModelError
 from passlens.runtime.graph.cache import derived
+from passlens.runtime.graph.encoding import encode_model, mark_external
 from passlens.runtime.graph.model import Model, Node
 from passlens.runtime.graph.statistics import stored_tensors
+from passlens.runtime.graph.tensor import Tensor
 from passlens.runtime.operators.declarations import inferred_types
 from passlens.runtime.operators.problems import Problem, find_problems
 from passlens.runtime.operators.same_attribute import same_value
@@ -34,6 +38,32 @@ def missing_data(model: Model) -> str:
     """A warning if weights lack their data, which stops no edit but every run; else empty."""
     reason = next((t.unavailable for t in stored_tensors(model) if t.unavailable), "")
     return reason and f"{reason} Until then it cannot be run, and is saved without that data."
+
+
+def is_unchanged(before: Model, after: Model) -> bool:
+    """Whether both would be saved as the same file."""
+
+    def outline(model: Model) -> tuple[bytes, list[Tensor]]:
+        tensors: list[Tensor] = []
+
+        def set_aside(tensor: Tensor, proto: TensorProto) -> bool:
+            tensors.append(tensor)
+            mark_external(proto)
+            return True
+
+        return encode_model(model, set_aside).SerializeToString(), tensors
+
+    (old, old_tensors), (new, new_tensors) = outline(before), outline(after)
+    return old == new and all(map(same_tensor, old_tensors, new_tensors))
+
+
+def same_tensor(a: Tensor, b: Tensor) -> bool:
+    if a is b or a.unavailable or b.unavailable:
+        return a is b
+    try:
+        return a.type == b.type and a.digest == b.digest
+    except ModelError:  # One is damaged.
+        return False
 
 
 def check(before: Model, after: Model) -> None:

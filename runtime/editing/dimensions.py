@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from dataclasses import replace
 
+from passlens.runtime.editing.resize.fixed_size import check_relations, settle_sizes
 from passlens.runtime.editing.resize.free_size import resize
-from passlens.runtime.editing.surgery import Edited, with_main
+from passlens.runtime.editing.resize.input_shapes import input_shapes, with_shapes
+from passlens.runtime.editing.surgery import Edited
 from passlens.runtime.errors import ModelError, unknown_name
 from passlens.runtime.graph.model import Model
 from passlens.runtime.graph.type_text import to_dim
-from passlens.runtime.graph.value_types import Dim, Shape, TensorType, format_shape
+from passlens.runtime.graph.value_types import Dim, Shape, format_shape
+from passlens.runtime.inputs.dimensions import dim_name
 
 
 def set_dim(model: Model, dim: str | int, size: str | int | None) -> Edited:
@@ -49,7 +52,7 @@ def set_shapes(model: Model, shapes: dict[str, list[str | int | None]]) -> Edite
 
     # A size that was not fixed is hard-coded nowhere, so it only needs declaring.
     fixed: defaultdict[tuple[int, Dim], list[tuple[str, int]]] = defaultdict(list)
-    declared = dict(wanted)
+    declared, chosen, before = dict(wanted), {}, model
     for name, shape in wanted.items():
         if (was := current[name]) is not None and len(was) == len(shape):
             pairs = list(zip(was, shape, strict=True))
@@ -59,13 +62,9 @@ def set_shapes(model: Model, shapes: dict[str, list[str | int | None]]) -> Edite
             for axis, (old, new) in enumerate(pairs):
                 if isinstance(old, int) and old and old != new:
                     fixed[old, new].append((name, axis))
-    inputs = (
-        replace(value, type=replace(value.type, shape=declared[value.name]))
-        if value.name in declared and isinstance(value.type, TensorType)
-        else value
-        for value in model.graph.inputs
-    )
-    model = with_main(model, inputs=tuple(inputs))
+                elif isinstance(new, int) and not isinstance(old, int):
+                    chosen[dim_name(old, axis)] = new
+    model = with_shapes(model, declared)
 
     sentences = [f'"{name}" is now {format_shape(shape)}.' for name, shape in wanted.items()]
     for (old, new), axes in fixed.items():
@@ -75,7 +74,9 @@ def set_shapes(model: Model, shapes: dict[str, list[str | int | None]]) -> Edite
             listed = ", ".join(f"{count} {op}" for op, count in counts.items())
             sentences.append(f"Mended what hard-coded the size {old}: {listed}.")
         sentences.append(resized.evidence)
-    return Edited(model, " ".join(sentences))
+    sentences.append(check_relations(before, model, chosen))
+    settled = settle_sizes(before, model)
+    return Edited(settled.model, " ".join(filter(None, [*sentences, settled.reason])))
 
 
 def dimension_choices(model: Model) -> dict[str | int, str]:
@@ -91,7 +92,3 @@ def dimension_choices(model: Model) -> dict[str | int, str]:
                 choices[axis] = f"Axis {axis}, now {'?' if dim is None else dim}"
             seen.add(axis)
     return choices
-
-
-def input_shapes(model: Model) -> dict[str, Shape | None]:
-    return {v.name: v.type.shape for v in model.graph.inputs if isinstance(v.type, TensorType)}

@@ -5,16 +5,20 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from copy import copy
 from typing import Any, TypeAlias
+from warnings import warn
 
 from numpy.typing import ArrayLike
 
 from passlens.runtime.editing.arguments import operands, plain, type_name, type_text, weight
 from passlens.runtime.editing.builder import GraphBuilder
+from passlens.runtime.editing.checking import is_unchanged
 from passlens.runtime.editing.edit import Edit
 from passlens.runtime.editing.recipe import read_recipe, write_recipe
 from passlens.runtime.editing.references import find_node, node_ref
-from passlens.runtime.editing.steps import HistoryEntry, draft, settle
+from passlens.runtime.editing.steps import HistoryEntry, draft, settle, with_notes
+from passlens.runtime.editing.trial_run import trial_run
 from passlens.runtime.errors import ModelError, PasslensError
 from passlens.runtime.formats.reading import Source, load
 from passlens.runtime.graph.model import Model, Node
@@ -29,24 +33,26 @@ Dims: TypeAlias = Iterable[int | str | None]
 class Editor:
     """Edits a model, and never leaves a broken one.
 
-    Each edit is sorted, resolved and type-checked, and the outputs' declared types follow it. A
-    refused edit raises PasslensError and changes nothing. In a model that was invalid already,
-    only new problems refuse an edit. With no `model`, the editor starts on an empty one.
+    Each edit is sorted, resolved, type-checked and, unless `verify` is off, run. The outputs'
+    declared types follow it. A refused edit raises PasslensError and changes nothing, and an edit
+    that changes nothing is not recorded. In a model that was invalid already, only new problems
+    refuse an edit. With no `model`, the editor starts on an empty one.
 
     A node is given as a `Node`, by its name, or by the name of one of its outputs. Nodes and
     values are found inside subgraphs too; where two subgraphs use one name, give the way to it,
     as in `["my_if", "then_branch", "x"]`.
     """
 
-    def __init__(self, model: Source | None = None) -> None:
+    def __init__(self, model: Source | None = None, *, verify: bool = True) -> None:
         self.original = GraphBuilder().build() if model is None else load(model)
+        self._verify = verify
         self._done: list[HistoryEntry] = []
         self._undone: list[HistoryEntry] = []
         self._staged: list[HistoryEntry] | None = None
 
     def __copy__(self) -> Editor:
         """An editor with the same history, which goes on by itself."""
-        twin = Editor(self.original)
+        twin = Editor(self.original, verify=self._verify)
         twin._done, twin._undone = list(self._done), list(self._undone)
         twin._staged = None if self._staged is None else list(self._staged)
         return twin
@@ -72,6 +78,15 @@ class Editor:
     def staged(self) -> tuple[Step, ...] | None:
         """The edits that wait for `commit`, or None when not staging."""
         return None if self._staged is None else tuple(entry.step for entry in self._staged)
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """What replayed steps did to this model that their recipe may not have meant."""
+        return tuple(
+            f"Edit {number} comes from a recipe that holds the model's whole text. {warning}"
+            for number, entry in enumerate(self._done, 1)
+            for warning in entry.warnings
+        )
 
     def undo(self) -> bool:
         """Take back the last step, or the last staged edit. False if there is none."""
@@ -102,8 +117,8 @@ class Editor:
 
     def commit(self) -> None:
         """Make the staged edits one step. If they are refused they stay staged."""
-        if self._staged:
-            self._push(settle(self._staged))
+        if self._staged and not is_unchanged(self.model, self._current):
+            self._push(settle(self._staged, run=self._verify))
         self._staged = None
 
     def discard(self) -> None:
@@ -119,13 +134,16 @@ class Editor:
         if self._staged is not None:
             raise PasslensError("Commit or discard the staged edits before replaying a recipe.")
         steps = read_recipe(recipe)
-        done, undone = list(self._done), list(self._undone)
-        try:
-            for number, edits in enumerate(steps, 1):
-                self._replay_step(number, edits)
-        except BaseException:
-            self._done, self._undone = done, undone
-            raise
+        twin = self._replayed(steps, run=False)
+        if self._verify and twin.model is not self.model:
+            try:  # One run for the whole recipe, and one for each step only to find the culprit.
+                twin._done[-1] = with_notes(twin._done[-1], trial_run(self.model, twin.model))
+            except ModelError:
+                self._replayed(steps, run=True)
+                raise
+        for warning in twin.warnings[len(self.warnings) :]:
+            warn(warning, stacklevel=2)
+        self._done, self._undone = twin._done, twin._undone
 
     # Nodes
 
@@ -292,28 +310,39 @@ class Editor:
         edit = Edit.of(kind, plain(arguments))
         if "node" in arguments:
             edit = Edit(kind, edit.arguments, find_node(model, edit.arguments["node"])[1].op)
-        self._apply(edit)
-
-    def _apply(self, edit: Edit) -> None:
-        earlier = [entry.step.before for entry in (*self._done, *(self._staged or ()))]
-        entry = draft(self._current, edit, earlier)
+        entry = self._draft(edit)
+        if is_unchanged(model, entry.step.after):
+            return
         if self._staged is None:
-            self._push(settle([entry]))
+            self._push(settle([entry], run=self._verify))
         else:
             self._staged.append(entry)
+
+    def _draft(self, edit: Edit, *, replayed: bool = False) -> HistoryEntry:
+        earlier = [entry.step.before for entry in (*self._done, *(self._staged or ()))]
+        return draft(self._current, edit, earlier, replayed=replayed)
+
+    def _restage(self, edits: Iterable[Edit]) -> list[HistoryEntry]:
+        """A recipe keeps an edit that changes nothing here, since it may on another model."""
+        self._staged = []
+        for edit in edits:
+            self._staged.append(self._draft(edit, replayed=True))
+        return self._staged
 
     def _push(self, entry: HistoryEntry) -> None:
         self._done.append(entry)
         self._undone.clear()
 
-    def _replay_step(self, number: int, edits: Sequence[Edit]) -> None:
-        try:
-            with self.stage():
-                for edit in edits:
-                    self._apply(edit)
-        except PasslensError as error:
-            kinds = ", ".join(edit.kind for edit in edits)
-            raise ModelError(f"Step {number} of the recipe ({kinds}): {error}") from error
+    def _replayed(self, steps: Sequence[Sequence[Edit]], *, run: bool) -> Editor:
+        twin = copy(self)
+        for number, edits in enumerate(steps, 1):
+            try:
+                twin._push(settle(twin._restage(edits), run=run))
+            except PasslensError as error:
+                kinds = ", ".join(edit.kind for edit in edits)
+                raise ModelError(f"Step {number} of the recipe ({kinds}): {error}") from error
+        twin.discard()
+        return twin
 
     @contextmanager
     def _staging(self) -> Iterator[None]:
@@ -330,7 +359,4 @@ def staged_recipe(editor: Editor) -> str:
 
 
 def restage(editor: Editor, recipe: os.PathLike[str]) -> None:
-    editor.stage()
-    for edits in read_recipe(recipe):
-        for edit in edits:
-            editor._apply(edit)
+    editor._restage(edit for edits in read_recipe(recipe) for edit in edits)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from passlens.runtime.editing.attributes import format_attribute
+from passlens.runtime.editing.attributes import format_attribute, with_type_codes
 from passlens.runtime.editing.references import (
     Place,
     Ref,
@@ -47,7 +47,9 @@ def set_attributes(model: Model, node: Ref, attributes: dict[str, Any]) -> Edite
 def set_op(model: Model, node: Ref, op: str, attributes: dict[str, Any]) -> Edited:
     place, old = find_node(model, node)
     domain, _, op_type = op.rpartition(".")
-    new = replace(old, op_type=op_type, domain=domain, overload="", rest=b"")
+    new = (
+        replace(old, op_type=op_type, domain=domain, overload="", rest=b"") if op != old.op else old
+    )
     schema = schema_named(new.op, model.opsets)
     kept = {k: v for k, v in old.attributes.items() if schema is None or k in schema.attributes}
     new = _conformed(model, replace(new, attributes=kept | attributes))
@@ -200,7 +202,8 @@ def _conformed(model: Model, node: Node) -> Node:
         inputs = (*node.inputs, *[""] * schema.min_input)[: schema.min_input]
         outputs = (*node.outputs, *[""] * schema.min_output)[: max(schema.min_output, 1)]
         padded = replace(node, inputs=inputs, outputs=outputs)
-    attributes = conform(replace(padded, attributes=given), model.opsets, schema).attributes
+    padded = with_type_codes(replace(padded, attributes=given), model.opsets)
+    attributes = conform(padded, model.opsets, schema).attributes
     return replace(node, attributes=attributes)
 
 

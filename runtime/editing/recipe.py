@@ -23,7 +23,8 @@ from passlens.runtime.graph.tensor import Tensor
 from passlens.runtime.graph.type_text import parse_type
 from passlens.runtime.graph.value_types import TensorType
 
-FORMAT, VERSION = "passlens-recipe", 1
+FORMAT, VERSION = "passlens-recipe", 2
+"""Version 1 lacks only the "changes" of a text edit, so the same code reads it."""
 READABLE_SIZE = 1024
 """Tensors of up to this many elements are written as numbers."""
 
@@ -50,11 +51,12 @@ def read_recipe(source: str | bytes | os.PathLike[str]) -> list[list[Edit]]:
         raise PasslensError(f"The recipe is not JSON: {cause}.") from error
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise PasslensError(f'This is not a recipe: it lacks "format": "{FORMAT}".')
-    if (version := document.get("version")) != VERSION:
+    if (version := document.get("version")) not in (1, VERSION):
         newer = isinstance(version, int) and version > VERSION
         raise PasslensError(
-            f"The recipe has format version {version!r:.20}, but this passlens reads {VERSION}. "
-            + ("Upgrade passlens." if newer else f'Write "version": {VERSION}.')
+            f"The recipe has format version {version!r:.20}, but this passlens reads 1 "
+            f"and {VERSION}. "
+            + ("Upgrade passlens." if newer else f'Write "version": 1 or {VERSION}.')
         )
     if not isinstance(entries := document.get("steps"), list):
         raise PasslensError('The recipe has no list of "steps".')
@@ -93,6 +95,8 @@ def _edit(entry: Any) -> Edit:
     arguments = {
         name: {key: _decode(member) for key, member in value.items()}
         if name in ("attributes", "shapes") and isinstance(value, dict)
+        else value
+        if name == "changes"
         else _decode(value)
         for name, value in entry.items()
         if name not in ("edit", "expects")

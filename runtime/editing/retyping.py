@@ -8,14 +8,17 @@ the declarations hidden, before and after the edit; what changed is declared ane
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
+from passlens.runtime.checking.settings import CheckSettings
+from passlens.runtime.checking.trial_search import make_trials
+from passlens.runtime.checking.trials import Trial
 from passlens.runtime.editing.running import open_session
 from passlens.runtime.errors import ModelError, PasslensError
 from passlens.runtime.graph.model import Graph, Model, Node, Scope, Value
 from passlens.runtime.graph.value_types import TensorType, ValueType, conflict, to_elem_type
-from passlens.runtime.inputs.generation import generate_inputs
 from passlens.runtime.operators.declarations import (
     inferred_types,
     is_opaque,
@@ -42,19 +45,24 @@ def declarable_type(model: Model, name: str) -> ValueType:
     for found in (inferred_types(model)[()].get(name), *declared):
         if found and (not isinstance(found, TensorType) or found.shape is not None):
             return found
+    probe = undeclared(replace(model, graph=replace(model.graph, outputs=(Value(name),))))
+    advice = "Make it an output with a type that you give, such as float32[?,3]."
     try:
-        probe = replace(model, graph=replace(model.graph, outputs=(Value(name),)))
-        (array,) = open_session(undeclared(probe)).run(None, generate_inputs(model))
+        run = partial(open_session(probe).run, None)
+        trials = make_trials(probe, CheckSettings(), lambda feeds: Trial(feeds, run(feeds)))
     except PasslensError as error:
         raise ModelError(
-            f'The type of "{name}" cannot be inferred, nor found by a run ({error}). '
-            "Make it an output with a type that you give, such as float32[?,3]."
+            f'The type of "{name}" cannot be inferred, nor found by a run ({error}). {advice}'
         ) from error
-    if not isinstance(array, np.ndarray | np.generic):
+    arrays = [trial.outputs[0] for trial in trials]
+    if not all(isinstance(array, np.ndarray | np.generic) for array in arrays):
+        raise ModelError(f'The type of "{name}" cannot be inferred. {advice}')
+    if len(ranks := sorted({array.ndim for array in arrays})) > 1:
         raise ModelError(
-            f'The type of "{name}" cannot be inferred. Give it when you add the output.'
+            f'"{name}" has rank {ranks[0]} on some inputs and {ranks[1]} on others, but ONNX needs '
+            f"one rank for an input or an output. Fix the sizes first, or choose one. {advice}"
         )
-    return TensorType(to_elem_type(array.dtype), (None,) * array.ndim)
+    return TensorType(to_elem_type(arrays[0].dtype), (None,) * ranks[0])
 
 
 @dataclass

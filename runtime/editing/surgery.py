@@ -23,6 +23,10 @@ class Edited:
 
     model: Model
     reason: str
+    record: Mapping[str, Any] | None = None
+    """The arguments for a recipe, where they are not those that the edit was given."""
+    warning: str = ""
+    """What to tell if the edit came from a recipe, and so may have been made for another model."""
 
 
 def with_graph(model: Model, place: Place, graph: Graph | None = None, **fields: Any) -> Model:

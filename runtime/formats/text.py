@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
+from bisect import bisect_left
 
 import onnx
 
-from passlens.runtime.errors import ModelError, one_line
+from passlens.runtime.errors import ModelError, TextError, one_line
 from passlens.runtime.formats.text_supplement import (
     apply_supplement,
     remove_unprintable,
@@ -23,14 +24,6 @@ _BRACKET = re.compile(rf"{_LITERAL}|([({{])|([)}}])", re.DOTALL)
 _NAME_OR_ODD_SPACE = re.compile(rf"{_LITERAL}|(\w+)|([^\S\x00-\x7f])", re.DOTALL)
 
 
-class TextError(ModelError):
-    """Text that does not parse. `line` counts from 1, and is 0 where the parser names none."""
-
-    def __init__(self, message: str, line: int = 0) -> None:
-        super().__init__(f"Line {line}: {message}" if line else message)
-        self.line = line
-
-
 def parse_proto(text: str) -> onnx.ModelProto:
     proto = _parse_syntax(text)
     apply_supplement(text, proto)
@@ -41,15 +34,31 @@ def _parse_syntax(text: str) -> onnx.ModelProto:
     _check_nesting(text)
     if "\0" in text:  # The parser would take it for the end, and drop what follows.
         raise TextError("a NUL character is not text.", text.count("\n", 0, text.index("\0")) + 1)
+    text = text if text.isascii() else _for_ascii_parser(text)
     try:
-        return onnx.parser.parse_model(text if text.isascii() else _for_ascii_parser(text))
+        return onnx.parser.parse_model(text)
     except Exception as error:  # Besides ParseError, a malformed number raises whatever C++ does.
         message = one_line(error)
         position = re.search(r"\(line: (\d+) column: \d+\)", message)
         raw = error.args[0] if error.args else ""
         lines = (raw.decode(errors="replace") if isinstance(raw, bytes) else str(raw)).splitlines()
         cause = " ".join(lines[-1].split())[:200] if position and lines else message
-        raise TextError(cause, int(position[1]) if position else 0) from error
+        raise TextError(cause, int(position[1]) if position else _failing_line(text)) from error
+
+
+def _failing_line(text: str) -> int:
+    """For an error that the parser does not place: text cut off before it fails another way."""
+    lines = text.split("\n")
+
+    def failure(count: int) -> type[Exception] | None:
+        try:
+            onnx.parser.parse_model("\n".join(lines[:count]))
+        except Exception as error:
+            return type(error)
+        return None
+
+    whole = failure(len(lines))
+    return bisect_left(range(len(lines)), True, 1, key=lambda count: failure(count) is whole)
 
 
 def parse_model(text: str) -> Model:

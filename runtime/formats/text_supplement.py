@@ -19,18 +19,28 @@ import onnx
 from google.protobuf import json_format
 from onnx import AttributeProto, TensorProto
 
-from passlens.runtime.errors import ModelError, one_line
+from passlens.runtime.errors import ModelError, TextError, one_line
 from passlens.runtime.graph.tensor import bits_per_element
+from passlens.runtime.graph.value_types import ONNX_NAMES
 
 VERSION = 1
 _COMMENT = re.compile(r"^[ \t]*#[ \t]*passlens[ \t]+(\d+)[ \t]+(\{.*)$", re.MULTILINE)
+_KEYWORDS = "|".join([*ONNX_NAMES.values(), "seq|map|optional|sparse_tensor|(?i:inf|infinity|nan)"])
+_PLAIN_NAME = re.compile(rf"(?!({_KEYWORDS})$)[A-Za-z_]\w*", re.ASCII)
 _VALUE_FIELDS = {f.name for f in TensorProto.DESCRIPTOR.fields if f.name.endswith("_data")} - {
     "external_data"
 }
 
 
 def remove_unprintable(message: Any) -> None:
-    """Take out the attributes and initializers for which onnx prints text that it cannot parse."""
+    """Take out the attributes and initializers for which onnx prints text that it cannot parse.
+
+    A subgraph whose name would be read as a string, a number or a type gets a plain one.
+    """
+    if isinstance(message, AttributeProto):
+        for graph in (message.g, *message.graphs):
+            if graph.name and not _PLAIN_NAME.fullmatch(graph.name):
+                graph.name = "graph_" + re.sub(r"\W", "_", graph.name, flags=re.ASCII)
     for field in message.DESCRIPTOR.fields:
         if field.name in ("attribute", "attribute_proto", "initializer") and field.message_type:
             members = getattr(message, field.name)
@@ -71,8 +81,8 @@ def apply_supplement(text: str, proto: onnx.ModelProto) -> None:
             ValueError,
         ) as error:
             line = text.count("\n", 0, comment.start()) + 1
-            raise ModelError(
-                f"Line {line}: the #passlens comment is unusable: {one_line(error)}"
+            raise TextError(
+                f"the #passlens comment is unusable: {one_line(error)}", line
             ) from error
 
 
@@ -110,6 +120,8 @@ def _lost(original: Any, parsed: Any, path: list[str]) -> Iterator[dict[str, Any
                     lost.setdefault(field.name, []).append(member)
         elif field.message_type:
             yield from _lost(value, present[field.name], [*path, field.name])
+        elif isinstance(original, onnx.GraphProto) and value != present[field.name]:
+            lost[field.name] = value  # Its name, for which a plain one stands in.
         elif repr(value) != repr(present[field.name]):  # By repr, so that NaN equals itself.
             raise ModelError(f"ONNX text cannot hold {'/'.join([*path, field.name])} exactly.")
     if lost:

@@ -207,8 +207,22 @@ class Encoder:
 def _write_value(value: Value, proto: onnx.ValueInfoProto) -> None:
     proto.MergeFromString(value.rest)
     _set(proto, name=value.name, doc_string=value.doc)
-    if type_from_proto(proto.type) != value.type:  # Else the original keeps its denotations.
-        proto.type.CopyFrom(type_to_proto(value.type))
+    if type_from_proto(proto.type) != value.type:
+        _keep_denotations(proto.type, changed := type_to_proto(value.type))
+        proto.type.CopyFrom(changed)
+
+
+def _keep_denotations(old: onnx.TypeProto, new: onnx.TypeProto) -> None:
+    """They say what a value and its axes mean, which holds for as long as it has those axes."""
+    if (kind := old.WhichOneof("value")) is None or kind != new.WhichOneof("value"):
+        return
+    _set(new, denotation=old.denotation)
+    was, now = getattr(old, kind), getattr(new, kind)
+    if kind in ("sequence_type", "optional_type"):
+        _keep_denotations(was.elem_type, now.elem_type)
+    elif kind.endswith("tensor_type") and len(was.shape.dim) == len(now.shape.dim):
+        for before, after in zip(was.shape.dim, now.shape.dim, strict=True):
+            _set(after, denotation=before.denotation)
 
 
 def _write_opsets(proto: onnx.ModelProto | onnx.FunctionProto, opsets: Mapping[str, int]) -> None:

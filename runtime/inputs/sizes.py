@@ -90,7 +90,10 @@ class SizeRelations:
         return sizes
 
     def allow(self, sizes: Dims) -> bool:
-        return all(self._holds(relation, sizes) for relation in self.relations)
+        return not any(self.broken(sizes))
+
+    def broken(self, sizes: Dims) -> Iterator[Relation]:
+        return (relation for relation in self.relations if not self._holds(relation, sizes))
 
     def side(self, threshold: Relation, sizes: Dims) -> int:
         """-1 below `threshold`, 0 on it and 1 above it."""

@@ -4,7 +4,7 @@ import onnx
 import pytest
 
 import passlens
-from tests.editing.models import CHAIN, OLD, editor, result
+from tests.editing.models import CHAIN, OLD, RETRAINED, editor, result, version_1
 from tests.models import weighted_model
 
 
@@ -77,3 +77,9 @@ def test_saving_without_the_weights_gives_a_warning(cli, tmp_path):
     (tmp_path / "w.data").unlink()
     code, _, err = cli(*arguments)
     assert (code, '"w.data" is missing' in err) == (0, True)
+
+
+def test_a_version_1_text_that_puts_old_weights_back_gives_a_warning(cli, tmp_path):
+    editor(RETRAINED).model.save(tmp_path / "new.onnx")
+    code, _, err = cli("edit", "new.onnx", "-o", "out.onnx", "--recipe", version_1(tmp_path))
+    assert (code, " ".join(err.split()).count('its own values into "w"')) == (0, 1)

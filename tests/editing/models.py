@@ -1,11 +1,21 @@
 """Small models that several editing tests use."""
 
+import json
+from pathlib import Path
+
 import numpy as np
 import onnx
 
 import passlens
+from passlens.runtime.editing.text import editable_text
 from tests.models import text_model
 from tests.oracle import run_onnxruntime
+
+CASES = Path(__file__).parent / "cases"
+
+
+def case(name):
+    return passlens.Editor(CASES / f"{name}.onnxtxt")
 
 
 def model(text, opset=18, ir_version=8, domains=()):
@@ -14,6 +24,14 @@ def model(text, opset=18, ir_version=8, domains=()):
 
 def editor(text, **header):
     return passlens.Editor(model(text, **header))
+
+
+def version_1(folder):
+    """A recipe of version 1, in which a text edit of CHAIN holds all of the text."""
+    step = {"edit": "set_text", "text": editable_text(model(CHAIN)).replace("Neg", "Abs")}
+    path = folder / "old.json"
+    path.write_text(json.dumps({"format": "passlens-recipe", "version": 1, "steps": [step]}))
+    return path
 
 
 def result(editing, **feeds):
@@ -30,6 +48,7 @@ chain (float[n,2] x) => (float[n,2] y) <float[2] w = {10, 20}, float[n,2] a, flo
   [shift] b = Add (w, a)
   y = Neg (b)
 }"""
+RETRAINED = CHAIN.replace("10, 20", "1, 2")
 
 BRANCHES = """
 branches (float[2] x, bool flag) => (float[2] y) <float[2] w = {1, 2}> {

@@ -5,7 +5,7 @@ import pytest
 import passlens
 from passlens import Editor, GraphBuilder, PasslensError
 from passlens.runtime.inputs.generation import generate_inputs
-from tests.editing.models import CHAIN, OLD, editor, result
+from tests.editing.models import CHAIN, OLD, case, editor, result
 from tests.oracle import assert_same_outputs, run_onnxruntime
 
 
@@ -178,3 +178,40 @@ def test_what_cannot_be_mended_is_refused(body, message):
     with pytest.raises(PasslensError, match=message):
         editing.set_dim(0, "batch")
     assert editing.steps == ()
+
+
+@pytest.mark.parametrize(("size", "shape"), [(4, (4, 3)), (1, (1, 3))])
+def test_a_branch_that_a_fixed_size_rules_out_goes(size, shape):
+    editing = case("fix_dim_squeeze_if")
+    editing.set_dim("N", size)
+    x = weights(size, 3)
+    assert result(editing, x=x) == np.maximum(x, 0).tolist()
+    assert editing.model.graph.outputs[0].type.shape == shape
+
+
+def test_a_range_still_loads_once_its_limit_is_known():
+    editing = case("fix_dim_range_limit")
+    editing.set_dim("N", 4)
+    assert result(editing, x=np.ones((4, 5))) == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize(("last", "fits"), [("total", 6), ("seq", 2)])
+def test_sizes_that_contradict_each_other_are_refused(last, fits):
+    editing = Editor(case("kv_cache_mask_total").model, verify=False)
+    for name, size in {"B": 1, "past": 4, "seq": 2, "total": 6}.items():
+        if name != last:
+            editing.set_dim(name, size)
+    with pytest.raises(PasslensError, match=f"contradict each other: {last} = 3 cannot be"):
+        editing.set_dim(last, 3)
+    editing.set_dim(last, fits)
+    feeds = generate_inputs(editing.model)
+    assert run_onnxruntime(editing.model, feeds)[0].shape == (1, 2, 2, 4)
+
+
+def test_extraction_invents_no_rank():
+    editing = case("extract_unknown_rank")
+    with pytest.raises(PasslensError, match='"a" has rank 1 on some inputs and 2 on others'):
+        editing.extract(inputs=["a"], outputs=["b"])
+    editing.set_dim("N", 2)
+    editing.extract(inputs=["a"], outputs=["b"])
+    assert str(editing.model.graph.inputs[0].type) == "float32[2,3]"

@@ -305,8 +305,10 @@ def test_outputs_and_extraction():
     assert result(editing, a=X) == [[8, 24]]
 
 
-def test_a_rank_that_cannot_be_inferred_is_found_by_a_run():
-    editing = editor("g (float[1,n] x) => (int64 y) { a = Squeeze (x) y = Size (a) }")
+def test_a_rank_that_cannot_be_inferred_is_found_by_runs_that_agree():
+    editing = editor("""
+        g (float[1,n] x) => (int64 y) { b = Concat <axis = 1> (x, x) a = Squeeze (b) y = Size (a) }
+        """)
     editing.add_output("a")
     assert str(editing.model.graph.outputs[1].type) == "float32[?]"
 
@@ -400,3 +402,48 @@ def test_typed_numbers_get_the_type_that_the_operator_needs():
     assert (target.dtype, target.tolist()) == (np.int64, [-1])
     with pytest.raises(PasslensError, match="whole numbers"):
         operands("Reshape", "x", "1.5, 2")
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda e: e.set_attributes("leak", alpha=0.5),
+        lambda e: e.set_op("y", "Neg"),
+        lambda e: e.rename_node("leak", "leak"),
+        lambda e: e.rewire("y", 0, "b"),
+        lambda e: e.set_weight("w", [10, 20]),
+        lambda e: e.set_dim("n", "n"),
+        lambda e: e.set_element_type("x", "float32"),
+        lambda e: e.set_text(editable_text(e.model) + "\n# A comment.\n"),
+    ],
+)
+def test_an_edit_that_changes_nothing_is_not_recorded(edit):
+    editing = Editor(model(CHAIN), verify=False)
+    editing.set_op("y", "Abs")
+    editing.undo()
+    edit(editing)
+    assert (editing.steps, len(editing.undone)) == ((), 1)
+
+
+def test_staged_edits_that_cancel_out_are_not_recorded():
+    editing = editor(CHAIN)
+    with editing.stage():
+        editing.rewire("y", 0, "a")
+        editing.rewire("y", 0, "b")
+    assert editing.steps == ()
+
+
+@pytest.mark.parametrize("name", ["int64", "INT64", np.int64, np.dtype("int64"), 7])
+def test_an_element_type_is_given_by_name(name):
+    editing = Editor(model(CHAIN), verify=False)
+    editing.insert_node("y", "Cast", to=name)
+    assert editing.model.graph.nodes[-1].attributes == {"to": 7}
+    assert '"to"' in editing.recipe()
+    with pytest.raises(PasslensError, match='Did you mean "float'):
+        editing.set_attributes("y", to="flaot")
+
+
+def test_a_form_offers_the_names_of_an_enumeration():
+    (to,) = attribute_fields("Cast", {"": 13}, passlens.Node("Cast", ("x",), ("y",), {"to": 1}))
+    assert (to.text, to.parse("int8"), to.parse("3")) == ("float32", "int8", 3)
+    assert "reflect" in attribute_fields("Pad", {"": 18})[0].choices

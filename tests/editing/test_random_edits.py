@@ -1,4 +1,4 @@
-"""Whatever is thrown at the editor, it refuses or leaves a valid model."""
+"""Whatever is thrown at the editor, it refuses or leaves a valid model that runs."""
 
 import random
 
@@ -12,7 +12,10 @@ from passlens.runtime.editing.attributes import attribute_fields
 from passlens.runtime.editing.edit import KINDS
 from passlens.runtime.editing.references import graph_path, value_ref
 from passlens.runtime.editing.text import editable_text
+from passlens.runtime.inputs.generation import generate_inputs
+from passlens.runtime.inputs.sizes import size_relations
 from tests.editing.models import BRANCHES, CHAIN, LOOP, OLD, model
+from tests.oracle import run_onnxruntime
 
 MODELS = [
     lambda: model(CHAIN),
@@ -23,7 +26,8 @@ MODELS = [
     lambda: passlens.load("sample:digits_cnn"),
 ]
 OPS = ["Relu", "Neg", "Add", "Mul", "Concat", "Transpose", "Flatten", "Softmax", "Cast", "Shape"]
-OPS += ["Not", "Gelu", "Split", "Reshape"]
+OPS += ["Not", "Gelu", "Split", "Reshape", "PRelu", "Gather", "LpNormalization", "Erf"]
+BINARY = ["Add", "Mul", "Concat", "Reshape", "PRelu", "Gather"]
 TYPES = ["float32", "float64", "int64", "bool", "string"]
 DIMS = [1, 2, 3, 0, -2, None, "n", "batch"]
 
@@ -53,7 +57,7 @@ def random_edit(editor, rng):
         return {field.name: pick(values.get(field.kind, [None, "x"])) for field in fields}
 
     node, op, value = pick(graph.nodes), pick(OPS), value_ref(current, scope, name())
-    operands = [pick([name(), array()]) for _ in range(op in ("Add", "Mul", "Concat", "Reshape"))]
+    operands = [pick([name(), array()]) for _ in range(op in BINARY)]
     given, made = (pick(v.name for v in vs) for vs in (current.graph.inputs, current.graph.outputs))
     weight = pick(graph.initializers)
     shape = [pick(DIMS) for _ in range(rng.randrange(4))]
@@ -96,6 +100,21 @@ def serialized(editor):
     return editor.model.to_proto().SerializeToString()
 
 
+def assert_runs_or_says_so(editor):
+    """At some size: an edit may well tie a free dimension to one."""
+    said, edited = editor.steps[-1].rewrites[-1].reason, editor.model
+    failures, relations = [], size_relations(edited)
+    sizes = [relations.defaults, *(dict.fromkeys(relations.defaults, n) for n in (1, 2, 3))]
+    for seed, dims in enumerate(sizes * 2):
+        try:
+            run_onnxruntime(edited, generate_inputs(edited, dims, seed))
+        except Exception as error:
+            failures.append(error)
+        else:
+            return
+    assert "Not run by onnxruntime" in said, failures[0]
+
+
 @pytest.mark.parametrize("seed", range(36))
 def test_random_edits(seed):
     rng, fresh = random.Random(seed), MODELS[seed % len(MODELS)]
@@ -114,6 +133,8 @@ def test_random_edits(seed):
             assert (editor.model, len(editor.steps)) == (before, count)
         else:
             onnx.checker.check_model(editor.model.to_proto(), full_check=True)
+            if editor.model is not before:
+                assert_runs_or_says_so(editor)
     assert len(editor.steps) >= 4
 
     replayed = Editor(fresh())

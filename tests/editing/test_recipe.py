@@ -73,7 +73,7 @@ def test_every_kind_of_value_is_kept_exactly():
         (b"\n", "is empty"),
         (recipe(version="1"), 'Write "version": 1'),
         ("{}", "not a recipe"),
-        (recipe(version=2), "Upgrade passlens"),
+        (recipe(version=3), "Upgrade passlens"),
         (recipe(steps=None), "no list"),
         (recipe({"edit": "delete_nod"}), 'Step 1 .*Did you mean "delete_node"'),
         (recipe({"edit": "delete_node"}), '"node" of delete_node is missing'),
@@ -116,7 +116,7 @@ def test_a_mutated_recipe_replays_or_is_refused(seed):
             document = json.loads(VERSION_1.read_text())
             mutate(rng.choice(document["steps"]), rng)
             content = json.dumps(document).encode()
-        editing = Editor()
+        editing = Editor(verify=False)
         try:
             editing.replay(bytes(content))
         except PasslensError:

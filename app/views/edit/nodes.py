@@ -193,15 +193,20 @@ def _attribute_inputs(fields: Sequence[Field], key: str) -> list[tuple[Field, st
         if at % 2 == 0:
             columns = st.columns(2)
         kind = field.kind + (", required" if field.required else "")
-        text = columns[at % 2].text_input(
-            f"{plain(field.name)} :gray[{plain(kind)}]",
-            field.text,
-            placeholder=f"{field.default} (default)" if field.default else None,
-            help=plain(field.help) or None,
-            disabled=not field.typeable,
-            key=f"{key} attribute {field.name}",
-        )
-        texts.append((field, text))
+        label, column = f"{plain(field.name)} :gray[{plain(kind)}]", columns[at % 2]
+        shared: dict[str, Any] = {
+            "placeholder": f"{field.default} (default)" if field.default else None,
+            "help": plain(field.help) or None,
+            "key": f"{key} attribute {field.name}",
+        }
+        if field.choices:
+            # With no index of its own, the box has a button that clears it.
+            st.session_state.setdefault(shared["key"], field.text or None)
+            choices = dict.fromkeys(filter(None, (*field.choices, field.text)))
+            text = column.selectbox(label, list(choices), None, accept_new_options=True, **shared)
+        else:
+            text = column.text_input(label, field.text, disabled=not field.typeable, **shared)
+        texts.append((field, text or ""))
     return texts
 
 

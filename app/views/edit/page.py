@@ -166,7 +166,7 @@ def _picture() -> None:
         label_visibility="collapsed",
     )
     state.view = view if last else "Last edit"
-    hint = "Click a node to edit it. Every edit is checked before it is accepted."
+    hint = "Click a node to edit it. Every edit is checked and run before it is accepted."
     if not shown_model().graph.defined:
         hint = "The model is empty. Add an input and then nodes, or write it under Text."
     row.caption(plain(_summary(last) if last else hint), width="stretch", wrap=True)
@@ -197,7 +197,7 @@ def _warning(editor: Editor) -> str:
     if editor.staged is None and (problems := faults(editor.model)):
         more = f" ({len(problems) - 1} more)" if problems[1:] else ""
         return f"Still to repair: {problems[0].message}{more}"
-    return missing_data(editor.model)
+    return " ".join(editor.warnings) or missing_data(editor.model)
 
 
 def _history() -> None:

@@ -10,8 +10,7 @@ from passlens.app.state import bound, workbench
 from passlens.app.views.edit.actions import edit_state, editing, form_key, show_refusal, shown_model
 from passlens.app.widgets import plain
 from passlens.runtime.editing.text import editable_text, excerpt
-from passlens.runtime.errors import ModelError, PasslensError
-from passlens.runtime.formats.text import TextError
+from passlens.runtime.errors import ModelError, PasslensError, TextError
 
 LINE_PIXELS, TOP_PIXELS, GUTTER_PIXELS = 18, 8, 44
 SPARE_LINES = 500

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,14 +10,22 @@ from typing import Any
 
 import numpy as np
 
+from passlens.runtime.checking.loading import check_runs
+from passlens.runtime.checking.settings import CheckSettings
+from passlens.runtime.editing.checking import faults
+from passlens.runtime.editing.resize.batch_proof import BatchProof, MixingError
+from passlens.runtime.editing.resize.input_shapes import Axes, with_size
 from passlens.runtime.editing.resize.rewrite_shapes import ShapeRewriter
 from passlens.runtime.editing.resize.trace_two_sizes import SizePair
-from passlens.runtime.editing.resize.validate import Axes, OldRun, ResizeValidator, with_size
+from passlens.runtime.editing.resize.validate import OldRun, ResizeValidator
+from passlens.runtime.editing.retyping import retype
 from passlens.runtime.editing.surgery import with_main
 from passlens.runtime.errors import ModelError
 from passlens.runtime.graph.model import Model, Node, Value
 from passlens.runtime.graph.value_types import Dim, TensorType
 from passlens.runtime.inputs.generation import generate_inputs
+
+_LENGTH_NAME = re.compile(r"seq|len|time|step|frame|token|^[lt]$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -40,8 +49,16 @@ def resize(model: Model, axes: Axes, old: int, new: Dim) -> Resized:
     raise errors[0]
 
 
+def _is_batch(axes: Axes, new: Dim) -> bool:
+    """Axis 0 is the batch unless its name says otherwise. A state has it in a later axis."""
+    is_first = [axis == 0 for _, axis in axes]
+    if not isinstance(new, str):
+        return all(is_first)
+    return any(is_first) and len(dict(axes)) == len(axes) and not _LENGTH_NAME.search(new)
+
+
 def _trial_sizes(axes: Axes, old: int, new: Dim) -> list[int]:
-    batch = all(axis == 0 for _, axis in axes)
+    batch = _is_batch(axes, new)
     if isinstance(new, int) and new > 0 and not (batch and new > 4):
         return [new]
     if old < 8:
@@ -53,7 +70,8 @@ def _trial_sizes(axes: Axes, old: int, new: Dim) -> list[int]:
 def _resize(model: Model, old_run: OldRun, axes: Axes, size: SizePair, new: Dim) -> Resized:
     feeds = generate_inputs(with_size(old_run.model, axes, size.new), old_run.dims)
     feeds = {**old_run.feeds, **{name: feeds[name] for name, _ in axes if name in feeds}}
-    rewriter = ShapeRewriter(old_run.model, size, dict(old_run.feeds), dict(feeds))
+    is_batch = _is_batch(axes, new)
+    rewriter = ShapeRewriter(old_run.model, size, dict(old_run.feeds), dict(feeds), is_batch)
     mended = rewriter.run()
     weights = {
         name: model.graph.initializers[name] if name in old_run.stand_ins else tensor
@@ -63,10 +81,23 @@ def _resize(model: Model, old_run: OldRun, axes: Axes, size: SizePair, new: Dim)
     if old_run.obstacle:
         return Resized(result, rewriter.mended, f"Not proved by a run: {old_run.obstacle}")
 
-    validator = ResizeValidator(old_run, with_size(mended, axes, None), axes, size)
+    validator = ResizeValidator(old_run, with_size(mended, axes, None), size)
     runs = (result.graph.outputs, old_run.results, validator.run(feeds))
     result = with_main(result, outputs=tuple(map(partial(_declared, size, new), *runs)))
-    evidence = validator.evidence([*rewriter.suspects, *rewriter.mended])
+    evidence, is_comparable = validator.evidence()
+    if is_batch and is_comparable:
+        try:
+            evidence = BatchProof(old_run, validator, axes, size).evidence()
+        except MixingError:
+            # Several rows that stay a fixed number may be no batch, unless a mend mixed them.
+            if size.old == 1 or not isinstance(new, int) or rewriter.suspects or rewriter.mended:
+                raise
+            evidence += " Along that axis, its entries affect one another."
+    if not isinstance(new, int) and not faults(model):
+        # The gate for the whole edit may well run it at the old size only.
+        verdict = check_runs(model, retype(model, result), CheckSettings([feeds]))
+        if verdict.refuses:
+            raise ModelError(f"The model fails at size {size.new}. {verdict.reason}")
     return Resized(result, rewriter.mended, evidence)
 
 

@@ -15,6 +15,7 @@ from dataclasses import replace
 import numpy as np
 
 from passlens.runtime.editing.references import Place
+from passlens.runtime.editing.resize.batch_axes import batch_axes
 from passlens.runtime.editing.resize.layouts import Layouts
 from passlens.runtime.editing.resize.trace_two_sizes import SizePair, TwoSizeTrace
 from passlens.runtime.editing.running import run_node
@@ -23,6 +24,7 @@ from passlens.runtime.errors import ModelError, PasslensError
 from passlens.runtime.graph.constants import weights_of
 from passlens.runtime.graph.model import Model, Node
 from passlens.runtime.inputs.generation import symbolic_dims
+from passlens.runtime.operators.shapes.rules import REDUCTIONS
 
 
 class ShapeRewriter(TwoSizeTrace):
@@ -34,6 +36,8 @@ class ShapeRewriter(TwoSizeTrace):
         self.suspects: list[Node] = []
         """Nodes that pick as many elements as ever from a value that has grown."""
         self._constants, self._layouts = weights_of(self.model.graph), Layouts()
+        self._fed = set(self.old)
+        """What depends on the inputs' values, and so may not be repeated for each sample."""
 
     def run(self) -> Model:
         graph = self.model.graph
@@ -51,6 +55,8 @@ class ShapeRewriter(TwoSizeTrace):
         return drop_unread_constants(model, Place((), model.graph), replaced)
 
     def _visit(self, node: Node) -> None:
+        if node.op not in ("Shape", "Size") and not self._fed.isdisjoint(node.uses):
+            self._fed.update(filter(None, node.outputs))
         try:
             for name in node.uses:
                 if name not in self.old:
@@ -71,6 +77,10 @@ class ShapeRewriter(TwoSizeTrace):
             mended = self._resize(node)
         elif node.op in ("Gather", "GatherND"):
             mended = self._gather(node)
+        elif self.is_batch and batch_axes(node):
+            mended = self._batch_operands(node)
+        elif self.is_batch and self.size.old == 1:
+            mended = self._over_one_sample(node)
         try:
             self.emit(mended)
         except PasslensError as error:
@@ -175,6 +185,47 @@ class ShapeRewriter(TwoSizeTrace):
         first = self.add("Gather", name, self.constant("first", [0])) if old > 1 else name
         return replace(node, inputs=(data, self.add("Add", first, offsets)))
 
+    def _batch_operands(self, node: Node) -> Node:
+        """Repeats what has the old batch beside what has the new, as a recurrent state does."""
+        places = {at: (node.inputs[at], axis) for at, axis in batch_axes(node).items()}
+        grown = {(size.value, size.axis): size for size in self.resized_axes(node.inputs)}
+        size = next((grown[place] for place in places.values() if place in grown), None)
+        if size is None or self.model.opset < 8:
+            return node
+        inputs = list(node.inputs)
+        for at, (name, axis) in places.items():
+            if node.op == "com.microsoft.RotaryEmbedding" and self.new[name].ndim == 1:
+                continue  # The position at which every sample starts.
+            if (name, axis) not in grown:
+                inputs[at] = self._repeated(name, axis, size)
+                if inputs[at] == name and self.new[name].shape[axis:][:1] == (size.old,):
+                    cause = "comes from an input" if name in self._fed else "differs along it"
+                    raise ModelError(
+                        f'{node} needs the batch in axis {axis} of "{name}", which {cause}, so '
+                        "that cannot be mended. Give that axis the new size too."
+                    )
+        return node if inputs == list(node.inputs) else replace(node, inputs=tuple(inputs))
+
+    def _over_one_sample(self, node: Node) -> Node:
+        """With a batch of one, to flatten or reduce everything is to do so to one sample."""
+        grown = self.resized_axes(node.inputs[:1])
+        if len(grown) != 1 or grown[0].old != 1:
+            return node
+        batch, rank = grown[0].axis, self.old[node.inputs[0]].ndim
+        if node.op == "Flatten" and batch == 0 and node.attributes.get("axis") in (0, -rank):
+            return replace(node, attributes={"axis": 1})
+        if node.op not in REDUCTIONS.split() or not node.attributes.get("keepdims", 1):
+            return node
+        given = self.new[node.inputs[1]].tolist() if node.input(1) else node.attributes.get("axes")
+        if not given and node.attributes.get("noop_with_empty_axes"):
+            return node
+        axes = {axis % rank for axis in given or range(rank)}
+        if batch not in axes or not (others := sorted(axes - {batch})):
+            return node
+        if self.model.opset < (13 if node.op == "ReduceSum" else 18):
+            return replace(node, attributes={**node.attributes, "axes": tuple(others)})
+        return replace(node, inputs=(node.inputs[0], self.constant("axes", others)))
+
     def _after_failure(self, node: Node, error: PasslensError) -> Node:
         roll_back = self.checkpoint()
         for candidate in self._candidates(node):
@@ -199,7 +250,7 @@ class ShapeRewriter(TwoSizeTrace):
         if node.op == "Expand" and len(target := self.new[node.inputs[1]]) >= -from_end:
             shape = self.scaled(node.inputs[1], len(target) + from_end, size)
             yield replace(node, inputs=(node.inputs[0], shape))
-        if self.size.axis and self.size.old == 1:
+        if not self.is_batch and self.size.old == 1:
             return  # Anything is the same along an axis of one, and only a batch can be proved.
         for axis in (from_end, 0, 1):
             inputs = tuple(self._repeated(name, axis, size) for name in node.inputs)
@@ -209,7 +260,9 @@ class ShapeRewriter(TwoSizeTrace):
     def _repeated(self, name: str, axis: int, size: SizePair) -> str:
         """`name` grown along `axis`, if it has the old size there and is the same all along it."""
         array = self.new.get(name)
-        if not name or not isinstance(array, np.ndarray) or not -array.ndim <= axis < array.ndim:
+        if name in self._fed or not isinstance(array, np.ndarray):
+            return name
+        if not -array.ndim <= axis < array.ndim:
             return name
         if array.shape[axis] != size.old or not (array == array.take([0], axis)).all():
             return name

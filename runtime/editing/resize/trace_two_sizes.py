@@ -35,6 +35,7 @@ class TwoSizeTrace:
     size: SizePair
     old: dict[str, Any]
     new: dict[str, Any]
+    is_batch: bool
 
     def __post_init__(self) -> None:
         self.nodes: list[Node] = []

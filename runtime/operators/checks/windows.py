@@ -8,7 +8,13 @@ from passlens.runtime.operators.registry import check_rule
 from passlens.runtime.operators.shapes.facts import Call, differ, show_shape
 
 _CONVOLUTIONS = "Conv ConvInteger QLinearConv ConvTranspose"
-_ENTRIES_PER_AXIS = {"kernel_shape": 1, "strides": 1, "dilations": 1, "output_padding": 1, "pads": 2}
+_PER_AXIS = {
+    "kernel_shape": 1,
+    "strides": 1,
+    "dilations": 1,
+    "output_padding": 1,
+    "pads": 2,
+}
 
 
 @check_rule(WINDOWED)
@@ -16,7 +22,7 @@ def covers_spatial_axes(call: Call) -> None:
     shape = call.shape()
     if len(shape) < 3:
         call.reject(f"gets {show_shape(shape)}, but takes a batch, channels and a spatial axis")
-    for name, each in _ENTRIES_PER_AXIS.items():
+    for name, each in _PER_AXIS.items():
         if (entries := list(call.get(name, ()))) and len(entries) != each * len(shape[2:]):
             needed = f"{show_shape(shape)} needs {each * len(shape[2:])} entries"
             call.reject(f"has {name} = {entries}, but {needed}")
@@ -65,6 +71,6 @@ def scales_fit(call: Call) -> None:
     check_axes(call, axes, len(call.shape()))
     for position in (1,) if call.opset < 11 else (2, 3):
         given = call.inputs[position].tensor if call.has(position) else None
-        if given and given.size and not given.unavailable:
-            if given.size != len(axes) or (position < 3 and given.array.min() <= 0):
-                call.reject(f"cannot resize {show_shape(call.shape())} by {given.array.tolist()}")
+        entries = given.array.ravel().tolist() if given else []
+        if entries and (len(entries) != len(axes) or (position < 3 and min(entries) <= 0)):
+            call.reject(f"cannot resize {show_shape(call.shape())} by {entries}")
