@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import threading
 from contextlib import suppress
+from dataclasses import replace
 
 from passlens.runtime.checking.comparer import is_float
 from passlens.runtime.checking.loading import check_runs
-from passlens.runtime.checking.verdict import Cause
+from passlens.runtime.checking.settings import CheckSettings
+from passlens.runtime.checking.verdict import Cause, Verdict
 from passlens.runtime.editing.interface import extract
 from passlens.runtime.errors import ModelError
 from passlens.runtime.graph.model import Model, Node
@@ -18,6 +21,8 @@ from passlens.runtime.wording import counted
 
 LARGEST_RUN_WHOLE = 1_000_000
 """In stored numbers. Loading more takes a runtime longer than an edit should."""
+LOOP_SECONDS = 15
+"""An edit may make a Loop endless, so the run of a model that has one is then given up."""
 
 
 def trial_run(before: Model, after: Model) -> list[str]:
@@ -28,10 +33,23 @@ def trial_run(before: Model, after: Model) -> list[str]:
         with suppress(ModelError):  # Then only a run of the whole can tell.
             if (count := _run_affected(before, after)) is not None:
                 return [f"Only the {counted(count, 'node')} affected ran."] if count else []
-    verdict = check_runs(before, after)
+    verdict = _check_in_time(before, after)
     if verdict.refuses:
         raise ModelError(verdict.reason)
     return [*([] if verdict.cause is Cause.RUNS else [verdict.reason]), *verdict.notes]
+
+
+def _check_in_time(before: Model, after: Model) -> Verdict:
+    timer = threading.Timer(LOOP_SECONDS, (cancel := threading.Event()).set)
+    if "Loop" in after.op_counts():
+        timer.start()
+    try:
+        verdict = check_runs(before, after, CheckSettings(cancel=cancel))
+    finally:
+        timer.cancel()
+    if cancel.is_set() and verdict.notes:
+        return replace(verdict, notes=(*verdict.notes, "A Loop may have become endless."))
+    return verdict
 
 
 def _run_affected(before: Model, after: Model) -> int | None:
@@ -47,7 +65,7 @@ def _run_affected(before: Model, after: Model) -> int | None:
     read = dict.fromkeys(name for node in nodes for name in node.uses)
     inputs = [name for name in read if name in computed and _is_data(facts[name])]
     part = extract(after, inputs, [name for node in nodes for name in node.outputs if name]).model
-    verdict = check_runs(part, part)
+    verdict = _check_in_time(part, part)
     return len(nodes) if verdict.cause is Cause.RUNS and not verdict.notes else None
 
 

@@ -103,6 +103,8 @@ def serialized(editor):
 def assert_runs_or_says_so(editor):
     """At some size: an edit may well tie a free dimension to one."""
     said, edited = editor.steps[-1].rewrites[-1].reason, editor.model
+    if "endless" in said:
+        return
     failures, relations = [], size_relations(edited)
     sizes = [relations.defaults, *(dict.fromkeys(relations.defaults, n) for n in (1, 2, 3))]
     for seed, dims in enumerate(sizes * 2):

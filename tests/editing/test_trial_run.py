@@ -5,7 +5,7 @@ import pytest
 
 from passlens import Editor, PasslensError
 from passlens.runtime.editing import trial_run
-from tests.editing.models import CHAIN, OLD, editor, model, result
+from tests.editing.models import CHAIN, LOOP, OLD, editor, model, result
 
 LOOKUP = """
 g (float[n,2] x) => (float[n,2] y) <float[1,2] w = {1, 2}, float[2] picks = {1, 0}> {
@@ -59,6 +59,15 @@ def test_an_edit_that_could_not_be_run_says_so():
     editing = editor(CHAIN, domains=["my"])
     editing.set_op("y", "my.Op")
     assert "could not be run" in said(editing)
+
+
+def test_an_endless_loop_is_refused_or_given_up(monkeypatch):
+    with pytest.raises(PasslensError, match='Loop "y" never ends'):
+        editor(LOOP).rewire("y", 0, None)
+    monkeypatch.setattr(trial_run, "LOOP_SECONDS", 0.05)
+    editing = editor(LOOP.replace("Identity (go)", "Or (go, go)"))
+    editing.rewire("y", 0, None)
+    assert said(editing).endswith("A Loop may have become endless.")
 
 
 def test_a_new_input_that_no_generated_value_suits_is_not_refused():

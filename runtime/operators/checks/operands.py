@@ -71,3 +71,13 @@ def gates_fit(call: Call) -> None:
     weights = [ways, rows, x[2]], [ways, rows, hidden], [ways, 2 * rows]
     for position, shape in enumerate([*weights, [batch], state, state, [ways, 3 * hidden]], 1):
         _expect(call, position, shape)
+
+
+@check_rule("Loop")
+def can_end(call: Call) -> None:
+    body = call.get("body")
+    sources = {node.outputs[0]: node.inputs[0] for node in body.nodes if node.op == "Identity"}
+    condition = sources.get(body.outputs[0].name, body.outputs[0].name)
+    starts = not call.has(1) or call.inputs[1].elements == (1,)
+    if not call.has(0) and starts and condition == body.inputs[1].name:
+        call.reject("never ends: it has no trip count, and its body never changes the condition")
