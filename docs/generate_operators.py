@@ -83,8 +83,9 @@ An operator is one function in the file of its family under `runtime/kernels/`, 
 `@kernel("Name", since=OPSET)`. Inputs are positional and attributes are keywords. A version whose
 meaning differs gets a function of its own. `runtime/kernels/registry.py` has the full contract.
 
-Where onnx cannot infer its shapes, or misses a fault, add a `@shape_rule("domain.Name")` under
+Where onnx cannot infer its shapes, add a `@shape_rule("domain.Name")` under
 `runtime/operators/shapes/`. Its `@cost_rule` and its colour `family(...)` can stand beside that.
+Where onnx misses a fault, add a `@check_rule` under `runtime/operators/checks/`.
 Those of `com.microsoft` go in `runtime/kernels/microsoft/` and `runtime/operators/microsoft/`.
 
 {tables}
