@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from passlens.runtime.checking.gate import verify as verify
+    from passlens.runtime.checking.provider_comparison import compare_providers as compare_providers
     from passlens.runtime.checking.verdict import Verdict as Verdict
     from passlens.runtime.editing.builder import GraphBuilder as GraphBuilder
     from passlens.runtime.editing.editor import Editor as Editor
     from passlens.runtime.errors import PasslensError as PasslensError
+    from passlens.runtime.execution.placement import place_nodes as place_nodes
     from passlens.runtime.formats.reading import load as load
     from passlens.runtime.graph.model import Model as Model
     from passlens.runtime.graph.model import Node as Node
@@ -29,6 +31,7 @@ if TYPE_CHECKING:
     from passlens.runtime.rewriting.patch import Patch as Patch
     from passlens.runtime.rewriting.patch import Refusal as Refusal
     from passlens.runtime.timing.benchmarking import benchmark as benchmark
+    from passlens.runtime.timing.profile import profile as profile
 
     Match = pattern.Match[GraphView]
 
@@ -49,10 +52,13 @@ _MODULES = {
     "benchmark": "timing.benchmarking",
     "check_deployment": "passes.deployment.cautions",
     "compare_optimizers": "passes.contest",
+    "compare_providers": "checking.provider_comparison",
     "load": "formats.reading",
     "load_tokenizer": "inputs.api",
     "op": "passes.pattern",
     "optimize": "passes.manager",
+    "place_nodes": "execution.placement",
+    "profile": "timing.profile",
     "read_inputs": "inputs.api",
     "rule": "passes.rule",
     "verify": "checking.gate",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -126,3 +127,8 @@ def _character_width(character: str) -> float:
 def text_width(text: str, size: float) -> float:
     """An estimate for a Helvetica-like face. Measuring would make layouts depend on fonts."""
     return size * sum(map(_character_width, text))
+
+
+def some_of(names: Sequence[str], most: int = 4) -> str:
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest

@@ -16,7 +16,7 @@ from passlens.app.cli.console import complain, showing_option_warnings
 from passlens.runtime.errors import OptimizerFailure, PasslensError
 
 COMMANDS = (
-    *("app", "inspect", "optimize", "optimizers", "passes", "run", "bench"),
+    *("app", "inspect", "optimize", "optimizers", "passes", "run", "bench", "profile"),
     *("edit", "diff", "render", "report", "check"),
 )
 

@@ -23,12 +23,21 @@ _TABLE_ROWS = 6
 
 def diff(
     a: Annotated[str, typer.Argument(metavar="A", help=shared.MODEL_HELP)],
-    b: Annotated[str, typer.Argument(metavar="B", help="The model to compare with it.")],
+    b: Annotated[
+        str | None, typer.Argument(metavar="[B]", help="The model to compare with it.")
+    ] = None,
     results_only: Annotated[
         bool, typer.Option("--results-only", help="Let only the results decide the exit code.")
     ] = False,
     provider: shared.Provider = "builtin",
     options: shared.ProviderOptions = None,
+    against: Annotated[
+        str | None,
+        typer.Option("--against-provider", metavar="NAME", help="Compare two runtimes on A."),
+    ] = None,
+    against_options: Annotated[
+        str | None, typer.Option("--against-options", metavar="K=V;K=V", help="Options for it.")
+    ] = None,
     archive: shared.InputArchive = None,
     files: shared.InputFiles = None,
     dims: shared.Dims = None,
@@ -40,23 +49,37 @@ def diff(
     only_given: shared.OnlyGiven = False,
     as_json: shared.Json = False,
 ) -> None:
-    """Compare two models: structure, weights and the first diverging tensor."""
+    """Compare two models, or two providers on one: what changed, and where results first part."""
     from passlens.runtime.checking.model_comparison import compare_results
+    from passlens.runtime.checking.provider_comparison import compare_runtimes, runtime_name
     from passlens.runtime.diff.structure import diff_models
     from passlens.runtime.formats.reading import load
 
-    first, second = load(a), load(b)
+    if (b is None) == (against is None):
+        raise PasslensError("Give either a second model or --against-provider.")
+    if against_options and against is None:
+        raise PasslensError("--against-options are for --against-provider.")
+    first = load(a)
+    second = first if b is None else load(b)
     tokenizer = shared.tokenizer_of(first, texts, tokenizer_path)
     feeds = shared.given_feeds(
         first, archive, files, dims, normalization, omitted, sample_rate, texts, tokenizer
     )
     settings = shared.check_settings(feeds, dims, only_given, provider, options)
     with progress("Comparing") as report:
-        comparison = compare_results(diff_models(first, second), settings, on_progress=report)
+        if against is None:
+            comparison = compare_results(diff_models(first, second), settings, on_progress=report)
+        else:
+            comparison = compare_runtimes(first, settings, against, against_options)
     if as_json:
         print_json(_record(comparison))
+    elif against is None:
+        _print_structure(comparison.structure)
+        _print_results(comparison)
     else:
-        _print(comparison)
+        say(f"{runtime_name(provider, options)} against {runtime_name(against, against_options)}")
+        _print_results(comparison)
+    results_only = results_only or against is not None
     status = comparison.results.status
     if results_only and status == "not checked":
         raise PasslensError("Only the results count, and they could not be checked.")
@@ -64,11 +87,14 @@ def diff(
         raise typer.Exit(1)
 
 
-def _print(comparison: ModelComparison) -> None:
-    structure, results = comparison.structure, comparison.results
+def _print_structure(structure: ModelDiff) -> None:
     style = "bold green" if structure.same_structure else "bold yellow"
     say(f"Structure: {structure.verdict}", style)
     _print_changes(structure)
+
+
+def _print_results(comparison: ModelComparison) -> None:
+    results = comparison.results
     say(f"Results: {comparison.results_verdict}", f"bold {VERDICT_STYLES[results.status]}")
     say(f"  {results.reason}")
     say_details(results)

@@ -2,19 +2,38 @@
 
 from __future__ import annotations
 
+from typing import Annotated
+
+import typer
+
 from passlens.app.cli.console import print_json, print_table, say
-from passlens.app.cli.options import Json, ModelArgument
+from passlens.app.cli.options import Json, ModelArgument, ProviderOptions
+from passlens.runtime.errors import PasslensError
 
 
-def inspect(model: ModelArgument, as_json: Json = False) -> None:
+def inspect(
+    model: ModelArgument,
+    provider: Annotated[
+        str | None,
+        typer.Option("--provider", metavar="NAME", help="Show which nodes this provider takes."),
+    ] = None,
+    options: ProviderOptions = None,
+    as_json: Json = False,
+) -> None:
     """Show a model's inputs, outputs, op counts, parameters and problems."""
+    from passlens.runtime.execution.placement import place_nodes
     from passlens.runtime.formats.reading import load
     from passlens.runtime.wording import show_bytes
+    from passlens.viz.charts.placement import fallback_table, partition_table, placement_record
     from passlens.viz.model_summary import summarize
 
-    facts = summarize(load(model))
+    if options and not provider:
+        raise PasslensError("--options are for a provider. Name it with --provider.")
+    loaded = load(model)
+    facts = summarize(loaded)
+    placement = place_nodes(loaded, provider, options) if provider else None
     if as_json:
-        print_json(facts)
+        print_json(facts | ({"placement": placement_record(placement)} if placement else {}))
         return
 
     opsets = ", ".join(f"{domain} {version}" for domain, version in facts["opsets"].items())
@@ -34,3 +53,9 @@ def inspect(model: ModelArgument, as_json: Json = False) -> None:
     say("Problems" if facts["problems"] else "No problems found.", "bold")
     for problem in facts["problems"]:
         say(f"- {problem}", "yellow")
+    if placement:
+        say()
+        say(str(placement), "bold")
+        print_table(*partition_table(placement))
+        if placement.fallbacks:
+            print_table(*fallback_table(placement))

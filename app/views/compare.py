@@ -1,4 +1,4 @@
-"""The Compare page: the open model against any other."""
+"""The Compare page: the open model against any other, or on two providers."""
 
 from __future__ import annotations
 
@@ -11,14 +11,17 @@ import streamlit as st
 from passlens.app.canvas import graph_canvas
 from passlens.app.document import Document
 from passlens.app.jobs import Job
-from passlens.app.state import workbench
+from passlens.app.state import bound_field, workbench
 from passlens.app.views.forms.model_picker import model_picker
 from passlens.app.views.forms.provider_form import parse_options, provider_menu
 from passlens.app.widgets import await_job, columns_of, computed, plain
 from passlens.app.workbench import Workbench
 from passlens.runtime.checking.model_comparison import ModelComparison, compare_results
+from passlens.runtime.checking.provider_comparison import compare_runtimes
 from passlens.runtime.diff.structure import ModelDiff, diff_models
 from passlens.runtime.errors import PasslensError
+from passlens.runtime.execution.options import ProviderOptions
+from passlens.runtime.execution.providers import BUILTIN, CPU, available_providers, short_provider
 from passlens.runtime.graph.model import Model
 from passlens.viz.tables import op_count_table
 
@@ -27,8 +30,12 @@ HEIGHT = 560
 
 @dataclass
 class CompareState:
-    other: Document | Literal["optimized", "unedited"] | None = None
+    other: Document | Literal["optimized", "unedited", "providers"] | None = None
     """Another model, or the form of the open one that is meant, whatever that is by now."""
+    provider: str = BUILTIN
+    against: str = CPU
+    options: str = ""
+    against_options: str = ""
 
 
 def show() -> None:
@@ -42,6 +49,9 @@ def show() -> None:
                 "structure, whether the results are the same, and the first tensor that diverges."
             )
             _choose(bench, state)
+        return
+    if state.other == "providers":
+        _providers(bench, state)
         return
     (a, first_name), (b, second_name) = _sides(bench, state)
     with st.container(horizontal=True, vertical_alignment="center"):
@@ -77,6 +87,46 @@ def show() -> None:
                 st.rerun()
 
 
+def _providers(bench: Workbench, state: CompareState) -> None:
+    with st.container(horizontal=True, vertical_alignment="center"):
+        st.subheader(plain(f"{bench.name} on two providers"), anchor=False)
+        st.button("Choose another", on_click=_choose_another, args=(bench, state))
+    side, graph = st.columns([1, 1.4], gap="medium")
+    with side:
+        first = _runtime("Provider", state, "provider", "options")
+        second = _runtime("Against", state, "against", "against_options")
+        model, chosen = bench.model, bench.values.check_settings(bench.model)
+
+        def work(job: Job[ModelComparison]) -> ModelComparison:
+            settings = replace(chosen, provider=first[0], options=first[1], cancel=job.cancel)
+            return compare_runtimes(model, settings, *second)
+
+        key = model, first, second, bench.values.revision
+        with st.container(border=True, gap="xsmall"):
+            if comparison := computed("compare", key, work, "Comparing"):
+                _results(comparison)
+    with graph:
+        focus = comparison.divergence.node.id if comparison and comparison.divergence else None
+        graph_canvas(model, key="compare_providers", focus=focus, height=HEIGHT)
+
+
+def _runtime(label: str, state: CompareState, name: str, typed: str) -> tuple[str, ProviderOptions]:
+    """Asks for a provider and its options, which are the fields `name` and `typed` of `state`."""
+    left, right = st.columns([1, 2])
+    provider = left.selectbox(
+        label,
+        available_providers(),
+        format_func=short_provider,
+        **bound_field(f"compare_{name}", state, name),
+    )
+    text = right.text_input(
+        "Options",
+        placeholder="key=value;key=value",
+        **bound_field(f"compare_{typed}", state, typed),
+    )
+    return provider, parse_options({provider: text})[provider]
+
+
 def _sides(bench: Workbench, state: CompareState) -> list[tuple[Model, str]]:
     """The earlier model first."""
     own = bench.model, bench.name
@@ -99,6 +149,8 @@ def _choose(bench: Workbench, state: CompareState) -> None:
             state.other = "optimized"
         if bench.editor.steps and st.button("With itself before the edits"):
             state.other = "unedited"
+        if CPU in available_providers() and st.button("On two providers"):
+            state.other = "providers"
     if state.other:
         st.rerun()
 

@@ -32,6 +32,7 @@ class Divergence:
     """How the node differs between the models."""
     noise: bool
     """The node only passes on and magnifies what rounding did before it."""
+    where: str = "In the second model"
 
     @property
     def jumps(self) -> bool:
@@ -60,7 +61,7 @@ class Divergence:
         difference, turn = self.pair.difference, self.pair.turn
         how = difference.description or f"is off by a relative {difference.relative_error:.1e}"
         when = f", in iteration {turn}" if turn else ""
-        lines = [f'In the second model, "{self.value}" {how}{when}.', self.explanation]
+        lines = [f'{self.where}, "{self.value}" {how}{when}.', self.explanation]
         changed = "; ".join(change.description for change in self.changes[:3])
         return [*lines, f"What changed at this node: {changed}"] if changed else lines
 

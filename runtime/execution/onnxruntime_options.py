@@ -13,6 +13,8 @@ from passlens.runtime.execution.options import Options, OptionWarning, ProviderO
 from passlens.runtime.execution.providers import BUILTIN, CPU, CUDA, TENSORRT, provider_chain
 
 LEVEL = "graph_optimization_level"
+DRAWN, DEPLOYED = "As drawn", "As deployed"
+"""Without and with onnxruntime's own optimizations."""
 
 _COUNTS = ("threads", "intra_op_num_threads", "inter_op_num_threads")
 _SWITCHES = (

@@ -2,23 +2,34 @@
 
 from __future__ import annotations
 
+import tempfile
 import time
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
 from statistics import median
 from typing import Any
 
 import numpy as np
 
+from passlens.runtime.execution.onnxruntime_options import LEVEL, as_deployed
+from passlens.runtime.execution.options import Options
+from passlens.runtime.execution.providers import BUILTIN, resolve_provider, short_provider
 from passlens.runtime.execution.runs import Run
 from passlens.runtime.execution.session import NodeTime
+from passlens.runtime.formats.reading import Source, load
 from passlens.runtime.graph.model import Graph, Model, Node
 from passlens.runtime.graph.tensor import Tensor
 from passlens.runtime.graph.value_types import ValueType
 from passlens.runtime.inputs.dimensions import dims_of
 from passlens.runtime.operators.cost import multiply_accumulates
-from passlens.runtime.operators.shapes.model_types import infer_types
+from passlens.runtime.operators.shapes.model_types import infer_types, visible_in
+from passlens.runtime.timing.onnxruntime_profile import OnnxRuntimeProfiler, TimedNode
+from passlens.runtime.timing.statistics import format_seconds
+from passlens.runtime.timing.workload import AUTOMATIC, make_workload, run_once_on
+from passlens.runtime.wording import counted
 
 _MOST_RUNS = 15
 
@@ -26,21 +37,37 @@ _MOST_RUNS = 15
 @dataclass(frozen=True)
 class NodeCost:
     node: Node
+    """On onnxruntime, a node of its own optimized graph."""
     seconds: float
     """The median over several runs. That of an If or Loop leaves out the nodes inside it."""
     calls: int
     macs: int
     """Multiply-accumulates, from the shapes that really occurred."""
+    origins: tuple[Node, ...]
+    """The model's nodes whose work it does, the heaviest first. None, if the runtime added it."""
+    provider: str
 
 
 @dataclass(frozen=True, eq=False)
 class Profile:
+    """Where a run's time goes. It prints as a sentence."""
+
     model: Model
     costs: dict[int, NodeCost]
     """By node id, the slowest first. A node that did not run has none."""
     steps: Sequence[NodeTime]
     """Of the run of median length."""
     runs: int
+    provider: str = BUILTIN
+    level: str = "none"
+    """Of onnxruntime's own optimizations."""
+
+    def __str__(self) -> str:
+        how = f"at {LEVEL}={self.level}" if self.provider != BUILTIN else "as drawn"
+        return (
+            f"{format_seconds(self.seconds)} in {counted(len(self.costs), 'node')} on "
+            f"{short_provider(self.provider)}, {how}; the median of {counted(self.runs, 'run')}."
+        )
 
     @property
     def seconds(self) -> float:
@@ -56,12 +83,17 @@ class Profile:
 
     @property
     def heat(self) -> dict[int, float]:
-        """Seconds by node id. Here an If or Loop includes its body, as its box stands for that."""
-        heat = {node_id: cost.seconds for node_id, cost in self.costs.items()}
+        """Seconds by the id of the model's node. A fused node's go to its heaviest origin.
+
+        Here an If or Loop includes its body, as its box stands for that.
+        """
+        own: dict[int, float] = defaultdict(float)
+        for cost in self.costs.values():
+            if cost.origins:
+                own[cost.origins[0].id] += cost.seconds
+        heat = dict(own)
         for scope, graph in self.model.graph.scopes():
-            inner = sum(
-                self.costs[node.id].seconds for node in graph.nodes if node.id in self.costs
-            )
+            inner = sum(own.get(node.id, 0.0) for node in graph.nodes)
             for holder, _ in scope:
                 heat[holder] = heat.get(holder, 0.0) + inner
         return heat
@@ -73,35 +105,99 @@ class Profile:
         return dict(totals)
 
 
+def profile(
+    model: Source,
+    *,
+    inputs: Mapping[str, Any] | None = None,
+    provider: str = "builtin",
+    options: Options = None,
+) -> Profile:
+    """Time each node. Inputs that `inputs` lacks are generated.
+
+    onnxruntime runs the model as deployed, unless `options` set a `graph_optimization_level`.
+    """
+    loaded, given = load(model), {} if inputs is None else inputs
+    work = make_workload([loaded], given, {}, AUTOMATIC, run_once_on(provider, options))
+    return profile_runs([Run(loaded, work.feeds[0], provider, options)])[0]
+
+
 def profile_runs(runs: Sequence[Run], seconds: float = 1.0) -> list[Profile]:
-    """Profile each on the built-in runtime, in turns and for about `seconds` in all."""
-    sessions = [run.open() for run in runs]
-    for session, run in zip(sessions, runs, strict=True):
+    """Profile each, in turns and for about `seconds` in all."""
+    with ExitStack() as stack:
+        recorders = [
+            _BuiltinRecorder(run)
+            if resolve_provider(run.provider) == BUILTIN
+            else _OnnxRuntimeRecorder(run, stack)
+            for run in runs
+        ]
+        deadline = time.perf_counter() + seconds
+        for _ in range(_MOST_RUNS):
+            for recorder in recorders:
+                recorder.record()
+            if time.perf_counter() > deadline:
+                break
+        return [recorder.summary() for recorder in recorders]
+
+
+class _BuiltinRecorder:
+    def __init__(self, run: Run) -> None:
+        self._run, self._session = run, run.open()
+        self._records: list[list[NodeTime]] = []
         # Warms up, and lets an endless Loop run into its limit before each step is recorded.
-        session.run(None, run.feeds, cancel=run.cancel, timeout=run.timeout)
-    records: list[list[list[NodeTime]]] = [[] for _ in runs]
-    deadline = time.perf_counter() + seconds
-    for _ in range(_MOST_RUNS):
-        for session, run, record in zip(sessions, runs, records, strict=True):
-            record.append(session.profile(run.feeds, cancel=run.cancel, timeout=run.timeout))
-        if time.perf_counter() > deadline:
-            break
-    return [
-        summarize_steps(run.model, record, _count_macs(run))
-        for run, record in zip(runs, records, strict=True)
-    ]
+        self._session.run(None, run.feeds, cancel=run.cancel, timeout=run.timeout)
+
+    def record(self) -> None:
+        run = self._run
+        self._records.append(
+            self._session.profile(run.feeds, cancel=run.cancel, timeout=run.timeout)
+        )
+
+    def summary(self) -> Profile:
+        return summarize_steps(self._run.model, self._records, _count_macs(self._run))
+
+
+class _OnnxRuntimeRecorder:
+    def __init__(self, run: Run, stack: ExitStack) -> None:
+        folder = tempfile.TemporaryDirectory(prefix="passlens-", ignore_cleanup_errors=True)
+        self._run = run
+        self._profiler = OnnxRuntimeProfiler(run, Path(stack.enter_context(folder)))
+        self.record = self._profiler.record
+        self.record()
+
+    def summary(self) -> Profile:
+        run, records = self._run, self._profiler.finish()
+        found = summarize_steps(run.model, records, Counter(), self._profiler.nodes)
+        macs, counted_already, costs = _inferred_macs(run), set[int](), {}
+        for key, cost in found.costs.items():  # Of a node's several parts, the slowest counts it.
+            new = {node.id for node in cost.origins} - counted_already
+            counted_already |= new
+            origins = tuple(sorted(cost.origins, key=lambda node: -macs[node.id]))
+            costs[key] = replace(cost, origins=origins, macs=cost.calls * sum(macs[n] for n in new))
+        provider, level = resolve_provider(run.provider), as_deployed(run.options)[LEVEL]
+        return replace(found, costs=costs, provider=provider, level=level)
 
 
 def summarize_steps(
-    model: Model, records: Sequence[Sequence[NodeTime]], macs: Counter[int]
+    model: Model,
+    records: Sequence[Sequence[NodeTime]],
+    macs: Counter[int],
+    timed: Mapping[int, TimedNode] | None = None,
 ) -> Profile:
-    nodes = {node.id: node for node in model.graph.walk()}
+    """`timed` has the nodes that the steps name, if they are not the model's own."""
+    nodes = timed or {node.id: TimedNode(node, (node,), BUILTIN) for node in model.graph.walk()}
     own = [_own_seconds(steps) for steps in records]
     totals = [sum(seconds.values()) for seconds in own]
     typical = records[totals.index(sorted(totals)[(len(totals) - 1) // 2])]
     calls = Counter(step.node_id for step in typical)
     costs = [
-        NodeCost(nodes[key], median(seconds.get(key, 0.0) for seconds in own), count, macs[key])
+        NodeCost(
+            nodes[key].node,
+            median(seconds.get(key, 0.0) for seconds in own),
+            count,
+            macs[key],
+            nodes[key].origins,
+            nodes[key].provider,
+        )
         for key, count in calls.items()
     ]
     costs.sort(key=lambda cost: -cost.seconds)
@@ -135,8 +231,7 @@ def _count_macs(run: Run) -> Counter[int]:
         for name, value in zip(node.outputs, outputs, strict=False):
             note(name, value)
         if not node.subgraphs:
-            alone = Model(Graph(nodes=(node,)), run.model.opsets, run.model.ir_version)
-            macs[node.id] += multiply_accumulates(alone, dims, {(): types}).total
+            macs[node.id] += _macs_of(node, run.model, dims, types)
 
     # A body's inputs are no node's outputs, so only their declared or inferred types are known.
     if any(node.subgraphs for node in run.model.graph.nodes):
@@ -146,3 +241,32 @@ def _count_macs(run: Run) -> Counter[int]:
         note(name, value)
     run.watch(watcher)
     return macs
+
+
+def _inferred_macs(run: Run) -> Counter[int]:
+    """For one call of each node, with the shapes that follow from those of the inputs."""
+    graph = run.model.graph
+    inputs = tuple(
+        replace(value, type=Tensor.of(given).type)
+        if isinstance(given := run.feeds.get(value.name), np.ndarray)
+        else value
+        for value in graph.inputs
+    )
+    types = infer_types(replace(run.model, graph=replace(graph, inputs=inputs)))
+    dims = dims_of(run.model, run.feeds)
+    return Counter(
+        {
+            node.id: _macs_of(node, run.model, dims, visible_in(types, scope))
+            for scope, body in graph.scopes()
+            for node in body.nodes
+            if not node.subgraphs
+        }
+    )
+
+
+def _macs_of(
+    node: Node, model: Model, dims: Mapping[str, int], types: Mapping[str, ValueType]
+) -> int:
+    alone = Model(Graph(nodes=(node,)), model.opsets, model.ir_version)
+    own = {name: types[name] for name in (*node.inputs, *node.outputs) if name in types}
+    return multiply_accumulates(alone, dims, {(): own}).total

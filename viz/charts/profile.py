@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,10 +11,12 @@ import numpy as np
 import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
-from passlens.runtime.timing.profile import Profile
+from passlens.runtime.execution.providers import BUILTIN, short_provider
+from passlens.runtime.timing.profile import NodeCost, Profile
 from passlens.runtime.timing.statistics import fitting_unit
 from passlens.runtime.wording import show_bytes
 from passlens.viz.charts.latency import COLOURS, literal
+from passlens.viz.labels import some_of
 from passlens.viz.tables import Table
 
 _MOST_OPS = 12
@@ -25,15 +28,53 @@ _LAYOUT = {
 }
 
 
-def node_table(profile: Profile) -> Table:
-    costs = profile.costs.values()
+def node_table(profile: Profile, most: int | None = None) -> Table:
+    """The slowest first. On onnxruntime, with where each node came from."""
+    costs = list(profile.costs.values())[:most]
     unit, length = fitting_unit(max((cost.seconds for cost in costs), default=0))
     total = profile.seconds or 1.0
-    rows = [
-        [c.node.label, c.node.op, c.seconds / length, c.seconds / total, c.calls, c.macs]
+    header = ["Node", "Operator", f"Time ({unit})", "Share", "Calls", "MACs"]
+    rows: list[list[Any]] = [
+        [_label(c), c.node.op, c.seconds / length, c.seconds / total, c.calls, c.macs]
         for c in costs
     ]
-    return Table(["Node", "Operator", f"Time ({unit})", "Share", "Calls", "MACs"], rows)
+    extra = {"Made from": _made_from} if profile.provider != BUILTIN else {}
+    if any(cost.provider != profile.provider for cost in profile.costs.values()):
+        extra["Provider"] = lambda cost: short_provider(cost.provider)
+    for row, cost in zip(rows, costs, strict=True):
+        row += (cell(cost) for cell in extra.values())
+    return Table([*header, *extra], rows)
+
+
+def _label(cost: NodeCost) -> str:
+    return (cost.origins[0] if cost.origins else cost.node).label
+
+
+def _made_from(cost: NodeCost) -> str:
+    counts = Counter(node.op for node in cost.origins)
+    parts = [f"{count} {op}" if count > 1 else op for op, count in counts.items()]
+    return some_of(parts) or "(no node of the model)"
+
+
+def operator_table(profile: Profile) -> Table:
+    times = sorted(profile.by_op_type().items(), key=lambda item: -item[1])
+    unit, length = fitting_unit(times[0][1] if times else 0)
+    counts, total = Counter(c.node.op for c in profile.costs.values()), profile.seconds or 1.0
+    rows = [[op, counts[op], seconds / length, seconds / total] for op, seconds in times]
+    return Table(["Operator", "Nodes", f"Time ({unit})", "Share"], rows)
+
+
+def profile_record(profile: Profile) -> dict[str, Any]:
+    """Ready for JSON. All times are in seconds."""
+    nodes = [
+        {"name": cost.node.label, "op": cost.node.op, "provider": cost.provider}
+        | {"seconds": cost.seconds, "calls": cost.calls, "macs": cost.macs}
+        | {"origins": [node.label for node in cost.origins]}
+        for cost in profile.costs.values()
+    ]
+    facts = ("provider", "level", "runs", "seconds", "macs", "peak_bytes")
+    record = {"format": "passlens-profile", "version": 1} | {k: getattr(profile, k) for k in facts}
+    return record | {"operators": profile.by_op_type(), "nodes": nodes}
 
 
 def op_type_chart(profiles: Mapping[str, Profile]) -> go.Figure:

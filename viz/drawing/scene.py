@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypedDict
+from typing import TypedDict, TypeVar
 
 from passlens.runtime.graph.model import Scope
 from passlens.runtime.graph.value_types import ValueType
 from passlens.runtime.wording import counted
+from passlens.viz.drawing.badges import Badge, DrawnBadge, draw_badge
 from passlens.viz.drawing.comparison import Comparison
 from passlens.viz.drawing.grouping import Group, Part, members_of
 from passlens.viz.drawing.keys import KeyedGraph, body_label
@@ -26,6 +27,8 @@ from passlens.viz.labels import clip, text_width, type_text
 
 BODY_HEIGHT = 21
 MARKS = {"removed": "−", "added": "+", "changed": "~"}
+
+T = TypeVar("T")
 
 _MAX_PORTS = 8
 _MAX_BODIES = 6
@@ -54,6 +57,7 @@ class Box:
     leads_to: Address | None = None
     """For a port, what lies beyond it."""
     heat: float | None = None
+    badge: DrawnBadge | None = None
     x: float = 0
     y: float = 0
     width: int = 0
@@ -90,13 +94,16 @@ def build_scene(
     types: Sequence[Mapping[str, ValueType]],
     heat: Mapping[int, float] | None = None,
     *,
+    badges: Mapping[int, Badge] | None = None,
     ports: bool = True,
 ) -> Scene:
     """`types` has one mapping for each of `comparison.sides`."""
     boxes = [_box(comparison, part, types) for part in parts]
     drawn_in = {k: box.key for p, box in zip(parts, boxes, strict=True) for k in members_of(p)}
-    if heat:
-        _add_heat(comparison, boxes, drawn_in, heat)
+    for box, times in _by_box(comparison, boxes, drawn_in, heat or {}):
+        box.heat = sum(times)
+    for box, worn in _by_box(comparison, boxes, drawn_in, badges or {}):
+        box.badge = draw_badge(worn)
     wiring = _Wiring(comparison, drawn_in, types, ports)
     boxes = [*wiring.entries.values(), *boxes, *wiring.exits.values()]
     for box in boxes:
@@ -160,15 +167,15 @@ def _box(comparison: Comparison, part: Part, types: Sequence[Mapping[str, ValueT
     return box
 
 
-def _add_heat(
-    comparison: Comparison, boxes: list[Box], drawn_in: dict[str, str], heat: Mapping[int, float]
-) -> None:
-    totals: defaultdict[str, float] = defaultdict(float)
-    for key, box_key in drawn_in.items():
-        if (node := comparison.node(key)) and node.id in heat:
-            totals[box_key] += heat[node.id]
-    for box in boxes:
-        box.heat = totals.get(box.key)
+def _by_box(
+    comparison: Comparison, boxes: list[Box], drawn_in: dict[str, str], by_id: Mapping[int, T]
+) -> list[tuple[Box, list[T]]]:
+    """For each box, what `by_id` has for the nodes that it stands for, if anything."""
+    found: defaultdict[str, list[T]] = defaultdict(list)
+    for key, box_key in drawn_in.items() if by_id else ():
+        if (node := comparison.node(key)) and node.id in by_id:
+            found[box_key].append(by_id[node.id])
+    return [(box, found[box.key]) for box in boxes if box.key in found]
 
 
 def _measure(box: Box) -> None:

@@ -14,6 +14,7 @@ from passlens.runtime.graph.wiring import FUNCTION_BODY
 from passlens.runtime.operators.shapes.model_types import Types
 from passlens.runtime.passes.rule import Rule
 from passlens.runtime.passes.trace import Trace
+from passlens.viz.drawing.badges import Badge
 from passlens.viz.drawing.families import FAMILIES
 from passlens.viz.drawing.inferred import (
     QUICK_NODES,
@@ -50,9 +51,11 @@ class Explorer:
         *,
         rules: Sequence[Rule] = (),
         heat: Mapping[int, float] | None = None,
+        badges: Mapping[int, Badge] | None = None,
         offline: bool = False,
     ) -> None:
         self.trace, self.rules, self.heat, self.offline = trace, rules, heat, offline
+        self.badges = badges
         self.snapshots = Snapshots(trace)
         self.serial = "" if offline else secrets.token_hex(6)
         """Tells the page that the trace is another one, even after the server has restarted."""
@@ -210,7 +213,9 @@ class Explorer:
             types = [{**types[1], **types[0]}, {**types[0], **types[1]}]
         sides = len(view.comparison.sides)
         ports = "rewrite" not in query
-        scene = build_scene(view.comparison, view.parts, types[:sides], self.heat, ports=ports)
+        scene = build_scene(
+            view.comparison, view.parts, types[:sides], self.heat, badges=self.badges, ports=ports
+        )
         if hold_back and query.get("again"):
             self._inference.request(*models)
         return scene, None not in found

@@ -13,6 +13,7 @@ from passlens.app.state import bound_field, workbench
 from passlens.app.views.forms.input_form import input_form
 from passlens.app.views.forms.provider_form import parse_options, provider_menu
 from passlens.app.views.run.latency import show_latency
+from passlens.app.views.run.placement import show_placement
 from passlens.app.views.run.profile import show_profile
 from passlens.app.views.run.setup import RunState, Setup
 from passlens.app.views.run.tensors import show_tensors
@@ -55,7 +56,12 @@ def show() -> None:
     usual = f"On {where}, with {shapes or 'no inputs'}" + ", ..." * (len(feeds) > 3)
     summary.caption(plain(f"{workload.name}, on {where}" if workload.name else usual))
 
-    views = {"Outputs and latency": _results, "Profile": show_profile, "Tensors": show_tensors}
+    views = {
+        "Outputs and latency": _results,
+        "Profile": show_profile,
+        "Tensors": show_tensors,
+        "Placement": show_placement,
+    }
     tabs = st.tabs(list(views), **bound_field("run_tab", bench.page(RunState), "tab"))
     for tab, view in zip(tabs, views.values(), strict=True):
         if tab.open:

@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import streamlit as st
 
 from passlens.app.canvas import graph_canvas
 from passlens.app.jobs import Job
 from passlens.app.state import workbench
-from passlens.app.views.run.setup import Setup
-from passlens.app.widgets import chart, columns_of, computed
-from passlens.runtime.execution.providers import BUILTIN, first_provider
+from passlens.app.views.run.setup import Setup, pick_provider
+from passlens.app.widgets import chart, columns_of, computed, plain
+from passlens.runtime.execution.onnxruntime_options import DEPLOYED, DRAWN, LEVEL
+from passlens.runtime.execution.providers import BUILTIN
 from passlens.runtime.timing.profile import Profile, profile_runs
 from passlens.runtime.timing.statistics import format_seconds
 from passlens.runtime.wording import show_bytes
 from passlens.viz.charts.latency_steps import OPTIMIZED, ORIGINAL
 from passlens.viz.charts.profile import chrome_trace, node_table, op_type_chart, run_chart
-from passlens.viz.labels import show_count
+from passlens.viz.labels import show_count, some_of
 
 HEIGHT = 560
+_LEVELS = {DEPLOYED: "all", DRAWN: "none"}
 
 
 def show_profile(setup: Setup) -> None:
@@ -25,19 +29,25 @@ def show_profile(setup: Setup) -> None:
     if not setup.trace.original.graph.nodes:
         st.info("The model has no nodes to time.")
         return
-    if first_provider(list(models.values())) != BUILTIN:
-        st.info(
-            "Only the built-in runtime times single nodes, and it lacks an operator of this model. "
-            "Latency and tensors are available on onnxruntime."
-        )
-        return
+    with st.container(horizontal=True, vertical_alignment="center"):
+        provider = pick_provider(list(setup.providers), "profiled_on")
+        options = setup.providers[provider]
+        if provider != BUILTIN and LEVEL not in options:
+            chosen = st.segmented_control(
+                "Graph",
+                list(_LEVELS),
+                default=DEPLOYED,
+                required=True,
+                label_visibility="collapsed",
+            )
+            options = options.updated({LEVEL: _LEVELS[chosen]})
 
     def work(job: Job[dict[str, Profile]]) -> dict[str, Profile]:
-        runs = [setup.run(model, job, BUILTIN) for model in models.values()]
+        runs = [replace(setup.run(m, job, provider), options=options) for m in models.values()]
         return dict(zip(models, profile_runs(runs), strict=True))
 
     workbench().pause_verifying()
-    profiles = computed("profile", setup, work, "Profiling")
+    profiles = computed("profile", (setup, provider, options), work, "Profiling")
     if profiles is None:
         return
     _totals(profiles)
@@ -75,8 +85,7 @@ def _by_node(profiles: dict[str, Profile]) -> None:
         )
         profile = profiles[name]
         st.caption(
-            f"On the built-in runtime; the median of {profile.runs} runs. A collapsed group shows "
-            "the sum of its nodes. Pick a row to find its node."
+            f"{plain(profile)} A collapsed group shows the sum of its nodes. Pick a row to find it."
         )
     graph, listing = st.columns([1, 1], gap="medium")
     table = node_table(profile)
@@ -84,7 +93,7 @@ def _by_node(profiles: dict[str, Profile]) -> None:
         columns_of(*table),
         column_config={
             table.header[2]: st.column_config.NumberColumn(format="%.3f"),
-            "Node": st.column_config.TextColumn(width=290),
+            "Node": st.column_config.TextColumn(width=290 if profile.provider == BUILTIN else 170),
             "Share": st.column_config.NumberColumn(format="percent"),
             "MACs": st.column_config.NumberColumn(format="compact"),
         },
@@ -94,6 +103,12 @@ def _by_node(profiles: dict[str, Profile]) -> None:
         selection_mode="single-row",
         key=f"profile_rows {id(profile)}",
     ).selection.rows
+    cost = list(profile.costs.values())[picked[0] if picked else 0] if profile.costs else None
+    origins = cost.origins if cost else ()
+    if cost and len(origins) > 1:
+        listing.caption(
+            plain(f"{cost.node.op} does the work of {some_of([*map(str, origins)], 12)}.")
+        )
     with graph:
-        focus = list(profile.costs)[picked[0] if picked else 0] if profile.costs else None
+        focus = origins[0].id if origins else None
         graph_canvas(profile.model, key="heat", heat=profile.heat, focus=focus, height=HEIGHT)

@@ -6,9 +6,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import streamlit as st
+
 from passlens.app.jobs import Job
 from passlens.app.settings import settings
 from passlens.runtime.execution.options import ProviderOptions
+from passlens.runtime.execution.providers import short_provider
 from passlens.runtime.execution.runs import Run
 from passlens.runtime.graph.model import Model
 from passlens.runtime.limits import RUN_SECONDS
@@ -53,6 +56,21 @@ class Setup:
         provider = provider or self.first_provider
         options = self.providers.get(provider)
         return Run(model, self.feeds, provider, options, job.cancel, time_limit())
+
+
+def pick_provider(offered: list[str], key: str) -> str:
+    """Asks only where there is a choice."""
+    if len(offered) == 1:
+        return offered[0]
+    return st.segmented_control(
+        "Provider",
+        offered,
+        default=offered[-1],
+        required=True,
+        format_func=short_provider,
+        label_visibility="collapsed",
+        key=key,
+    )
 
 
 def time_limit() -> float | None:

@@ -27,6 +27,7 @@ type Box = Bounds & {
   bodies: Pair[];
   leads_to: Address | null;
   heat: number | null;
+  badge: { text: string; hue: number; fallback: boolean } | null;
 };
 type Ends = { tail: string; head: string };
 type Edge = Ends & { change: Change; label: string; muted: boolean; curve: Point[] };

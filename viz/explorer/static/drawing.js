@@ -95,6 +95,10 @@ class Drawing {
     element.style.cssText = familyStyle(this.families, face.family);
     const heat = Math.sqrt((box.heat ?? 0) / this.hottest);
     if (seconds > 0) element.style.setProperty("--heat", String(heat));
+    if (box.badge) {
+      element.classList.add(box.badge.fallback ? "fallback" : "taken");
+      element.style.setProperty("--provider", String(box.badge.hue));
+    }
     fill(
       element,
       svg("title", box.kind === "group" ? `${box.name}\nClick to open` : box.name),
@@ -105,6 +109,7 @@ class Drawing {
       box.bodies.map(([name, label], at) => drawBodyButton(box, name, label, at)),
       drawMarks(box),
       seconds > 0 && box.heat != null && drawHeat(box, seconds),
+      box.badge && drawPill(box, "g.mark.provider", box.badge.text),
     );
   }
 }
@@ -180,9 +185,15 @@ function drawHeat(box, total) {
     box.heat >= 1e-3 ? `${(box.heat * 1e3).toFixed(1)} ms` : `${(box.heat * 1e6).toFixed(0)} µs`;
   const percent = (100 * box.heat) / total;
   const text = percent < 1 ? time : `${time} · ${percent.toFixed(0)}%`;
-  const width = 10 + 5.2 * text.length;
+  return drawPill(box, percent < 1 ? "g.mark.time.slight" : "g.mark.time", text, 5.2);
+}
+
+/** A label on the bottom edge.
+ * @param {Box} box @param {string} selector @param {string} text */
+function drawPill(box, selector, text, letterWidth = 6) {
+  const width = 10 + letterWidth * text.length;
   return svg(
-    percent < 1 ? "g.mark.time.slight" : "g.mark.time",
+    selector,
     { transform: `translate(${box.width + 6 - width} ${box.height - 4})` },
     svg("rect", { width, height: 14, rx: 7 }),
     svg("text", { x: width / 2, y: 10.4 }, text),

@@ -1,0 +1,51 @@
+import json
+from pathlib import Path
+
+import passlens
+from tests.execution import stand_in
+
+# onnxruntime copies the input where the scales leave its shape as it is.
+PARTING = """<ir_version: 10, opset_import: ["" : 19]>
+g (float[1,1,4,4] x) => (float[1,1,4,4] y) <float[4] scales = {1, 1, 1.2, 1.2}> {
+    a = Tanh(x) b = Resize<mode = "linear">(a, "", scales) y = Neg(b) }"""
+
+
+def test_diff_finds_where_two_runtimes_part(cli):
+    Path("m.onnxtxt").write_text(PARTING)
+    code, out, _ = cli("diff", "m.onnxtxt", "--provider", "builtin", "--against-provider", "cpu")
+    assert code == 1
+    assert 'First divergence: Resize "b"' in out
+    assert 'On CPU, "b"' in out
+    assert "A fault, not rounding" in out
+    assert cli("diff", "m.onnxtxt")[0] == 2
+    assert cli("diff", "m.onnxtxt", "m.onnxtxt", "--against-provider", "cpu")[0] == 2
+    assert passlens.compare_providers("sample:cse_basic", "builtin", "cpu").results
+
+
+def test_runtimes_that_draw_other_numbers_are_not_called_different(cli):
+    random = PARTING.replace('Resize<mode = "linear">(a, "", scales)', "RandomNormalLike(a)")
+    Path("m.onnxtxt").write_text(random)
+    code, out, _ = cli("diff", "m.onnxtxt", "--against-provider", "cpu")
+    assert code == 2
+    assert "draws random numbers" in out
+
+
+def test_profile_as_text_json_and_trace(cli):
+    flags = "--provider", "cpu", "--options", "threads=1;colour=red"
+    code, out, err = cli("profile", "sample:digits_cnn", *flags, "-o", "t.json")
+    assert code == 0
+    assert "Conv, BatchNormalization, Relu" in out
+    assert err == 'Warning: The option "colour" has no effect on the CPU provider.\n'
+    assert json.loads(Path("t.json").read_text())["traceEvents"]
+    record = json.loads(cli("profile", "sample:digits_cnn", "--json")[1])
+    assert record["provider"] == "builtin"
+    assert all(node["origins"] == [node["name"]] for node in record["nodes"])
+    assert record["macs"] == passlens.profile("sample:digits_cnn", provider="cpu").macs > 0
+
+
+def test_inspect_shows_what_falls_back(cli, monkeypatch):
+    stand_in.install(monkeypatch.setattr)
+    out = cli("inspect", "sample:digits_cnn", "--provider", "cuda")[1]
+    assert "CUDA has no kernel for Softmax." in out
+    record = json.loads(cli("inspect", "sample:digits_cnn", "--provider", "cuda", "--json")[1])
+    assert record["placement"]["fallbacks"][0]["cause"] == "no kernel"
