@@ -93,7 +93,7 @@ class Deployment:
         return {key: tuple(self._originals[n] for n in sorted(it)) for key, it in found.items()}
 
     def _number(self, graph: Graph) -> Graph:
-        nodes, names = [], {}
+        nodes, names = [], dict[str, str]()
         for node in sort_nodes(graph.nodes):
             tag = f"passlens{len(self._originals)}n"
             self._originals.append(node)
@@ -119,7 +119,7 @@ class Deployment:
 
     def _upstream(self, node: Node, start: set[int], accounted: set[int]) -> set[int]:
         """The nodes before `start` that have vanished, as far as one of the kind of `node`."""
-        reached, waiting = set(), list(start)
+        reached, waiting = set[int](), list(start)
         while waiting:
             number = waiting.pop()
             if self._originals[number].op_type != node.op_type:

@@ -12,6 +12,7 @@ from passlens.runtime.execution.providers import import_onnxruntime, short_provi
 from passlens.runtime.graph.model import Node
 from passlens.runtime.graph.value_types import ONNX_NAMES, TensorType, ValueType, elem_name
 from passlens.runtime.operators.schema import schema_named
+from passlens.runtime.wording import listed
 
 
 class KernelTables:
@@ -33,7 +34,7 @@ class KernelTables:
             return "no kernel", f"{name} has no kernel for {node.op}."
         schema = schema_named(node.op, self._opsets)
         version = schema.since_version if schema else opset
-        current = [kernel for kernel in kernels if _covers(*kernel.version_range, version)]
+        current = [kernel for kernel in kernels if _covers(kernel, version)]
         if not current:
             since = ", ".join(map(str, sorted({kernel.version_range[0] for kernel in kernels})))
             return "opset", (
@@ -51,16 +52,17 @@ class KernelTables:
             for kernel in current
         ]
         if all(refused):
-            nearest = " and ".join(sorted(min(refused, key=len)))
-            return "type", f"{name} has no kernel for {node.op} on {nearest}."
+            fewest = min(refused, key=len)
+            return "type", f"{name} has no kernel for {node.op} on {listed(sorted(fewest))}."
         return "declined", (
             f"{name} has a kernel for it. onnxruntime keeps arithmetic on shapes on the CPU, "
             "and a kernel may refuse some attributes."
         )
 
 
-def _covers(first: int, last: int, version: int) -> bool:
+def _covers(kernel: Any, version: int) -> bool:
     """A range with no end stands for its first version only: it cannot know of later ones."""
+    first, last = map(int, kernel.version_range)
     return first == version or first < version <= last < 2**31 - 1
 
 

@@ -37,7 +37,7 @@ def fallback_table(placement: Placement) -> Table:
 
 def placement_badges(placement: Placement) -> dict[int, Badge]:
     """By node id. The provider's own partitions take turns among the colours."""
-    badges, shade = {}, 0
+    badges, shade = dict[int, Badge](), 0
     for number, part in enumerate(placement.partitions, 1):
         is_own = part.provider == placement.provider
         badge = Badge(short_provider(part.provider), number, shade if is_own else None)
