@@ -89,22 +89,25 @@ def bench(
         ends = {ORIGINAL: trace.original, OPTIMIZED: trace.model}
         models = models_after_each_pass(trace) if each_pass else ends
     choices = [choice] if each_pass else each_choice(first, given, sizes, choice)
-    measured = time_workloads(models, given, sizes, choices, provider, options, seconds, tokenizer)
+    measured = time_workloads(
+        models, given, sizes, choices, provider, options, seconds, tokenizer, both_ways=True
+    )
 
     record = workloads_record(measured)
     if as_json:
         print_json(record)
     else:
-        for at, (result, _) in enumerate(measured):
+        sections = [section for result, _ in measured for section in result.sections.items()]
+        for at, (heading, result) in enumerate(sections):
             if at:
                 say()
-            _print(result, stepwise=each_pass)
+            _print(heading, result, stepwise=each_pass)
     if output:
         is_csv = output.suffix.lower() == ".csv"
         write_file(output, benchmark_csv(record) if is_csv else json.dumps(record, indent=2))
 
 
-def _print(result: Benchmark, *, stepwise: bool) -> None:
+def _print(heading: str, result: Benchmark, *, stepwise: bool) -> None:
     from passlens.runtime.timing.table import (
         generation_table,
         legend,
@@ -114,8 +117,8 @@ def _print(result: Benchmark, *, stepwise: bool) -> None:
     )
     from passlens.viz.charts.latency_bins import text_histogram
 
-    if result.workload:
-        say(result.workload, "bold underline")
+    if title := ": ".join(filter(None, [heading, result.workload])):
+        say(title, "bold underline")
     if result.generations:
         headers, *rows = generation_table(result.timings, result.generations)
         print_table(headers, rows)
@@ -129,3 +132,5 @@ def _print(result: Benchmark, *, stepwise: bool) -> None:
     for line in token_verdicts(result.timings, result.generations):
         say(line)
     say(legend(result.timings), "dim")
+    if result.note:
+        say(result.note, "yellow")

@@ -39,21 +39,21 @@ def time_workloads(
     options: str | None,
     seconds: float,
     tokenizer: Tokenizer | None,
+    *,
+    both_ways: bool = False,
 ) -> list[tuple[Benchmark, dict[str, Run]]]:
-    """The workloads share the time budget."""
-    from passlens.runtime.timing.benchmarking import time_runs
+    """The workloads share the time budget. `both_ways` is as drawn and as deployed."""
+    from passlens.runtime.timing.benchmarking import time_both_ways, time_runs
     from passlens.runtime.timing.workload import make_workload, run_once_on
     from passlens.viz.charts.latency_steps import on_providers
 
-    measured = []
+    measured, timer = [], time_both_ways if both_ways else time_runs
     with progress("Timing") as report:
         run = run_once_on(provider, options)
         workloads = [make_workload([*models.values()], given, dims, c, run) for c in choices]
         for workload in workloads:
             runs = on_providers(models, workload.feeds, {provider: options})
             share = seconds / len(workloads)
-            result = time_runs(
-                runs, share, workload=workload, tokenizer=tokenizer, on_progress=report
-            )
+            result = timer(runs, share, workload=workload, tokenizer=tokenizer, on_progress=report)
             measured.append((result, runs))
     return measured

@@ -8,13 +8,15 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import PurePath
 from typing import Any
 
 from passlens.runtime.errors import PasslensError
-from passlens.runtime.execution.options import Options
+from passlens.runtime.execution.onnxruntime_options import DEPLOYED, DRAWN, LEVEL, as_deployed
+from passlens.runtime.execution.options import Options, ProviderOptions
+from passlens.runtime.execution.providers import BUILTIN, resolve_provider
 from passlens.runtime.execution.runs import Run, start_provider
 from passlens.runtime.formats.hub import OnProgress
 from passlens.runtime.formats.reading import Source, load
@@ -39,6 +41,15 @@ class Benchmark:
     """What a decoder did in each call, in words."""
     generations: tuple[Generation, ...] = ()
     """For each model, if a call was a greedy loop."""
+    deployed: Benchmark | None = None
+    """On onnxruntime: the same models with its own optimizations on. `timings` has them off."""
+    note: str = ""
+    """Why `deployed` is missing, if it was tried."""
+
+    @property
+    def sections(self) -> dict[str, Benchmark]:
+        """By heading. That is empty if the models were timed in only one way."""
+        return {DRAWN: self, DEPLOYED: self.deployed} if self.deployed else {"": self}
 
     @property
     def speedups(self) -> tuple[Speedup, ...]:
@@ -50,7 +61,9 @@ class Benchmark:
         if self.generations:
             lines += aligned(generation_table(self.timings, self.generations))
         lines += [*verdicts(self.timings), *token_verdicts(self.timings, self.generations)]
-        return "\n".join(filter(None, lines))
+        if self.deployed:
+            lines = [f"{DRAWN}:", *lines, f"{DEPLOYED}:", repr(self.deployed)]
+        return "\n".join(filter(None, [*lines, self.note]))
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
@@ -82,7 +95,7 @@ def benchmark(
     given = {} if inputs is None else inputs
     work = make_workload(loaded, given, {}, choice, run_once_on(provider, options))
     runs = [Run(m, feeds, provider, options) for m, feeds in zip(loaded, work.feeds, strict=True)]
-    return time_runs(dict(zip(model_names(models), runs, strict=True)), seconds, workload=work)
+    return time_both_ways(dict(zip(model_names(models), runs, strict=True)), seconds, workload=work)
 
 
 def model_names(sources: Sequence[Source]) -> list[str]:
@@ -145,6 +158,27 @@ def time_runs(
         workload.name if workload else "",
         tuple(typical(results).spelled(tokenizer) for results in timed),
     )
+
+
+def time_both_ways(runs: Mapping[str, Run], seconds: float, **how: Any) -> Benchmark:
+    """As `time_runs`, and those on onnxruntime as deployed too, with half of the budget."""
+    if not (deployed := deployed_runs(runs)):
+        return time_runs(runs, seconds, **how)
+    check_budget(seconds)
+    drawn = time_runs(runs, seconds / 2, **how)
+    try:
+        return replace(drawn, deployed=time_runs(deployed, seconds / 2, **how))
+    except PasslensError as error:
+        return replace(drawn, note=f"Not timed as deployed. {error}")
+
+
+def deployed_runs(runs: Mapping[str, Run]) -> dict[str, Run]:
+    """Those on onnxruntime for which the user has chosen no level, with all its optimizations."""
+    return {
+        name: replace(run, options=as_deployed(run.options))
+        for name, run in runs.items()
+        if resolve_provider(run.provider) != BUILTIN and LEVEL not in ProviderOptions(run.options)
+    }
 
 
 @dataclass

@@ -6,6 +6,7 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -59,10 +60,11 @@ class OnnxRuntimeProfiler:
         if len(runs) < 3:
             raise PasslensError("The model takes more steps than onnxruntime's profiler can hold.")
         places = self._places(event for events in runs for event in events)
-        return [_steps(events, places) for events in runs[1:-1]]
+        outputs = [value.name for value in self._deployment.graph.outputs]
+        return [_steps(events, places, outputs) for events in runs[1:-1]]
 
-    def _places(self, events: Iterable[dict[str, Any]]) -> dict[str, tuple[int, Scope]]:
-        """A node id and a scope for each event's name. Unnamed nodes pair up in order."""
+    def _places(self, events: Iterable[dict[str, Any]]) -> dict[str, tuple[Node, Scope]]:
+        """A node and a scope for each event's name. Unnamed nodes pair up in order."""
         deployment = self._deployment
         waiting: dict[str, list[tuple[Node, Scope]]] = defaultdict(list)
         for scope, graph in deployment.graph.scopes():
@@ -81,21 +83,25 @@ class OnnxRuntimeProfiler:
                 origins = tuple(deployment.named_in(name))
             shown = replace(node, name=deployment.in_own_names(name))
             self.nodes[node.id] = TimedNode(shown, origins, event["args"]["provider"])
-            places[event["name"]] = node.id, scope
+            places[event["name"]] = node, scope
         return places
 
 
-def _steps(events: list[dict[str, Any]], places: dict[str, tuple[int, Scope]]) -> list[NodeTime]:
+def _steps(
+    events: list[dict[str, Any]], places: dict[str, tuple[Node, Scope]], outputs: Iterable[str]
+) -> list[NodeTime]:
+    """onnxruntime reserves its memory in one block, so what is live is worked out from sizes."""
+    last_read = dict.fromkeys(outputs, len(events) - 1)
+    changes = [0] * (len(events) + 1)
+    for at, event in reversed(list(enumerate(events))):
+        node, size = places[event["name"]][0], int(event["args"].get("output_size", 0))
+        changes[at] += size
+        changes[max((last_read.pop(name, at) for name in node.outputs), default=at) + 1] -= size
+        for name in node.uses:
+            last_read.setdefault(name, at)
     begin = min((event["ts"] for event in events), default=0)
-    weights: dict[str, int] = {}  # What each provider's allocator held before the run.
     steps = []
-    for event in events:
-        facts = event["args"]
-        held = int(facts.get("mem_bytes_requested_in_use", 0))
-        before = held - int(facts.get("mem_requested_in_use_delta", 0))
-        live = max(held - weights.setdefault(facts["provider"], before), 0)
-        node_id, scope = places[event["name"]]
-        steps.append(
-            NodeTime(node_id, scope, (event["ts"] - begin) / 1e6, event["dur"] / 1e6, live)
-        )
+    for event, live in zip(events, accumulate(changes), strict=False):
+        (node, scope), start = places[event["name"]], (event["ts"] - begin) / 1e6
+        steps.append(NodeTime(node.id, scope, start, event["dur"] / 1e6, live))
     return steps

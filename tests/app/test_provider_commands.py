@@ -49,3 +49,33 @@ def test_inspect_shows_what_falls_back(cli, monkeypatch):
     assert "CUDA has no kernel for Softmax." in out
     record = json.loads(cli("inspect", "sample:digits_cnn", "--provider", "cuda", "--json")[1])
     assert record["placement"]["fallbacks"][0]["cause"] == "no kernel"
+
+
+def test_bench_times_onnxruntime_as_drawn_and_as_deployed(cli):
+    command = (
+        "bench",
+        "sample:cse_basic",
+        "--level",
+        "basic",
+        "--seconds",
+        0.02,
+        "--provider",
+        "cpu",
+    )
+    out = cli(*command, "-o", "s.csv")[1]
+    assert out.index("As drawn") < out.index("As deployed")
+    assert out.count("Optimized against Original") == 2
+    assert "Optimized as deployed," in Path("s.csv").read_text()
+    record = json.loads(cli(*command, "--json")[1])
+    options = [part["timings"][1]["options"] for part in (record, record["as_deployed"])]
+    assert options == ["", "graph_optimization_level=all"]
+    assert "As deployed" not in cli(*command, "--options", "graph_optimization_level=basic")[1]
+
+
+def test_the_deployed_benchmark_really_has_the_optimizations_on(monkeypatch):
+    opened = stand_in.install(monkeypatch.setattr)
+    result = passlens.benchmark("sample:cse_basic", provider="cpu", seconds=0.02)
+    levels = [settings.graph_optimization_level.name for settings, _ in opened]
+    assert (levels[0], levels[-1]) == ("ORT_DISABLE_ALL", "ORT_ENABLE_ALL")
+    assert len(result.deployed.timings) == 1
+    assert passlens.benchmark("sample:cse_basic", seconds=0.01).deployed is None

@@ -22,6 +22,7 @@ def test_a_fused_node_names_the_nodes_that_it_came_from():
     (fused,) = (cost for cost in deployed.costs.values() if cost.macs)
     assert (fused.node.op_type, fused.origins[0].label, fused.macs) == ("FusedGemm", "m", 12)
     assert deployed.heat[fused.origins[0].id] == fused.seconds
+    assert deployed.peak_bytes == 2 * 3 * 2 * 4
     drawn = passlens.profile(model, provider="cpu", options="graph_optimization_level=none")
     assert origins(drawn) == [["a"], ["c"], ["m"], ["n"], ["y"]]
 

@@ -14,7 +14,7 @@ from passlens.runtime.execution.options import ProviderOptions
 from passlens.runtime.execution.providers import resolve_provider
 from passlens.runtime.execution.runs import Run
 from passlens.runtime.execution.tensor_summary import describe
-from passlens.runtime.timing.benchmarking import Benchmark
+from passlens.runtime.timing.benchmarking import Benchmark, deployed_runs
 from passlens.runtime.timing.statistics import CONFIDENCE, Speedup, Timing
 from passlens.viz.tables import to_csv
 
@@ -41,7 +41,9 @@ def benchmark_csv(record: Mapping[str, Any]) -> str:
     rows = []
     for part in (record, *record.get("other_workloads", ())):
         last = [*common, part["workload"]] if "workload" in part else common
-        for timing in part["timings"]:
+        deployed = part.get("as_deployed", {}).get("timings", ())
+        renamed = [timing | {"name": f"{timing['name']} as deployed"} for timing in deployed]
+        for timing in (*part["timings"], *renamed):
             setup = [timing[key] for key in ("batch", "provider", "options")]
             setup += [_flat(timing["inputs"]), *last]
             rows += [[timing["name"], *sample, *setup] for sample in enumerate(timing["samples"])]
@@ -55,7 +57,11 @@ def _workload(result: Benchmark, runs: Mapping[str, Run]) -> dict[str, Any]:
     ]
     for timing, generation in zip(timings, result.generations, strict=False):
         timing["generation"] = generation.record()
-    return ({"workload": result.workload} if result.workload else {}) | {"timings": timings}
+    record: dict[str, Any] = {"workload": result.workload} if result.workload else {}
+    record["timings"] = timings
+    if result.deployed:
+        record["as_deployed"] = _workload(result.deployed, deployed_runs(runs))
+    return record
 
 
 def _timing(timing: Timing, run: Run, gain: Speedup | None) -> dict[str, Any]:

@@ -35,7 +35,7 @@ def node_table(profile: Profile, most: int | None = None) -> Table:
     total = profile.seconds or 1.0
     header = ["Node", "Operator", f"Time ({unit})", "Share", "Calls", "MACs"]
     rows: list[list[Any]] = [
-        [_label(c), c.node.op, c.seconds / length, c.seconds / total, c.calls, c.macs]
+        [_label(c), _short(c.node.op), c.seconds / length, c.seconds / total, c.calls, c.macs]
         for c in costs
     ]
     extra = {"Made from": _made_from} if profile.provider != BUILTIN else {}
@@ -46,6 +46,10 @@ def node_table(profile: Profile, most: int | None = None) -> Table:
     return Table([*header, *extra], rows)
 
 
+def _short(op: str) -> str:
+    return op.removeprefix("com.microsoft.")
+
+
 def _label(cost: NodeCost) -> str:
     return (cost.origins[0] if cost.origins else cost.node).label
 
@@ -53,7 +57,7 @@ def _label(cost: NodeCost) -> str:
 def _made_from(cost: NodeCost) -> str:
     counts = Counter(node.op for node in cost.origins)
     parts = [f"{count} {op}" if count > 1 else op for op, count in counts.items()]
-    return some_of(parts) or "(no node of the model)"
+    return some_of(parts) or "(added)"
 
 
 def operator_table(profile: Profile) -> Table:

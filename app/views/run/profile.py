@@ -87,7 +87,7 @@ def _by_node(profiles: dict[str, Profile]) -> None:
         st.caption(
             f"{plain(profile)} A collapsed group shows the sum of its nodes. Pick a row to find it."
         )
-    graph, listing = st.columns([1, 1], gap="medium")
+    graph, listing = st.columns([1, 1 if profile.provider == BUILTIN else 1.5], gap="medium")
     table = node_table(profile)
     picked = listing.dataframe(
         columns_of(*table),
