@@ -11,7 +11,7 @@ from passlens.runtime.checking.loading import check_runs
 from passlens.runtime.checking.settings import CheckSettings
 from passlens.runtime.checking.verdict import Cause, Verdict
 from passlens.runtime.editing.interface import extract
-from passlens.runtime.errors import ModelError
+from passlens.runtime.errors import ModelError, PasslensError
 from passlens.runtime.graph.model import Model, Node
 from passlens.runtime.graph.statistics import stored_tensors
 from passlens.runtime.graph.value_types import TensorType
@@ -30,7 +30,7 @@ def trial_run(before: Model, after: Model) -> list[str]:
     if not after.graph.outputs:
         return []
     if sum(tensor.size for tensor in stored_tensors(after)) > LARGEST_RUN_WHOLE:
-        with suppress(ModelError):  # Then only a run of the whole can tell.
+        with suppress(PasslensError):  # Then only a run of the whole can tell.
             if (count := _run_affected(before, after)) is not None:
                 return [f"Only the {counted(count, 'node')} affected ran."] if count else []
     verdict = _check_in_time(before, after)

@@ -8,7 +8,7 @@ from passlens.app.document import Document
 from passlens.app.views.edit.actions import EditState
 from passlens.app.workbench import Workbench
 from tests.app.pages import labelled, press
-from tests.editing.models import BRANCHES, CHAIN, editor, result
+from tests.editing.models import BRANCHES, CHAIN, RETRAINED, editor, result, version_1
 
 X = [[-2, 4]]
 
@@ -118,3 +118,20 @@ def test_names_stay_text(section):
     texts += [widget.label for widget in (*app.text_input, *app.selectbox, *app.button)]
     assert any("example" in text for text in texts)
     assert not any("![x](" in text for text in texts)
+
+
+def test_an_element_type_is_chosen_by_name():
+    editing = editor(CHAIN)
+    editing.insert_node("y", "Cast", to="float16")
+    app = start(editing, "Node", "Cast")
+    assert labelled(app.selectbox, "to :").value == "float16"
+    labelled(app.selectbox, "to :").select("int32")
+    press(app, "Apply")
+    assert str(editing.model.graph.outputs[0].type) == "int32[n,2]"
+
+
+def test_a_recipe_that_put_old_weights_back_is_warned_of(tmp_path):
+    editing = editor(RETRAINED)
+    with pytest.warns(UserWarning, match="whole text"):
+        editing.replay(version_1(tmp_path))
+    assert "its own values into" in start(editing, "History").warning[0].value

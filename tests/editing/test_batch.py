@@ -50,6 +50,14 @@ def test_what_is_fixed_at_one_sample_is_mended(name):
         { y = GatherElements <axis = 1> (x, i) }""",
         """g (float[1,1,2,2] x) => (float[1,1,1,1] y) <float[1,1,1,2] grid = {0.2,-0.3}>
         { y = GridSample (x, grid) }""",
+        """g (float[1,3,2] x) => (float[1,2] y) <float[1,2] h = {1,2}> {
+        y = Scan (h, x) <num_scan_inputs = 1, scan_input_axes = [1], body =
+          b (float[1,2] s, float[1,2] v) => (float[1,2] n) { a = Add (s, v) n = Tanh (a) }> }""",
+        """g (float[1,2] x) => (float[1,2] y) <float[1,2] h = {1,2}, int64 count = {3}> {
+        y = Loop (count, "", h) <body = b (int64 i, bool c, float[1,2] s) => (bool d, float[1,2] n)
+          { d = Identity (c) j = Concat <axis = 1> (s, x)
+            p, q = Split <num_outputs = 2, axis = 1> (j)
+            n = Mul (p, q) }> }""",
         "g (float[1,2,3] x) => (float[1,2,3] y) { m = ReduceMax (x) y = Sub (x, m) }",
     ],
 )

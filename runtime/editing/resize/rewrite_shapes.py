@@ -77,6 +77,8 @@ class ShapeRewriter(TwoSizeTrace):
             mended = self._resize(node)
         elif node.op in ("Gather", "GatherND"):
             mended = self._gather(node)
+        elif self.is_batch and node.op in ("Loop", "Scan") and self.model.opset >= 9:
+            mended = self._carried_states(node)
         elif self.is_batch and batch_axes(node):
             mended = self._batch_operands(node)
         elif self.is_batch and self.size.old == 1:
@@ -206,6 +208,22 @@ class ShapeRewriter(TwoSizeTrace):
                     )
         return node if inputs == list(node.inputs) else replace(node, inputs=tuple(inputs))
 
+    def _carried_states(self, node: Node) -> Node:
+        """Repeats a loop's first states that would grow to the batch only by broadcasting."""
+        try:
+            results = run_node(self.model, node, self.new)
+        except PasslensError:
+            return node
+        inputs = list(node.inputs)
+        scanned = node.attributes.get("num_scan_inputs", 0)
+        states = range(2 if node.op == "Loop" else 0, len(inputs) - scanned)
+        for at, last in zip(states, results, strict=False):
+            shapes = (getattr(state, "shape", ()) for state in (self.new[inputs[at]], last))
+            for axis, sizes in enumerate(zip(*shapes, strict=False)):
+                if sizes == (self.size.old, self.size.new):
+                    inputs[at] = self._repeated(inputs[at], axis, self.size)
+        return node if inputs == list(node.inputs) else replace(node, inputs=tuple(inputs))
+
     def _over_one_sample(self, node: Node) -> Node:
         """With a batch of one, to flatten or reduce everything is to do so to one sample."""
         grown = self.resized_axes(node.inputs[:1])
@@ -242,7 +260,7 @@ class ShapeRewriter(TwoSizeTrace):
 
     def _candidates(self, node: Node) -> Iterator[Node]:
         """Ways to grow an operand that was folded into a constant at the old size."""
-        varying = self.resized_axes(node.inputs)
+        varying = self.resized_axes(node.uses)
         if not varying or self.model.opset < 8:  # Expand came with opset 8.
             return
         size = varying[0]
