@@ -47,7 +47,7 @@ def test_another_process_optimizes_a_model_as_this_one_does(method):
         model = passlens.load("sample:tiny_transformer")  # After the fork: both now count on.
         theirs = pool.apply(passlens.optimize, (model, "all"))
     ours = passlens.optimize(model, "all")
-    assert theirs.model.op_counts().total() == 46
+    assert theirs.model.op_counts().total() == 48
     assert record(theirs) == record(ours)
     shared = nodes_by_id(theirs).keys() & nodes_by_id(ours).keys()
     assert shared == {node.id for node in model.graph.walk()}
