@@ -7,13 +7,16 @@ those are enabled writes the model as it is after them.
 from __future__ import annotations
 
 import re
+import threading
 from collections.abc import Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 from passlens.runtime.errors import OptimizerFailure, PasslensError, one_line, unknown_name
 from passlens.runtime.execution.providers import CPU, import_onnxruntime
 from passlens.runtime.graph.model import Graph, Model, Node, Value
 from passlens.runtime.graph.value_types import TensorType
+from passlens.runtime.kernels.interruption import Cancelled
 from passlens.runtime.passes.external.child import call_in_child, log_of
 from passlens.runtime.passes.external.optimizer import (
     Cancel,
@@ -33,6 +36,7 @@ LOADING = "Loading"
 _STARTED = re.compile(r"Applying graph transformer (\w+) on step")
 _ENDED = re.compile(r"GraphTransformer (\w+) modified: (\d)")
 _VERBOSE, _FATAL = 0, 4
+_POLL_SECONDS = 0.1
 
 
 class OnnxRuntimeOptimizer(ExternalOptimizer):
@@ -56,6 +60,24 @@ class OnnxRuntimeOptimizer(ExternalOptimizer):
         call_in_child(self.program, cancel, write_optimized, source, target, self.level)
 
     def snapshots(self, source: Path, cancel: Cancel) -> Iterator[Snapshot]:
+        """The child makes each one while the caller diffs the last."""
+        stop = threading.Event()
+        remaining = self._snapshots(source, stop)
+        with ThreadPoolExecutor(1) as pool:
+            try:
+                coming = pool.submit(lambda: next(remaining, None))
+                while True:
+                    if cancel and cancel.is_set():
+                        raise Cancelled("onnxruntime was stopped.")
+                    if wait([coming], _POLL_SECONDS).done:
+                        if not (snapshot := coming.result()):
+                            return
+                        coming = pool.submit(lambda: next(remaining, None))
+                        yield snapshot
+            finally:
+                stop.set()
+
+    def _snapshots(self, source: Path, cancel: Cancel) -> Iterator[Snapshot]:
         def session(model: Path, level: str, disabled: Collection[str] = ()) -> Path:
             target, severity = new_target(source), _FATAL if disabled else _VERBOSE
             arguments = (model, target, level, disabled, severity)

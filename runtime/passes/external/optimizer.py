@@ -42,7 +42,7 @@ class ExternalOptimizer(ABC):
         yield self.name, target
 
     def summary(self, step: str) -> str:
-        return f"A step of {self.program}. Its rewrites were found by comparing the two graphs."
+        return f"A step of {self.program}. Its rewrites are found by comparing the two graphs."
 
     def run(self, model: Model, context: PassContext) -> Iterator[Step]:
         # Held back, to take in later steps that change only names or declarations.

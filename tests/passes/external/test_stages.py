@@ -1,5 +1,6 @@
 import importlib.util
 import sys
+import threading
 import time
 
 import numpy as np
@@ -10,9 +11,11 @@ import pytest
 
 import passlens
 from passlens.runtime.errors import OptimizerFailure
+from passlens.runtime.kernels.interruption import Cancelled
 from passlens.runtime.passes.blame import verify_trace
 from passlens.runtime.passes.history import node_histories
-from passlens.runtime.passes.manager import run_stages
+from passlens.runtime.passes.manager import run_pipeline, run_stages
+from passlens.runtime.passes.pipeline import make_pipeline
 from passlens.sample_models import SAMPLES
 from tests import faulty_optimizers
 from tests.faulty_optimizers import Scripted, command
@@ -145,6 +148,13 @@ def test_a_model_that_onnxruntime_refuses_fails_while_loading():
     model = text_model(CHAIN.replace("Sin", "Mystery"))
     with pytest.raises(OptimizerFailure, match=r"Mystery.*guilty step is Loading"):
         passlens.optimize(model, optimizer="onnxruntime")
+
+
+@pytest.mark.parametrize("optimizer", ["onnxruntime", command("import time; time.sleep(600)")])
+def test_cancelling_stops_an_optimizer_and_is_no_finding(optimizer):
+    (cancel := threading.Event()).set()
+    with pytest.raises(Cancelled):
+        run_pipeline(passlens.load(CNN), make_pipeline(optimizer=optimizer), cancel=cancel)
 
 
 def test_a_library_that_hangs_is_ended(monkeypatch):
