@@ -89,10 +89,11 @@ def _passes_menu(bench: Workbench) -> None:
 def _status(bench: Workbench) -> None:
     options = bench.pipeline
     count = f"{len(options.running)} of {len(options.listed)}"
-    has_ours = OURS in options.optimizers
-    if has_ours and options.passes is None:
+    if not (has_ours := OURS in options.optimizers):
+        st.space("stretch")  # An empty container would not hold the download in its place.
+    elif options.passes is None:
         st.caption(count, width="content")
-    elif has_ours:
+    else:
         st.badge(f"{count}, your choice", color="blue")
         st.button("Reset", type="tertiary", on_click=_set_level, args=(bench, options.level))
     if has_ours and options.skip:

@@ -72,7 +72,7 @@ class ExternalOptimizer(ABC):
                     yield held
                     model = held.after
                 failed = step_to(failure.step or self.name, model, model)
-                yield replace(failed, failure=str(failure))
+                yield replace(failed, summary=str(failure), failure=str(failure))
             else:
                 yield from [held] if held else []
 
