@@ -6,8 +6,11 @@ import sys
 import pytest
 
 import passlens
+from passlens.app.document import sample_document
 from passlens.app.views.explore.address import link_to_pipeline, linked_pipeline
+from passlens.app.workbench import Workbench
 from passlens.runtime.passes.pipeline import Pipeline, make_pipeline
+from tests.app.pages import open_page
 from tests.faulty_optimizers import command, replacing
 
 CNN, THEIRS = "sample:digits_cnn", ("--optimizer", "onnxruntime")
@@ -60,6 +63,11 @@ def test_the_table_has_a_row_for_each_even_if_it_fails(cli, monkeypatch):
     assert "pip install onnxsim" in missing["note"]
     assert (failed["nodes"], failed["verification"]["cause"]) == (None, "optimizer fails")
     assert (wrong["verification"]["status"], wrong["seconds"]) == ("different", None)
+
+
+def test_the_run_page_says_that_the_optimizer_did_not_finish():
+    bench = Workbench(sample_document("digits_cnn"), make_pipeline(optimizer=FAILS))
+    assert "Out of ideas" in open_page("run.page", bench).warning[0].value
 
 
 def test_a_link_names_optimizers_and_no_command(cli):

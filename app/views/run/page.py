@@ -50,6 +50,8 @@ def show() -> None:
         return
     feeds = workload.feeds[0]
     trace = await_job(bench.tracing(), "Optimizing")
+    if trace.failure:
+        st.warning(plain(f"{trace.failure} The optimized model here is the one before that step."))
     setup = Setup(trace, providers, bench.values.revision, workload.name, workload)
     shapes = ", ".join(f"{name} {describe(value)}" for name, value in list(feeds.items())[:3])
     where = " and ".join(map(short_provider, providers))
