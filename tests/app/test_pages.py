@@ -94,7 +94,8 @@ def test_run_marks_generated_inputs_shows_all_outputs_and_names_each_provider():
     assert [text.split(":")[0] for text in texts(app.success)] == ["**On builtin", "**On CPU"]
 
     press(app, "Time every pass")
-    timed = open_page("run.page", bench).dataframe[-1].value.iloc[:, 0]
+    timed, deployed = (t.value.iloc[:, 0] for t in open_page("run.page", bench).dataframe[-2:])
+    assert list(deployed) == list(timed)[2:]
     assert [name.rpartition(" on ")[2] for name in timed] == ["builtin"] * 2 + ["CPU"] * 2
 
 

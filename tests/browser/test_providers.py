@@ -5,9 +5,13 @@ from pathlib import Path
 from playwright.sync_api import expect
 
 from tests.app.test_provider_commands import PARTING
-from tests.browser.driving import go, open_upload, rerunning
+from tests.browser.driving import go, measure_latency, open_upload, rerunning
 
-START_UP = "from tests.execution import stand_in\nstand_in.install()\n"
+START_UP = """import sys
+if "--no-browser" in sys.orig_argv:  # The server, and not its workers.
+    from tests.execution import stand_in
+    stand_in.install()
+"""
 
 
 def test_profile_placement_and_two_providers(page, serve, tmp_path):
@@ -34,6 +38,12 @@ def test_profile_placement_and_two_providers(page, serve, tmp_path):
     expect(page.locator(".st-key-placement .taken").first).to_contain_text("CUDA #")
     expect(page.locator(".st-key-placement .fallback").first).to_contain_text("↓ CPU")
     expect(page.get_by_role("alert").filter(has_text="CUDA has no kernel for")).to_be_visible()
+
+    with rerunning(page):
+        page.get_by_role("tab", name="Outputs and latency").click()
+    measure_latency(page, 0.3)
+    expect(page.locator(".st-key-latency_chart .barlayer .trace")).to_have_count(4)
+    expect(page.locator(".st-key-deployed_latency_chart .barlayer .trace")).to_have_count(2)
 
     open_upload(page, url, "parting.onnxtxt", PARTING.encode())
     go(page, "Compare")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import streamlit as st
 
@@ -11,10 +11,11 @@ from passlens.app.jobs import Job
 from passlens.app.state import bound, bound_field, workbench
 from passlens.app.views.run.setup import RunState, Setup, time_limit
 from passlens.app.widgets import chart, columns_of, job_result, plain
+from passlens.runtime.execution.onnxruntime_options import DEPLOYED, DRAWN
 from passlens.runtime.execution.providers import short_provider
 from passlens.runtime.execution.runs import Run
 from passlens.runtime.graph.model import Model
-from passlens.runtime.timing.benchmarking import Benchmark, time_runs
+from passlens.runtime.timing.benchmarking import Benchmark, deployed_runs, time_both_ways
 from passlens.runtime.timing.statistics import CONFIDENCE, Timing, speedup
 from passlens.runtime.timing.table import generation_table, legend, timing_table, token_verdicts
 from passlens.viz.charts.latency import latency_histogram, step_chart
@@ -70,7 +71,7 @@ def _start(setup: Setup, models: dict[str, Model], seconds: float, *, stepwise: 
     tokenizer = workbench().values.tokenizer
 
     def work(job: Job[Measured]) -> Measured:
-        result = time_runs(
+        result = time_both_ways(
             runs,
             seconds,
             workload=setup.workload,
@@ -86,6 +87,21 @@ def _start(setup: Setup, models: dict[str, Model], seconds: float, *, stepwise: 
 
 
 def _show(measured: Measured, *, stopped: bool) -> None:
+    result = measured.benchmark
+    if result.deployed:
+        st.markdown(f"**{DRAWN}**, with onnxruntime's own optimizations off")
+    _show_timings(measured, "")
+    if result.deployed:
+        st.markdown(f"**{DEPLOYED}**, with all of them on")
+        runs = deployed_runs(measured.runs)
+        _show_timings(replace(measured, benchmark=result.deployed, runs=runs), "deployed_")
+    if result.note:
+        st.warning(plain(result.note), icon=":material/warning:")
+    _downloads(measured, stopped=stopped)
+
+
+def _show_timings(measured: Measured, prefix: str) -> None:
+    """`prefix` keeps the keys of the widgets apart."""
     timings = measured.benchmark.timings
     if measured.benchmark.workload:
         st.markdown(f"**{plain(measured.benchmark.workload)}**")
@@ -101,7 +117,7 @@ def _show(measured: Measured, *, stopped: bool) -> None:
         for at, (provider, steps) in enumerate(by_provider.items()):
             picture, side = st.columns([3.4, 1], gap="medium")
             with picture:
-                chart(step_chart(steps), f"step_chart_{at}" if at else "step_chart")
+                chart(step_chart(steps), prefix + (f"step_chart_{at}" if at else "step_chart"))
             side.markdown(f"**On {plain(short_provider(provider))}**")
             if len(steps) > 1:
                 with side:
@@ -112,16 +128,19 @@ def _show(measured: Measured, *, stopped: bool) -> None:
             st.markdown(f"**On {plain(' and '.join(map(short_provider, by_provider)))}**")
             for name, baseline in against.items():
                 _speedup_card(named[baseline], named[name])
-            log = st.toggle("Log axis", key="latency_log")
-            marks = st.toggle("Percentiles", len(timings) <= 2)
+            log = st.toggle("Log axis", key=f"{prefix}latency_log")
+            marks = st.toggle("Percentiles", len(timings) <= 2, key=f"{prefix}marks {len(timings)}")
         with picture:
-            chart(latency_histogram(timings, log=log, marks=marks), "latency_chart")
+            chart(latency_histogram(timings, log=log, marks=marks), f"{prefix}latency_chart")
 
     headers, *rows = timing_table(timings)
     st.dataframe(columns_of(headers, rows), hide_index=True, height="content")
+
+
+def _downloads(measured: Measured, *, stopped: bool) -> None:
     record = benchmark_record(measured.benchmark, measured.runs)
     with st.container(horizontal=True, vertical_alignment="center"):
-        st.caption("Stopped early. " * stopped + legend(timings))
+        st.caption("Stopped early. " * stopped + legend(measured.benchmark.timings))
         for form, content in (
             ("csv", lambda: benchmark_csv(record)),
             ("json", lambda: json.dumps(record, indent=2)),
