@@ -158,6 +158,8 @@ class _BuiltinRecorder:
 
 class _OnnxRuntimeRecorder:
     def __init__(self, run: Run, stack: ExitStack) -> None:
+        if "Loop" in run.model.op_counts():
+            run.outputs()  # An endless one must meet its limit before each step is recorded.
         folder = tempfile.TemporaryDirectory(prefix="passlens-", ignore_cleanup_errors=True)
         self._run = run
         self._profiler = OnnxRuntimeProfiler(run, Path(stack.enter_context(folder)))
