@@ -28,6 +28,9 @@ def profile(
     dims: shared.Dims = None,
     normalization: shared.Normalization = None,
     omitted: shared.Omitted = None,
+    sample_rate: shared.SampleRate = None,
+    texts: shared.Texts = None,
+    tokenizer_path: shared.TokenizerPath = None,
     workload: WorkloadKind = None,
     context: ContextLength = None,
     output: Annotated[
@@ -47,8 +50,12 @@ def profile(
     choice = WorkloadChoice(workload, context)
     if output:
         shared.check_output(output, ".json")
-    loaded = shared.trace_of(load(model), shared.pipeline_of(level)).model
-    given = shared.given_feeds(loaded, archive, files, dims, normalization, omitted)
+    original = load(model)
+    loaded = shared.trace_of(original, shared.pipeline_of(level)).model
+    tokenizer = shared.tokenizer_of(original, texts, tokenizer_path)
+    given = shared.given_feeds(
+        loaded, archive, files, dims, normalization, omitted, sample_rate, texts, tokenizer
+    )
     with progress("Profiling"):
         sizes = shared.parse_dims(dims)
         work = make_workload([loaded], given, sizes, choice, run_once_on(provider, options))
