@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from passlens.runtime.checking.verdict import Verdict as Verdict
     from passlens.runtime.editing.builder import GraphBuilder as GraphBuilder
     from passlens.runtime.editing.editor import Editor as Editor
+    from passlens.runtime.editing.reduce.api import reduce as reduce
     from passlens.runtime.errors import PasslensError as PasslensError
     from passlens.runtime.execution.placement import place_nodes as place_nodes
     from passlens.runtime.formats.reading import load as load
@@ -60,6 +61,7 @@ _MODULES = {
     "place_nodes": "execution.placement",
     "profile": "timing.profile",
     "read_inputs": "inputs.api",
+    "reduce": "editing.reduce.api",
     "rule": "passes.rule",
     "verify": "checking.gate",
 }

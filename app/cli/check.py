@@ -62,6 +62,10 @@ def check(
     dims: Dims = None,
     only_given: OnlyGiven = False,
     jobs: Annotated[int, typer.Option(min=1, metavar="N", help="How many processes.")] = 1,
+    dask: Annotated[
+        str | None,
+        typer.Option(metavar="ADDRESS", help='A Dask scheduler, or "local" for --jobs workers.'),
+    ] = None,
     report: Annotated[
         Path | None, typer.Option(metavar="F.html", help="Write pictures of the failures.")
     ] = None,
@@ -112,7 +116,7 @@ def check(
                 _show(outcome, f"[{count:{len(str(total))}}/{total}]")
 
         results = run_suite(
-            suite, checker, jobs=jobs, rule_files=rules or (), on_outcome=on_outcome
+            suite, checker, jobs=jobs, dask=dask, rule_files=rules or (), on_outcome=on_outcome
         )
 
     if junit:

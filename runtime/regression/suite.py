@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, as_completed
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from pebble import ProcessExpired
@@ -16,12 +17,14 @@ from passlens.runtime.formats.reading import SAMPLE_PREFIX
 from passlens.runtime.passes.user_rules import load_rules
 from passlens.runtime.regression.baseline import SUFFIX
 from passlens.runtime.regression.check import Case, Checker, CheckResult
+from passlens.runtime.regression.cluster import on_cluster
 from passlens.runtime.wording import counted
 from passlens.runtime.workers import stop_pool, worker_pool
 from passlens.sample_models import SAMPLES
 
 MODEL_SUFFIXES = (".onnx", ".onnxtxt", ".onnxtext", ".onnxjson", ".textproto", ".txtpb")
 """Not .json, .pbtxt or .prototxt, which in a folder of models are mostly settings."""
+_DIED = "Its process died, perhaps for lack of memory. Try fewer --jobs."
 
 
 @dataclass(frozen=True)
@@ -113,35 +116,46 @@ def run_suite(
     checker: Checker,
     *,
     jobs: int = 1,
+    dask: str | None = None,
     rule_files: Sequence[Path] = (),
     on_outcome: Callable[[CheckResult], None] = lambda outcome: None,
 ) -> Results:
-    """Rules cannot be sent to another process, so each one loads them from `rule_files`."""
-    if min(jobs, len(suite.cases)) > 1:
-        arriving = _in_processes(suite.cases, replace(checker, rules=()), rule_files, jobs)
+    """Rules cannot be sent to another process, so each one loads them from `rule_files`.
+
+    `dask` is a scheduler's address, or "local" for a cluster of `jobs` workers.
+    """
+    calls = [partial(_check, replace(checker, rules=()), rule_files, c) for c in suite.cases]
+    arriving: Iterable[tuple[int, CheckResult | None]]
+    jobs = min(jobs, len(calls))
+    if dask is not None:
+        arriving = on_cluster(dask, calls, jobs)
+    elif jobs > 1:
+        arriving = _in_processes(calls, jobs)
     else:
-        arriving = map(checker.check, suite.cases)
+        arriving = enumerate(map(checker.check, suite.cases))
     outcomes = {}
-    for outcome in arriving:
-        outcomes[outcome.name] = outcome
+    for at, found in arriving:
+        case = suite.cases[at]
+        outcomes[case.name] = outcome = found or CheckResult(
+            case.name, case.baseline, "error", _DIED
+        )
         on_outcome(outcome)
     return Results([outcomes[case.name] for case in suite.cases], suite.stale)
 
 
 def _in_processes(
-    cases: Sequence[Case], checker: Checker, rule_files: Sequence[Path], jobs: int
-) -> Iterator[CheckResult]:
-    pool = worker_pool(min(jobs, len(cases)))
+    calls: Sequence[Callable[[], CheckResult]], jobs: int
+) -> Iterator[tuple[int, CheckResult | None]]:
+    pool = worker_pool(jobs)
     try:
-        tasks: dict[Future[CheckResult], Case] = {
-            pool.schedule(_check, (checker, rule_files, case)): case for case in cases
+        tasks: dict[Future[CheckResult], int] = {
+            pool.schedule(call): at for at, call in enumerate(calls)
         }
         for task in as_completed(tasks):
             try:
-                yield task.result()
+                yield tasks[task], task.result()
             except ProcessExpired:
-                summary = "Its process died, perhaps for lack of memory. Try fewer --jobs."
-                yield CheckResult(tasks[task].name, tasks[task].baseline, "error", summary)
+                yield tasks[task], None
     finally:
         stop_pool(pool)
 

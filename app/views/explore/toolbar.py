@@ -13,9 +13,11 @@ from passlens.app.views.explore.optimizers import optimizer_menu
 from passlens.app.views.explore.target import cautions_menu, target_menu
 from passlens.app.views.forms.download import download_model
 from passlens.app.views.forms.model_picker import model_picker
+from passlens.app.views.forms.reduced import reduce_menu
 from passlens.app.widgets import plain
 from passlens.app.workbench import Workbench
 from passlens.runtime.checking.verdict import Verdict
+from passlens.runtime.editing.reduce.verification import reduce_miscompile
 from passlens.runtime.passes.catalog import LEVELS
 from passlens.runtime.passes.deployment.cautions import Caution
 from passlens.runtime.passes.external.catalog import OURS
@@ -46,6 +48,9 @@ def toolbar(
         with st.container(horizontal=True, vertical_alignment="center", width="stretch"):
             _status(bench)
         cautions_menu(bench, cautions)
+        if trace and verdict is not None and verdict.refuses:
+            search = partial(reduce_miscompile, trace.original, bench.pipeline, verdict)
+            reduce_menu(bench.name, (trace, bench.values.revision), search)
         model = trace.model if trace else None
         download_model("Download optimized model", model, verdict, bench.name, "optimized")
 

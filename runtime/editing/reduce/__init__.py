@@ -1,0 +1,1 @@
+"""Test-case reduction: the smallest model on which something still fails."""
