@@ -6,11 +6,15 @@ from playwright.sync_api import expect
 import passlens
 from tests.app.wrong_rule import WRONG_RULE
 from tests.browser.driving import settle
+from tests.models import text_model
+
+CHAIN = "g (float[4] x) => (float[4] y) { a = Sin(x) b = Relu(a) y = Exp(b) }"
 
 
 def test_a_failed_verification_offers_its_reduced_model_and_inputs(page, serve, tmp_path):
     (rules := tmp_path / "wrong.py").write_text(WRONG_RULE)
-    page.goto(serve("sample:digits_cnn", "--rules", rules, "--shared"))
+    text_model(CHAIN).save(model := tmp_path / "chain.onnx")
+    page.goto(serve(model, "--rules", rules, "--shared"))
     expect(reduce := page.get_by_role("button", name="Reduce")).to_be_visible()
     settle(page)
     reduce.click()

@@ -103,7 +103,7 @@ def _with_data(case: Reproducer, change: Callable[[str, Array], Array | None]) -
             return replace(old, values=held(label, old.values))
         if isinstance(old, list):
             return [held(label, member) for member in old]
-        if isinstance(old, Tensor):
+        if isinstance(old, Tensor) and not old.unavailable:
             return Tensor.of(held(label, old.array))
         if not isinstance(old, np.ndarray) or not _is_private(old):
             return old

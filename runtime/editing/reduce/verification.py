@@ -15,6 +15,7 @@ from passlens.runtime.errors import PasslensError
 from passlens.runtime.execution.feeds import accepts
 from passlens.runtime.graph.model import Model
 from passlens.runtime.passes.blame import verify_trace
+from passlens.runtime.passes.external.catalog import OURS
 from passlens.runtime.passes.manager import run_pipeline
 from passlens.runtime.passes.pipeline import Pipeline
 
@@ -30,8 +31,8 @@ def reduce_miscompile(
 
     def verified(case: Reproducer, *, only_given: bool) -> Verdict:
         settings = CheckSettings([case.feeds], only_given_inputs=only_given, cancel=cancel)
-        trace = run_pipeline(case.model, pipeline)
-        if only_given:
+        trace = run_pipeline(case.model, pipeline, cancel=cancel, keep_failure=True)
+        if only_given and pipeline.optimizers == (OURS,):  # This spares the search for blame.
             return Gate(case.model, settings).check(trace.model)
         return verify_trace(trace, settings)
 
