@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal
 
 import streamlit as st
@@ -14,11 +15,13 @@ from passlens.app.jobs import Job
 from passlens.app.state import bound_field, workbench
 from passlens.app.views.forms.model_picker import model_picker
 from passlens.app.views.forms.provider_form import parse_options, provider_menu
+from passlens.app.views.forms.reduced import reduce_menu
 from passlens.app.widgets import await_job, columns_of, computed, plain
 from passlens.app.workbench import Workbench
 from passlens.runtime.checking.model_comparison import ModelComparison, compare_results
 from passlens.runtime.checking.provider_comparison import compare_runtimes
 from passlens.runtime.diff.structure import ModelDiff, diff_models
+from passlens.runtime.editing.reduce.verification import reduce_provider_difference
 from passlens.runtime.errors import PasslensError
 from passlens.runtime.execution.options import ProviderOptions
 from passlens.runtime.execution.providers import BUILTIN, CPU, available_providers, short_provider
@@ -105,6 +108,9 @@ def _providers(bench: Workbench, state: CompareState) -> None:
         with st.container(border=True, gap="xsmall"):
             if comparison := computed("compare", key, work, "Comparing"):
                 _results(comparison)
+                if comparison.results.refuses:
+                    differing = model, first, second, comparison.results
+                    reduce_menu(bench.name, key, partial(reduce_provider_difference, *differing))
     with graph:
         focus = comparison.divergence.node.id if comparison and comparison.divergence else None
         graph_canvas(model, key="compare_providers", focus=focus, height=HEIGHT)

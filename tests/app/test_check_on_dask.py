@@ -2,6 +2,7 @@ import json
 import re
 import shutil
 import sys
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -13,18 +14,23 @@ from tests.app.wrong_rule import WRONG_RULE
 
 dask = pytest.importorskip("dask")
 
-RULE = """
-import os, time, passlens
+FATAL_RULE = """
+import os, passlens
 
 @passlens.rule(passlens.op("Softmax", "x"))
-def trouble(match):
-    "Ends a process, as the system does when memory runs out."
+def die(match):
+    "Ends its process, as the system does when memory runs out."
     with open("tries", "a") as tries:
         tries.write("x")
-    if os.path.getsize("tries") <= {times}:
-        os.kill({victim}, 9)
-        time.sleep(600)
+    os._exit(9)
 """
+KILLS_WORKER = """(
+    (os := __import__("os")),
+    open("tries", "ab", 0).write(b"x"),
+    (tries := os.path.getsize("tries")) > {deaths}
+    or os.kill(os.getppid(), 9)
+    or __import__("time").sleep(600),
+) and tries"""
 
 
 @pytest.fixture(scope="module")
@@ -68,22 +74,19 @@ def test_results_and_reports_equal_those_of_jobs(check, cluster):
     assert outputs("--dask", cluster.scheduler_address) == outputs("--jobs", 2)
 
 
-@pytest.mark.parametrize(
-    ("victim", "times", "expected"),
-    [
-        ("os.getpid()", 9, (2, ["recorded", "error"])),
-        ("os.getppid()", 1, (0, ["recorded", "recorded"])),
-        ("os.getppid()", 9, (2, ["recorded", "error"])),
-    ],
-    ids=["kills its process", "loses a worker", "kills workers"],
-)
-def test_a_death_is_tried_again_and_then_blamed_on_its_model(
-    check, cluster, victim, times, expected
-):
-    Path("trouble.py").write_text(RULE.format(victim=victim, times=times))
-    flags = ("--update", "--no-verify", "--level", "none", "--rules", "trouble.py")
-    assert statuses(check(*flags, "--dask", cluster.scheduler_address)) == expected
-    assert len(Path("tries").read_text()) >= 2
+def test_a_model_that_kills_its_process_is_tried_again_and_then_blamed(check, cluster):
+    Path("fatal.py").write_text(FATAL_RULE)
+    flags = ("--update", "--no-verify", "--level", "none", "--rules", "fatal.py")
+    result = check(*flags, "--dask", cluster.scheduler_address)
+    assert (statuses(result), Path("tries").read_text()) == ((2, ["recorded", "error"]), "xx")
+
+
+@pytest.mark.parametrize(("deaths", "expected"), [(1, 2), (9, None)])
+def test_a_lost_worker_costs_only_the_call_that_keeps_killing_it(cluster, cli, deaths, expected):
+    # Plain calls, since after each death a check would import the engine again.
+    killer = partial(eval, KILLS_WORKER.format(deaths=deaths), {})
+    results = clusters.on_cluster(cluster.scheduler_address, [killer, partial(abs, -7)], 1)
+    assert dict(results) == {0: expected, 1: 7}
 
 
 def test_a_bad_address_or_a_missing_dask_is_explained(check, monkeypatch):

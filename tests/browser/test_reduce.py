@@ -19,7 +19,6 @@ def test_a_failed_verification_offers_its_reduced_model_and_inputs(page, serve, 
     settle(page)
     reduce.click()
     expect(page.get_by_text("1 node and 0 bytes of weights")).to_be_visible()
-    page.screenshot(path="/tmp/reduce/shot.png")
     with page.expect_download() as download:
         page.get_by_role("button", name="Download the model and its inputs").click()
     with zipfile.ZipFile(download.value.path()) as archive:

@@ -1,4 +1,4 @@
-"""Reducing a model that a pipeline optimizes wrongly."""
+"""Reducing a model that a pipeline optimizes wrongly, or on which two providers differ."""
 
 from __future__ import annotations
 
@@ -7,12 +7,14 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from passlens.runtime.checking.gate import Gate
+from passlens.runtime.checking.provider_comparison import compare_runtimes
 from passlens.runtime.checking.settings import CheckSettings
 from passlens.runtime.checking.verdict import Verdict
 from passlens.runtime.editing.reduce.reproducer import Reproducer
 from passlens.runtime.editing.reduce.search import Reducer
 from passlens.runtime.errors import PasslensError
 from passlens.runtime.execution.feeds import accepts
+from passlens.runtime.execution.options import Options
 from passlens.runtime.graph.model import Model
 from passlens.runtime.passes.blame import verify_trace
 from passlens.runtime.passes.external.catalog import OURS
@@ -29,17 +31,47 @@ def reduce_miscompile(
 ) -> Reproducer:
     """A smallest part of `model` whose verification fails as it did in `verdict`."""
 
-    def verified(case: Reproducer, *, only_given: bool) -> Verdict:
-        settings = CheckSettings([case.feeds], only_given_inputs=only_given, cancel=cancel)
-        trace = run_pipeline(case.model, pipeline, cancel=cancel, keep_failure=True)
-        if only_given and pipeline.optimizers == (OURS,):  # This spares the search for blame.
-            return Gate(case.model, settings).check(trace.model)
+    def judge(part: Model, settings: CheckSettings) -> Verdict:
+        trace = run_pipeline(part, pipeline, cancel=cancel, keep_failure=True)
+        if settings.only_given_inputs and pipeline.optimizers == (OURS,):
+            return Gate(part, settings).check(trace.model)  # This spares the search for blame.
         return verify_trace(trace, settings)
+
+    return _reduce(model, verdict, judge, CheckSettings(cancel=cancel), on_progress)
+
+
+def reduce_provider_difference(
+    model: Model,
+    first: tuple[str, Options],
+    second: tuple[str, Options],
+    verdict: Verdict,
+    on_progress: Callable[[str], None] = lambda text: None,
+    cancel: threading.Event | None = None,
+) -> Reproducer:
+    """A smallest part of `model` on which two providers, each with its options, still differ."""
+
+    def judge(part: Model, settings: CheckSettings) -> Verdict:
+        return compare_runtimes(part, settings, *second).results
+
+    settings = CheckSettings(provider=first[0], options=first[1], cancel=cancel)
+    return _reduce(model, verdict, judge, settings, on_progress)
+
+
+def _reduce(
+    model: Model,
+    verdict: Verdict,
+    judge: Callable[[Model, CheckSettings], Verdict],
+    settings: CheckSettings,
+    on_progress: Callable[[str], None],
+) -> Reproducer:
+    def judged(case: Reproducer, *, only_given: bool) -> Verdict:
+        own = replace(settings, inputs=[case.feeds], only_given_inputs=only_given)
+        return judge(case.model, own)
 
     def reduced(case: Reproducer, *, only_given: bool) -> Reproducer | None:
         def still_fails(candidate: Reproducer) -> bool:
             try:
-                return verified(candidate, only_given=only_given).cause is verdict.cause
+                return judged(candidate, only_given=only_given).cause is verdict.cause
             except PasslensError:
                 return False
 
@@ -52,7 +84,7 @@ def reduce_miscompile(
         return found
     if not (found := reduced(start, only_given=False)):
         raise PasslensError("The failure did not happen again, so it cannot be reduced.")
-    found = _with_evidence(found, verified(found, only_given=False))
+    found = _with_evidence(found, judged(found, only_given=False))
     return reduced(found, only_given=True) or found
 
 

@@ -3,7 +3,10 @@ import onnx
 import pytest
 
 import passlens
-from passlens.runtime.editing.reduce.verification import reduce_miscompile
+from passlens.runtime.editing.reduce.verification import (
+    reduce_miscompile,
+    reduce_provider_difference,
+)
 from passlens.runtime.passes.blame import verify_trace
 from passlens.runtime.passes.manager import run_pipeline
 from passlens.runtime.passes.pipeline import Pipeline
@@ -203,3 +206,17 @@ def test_a_failed_verification_is_reduced_with_inputs_that_show_it(tmp_path):
     assert ops(case.model) == ["Relu"]
     ((value,),) = (array.ravel() for array in case.feeds.values())
     assert value < 0
+
+
+def test_a_difference_between_providers_is_reduced_to_its_node():
+    # onnxruntime copies the input where the scales leave its shape as it is.
+    model = text_model(
+        "g (float[1,1,4,4] x) => (float[1,1,4,4] y) <float[4] scales = {1, 1, 1.2, 1.2}>"
+        '{ a = Tanh(x) b = Resize<mode = "linear">(a, "", scales) y = Neg(b) }'
+    )
+    verdict = passlens.compare_providers(model, "builtin", "cpu").results
+    case = reduce_provider_difference(model, ("builtin", None), ("cpu", None), verdict)
+    assert ops(case.model) == ["Resize"]
+    assert passlens.compare_providers(
+        case.model, "builtin", "cpu", inputs=case.feeds
+    ).results.refuses
