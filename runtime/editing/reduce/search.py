@@ -109,7 +109,7 @@ class Reducer:
 
     def _attempt(self, change: Callable[..., Reproducer], *arguments: Any) -> bool:
         """Whether the change gave a new, valid case that fails, which is then the best."""
-        self.on_progress(f"{self._doing}: {self.best} after {counted(self.runs, 'run')}")
+        self.on_progress(f"{self._doing} ({self.best}, {counted(self.runs, 'run')})")
         try:
             candidate = change(self.best, *arguments)
             if candidate is self.best or (digest := candidate.digest) in self._seen:
