@@ -69,18 +69,25 @@ def on_cluster(
                 yield at, None
 
 
-def local_cluster(workers: int) -> Any:
+@contextmanager
+def local_cluster(workers: int) -> Iterator[Any]:
+    import dask
     from distributed import LocalCluster
 
-    return LocalCluster(
-        n_workers=workers,
-        threads_per_worker=1,
-        host=_LOOPBACK,
-        dashboard_address=None,
-        # The scheduler's health check cannot be switched off, and would take the port 8787.
-        scheduler_kwargs={"dashboard_address": f"{_LOOPBACK}:0"},
-        silence_logs=logging.CRITICAL,
-    )
+    with (
+        # Dask would drop a worker that is not back in 15 seconds, and we would wait for ever.
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "1 day"}),
+        LocalCluster(
+            n_workers=workers,
+            threads_per_worker=1,
+            host=_LOOPBACK,
+            dashboard_address=None,
+            # The scheduler's health check cannot be switched off, and would take the port 8787.
+            scheduler_kwargs={"dashboard_address": f"{_LOOPBACK}:0"},
+            silence_logs=logging.CRITICAL,
+        ) as cluster,
+    ):
+        yield cluster
 
 
 @contextmanager
