@@ -30,6 +30,8 @@ from passlens.runtime.graph.model import Model
 
 _PLAINLY = Policy(1e-2)
 """Two runtimes round differently, so unless it decides the verdict only more than this is told."""
+_NO_SPINNING = "session.intra_op.allow_spinning=0"
+"""Idle threads would take the cores from the app, or from the other models of a check."""
 _NO_SECOND_JUDGE = "Install passlens[onnxruntime] for a second, independent judge."
 
 
@@ -61,7 +63,7 @@ def judges_settings(settings: CheckSettings) -> list[CheckSettings]:
     start_provider(settings.provider, settings.options)
     if resolve_provider(settings.provider) == BUILTIN and CPU in available_providers():
         warm_up()
-        return [settings, replace(settings, provider=CPU, options=None)]
+        return [settings, replace(settings, provider=CPU, options=_NO_SPINNING)]
     return [settings]
 
 

@@ -22,8 +22,8 @@ _PAIRS = 8
 """Of reruns with opposite moves. A value near a step crosses it in one of the two."""
 _FEW = 8
 """So few unexplained elements may be bad luck, and are worth every run."""
-_SAMPLE = 48
-"""Of a large model, about this many nodes are moved at first, since each move adds 30 nodes."""
+_SAMPLES = (8, 64)
+"""About this many nodes are moved before all are, since a move costs more than most nodes do."""
 
 
 class Noise(ExitStack):
@@ -41,9 +41,10 @@ class Noise(ExitStack):
         found = [compare(*both, policy) for both in zip(trial.outputs, outputs, strict=True)]
         if not all(it.equal for it in found):
             # Some of the nodes make less noise than all, so what they explain needs no more.
-            for stride in (max(rounding_nodes(self._model) // _SAMPLE, 1), 1):
+            count = rounding_nodes(self._model)
+            for stride in (*(count // size for size in _SAMPLES if count >= 3 * size), 1):
                 explained = self._explained(trial, outputs, policy, found, stride)
-                if stride == 1 or all(it.equal for it in explained):
+                if all(it.equal for it in explained):
                     break
             found = explained
         return {value.name: it for value, it in zip(self._model.graph.outputs, found, strict=True)}
