@@ -74,6 +74,12 @@ def patch_excerpt(
             if _changes_rank_or_size(graph, patch, name):
                 region.take(graph.consumers(name))
     region.add_context([*changed, *read, *targets], wide=wide)
+    if wide:
+        # The new nodes may compute again, from further back, what the old ones took as given.
+        given = {name for node in going.values() for name in node.uses}
+        for name in read:
+            while name not in given and not graph.tensor(name) and region.take_path(name):
+                region.add_context([], wide=True)
 
     opsets = {**patch.opsets, **graph.opsets}
     new: dict[str, Node | Tensor] = {
@@ -156,10 +162,12 @@ class _Region:
         return [name for name in dict.fromkeys(read) if self.definition(name) is None]
 
     def reach(self, goal: str) -> bool:
-        """Take the nodes through which the region depends on `goal`, if it is nearby."""
-        if self.definition(goal):
-            return True
-        paths: dict[str, list[Node]] = {name: [] for name in self.free_values()}
+        """Whether the region has `goal`, after taking a path to it if need be."""
+        return bool(self.definition(goal)) or goal in self.free_values() or self.take_path(goal)
+
+    def take_path(self, goal: str) -> bool:
+        """Take the nodes through which another free value depends on `goal`, if it is nearby."""
+        paths: dict[str, list[Node]] = {name: [] for name in self.free_values() if name != goal}
         pending = deque(paths)
         for _ in range(NEARBY):
             if goal in paths or not pending:

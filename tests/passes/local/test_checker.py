@@ -175,3 +175,16 @@ def test_no_rule_is_blamed_for_what_only_one_runtime_finds(monkeypatch):
     monkeypatch.setattr(checker, "_judge_on", judge_on)
     text = "g (float[N] x) => (float[N] y) { a = Identity(x)  y = Exp(a) }"
     assert statuses(text, level="basic") == ["not checked"]
+
+
+@pytest.mark.parametrize(("last", "status"), [("Add", "equal"), ("Sub", "different")])
+def test_a_rewrite_may_compute_several_values_again_from_further_back(last, status):
+    @rule(op("Add", "a", "b"))
+    def recompute(match):
+        products = [Node("MatMul", ("x", w), (f"by_{w}",)) for w in "vw"]
+        add = [*products, Node(last, ("by_v", "by_w"), ("y",))]
+        return Patch("Again.", remove=[match.root], add=add) if "a" in match.root.inputs else None
+
+    text = """g (float[N,2] x, float[2,2] v, float[2,2] w) => (float[N,2] y) {
+        a = MatMul(x, v)  b = MatMul(x, w)  y = Add(a, b) }"""
+    assert statuses(text, recompute)[0] == status
