@@ -19,6 +19,8 @@ COMMANDS = (
     "optimize sample:tiny_transformer -o models/small.onnx --level all",
     "run models/small.onnx -o outputs.npz",
     "bench sample:three_input_sum --seconds 0.5",
+    "profile sample:digits_cnn",
+    "optimize sample:tiny_transformer -o old.onnx --opset 13",
     "edit sample:digits_cnn -o fixed.onnx --dim batch=1",
     "diff sample:digits_cnn sample:digits_cnn",
     "render sample:digits_cnn -o graph.png",

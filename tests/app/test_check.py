@@ -11,7 +11,7 @@ import onnx
 import pytest
 from markdown_it import MarkdownIt
 
-from passlens.runtime.passes import manager
+from passlens.runtime.passes import pipeline
 from passlens.sample_models import FOLDER, SAMPLES
 from tests.app.wrong_rule import WRONG_RULE
 
@@ -79,7 +79,7 @@ def test_missing_recorded_same_and_stale(check):
 
 def test_a_change_in_the_optimizer_names_its_first_step(check, monkeypatch):
     check("--update")
-    monkeypatch.setattr(manager, "PASSES", [p for p in manager.PASSES if p.name != "cse"])
+    monkeypatch.setattr(pipeline, "PASSES", [p for p in pipeline.PASSES if p.name != "cse"])
     code, text = check("--json")
     changed, same = json.loads(text)["models"]
     assert (code, changed["step"], same["status"]) == (1, "cse", "same")

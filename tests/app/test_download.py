@@ -7,7 +7,6 @@ import passlens
 from passlens.app.document import Document
 from passlens.app.workbench import Workbench
 from tests.app.pages import open_page
-from tests.editing.models import editor
 from tests.models import text_model
 
 
@@ -35,8 +34,9 @@ def test_only_a_model_that_the_gate_lets_through_can_be_downloaded(op, disabled,
 
 
 def test_the_edit_page_refuses_a_model_that_no_longer_runs():
-    editing = editor("g (float[A] a, float[B] b) => (float[?] y) { y = PRelu(a, b) }")
-    editing.set_shapes({"a": [4], "b": [3]})
+    text = "g (float[8] a) => (float y) <float at = {5}> { i = Cast<to = 7>(at) y = Gather(a, i) }"
+    editing = passlens.Editor(text_model(text), verify=False)
+    editing.set_weight("at", 50.0)  # Only a run shows that the index is out of range.
     bench = Workbench(Document("m.onnx", editing))
     assert bench.checking_edits().wait(60)
     shown = button(open_page("edit.page", bench))

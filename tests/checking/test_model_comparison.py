@@ -162,8 +162,8 @@ def test_the_name_of_an_output_may_be_in_use_inside_the_other_model():
 
 
 def test_own_inputs_find_what_generated_ones_miss():
-    text = "g (float[1] x) => (float[1] z) <float top = {{{}}}> {{ z = Min(x, top) }}"
-    a, b = text_model(text.format(1e6)), text_model(text.format(2e6))
+    text = "g (float[1] x) => (float[1] z) <float top = {{{}}}> {{ s = Mul(x, x) z = Min(s, top) }}"
+    a, b = text_model(text.format(1e12)), text_model(text.format(2e12))
     assert compare_models(a, b).results.status == "equal"
     assert compare_models(a, b, inputs=[{"x": np.float32([1.5e6])}]).divergence.value == "z"
 

@@ -22,7 +22,7 @@ def unary(body, shape="N,4"):
 
 def test_equal_models_are_run_at_several_sizes():
     verdict = passlens.verify(unary("y = Add(x, x)"), unary("y = Mul(x, two)"))
-    assert (verdict.status, verdict.trials, bool(verdict)) == ("equal", 11, True)
+    assert (verdict.status, verdict.trials, bool(verdict)) == ("equal", 14, True)
     assert "N = 1, 2, 3, 257" in verdict.reason
 
 
@@ -90,8 +90,8 @@ def test_a_size_that_broadcasts_is_also_tried_as_one():
 
 
 def test_own_inputs_are_added():
-    before = unary("y = Identity(x)")
-    after = unary("top = Constant<value_float = 5e6>()  y = Min(x, top)")
+    before = unary("y = Mul(x, x)")
+    after = unary("top = Constant<value_float = 5e12>()  square = Mul(x, x)  y = Min(square, top)")
     assert passlens.verify(before, after)
     own = {"x": np.full((1, 4), 1e7, np.float32)}
     assert passlens.verify(before, after, inputs=own).status == "different"
