@@ -19,7 +19,7 @@ from passlens.runtime.inputs.sizes import size_relations
 from passlens.runtime.inputs.switches import optional_inputs
 from passlens.runtime.inputs.tokenizer import Tokenizer
 
-Source: TypeAlias = str | Generator
+ValueOrigin: TypeAlias = str | Generator
 """Where values came from, in words, or the generator that can make them again at other sizes."""
 FROM_TEXT = "from the text"
 
@@ -29,7 +29,7 @@ class InputValues:
 
     def __init__(self) -> None:
         self.feeds: dict[str, Array] = {}
-        self.sources: dict[str, Source] = {}
+        self.sources: dict[str, ValueOrigin] = {}
         self.dims: dict[str, int] = {}
         self.notes: dict[str, str] = {}
         """What was used of the file or the text that an input's values come from."""
@@ -94,7 +94,7 @@ class InputValues:
         return size_relations(model).complete(self._dims(model) | self.settled_sizes(model))
 
     def give(
-        self, model: Model, feeds: Mapping[str, Array], source: Source, note: str = ""
+        self, model: Model, feeds: Mapping[str, Array], source: ValueOrigin, note: str = ""
     ) -> None:
         self._follow_renaming(model)
         self.notes |= dict.fromkeys(feeds, note)

@@ -24,7 +24,7 @@ from onnx import TensorProto, helper
 import passlens
 from benchmarks.measuring import alternate
 from benchmarks.tables import print_table
-from passlens.runtime.graph.decoding import Decoder
+from passlens.runtime.graph.decoding import ProtoDecoder
 from passlens.runtime.graph.encoding import Encoder
 from passlens.runtime.graph.model import Graph, Model, Node, Value
 from passlens.runtime.graph.value_types import TensorType
@@ -66,7 +66,7 @@ def built_model() -> Model:
 def graph_round_trip(graph: Graph) -> Graph:
     proto = onnx.GraphProto()
     Encoder().graph(graph, proto)
-    return Decoder().graph(onnx.GraphProto.FromString(proto.SerializeToString()))
+    return ProtoDecoder().graph(onnx.GraphProto.FromString(proto.SerializeToString()))
 
 
 def model_round_trip(model: Model) -> Model:

@@ -27,7 +27,7 @@ from passlens.runtime.graph.type_text import to_shape
 from passlens.runtime.passes.trace import Step
 
 Name: TypeAlias = str | Sequence[str]
-Dims: TypeAlias = Iterable[int | str | None]
+ShapeLike: TypeAlias = Iterable[int | str | None]
 
 
 class Editor:
@@ -250,7 +250,7 @@ class Editor:
         """Rename an input, an output, a weight or a node's result, wherever it is read."""
         self._edit("rename_value", value=value, name=name)
 
-    def add_input(self, name: str, type: Any, shape: Dims | None = None) -> None:
+    def add_input(self, name: str, type: Any, shape: ShapeLike | None = None) -> None:
         """Add an input, typed as in `GraphBuilder.input`."""
         self._edit("add_input", name=name, type=type_text(type, shape))
 
@@ -258,7 +258,7 @@ class Editor:
         """Remove an input that nothing reads."""
         self._edit("remove_input", name=name)
 
-    def add_output(self, value: str, type: Any = None, shape: Dims | None = None) -> None:
+    def add_output(self, value: str, type: Any = None, shape: ShapeLike | None = None) -> None:
         """Make any value of the main graph an output. Its type is inferred if left out."""
         declared = None if type is None and shape is None else type_text(type, shape)
         self._edit("add_output", value=value, type=declared)
@@ -278,7 +278,7 @@ class Editor:
         """
         self._edit("set_dim", dim=dim, size=size)
 
-    def set_shapes(self, shapes: Mapping[str, Dims]) -> None:
+    def set_shapes(self, shapes: Mapping[str, ShapeLike]) -> None:
         """Give inputs new shapes.
 
         Where a fixed size changes, the Reshape targets and constants that hard-code it are mended,

@@ -17,7 +17,7 @@ from passlens.runtime.editing.edit import Edit
 from passlens.runtime.editing.weights import converted
 from passlens.runtime.errors import PasslensError, one_line
 from passlens.runtime.formats.textfile import decode_text, read_bytes
-from passlens.runtime.graph.decoding import Decoder
+from passlens.runtime.graph.decoding import ProtoDecoder
 from passlens.runtime.graph.encoding import Encoder
 from passlens.runtime.graph.tensor import Tensor
 from passlens.runtime.graph.type_text import parse_type
@@ -140,7 +140,7 @@ def _decode(value: Any) -> Any:
         case {"onnx": str(encoded)}:
             try:
                 proto = onnx.AttributeProto.FromString(base64.b64decode(encoded, validate=True))
-                decoded = Decoder().attribute(proto)
+                decoded = ProtoDecoder().attribute(proto)
             except (ValueError, KeyError, DecodeError) as error:
                 raise PasslensError(f"An encoded value is damaged: {one_line(error)}") from error
             if isinstance(decoded, Tensor):

@@ -66,7 +66,7 @@ def missing_data_file(location: str) -> str:
 
 
 def decode_model(proto: onnx.ModelProto, find_external: FindExternal = _no_data_files) -> Model:
-    decoder = Decoder(find_external, lists_constants=0 < proto.ir_version < 4)
+    decoder = ProtoDecoder(find_external, lists_constants=0 < proto.ir_version < 4)
     return Model(
         graph=decoder.graph(proto.graph),
         opsets=decode_opsets(proto.opset_import),
@@ -84,7 +84,7 @@ def decode_opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
 
 
 @dataclass
-class Decoder:
+class ProtoDecoder:
     find_external: FindExternal = _no_data_files
     lists_constants: bool = False
     depth: int = 0

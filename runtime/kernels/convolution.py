@@ -21,9 +21,9 @@ from passlens.runtime.kernels.memory_order import (
 from passlens.runtime.kernels.narrow import widened
 from passlens.runtime.kernels.registry import EVERY_TIME, Array, Once, kernel
 from passlens.runtime.kernels.sliding_windows import (
-    Axis,
     Ints,
     Window,
+    WindowAxis,
     per_axis,
     slide,
     split_padding,
@@ -79,7 +79,7 @@ def _check_weights(
         raise ValueError(f"its bias must have the shape [{makes}]")
 
 
-def _windows(image: Array, axes: Sequence[Axis]) -> Array:
+def _windows(image: Array, axes: Sequence[WindowAxis]) -> Array:
     """A view of the zero-padded image as [batch, *windows, *kernel, channel]."""
     if any(axis.before or axis.after for axis in axes):
         image = _pad(image, axes)
@@ -92,7 +92,7 @@ def _windows(image: Array, axes: Sequence[Axis]) -> Array:
     return np.ndarray(shape, image.dtype, image, 0, strides)
 
 
-def _pad(image: Array, axes: Sequence[Axis]) -> Array:
+def _pad(image: Array, axes: Sequence[WindowAxis]) -> Array:
     shape = (len(image), *[axis.padded for axis in axes], image.shape[-1])
     check_allocation(shape, image.dtype)
     padded = inner = np.empty(shape, image.dtype)
@@ -191,7 +191,7 @@ def conv_transpose(
             size = full - before - after
         if size < 0:
             raise ValueError("its pads are larger than its output")
-        axes.append(Axis(size, taps, strides[at], dilations[at], before, 0, windows))
+        axes.append(WindowAxis(size, taps, strides[at], dilations[at], before, 0, windows))
 
     image = np.ascontiguousarray(channels_last(widened(x)))
     sizes = [axis.size for axis in axes]
@@ -205,7 +205,7 @@ def conv_transpose(
     for tap in np.ndindex(w.shape[2:]):
         checkpoint()
         np.matmul(pixels, weights[tap], shares)
-        sources, targets = zip(*map(Axis.tap, axes, tap), strict=True)
+        sources, targets = zip(*map(WindowAxis.tap, axes, tap), strict=True)
         y[:, *targets] += share[:, *sources]
     return channels_first(y).astype(x.dtype, copy=False)
 

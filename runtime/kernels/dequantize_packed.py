@@ -17,9 +17,9 @@ from passlens.runtime.kernels.allocation import check_allocation
 from passlens.runtime.kernels.arguments import check_choice
 from passlens.runtime.kernels.registry import Array, kernel
 
-Decoder: TypeAlias = Callable[[Array], Array]
+BlockDecoder: TypeAlias = Callable[[Array], Array]
 
-_FORMATS: dict[str, tuple[int, np.dtype[Any], Decoder]] = {}
+_FORMATS: dict[str, tuple[int, np.dtype[Any], BlockDecoder]] = {}
 _NONLINEAR = np.array([-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113])
 _DOUBLED_FLOAT4 = np.array([0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12])
 _HALF = "<f2"
@@ -42,8 +42,8 @@ def dequantize_packed(
     return values.reshape(shape).astype(to_dtype(output_dtype), copy=False)
 
 
-def _format(name: str, elements: int, **fields: str) -> Callable[[Decoder], Decoder]:
-    def register(decode: Decoder) -> Decoder:
+def _format(name: str, elements: int, **fields: str) -> Callable[[BlockDecoder], BlockDecoder]:
+    def register(decode: BlockDecoder) -> BlockDecoder:
         _FORMATS[f"gguf:{name}"] = (elements, np.dtype(list(fields.items())), decode)
         return decode
 

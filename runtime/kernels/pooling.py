@@ -14,7 +14,7 @@ from passlens.runtime.kernels.arguments import along
 from passlens.runtime.kernels.interruption import checkpoint
 from passlens.runtime.kernels.narrow import widened
 from passlens.runtime.kernels.registry import Array, kernel
-from passlens.runtime.kernels.sliding_windows import Axis, Ints, Window, per_axis, slide
+from passlens.runtime.kernels.sliding_windows import Ints, Window, WindowAxis, per_axis, slide
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,7 +68,7 @@ def lp_pool(x: Array, *, window: PoolWindow, p: float = 2) -> Array:
     return norms.astype(x.dtype, copy=False)
 
 
-def _pool(x: Array, axes: Sequence[Axis], combine: np.ufunc, neutral: Any) -> Array:
+def _pool(x: Array, axes: Sequence[WindowAxis], combine: np.ufunc, neutral: Any) -> Array:
     for at, axis in enumerate(axes, 2):
         pooled = _filled(x, at, axis, neutral)
         for tap in range(axis.kernel):
@@ -79,7 +79,7 @@ def _pool(x: Array, axes: Sequence[Axis], combine: np.ufunc, neutral: Any) -> Ar
     return x
 
 
-def _filled(x: Array, at: int, axis: Axis, value: Any) -> Array:
+def _filled(x: Array, at: int, axis: WindowAxis, value: Any) -> Array:
     """Like `x`, in its memory order too, but with one element a window along axis `at`."""
     shape = (*x.shape[:at], axis.windows, *x.shape[at + 1 :])
     check_allocation(shape, x.dtype)

@@ -14,13 +14,15 @@ from passlens.runtime.kernels.narrow import like, widened
 from passlens.runtime.kernels.registry import Array, kernel
 
 Axes: TypeAlias = tuple[int, ...]
-Reducer: TypeAlias = Callable[[Array, Axes], Any]
+ReduceFunction: TypeAlias = Callable[[Array, Axes], Any]
 
 
-def _reduction(op_type: str, *, axes_input_since: int = 18) -> Callable[[Reducer], Reducer]:
+def _reduction(
+    op_type: str, *, axes_input_since: int = 18
+) -> Callable[[ReduceFunction], ReduceFunction]:
     """Register both forms of an operator, given a function that keeps the reduced axes."""
 
-    def register(reducer: Reducer) -> Reducer:
+    def register(reducer: ReduceFunction) -> ReduceFunction:
         @kernel(op_type, since=axes_input_since, fresh=True)
         def by_input(
             x: Array,

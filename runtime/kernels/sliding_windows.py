@@ -20,7 +20,7 @@ class Window:
     strides: Ints = ()
 
 
-class Axis(NamedTuple):
+class WindowAxis(NamedTuple):
     """The windows along one spatial axis."""
 
     size: int
@@ -45,7 +45,7 @@ class Axis(NamedTuple):
 
 
 @lru_cache(maxsize=1024)
-def slide(sizes: Ints, kernel: Ints, window: Window, ceil_mode: int = 0) -> tuple[Axis, ...]:
+def slide(sizes: Ints, kernel: Ints, window: Window, ceil_mode: int = 0) -> tuple[WindowAxis, ...]:
     rank = len(kernel)
     if len(sizes) != rank or not rank:
         raise ValueError(f"its kernel has {rank} spatial axes, but its input has {len(sizes)}")
@@ -66,7 +66,7 @@ def slide(sizes: Ints, kernel: Ints, window: Window, ceil_mode: int = 0) -> tupl
             windows -= 1  # No window may start in the padding at the end.
         if windows < 0 or (windows == 0 and size):
             raise ValueError(f"its window of {reach} is larger than its padded input")
-        axes.append(Axis(size, kernel[at], stride, dilations[at], before, after, windows))
+        axes.append(WindowAxis(size, kernel[at], stride, dilations[at], before, after, windows))
     return tuple(axes)
 
 

@@ -12,7 +12,7 @@ from onnx import AttributeProto
 from onnx.defs import OpSchema
 
 from passlens.runtime.errors import ModelError, unknown_name
-from passlens.runtime.graph.decoding import LIST_FIELDS, Decoder
+from passlens.runtime.graph.decoding import LIST_FIELDS, ProtoDecoder
 from passlens.runtime.graph.encoding import attribute_kind
 from passlens.runtime.graph.model import EmptyList, Node
 from passlens.runtime.graph.tensor import Tensor
@@ -53,7 +53,7 @@ def attribute_defaults(op_type: str, version: int, domain: str = "") -> Mapping[
 
 def defaults_of(schema: OpSchema | None) -> dict[str, Any]:
     return {
-        name: Decoder().attribute(attribute.default_value)
+        name: ProtoDecoder().attribute(attribute.default_value)
         for name, attribute in (schema.attributes.items() if schema else ())
         if attribute.default_value.type
     }

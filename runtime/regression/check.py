@@ -39,7 +39,7 @@ from passlens.runtime.regression.canonical import Form, in_canonical_order, same
 from passlens.runtime.regression.canonical_diff import FormDiff, diff_forms
 from passlens.runtime.wording import counted
 
-Status: TypeAlias = Literal["same", "recorded", "changed", "missing", "failed", "error"]
+CheckStatus: TypeAlias = Literal["same", "recorded", "changed", "missing", "failed", "error"]
 """`failed`: the optimizer gave a wrong model or none. `error`: the check could not be made."""
 
 
@@ -54,7 +54,7 @@ class Case:
 class CheckResult:
     name: str
     baseline: Path
-    status: Status
+    status: CheckStatus
     summary: str
     step: str | None = None
     """The first step that differs, or that gave a wrong model."""

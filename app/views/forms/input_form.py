@@ -7,7 +7,7 @@ from typing import Any
 
 import streamlit as st
 
-from passlens.app.input_values import Source
+from passlens.app.input_values import ValueOrigin
 from passlens.app.state import bound, workbench
 from passlens.app.views.forms.prompt_form import prompt_form
 from passlens.app.views.forms.value_grid import TEXT_EXAMPLE, TEXT_LABEL, fits_grid, value_grid
@@ -63,7 +63,7 @@ def input_form() -> None:
             forms[way](bench, value, key)
 
 
-def _apply(bench: Workbench, feeds: dict[str, Array], source: Source, note: str = "") -> None:
+def _apply(bench: Workbench, feeds: dict[str, Array], source: ValueOrigin, note: str = "") -> None:
     bench.values.give(bench.model, feeds, source, note)
     st.rerun()
 

@@ -21,7 +21,7 @@ from passlens.runtime.checking.settings import CheckSettings
 from passlens.runtime.checking.trial_search import BUDGET, make_trials
 from passlens.runtime.checking.trials import Trial
 from passlens.runtime.checking.verdict import Cause, Feeds, Verdict
-from passlens.runtime.editing.resize.input_shapes import Axes, with_size
+from passlens.runtime.editing.resize.input_shapes import InputAxes, with_size
 from passlens.runtime.editing.resize.trace_two_sizes import SizePair
 from passlens.runtime.editing.resize.validate import OldRun, ResizeValidator
 from passlens.runtime.errors import ModelError, PasslensError
@@ -44,7 +44,7 @@ class _NoPlaceError(Exception):
 class BatchProof:
     old_run: OldRun
     validator: ResizeValidator
-    axes: Axes
+    axes: InputAxes
     size: SizePair
 
     def __post_init__(self) -> None:

@@ -14,7 +14,7 @@ from passlens.runtime.checking.loading import check_runs
 from passlens.runtime.checking.settings import CheckSettings
 from passlens.runtime.editing.checking import faults
 from passlens.runtime.editing.resize.batch_proof import BatchProof, MixingError
-from passlens.runtime.editing.resize.input_shapes import Axes, with_size
+from passlens.runtime.editing.resize.input_shapes import InputAxes, with_size
 from passlens.runtime.editing.resize.rewrite_shapes import ShapeRewriter
 from passlens.runtime.editing.resize.trace_two_sizes import SizePair
 from passlens.runtime.editing.resize.validate import OldRun, ResizeValidator
@@ -35,7 +35,7 @@ class Resized:
     evidence: str
 
 
-def resize(model: Model, axes: Axes, old: int, new: Dim) -> Resized:
+def resize(model: Model, axes: InputAxes, old: int, new: Dim) -> Resized:
     """Change `axes` from the size `old` to `new`. Raises ModelError if the model then fails."""
     old_run = OldRun(model)
     if not old_run.feeds:
@@ -49,7 +49,7 @@ def resize(model: Model, axes: Axes, old: int, new: Dim) -> Resized:
     raise errors[0]
 
 
-def _is_batch(axes: Axes, new: Dim) -> bool:
+def _is_batch(axes: InputAxes, new: Dim) -> bool:
     """Axis 0 is the batch unless its name says otherwise. A state has it in a later axis."""
     is_first = [axis == 0 for _, axis in axes]
     if not isinstance(new, str):
@@ -57,7 +57,7 @@ def _is_batch(axes: Axes, new: Dim) -> bool:
     return any(is_first) and len(dict(axes)) == len(axes) and not _LENGTH_NAME.search(new)
 
 
-def _trial_sizes(axes: Axes, old: int, new: Dim) -> list[int]:
+def _trial_sizes(axes: InputAxes, old: int, new: Dim) -> list[int]:
     batch = _is_batch(axes, new)
     if isinstance(new, int) and new > 0 and not (batch and new > 4):
         return [new]
@@ -67,7 +67,7 @@ def _trial_sizes(axes: Axes, old: int, new: Dim) -> list[int]:
     return [old // 2, old * 2]
 
 
-def _resize(model: Model, old_run: OldRun, axes: Axes, size: SizePair, new: Dim) -> Resized:
+def _resize(model: Model, old_run: OldRun, axes: InputAxes, size: SizePair, new: Dim) -> Resized:
     feeds = generate_inputs(with_size(old_run.model, axes, size.new), old_run.dims)
     feeds = {**old_run.feeds, **{name: feeds[name] for name, _ in axes if name in feeds}}
     is_batch = _is_batch(axes, new)

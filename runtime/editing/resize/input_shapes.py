@@ -10,7 +10,7 @@ from passlens.runtime.editing.surgery import with_main
 from passlens.runtime.graph.model import Model, Value
 from passlens.runtime.graph.value_types import Dim, OptionalType, Shape, TensorType
 
-Axes: TypeAlias = Sequence[tuple[str, int]]
+InputAxes: TypeAlias = Sequence[tuple[str, int]]
 """Input names, each with one of its axes."""
 
 
@@ -31,7 +31,7 @@ def with_shapes(model: Model, shapes: Mapping[str, Shape]) -> Model:
     return with_main(model, inputs=tuple(map(declared, model.graph.inputs)))
 
 
-def with_size(model: Model, axes: Axes, size: Dim) -> Model:
+def with_size(model: Model, axes: InputAxes, size: Dim) -> Model:
     shapes = {
         name: tuple(size if (name, at) in axes else dim for at, dim in enumerate(shape))
         for name, shape in input_shapes(model).items()

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from passlens.runtime.graph.decoding import Decoder
+from passlens.runtime.graph.decoding import ProtoDecoder
 from passlens.runtime.graph.encoding import encode_node
 from passlens.runtime.graph.functions import expand_call
 from passlens.runtime.graph.model import Function, Graph, Node, Value
@@ -51,7 +51,7 @@ def standard_body(
         )
     else:
         serialized = schema.get_function_with_opset_version(version)
-    function = Decoder().function(onnx.FunctionProto.FromString(serialized))
+    function = ProtoDecoder().function(onnx.FunctionProto.FromString(serialized))
     if not function.body.nodes:
         raise ValueError("the standard defines no function body for these inputs and attributes")
     return replace(function, defaults=defaults, opsets={node.domain: version, **function.opsets})

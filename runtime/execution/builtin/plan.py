@@ -21,9 +21,9 @@ DISCARDED = 1
 """The slot that omitted outputs write."""
 FIRST_ARGUMENT = 2
 
-Watcher: TypeAlias = Callable[[Scope, Node, Sequence[Any], list[Any], float, float], None]
+StepWatcher: TypeAlias = Callable[[Scope, Node, Sequence[Any], list[Any], float, float], None]
 """Called after each step with its scope, node, inputs, outputs, start and end."""
-WATCHER: ContextVar[Watcher] = ContextVar("watcher")
+WATCHER: ContextVar[StepWatcher] = ContextVar("watcher")
 
 QUIET = Context()
 """Each run happens in a copy of this context, in which NumPy keeps quiet about overflow and NaN:

@@ -35,7 +35,7 @@ from passlens.runtime.kernels.registry import Kernel, find_kernel
 from passlens.runtime.operators.schema import schema_of
 from passlens.runtime.operators.shapes.model_types import Types, infer_types
 
-Call = Callable[..., Any]
+BoundKernel = Callable[..., Any]
 
 
 def plan_model(model: Model, *, watched: bool = False, as_drawn: bool = False) -> Plan:
@@ -117,7 +117,7 @@ class Planner:
         constants: Mapping[str, Array],
         spare: Sequence[bool],
         scope: Scope,
-    ) -> tuple[Call, Sequence[str]]:
+    ) -> tuple[BoundKernel, Sequence[str]]:
         """What to call for `node`, and the values to call it with."""
         if function := self.model.function(node):
             plan = self._plan_call(node, function, constants)
@@ -139,7 +139,7 @@ class Planner:
         planner = Planner(self.model, {**self.opsets, **function.opsets})
         return planner.plan(inlined(node, function), constants, ())
 
-    def _bind_standard_body(self, node: Node) -> tuple[Call, Sequence[str]]:
+    def _bind_standard_body(self, node: Node) -> tuple[BoundKernel, Sequence[str]]:
         """The body may depend on the types of the inputs, so it is planned when they are seen."""
         schema = schema_of(node, self.opsets)
         assert schema, "check_support has found its body."
@@ -163,7 +163,7 @@ class Planner:
 
     def _bind_control_flow(
         self, node: Node, kernel: Kernel, constants: Mapping[str, Array], scope: Scope
-    ) -> tuple[Call, Sequence[str]]:
+    ) -> tuple[BoundKernel, Sequence[str]]:
         """The call takes the node's inputs, and then what each of its subgraphs captures."""
         reads, bodies = list(node.inputs), []
         for name, graph in node.subgraphs.items():

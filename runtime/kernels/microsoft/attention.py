@@ -16,7 +16,7 @@ from passlens.runtime.kernels.registry import EVERY_TIME, Array, Once
 
 
 @dataclass(frozen=True, kw_only=True)
-class Heads:
+class HeadAttributes:
     """The attributes that the three attention operators share."""
 
     num_heads: int
@@ -35,7 +35,7 @@ def projected_attention(
     attention_bias: Array | None = None,
     past_sequence_length: Array | None = None,
     *,
-    heads: Heads,
+    heads: HeadAttributes,
     do_rotary: int = 0,
     past_present_share_buffer: int = 0,
     qkv_hidden_sizes: Sequence[int] = (),
@@ -62,7 +62,7 @@ def quantized_attention(
     weight_zero_point: Array | None = None,
     past: Array | None = None,
     *,
-    heads: Heads,
+    heads: HeadAttributes,
     do_rotary: int = 0,
     past_present_share_buffer: int = 0,
     outputs: int = 1,
@@ -81,7 +81,7 @@ def _self_attention(
     mask: Array | None,
     past: Array | None,
     bias: Array | None,
-    heads: Heads,
+    heads: HeadAttributes,
     outputs: int,
 ) -> tuple[Array, ...]:
     """The past and the present each hold the keys and the values, stacked."""
@@ -106,7 +106,7 @@ def multi_head_attention(
     past_sequence_length: Array | None = None,
     cache_indirection: Array | None = None,
     *,
-    heads: Heads,
+    heads: HeadAttributes,
     outputs: int = 1,
 ) -> tuple[Array, ...]:
     refuse(
@@ -132,7 +132,7 @@ def _attend(
     bias: Array | None,
     past_key: Array | None,
     past_value: Array | None,
-    heads: Heads,
+    heads: HeadAttributes,
     outputs: int,
 ) -> tuple[Array, ...]:
     """The result, and then as many as are wanted of the keys and the values."""

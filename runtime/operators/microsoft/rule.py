@@ -17,14 +17,14 @@ from passlens.runtime.operators.shapes.facts import (
 )
 from passlens.runtime.operators.shapes.rules import typed
 
-Rule = Callable[[Call], Inferred]
+ExtensionRule = Callable[[Call], Inferred]
 
 
 def microsoft(names: str) -> str:
     return " ".join(f"{MICROSOFT}.{name}" for name in names.split())
 
 
-def operator(names: str, colour: str) -> Callable[[Rule], Rule]:
+def operator(names: str, colour: str) -> Callable[[ExtensionRule], ExtensionRule]:
     """Register the shape rule of these operators, and their family."""
     family(colour, microsoft(names))
     return shape_rule(microsoft(names))

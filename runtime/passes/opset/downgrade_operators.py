@@ -55,9 +55,9 @@ class NodeDowngrade:
         self.node = replace(self.node, inputs=self.node.inputs[:count])
 
 
-Conversion: TypeAlias = Callable[[NodeDowngrade], str | None]
+Downgrade: TypeAlias = Callable[[NodeDowngrade], str | None]
 """Returns what the node has that the older version cannot express, if it has any such thing."""
-CONVERSIONS: dict[tuple[str, int], Conversion] = {}
+CONVERSIONS: dict[tuple[str, int], Downgrade] = {}
 
 
 def convert(down: NodeDowngrade, target: int) -> str:
@@ -82,8 +82,8 @@ def _drop_new_attributes(down: NodeDowngrade) -> str | None:
     return None
 
 
-def _at(version: int, op_types: str) -> Callable[[Conversion], Conversion]:
-    def register(conversion: Conversion) -> Conversion:
+def _at(version: int, op_types: str) -> Callable[[Downgrade], Downgrade]:
+    def register(conversion: Downgrade) -> Downgrade:
         CONVERSIONS.update({(op_type, version): conversion for op_type in op_types.split()})
         return conversion
 

@@ -105,8 +105,8 @@ class NodeUpgrade:
         return to_dtype(elem_type)
 
 
-Conversion: TypeAlias = Callable[[NodeUpgrade], None]
-_CONVERSIONS: dict[tuple[str, int], Conversion] = {}
+Upgrade: TypeAlias = Callable[[NodeUpgrade], None]
+_CONVERSIONS: dict[tuple[str, int], Upgrade] = {}
 
 _REDUCTIONS = tuple(
     f"Reduce{name}"
@@ -115,8 +115,8 @@ _REDUCTIONS = tuple(
 _EMPTY_MEANS_OMITTED = (*_REDUCTIONS, "ReduceSum", "Squeeze", "Split")
 
 
-def _at(version: int, *op_types: str) -> Callable[[Conversion], Conversion]:
-    def register(convert: Conversion) -> Conversion:
+def _at(version: int, *op_types: str) -> Callable[[Upgrade], Upgrade]:
+    def register(convert: Upgrade) -> Upgrade:
         _CONVERSIONS.update({(op_type, version): convert for op_type in op_types})
         return convert
 

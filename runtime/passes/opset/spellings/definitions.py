@@ -7,7 +7,7 @@ from typing import Any
 
 from onnx import FunctionProto
 
-from passlens.runtime.graph.decoding import Decoder
+from passlens.runtime.graph.decoding import ProtoDecoder
 from passlens.runtime.graph.encoding import encode_node
 from passlens.runtime.graph.functions import expand_call
 from passlens.runtime.graph.value_types import type_to_proto
@@ -45,7 +45,7 @@ def _body(build: Builder) -> list[str] | None:
         serialized = schema.get_function_with_opset_version(max(fixed)) if fixed else b""
     if not serialized:
         raise CannotSpell(f"has no definition at opset {graph.opset} for its types")
-    function = Decoder().function(FunctionProto.FromString(serialized))
+    function = ProtoDecoder().function(FunctionProto.FromString(serialized))
     build.nodes += expand_call(call, function, graph.fresh)
     return list(node.outputs)
 
