@@ -15,6 +15,7 @@ from passlens.runtime.graph.wiring import FUNCTION_BODY
 from passlens.runtime.passes.trace import Rewrite, Step, Trace
 from passlens.viz.drawing.badges import Badge
 from passlens.viz.drawing.graphviz_pool import warm_up
+from passlens.viz.drawing.heat import Heat
 from passlens.viz.drawing.view import scope_from_json
 from passlens.viz.explorer.api import Explorer, Json
 from passlens.viz.explorer.assets import script, styles
@@ -61,7 +62,7 @@ def graph_canvas(
     *,
     key: str,
     rewrites: Sequence[Rewrite] = (),
-    heat: Mapping[int, float] | None = None,
+    heat: Heat | None = None,
     badges: Mapping[int, Badge] | None = None,
     focus: int | None = None,
     focus_cause: object = None,
@@ -71,13 +72,13 @@ def graph_canvas(
 ) -> Selection | None:
     """Draw a model, or two whose nodes are matched by id, and return the selected node.
 
-    `heat` holds seconds by node id, and `badges` where each node runs.
+    `heat` colours the nodes by a number, and `badges` by where each runs.
     A new `focus`, a node id, is brought into view and selected,
     and so is the same one for a new `focus_cause`. `height` is in pixels, or a CSS length. With
     `overlay`, it opens on both models in one picture. Only a change of selection reruns the caller.
     """
     state = canvas_state(key)
-    subject = (before, after, tuple(rewrites), heat and dict(heat), badges)
+    subject = (before, after, tuple(rewrites), heat, badges)
     if state.subject != subject:
         steps = () if after is None else (Step("after", before, after, tuple(rewrites)),)
         state.subject = subject

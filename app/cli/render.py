@@ -40,6 +40,9 @@ def render(
     overlay: Annotated[
         bool, typer.Option("--overlay", help="Before and after in one graph, not side by side.")
     ] = False,
+    qdq_nodes: Annotated[
+        bool, typer.Option("--qdq-nodes", help="Draw each Q and DQ as a node, not as a mark.")
+    ] = False,
     boxes: Annotated[
         int, typer.Option(metavar="N", min=10, help="Collapse groups to stay near this many boxes.")
     ] = 1000,
@@ -78,7 +81,7 @@ def render(
         )
         trace = options.trace_of(original, pipeline)
     first, last = find_span(trace, step or "all")
-    views = list(views_with_bodies(Snapshots(trace, boxes), first, last))
+    views = list(views_with_bodies(Snapshots(trace, boxes, qdq_nodes), first, last))
     totals = accumulate(len(view.parts) for view in views)
     drawn = views[: max(sum(total <= boxes for total in totals), 1)]
     has_titles = len(drawn) > 1 or len(drawn[0].crumbs) > 1

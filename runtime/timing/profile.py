@@ -83,20 +83,12 @@ class Profile:
 
     @property
     def heat(self) -> dict[int, float]:
-        """Seconds by the id of the model's node. A fused node's go to its heaviest origin.
-
-        Here an If or Loop includes its body, as its box stands for that.
-        """
+        """Seconds by the id of the model's node. A fused node's go to its heaviest origin."""
         own: dict[int, float] = defaultdict(float)
         for cost in self.costs.values():
             if cost.origins:
                 own[cost.origins[0].id] += cost.seconds
-        heat = dict(own)
-        for scope, graph in self.model.graph.scopes():
-            inner = sum(own.get(node.id, 0.0) for node in graph.nodes)
-            for holder, _ in scope:
-                heat[holder] = heat.get(holder, 0.0) + inner
-        return heat
+        return dict(own)
 
     def by_op_type(self) -> dict[str, float]:
         totals: dict[str, float] = defaultdict(float)

@@ -48,6 +48,6 @@ def test_a_loops_body_counts_its_calls_and_failures_have_the_models_names():
     profile = passlens.profile(model, inputs={"x": np.eye(2, dtype="f")}, provider="cpu")
     calls = {cost.origins[0].label: cost.calls for cost in profile.costs.values()}
     assert (calls["z"], calls["square"]) == (1, 5)
-    assert profile.heat[model.graph.nodes[0].id] == pytest.approx(profile.seconds)
+    assert sum(profile.heat.values()) == pytest.approx(profile.seconds)
     with pytest.raises(passlens.PasslensError, match="'square'"):
         passlens.profile(model, inputs={"x": np.ones((2, 3), "f")}, provider="cpu")

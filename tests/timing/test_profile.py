@@ -46,7 +46,7 @@ def test_a_loop_is_not_charged_for_its_body_nor_a_node_for_one_slow_run():
     profile = summarize_steps(LOOP, [steps(4), steps(90), steps(3)], Counter())
     own = [(cost.node, cost.seconds) for cost in profile.costs.values()]
     assert own == [(inner, 6), (first, 4), (loop, 1)]
-    assert profile.heat == {inner.id: 6, first.id: 4, loop.id: 7}
+    assert profile.heat == {inner.id: 6, first.id: 4, loop.id: 1}
     assert profile.by_op_type() == {"MatMul": 10, "Loop": 1}
 
 

@@ -16,6 +16,7 @@ from passlens.runtime.timing.profile import NodeCost, Profile
 from passlens.runtime.timing.statistics import fitting_unit
 from passlens.runtime.wording import show_bytes
 from passlens.viz.charts.latency import COLOURS, literal
+from passlens.viz.drawing.heat import Heat
 from passlens.viz.labels import some_of
 from passlens.viz.tables import Table
 
@@ -166,3 +167,11 @@ def chrome_trace(profiles: Mapping[str, Profile]) -> str:
             live = {"name": "Live tensors", "args": {"bytes": step.live_bytes}}
             events.append({**live, "ph": "C", "ts": start + length, **place})
     return json.dumps({"traceEvents": events, "displayTimeUnit": "ms"})
+
+
+def time_heat(profile: Profile) -> Heat:
+    return Heat("Time", profile.heat, _brief_time)
+
+
+def _brief_time(seconds: float) -> str:
+    return f"{seconds * 1e3:,.1f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.0f} µs"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
 
 from passlens.runtime.graph.constants import constant_tensor
@@ -11,6 +11,7 @@ from passlens.runtime.graph.model import Node
 from passlens.runtime.graph.wiring import bodies
 from passlens.runtime.operators.same_attribute import changed_attributes, same_value
 from passlens.viz.drawing.keys import KeyedGraph
+from passlens.viz.drawing.qdq import QdqMark, qdq_marks
 
 _SMALL_GRAPH = 30
 
@@ -18,10 +19,18 @@ _SMALL_GRAPH = 30
 class Comparison:
     """Nodes are matched by id; inputs, outputs and weights by name.
 
-    `rewritten` holds the ids of nodes that are known to have changed.
+    `rewritten` holds the ids of nodes that are known to have changed. Without `qdq_nodes`,
+    QuantizeLinear and DequantizeLinear are drawn as marks wherever they can be.
     """
 
-    def __init__(self, before: KeyedGraph, after: KeyedGraph, rewritten: Collection[int]) -> None:
+    def __init__(
+        self,
+        before: KeyedGraph,
+        after: KeyedGraph,
+        rewritten: Collection[int],
+        qdq_nodes: bool = False,
+    ) -> None:
+        self.qdq_nodes = qdq_nodes
         self.before, self.after, self.rewritten = before, after, rewritten
         self.sides = (before,) if before is after else (before, after)
         self._inner: dict[tuple[int, str], Comparison] = {}
@@ -31,13 +40,21 @@ class Comparison:
         if before is not after:
             verdicts = ((key, self._change(key)) for key in self._order)
             self.changes = {key: change for key, change in verdicts if change != "kept"}
+        self.marks = {side: {} if qdq_nodes else qdq_marks(side) for side in self.sides}
+        """On each side, by the key of the DequantizeLinear."""
+        self._drop_unmatched_marks()
+        self._folded = dict(self._folded_nodes())
+        for key in self._folded.keys() & self.changes.keys():
+            self.changes.setdefault(self._folded[key], "changed")
 
     def inner(self, node_id: int, name: str) -> Comparison:
         """The comparison of a body of one of these nodes."""
         if (node_id, name) not in self._inner:
             scope = (*self.before.scope, (node_id, name))
             sides = [KeyedGraph(side.model, scope, side) for side in self.sides]
-            self._inner[node_id, name] = Comparison(sides[0], sides[-1], self.rewritten)
+            self._inner[node_id, name] = Comparison(
+                sides[0], sides[-1], self.rewritten, self.qdq_nodes
+            )
         return self._inner[node_id, name]
 
     def node(self, key: str) -> Node | None:
@@ -49,20 +66,20 @@ class Comparison:
 
     @cached_property
     def hosts(self) -> dict[str, str]:
-        """For each Constant node that is drawn inside its readers, the first of them.
+        """For each node that is drawn inside its readers or as part of a mark, the first such box.
 
-        One that was removed gets a box only in a small graph, or if nothing else happened.
+        A Constant that was removed gets a box only in a small graph, or if nothing else happened.
         """
         changed = (self.node(key) for key in self.changes)
         busy = any(node and node.op_type != "Constant" for node in changed)
         hidden = ("kept", "removed") if busy and len(self._order) > _SMALL_GRAPH else ("kept",)
-        hosts = {}
+        hosts = dict(self._folded)
         for side in self.sides:
             for key, node in side.by_key.items():
                 if node.op_type == "Constant" and self.changes.get(key, "kept") in hidden:
                     readers = side.readers("".join(node.outputs[:1]))
                     if readers and readers[0] in side.by_key and constant_tensor(node):
-                        hosts[key] = readers[0]
+                        hosts[key] = self._folded.get(readers[0], readers[0])
         return hosts
 
     @cached_property
@@ -70,12 +87,58 @@ class Comparison:
         """Everything that gets a box of its own, producers first."""
         return [key for key in self._order if key not in self.hosts]
 
+    def box_of(self, key: str) -> str:
+        """The box that shows a change of this node, which is another if it is part of a mark."""
+        return self._folded.get(key, key)
+
+    def reads(self, side: KeyedGraph, key: str) -> list[str]:
+        """The values whose edges end at a box."""
+        if mark := self.marks[side].get(key):
+            return [mark.source]
+        return [name for name in side.reads(key) if side.source(name) not in self._folded]
+
+    def readers(self, side: KeyedGraph, name: str) -> list[str]:
+        """The boxes at which the edges of a value end."""
+        found = []
+        for key in side.readers(name):
+            found += self.readers(side, *side.makes(key)) if key in self._folded else [key]
+        return found
+
     def neighbours(self, key: str) -> list[str]:
         found: list[str] = []
         for side in self.sides:
-            found += filter(None, map(side.source, side.reads(key)))
-            found += (reader for name in side.makes(key) for reader in side.readers(name))
+            found += filter(None, map(side.source, self.reads(side, key)))
+            found += (reader for name in side.makes(key) for reader in self.readers(side, name))
         return [other for other in dict.fromkeys(found) if other not in self.hosts]
+
+    def _drop_unmatched_marks(self) -> None:
+        """Both sides share one layout, so a node that one of them draws whole is whole in both."""
+
+        def roles(marks: Mapping[str, QdqMark]) -> dict[str, str]:
+            found = {key: "edge" if m.weight is None else "weight" for key, m in marks.items()}
+            return found | {m.quantize: "part" for m in marks.values() if m.quantize}
+
+        while True:
+            old, new = roles(self.marks[self.before]), roles(self.marks[self.after])
+            shared = (key for key in old | new if self.before.has(key) and self.after.has(key))
+            unmatched = {key for key in shared if old.get(key) != new.get(key)}
+            if not unmatched:
+                return
+            for side, marks in self.marks.items():
+                whole = unmatched | {marks[key].quantize or "" for key in unmatched & marks.keys()}
+                kept = ((k, m) for k, m in marks.items() if whole.isdisjoint((k, m.quantize)))
+                self.marks[side] = dict(kept)
+
+    def _folded_nodes(self) -> Iterator[tuple[str, str]]:
+        """Each node of a mark that has no box, with the box that stands for it."""
+        for side, marks in self.marks.items():
+            for key, mark in reversed(marks.items()):
+                host = key
+                if mark.weight is not None:
+                    host = side.readers(*side.makes(key))[0]
+                    yield key, host
+                if mark.quantize:
+                    yield mark.quantize, host
 
     def _union(self) -> list[str]:
         following: defaultdict[str, list[str]] = defaultdict(list)

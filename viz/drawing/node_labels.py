@@ -13,6 +13,7 @@ from passlens.runtime.operators.same_attribute import same_value
 from passlens.runtime.operators.schema import attribute_defaults, schema_named
 from passlens.runtime.wording import counted
 from passlens.viz.drawing.keys import KeyedGraph
+from passlens.viz.drawing.qdq import QdqMark
 from passlens.viz.labels import attribute_text, clip, tensor_text, text_width, type_text
 
 TITLE_SIZE, ROW_SIZE = 13, 10.5
@@ -45,12 +46,16 @@ class Face:
 
 
 def node_face(
-    side: KeyedGraph, key: str, types: Mapping[str, ValueType], other: Node | None
+    side: KeyedGraph,
+    key: str,
+    types: Mapping[str, ValueType],
+    other: Node | None,
+    marks: Mapping[str, QdqMark],
 ) -> Face:
     """`other` is the node on the other side. Attributes that differ from it are always shown."""
     node = side.by_key[key]
-    constants = {at: t for at, name in enumerate(node.inputs) if name and (t := side.stored(name))}
-    rows = [(input_name(side, node, at), tensor_text(t)) for at, t in constants.items()]
+    texts = (_constant_text(side, name, marks) for name in node.inputs)
+    rows = [(input_name(side, node, at), text) for at, text in enumerate(texts) if text]
     if len(rows) > 2 and len({text for _, text in rows}) == 1:
         rows = [(f"{len(rows)} constants", rows[0][1])]
     if len(rows) > _MAX_CONSTANTS:
@@ -67,9 +72,15 @@ def node_face(
     return Face(
         clip(node.op_type, 32) or "(no operator)",
         node_family(side, key),
-        tuple((clip(name, 16), clip(text, 30)) for name, text in rows),
+        tuple((clip(name, 16), clip(text, 44 if marks else 30)) for name, text in rows),
         clip(footer, 48),
     )
+
+
+def _constant_text(side: KeyedGraph, name: str, marks: Mapping[str, QdqMark]) -> str:
+    if marks and (mark := marks.get(side.source(name))) and mark.weight is not None:
+        return f"{tensor_text(mark.weight)} {'as ' * bool(mark.quantize)}{mark.text}"
+    return tensor_text(tensor) if name and (tensor := side.stored(name)) else ""
 
 
 def node_family(side: KeyedGraph, key: str) -> str:

@@ -12,18 +12,20 @@ import graphviz
 from passlens.runtime.errors import unknown_name
 from passlens.viz.drawing.families import FAMILIES, Family
 from passlens.viz.drawing.graphviz_pool import run_graphviz
+from passlens.viz.drawing.heat import Heat, HeatLegend
 from passlens.viz.drawing.inferred import types_of, visible_types
 from passlens.viz.drawing.layout import Point
 from passlens.viz.drawing.node_labels import ROW_HEIGHT, ROW_SIZE, TITLE_SIZE
 from passlens.viz.drawing.scene import MARKS, Box, Edge, Scene, build_scene, inside_text
 from passlens.viz.drawing.view import View
-from passlens.viz.labels import clip
+from passlens.viz.labels import clip, text_width
 
 FORMATS = ("svg", "png", "pdf", "dot")
 MODES = ("side-by-side", "overlay")
 
 _COLOURS = {"removed": "#d92d3a", "added": "#12934f", "changed": "#d98200"}
 _INK = "#1c2230"
+_HOT = (0xFF, 0x8A, 0x4C)
 _FONTS = "Arial,Liberation Sans,Helvetica,sans-serif"
 _PANE_GAP, _HEADING = 70, 30
 _MAX_PNG_SIDE, _MAX_PNG_PIXELS = 30_000, 40e6
@@ -34,9 +36,9 @@ class Panel(NamedTuple):
     title: str = ""
 
 
-def scene_of(view: View) -> Scene:
+def scene_of(view: View, heat: Heat | None = None) -> Scene:
     types = [visible_types(types_of(side.model), view.scope) for side in view.comparison.sides]
-    return build_scene(view.comparison, view.parts, types)
+    return build_scene(view.comparison, view.parts, types, heat)
 
 
 def draw(panels: Sequence[Panel], form: str, mode: str = "side-by-side") -> bytes:
@@ -70,6 +72,9 @@ def draw(panels: Sequence[Panel], form: str, mode: str = "side-by-side") -> byte
                 _note(dot, f"{prefix}heading", heading, middle, top)
             _draw_pane(dot, scene, side, prefix, (middle - scene.width / 2, top + _HEADING))
         top += scene.height + 2.5 * _HEADING
+        if scene.legend:
+            _note(dot, f"scale{row}", _scale(scene.legend), width / 2, top - _HEADING / 2)
+            top += _HEADING
     if is_diff:
         keys = (_font(f"{MARKS[c]} {c}", 11, colour) for c, colour in _COLOURS.items())
         _note(dot, "legend", "     ".join(keys), width / 2, top - _HEADING / 2)
@@ -94,12 +99,22 @@ def _draw_pane(
         if side is None or box.faces[side]:
             names[box.key] = f"{prefix}{number}"
             centre = place((box.x + box.width / 2, box.y + box.height / 2))
-            dot.node(names[box.key], pos=centre, **_box_attributes(box, side))
+            attributes = _box_attributes(box, side)
+            if scene.legend and box.kind in ("node", "group"):
+                attributes["fillcolor"] = _heat_colour(box.heat["level"] if box.heat else 0)
+            dot.node(names[box.key], pos=centre, **attributes)
+            if label := " · ".join(filter(None, (box.tag, box.heat and box.heat["text"]))):
+                x = corner[0] + box.x + box.width + 3 + text_width(label, 9) / 2
+                y = corner[1] + box.y + box.height
+                _note(dot, f"{prefix}{number}heat", _font(label, 9, _INK), x, y)
     absent = {0: "added", -1: "removed", None: None}[side]
     for edge in scene.edges:
         if edge.change != absent and edge.tail in names and edge.head in names:
             route = "e," + " ".join(map(place, _route(edge, boxes[edge.tail], boxes[edge.head])))
-            dot.edge(names[edge.tail], names[edge.head], pos=route, **_edge_attributes(edge))
+            attributes = _edge_attributes(edge)
+            if boxes[edge.head].kind == "qdq" and edge.curve:  # The edge goes on through its mark.
+                route, attributes["dir"] = " ".join(map(place, edge.curve)), "none"
+            dot.edge(names[edge.tail], names[edge.head], pos=route, **attributes)
 
 
 def _box_attributes(box: Box, side: int | None) -> dict[str, str]:
@@ -110,6 +125,8 @@ def _box_attributes(box: Box, side: int | None) -> dict[str, str]:
     ink, soft = ("#ffffff", "#cbd2df") if is_value else (_shade(family, 0.28), "#566070")
     mark = MARKS.get(box.change, "") if not box.inside else ""
     title = _font(f"{mark} {face.title}".strip(), TITLE_SIZE - 1, ink, bold=True)
+    if box.kind == "qdq":
+        title = _font(f"{mark} {face.title}".strip(), ROW_SIZE - 1.5, ink)
     texts = [f"{name}  {text}".strip() for name, text in face.rows]
     if box.inside:
         texts[0] += f"   {inside_text(box.inside)}"
@@ -147,6 +164,19 @@ def _route(edge: Edge, tail: Box, head: Box) -> list[Point]:
     dx, dy = x - points[-1][0], y - points[-1][1]
     back = 5 / max((dx * dx + dy * dy) ** 0.5, 5)  # The arrowhead takes the last five points.
     return [(x, y), *points, (x - dx * back, y - dy * back)]
+
+
+def _scale(legend: HeatLegend) -> str:
+    swatches = (
+        f'<TD BGCOLOR="{_heat_colour(at / 2)}" BORDER="1">{_font(tick, 10, _INK)}</TD>'
+        for at, tick in enumerate(legend["ticks"])
+    )
+    cells = f"<TD>{_font(legend['title'], 11, _INK)}</TD>{''.join(swatches)}"
+    return f'<TABLE BORDER="0" COLOR="#c3c9d4" CELLPADDING="3"><TR>{cells}</TR></TABLE>'
+
+
+def _heat_colour(level: float) -> str:
+    return "#" + "".join(f"{round(255 + (hot - 255) * 0.9 * level):02x}" for hot in _HOT)
 
 
 def _note(dot: graphviz.Digraph, name: str, markup: str, x: float, y: float) -> None:

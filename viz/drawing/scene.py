@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypedDict, TypeVar
+from typing import TypedDict
 
-from passlens.runtime.graph.model import Scope
+from passlens.runtime.graph.model import Graph, Node, Scope
 from passlens.runtime.graph.value_types import ValueType
 from passlens.runtime.wording import counted
 from passlens.viz.drawing.badges import Badge, DrawnBadge, draw_badge
 from passlens.viz.drawing.comparison import Comparison
 from passlens.viz.drawing.grouping import Group, Part, members_of
+from passlens.viz.drawing.heat import DrawnHeat, Heat, HeatLegend, draw_heat, heat_legend
 from passlens.viz.drawing.keys import KeyedGraph, body_label
-from passlens.viz.drawing.layout import Point, lay_out
+from passlens.viz.drawing.layout import Link, Point, lay_out
 from passlens.viz.drawing.node_labels import (
     PADDING,
     ROW_SIZE,
@@ -25,10 +26,8 @@ from passlens.viz.drawing.node_labels import (
 )
 from passlens.viz.labels import clip, text_width, type_text
 
-BODY_HEIGHT = 21
+BODY_HEIGHT, QDQ_HEIGHT = 21, 16
 MARKS = {"removed": "−", "added": "+", "changed": "~"}
-
-T = TypeVar("T")
 
 _MAX_PORTS = 8
 _MAX_BODIES = 6
@@ -44,7 +43,7 @@ class Address(TypedDict):
 class Box:
     key: str
     kind: str
-    """node, input, output, weight, group, or port: where a value enters or leaves the view."""
+    """node, input, output, weight, group, qdq (a mark on an edge), or port (the view's border)."""
     faces: list[Face | None]
     """Before and after, or a single one where nothing is compared. None where it is absent."""
     change: str = "kept"
@@ -56,7 +55,8 @@ class Box:
     """The subgraphs that open from it: the name in a scope, and a label."""
     leads_to: Address | None = None
     """For a port, what lies beyond it."""
-    heat: float | None = None
+    heat: DrawnHeat | None = None
+    tag: str = ""
     badge: DrawnBadge | None = None
     x: float = 0
     y: float = 0
@@ -81,6 +81,7 @@ class Scene:
     edges: list[Edge]
     width: float
     height: float
+    legend: HeatLegend | None = None
 
     @property
     def has_changes(self) -> bool:
@@ -92,7 +93,7 @@ def build_scene(
     comparison: Comparison,
     parts: Sequence[Part],
     types: Sequence[Mapping[str, ValueType]],
-    heat: Mapping[int, float] | None = None,
+    heat: Heat | None = None,
     *,
     badges: Mapping[int, Badge] | None = None,
     ports: bool = True,
@@ -100,10 +101,7 @@ def build_scene(
     """`types` has one mapping for each of `comparison.sides`."""
     boxes = [_box(comparison, part, types) for part in parts]
     drawn_in = {k: box.key for p, box in zip(parts, boxes, strict=True) for k in members_of(p)}
-    for box, times in _by_box(comparison, boxes, drawn_in, heat or {}):
-        box.heat = sum(times)
-    for box, worn in _by_box(comparison, boxes, drawn_in, badges or {}):
-        box.badge = draw_badge(worn)
+    legend = _colour(comparison, boxes, drawn_in, heat, badges or {}) if heat or badges else None
     wiring = _Wiring(comparison, drawn_in, types, ports)
     boxes = [*wiring.entries.values(), *boxes, *wiring.exits.values()]
     for box in boxes:
@@ -111,8 +109,16 @@ def build_scene(
     numbers = {box.key: number for number, box in enumerate(boxes)}
     links = {(numbers[tail], numbers[head]): (tail, head) for tail, head in wiring.sides}
     muted = {b.key for b in boxes if b.op and all(not f or f.family == "shape" for f in b.faces)}
-    main = (link for link, ends in links.items() if 0 in wiring.sides[ends] and not muted & {*ends})
-    layout = lay_out(tuple((box.width, box.height) for box in boxes), tuple(links), frozenset(main))
+    main = {link for link, ends in links.items() if 0 in wiring.sides[ends] and not muted & {*ends}}
+    marked = _marked_links(boxes, links)
+    main |= {half for link in main & marked.keys() for half in marked[link]}
+    routed = tuple(link for link in links if link not in marked)
+    sizes = tuple((box.width, box.height) for box in boxes)
+    layout = lay_out(sizes, routed, frozenset(main - marked.keys()))
+    curves = dict(layout.curves)
+    for link, halves in marked.items():
+        first, second = (curves.get(half) for half in halves)
+        curves[link] = [*first, first[-1], second[0], *second] if first and second else []
     for box, corner in zip(boxes, layout.corners, strict=True):
         box.x, box.y = corner
     edges = [
@@ -121,17 +127,29 @@ def build_scene(
             _presence([at in wiring.sides[ends] for at in range(len(comparison.sides))]),
             wiring.labels[ends],
             muted=not muted.isdisjoint(ends),
-            curve=layout.curves.get(link, []),
+            curve=curves.get(link, []),
         )
         for link, ends in links.items()
     ]
-    return Scene(boxes, edges, layout.width, layout.height)
+    return Scene(boxes, edges, layout.width, layout.height, legend)
 
 
 def inside_text(inside: Mapping[str, int]) -> str:
     return " ".join(
         f"{mark}{inside[change]:,}" for change, mark in MARKS.items() if change in inside
     )
+
+
+def _marked_links(boxes: list[Box], links: Collection[Link]) -> dict[Link, tuple[Link, Link]]:
+    """The edges that have a Q/DQ mark on one side only, each with its halves on that side.
+
+    Such an edge takes the route of its halves, so that the mark appears on it.
+    """
+    sources = {h: t for t, h in links if boxes[h].kind == "qdq" and not all(boxes[h].faces)}
+    halves = (((sources[t], t), (t, h)) for t, h in links if t in sources and h not in sources)
+    return {
+        (a[0], b[1]): (a, b) for a, b in halves if (a[0], b[1]) in links and a[0] not in sources
+    }
 
 
 def _presence(present: Sequence[object]) -> str:
@@ -149,11 +167,15 @@ def _box(comparison: Comparison, part: Part, types: Sequence[Mapping[str, ValueT
         change = "changed" if inside and all(faces) else _presence(faces)
         return Box(part.key, "group", faces, change, part.key[2:], inside=dict(inside))
     for side, other, known in zip(sides, reversed(sides), types, strict=True):
-        if part in side.by_key:
-            faces.append(node_face(side, part, known, other.by_key.get(part)))
+        marks = comparison.marks[side]
+        if part in marks:
+            faces.append(Face(marks[part].text, "quantization"))
+        elif part in side.by_key:
+            faces.append(node_face(side, part, known, other.by_key.get(part), marks))
         else:
             faces.append(value_face(side, part, known) if side.has(part) else None)
-    box = Box(part, _KINDS[part[0]], faces, changes.get(part, "kept"), part[2:])
+    kind = "qdq" if any(part in marks for marks in comparison.marks.values()) else _KINDS[part[0]]
+    box = Box(part, kind, faces, changes.get(part, "kept"), part[2:])
     if node := comparison.node(part):
         box.name, box.op = node.label, node.op
         for name in comparison.body_names(part)[:_MAX_BODIES]:
@@ -167,18 +189,41 @@ def _box(comparison: Comparison, part: Part, types: Sequence[Mapping[str, ValueT
     return box
 
 
-def _by_box(
-    comparison: Comparison, boxes: list[Box], drawn_in: dict[str, str], by_id: Mapping[int, T]
-) -> list[tuple[Box, list[T]]]:
-    """For each box, what `by_id` has for the nodes that it stands for, if anything."""
-    found: defaultdict[str, list[T]] = defaultdict(list)
-    for key, box_key in drawn_in.items() if by_id else ():
-        if (node := comparison.node(key)) and node.id in by_id:
-            found[box_key].append(by_id[node.id])
-    return [(box, found[box.key]) for box in boxes if box.key in found]
+def _colour(
+    comparison: Comparison,
+    boxes: list[Box],
+    drawn_in: dict[str, str],
+    heat: Heat | None,
+    badges: Mapping[int, Badge],
+) -> HeatLegend | None:
+    """Give each box the heat and the badges of all the nodes that it stands for."""
+    nodes: dict[str, list[Node]] = {box.key: [] for box in boxes}
+    for key in (*drawn_in, *comparison.hosts):
+        box_key = drawn_in.get(comparison.hosts.get(key, key))
+        if box_key and (node := comparison.node(key)):
+            nodes[box_key].append(node)
+    amounts = {}
+    for box in boxes:
+        if worn := [badges[node.id] for node in nodes[box.key] if node.id in badges]:
+            box.badge = draw_badge(worn)
+        if heat:
+            ids = [node.id for node in Graph(nodes=tuple(nodes[box.key])).walk()]
+            box.tag = heat.tag_of(ids, counts=box.kind == "group" or bool(box.bodies))
+            amounts[box.key] = heat.sum_of(ids)
+    if not heat:
+        return None
+    most = max(filter(None, amounts.values()), default=0.0)
+    for box in boxes:
+        if (amount := amounts[box.key]) is not None:
+            box.heat = draw_heat(heat, amount, most)
+    return heat_legend(heat, most)
 
 
 def _measure(box: Box) -> None:
+    if box.kind == "qdq":
+        widths = (text_width(face.title, ROW_SIZE) for face in box.faces if face)
+        box.width, box.height = round(max(widths)) + 2 * PADDING, QDQ_HEIGHT
+        return
     sizes = [face.size for face in box.faces if face]
     labels = (text_width(label, ROW_SIZE) + 2 * PADDING + 18 for _, label in box.bodies)
     rounded = 12 if box.kind in ("input", "output", "port", "group") else 0
@@ -200,7 +245,7 @@ class _Wiring:
         self.labels: dict[tuple[str, str], str] = {}
         self.entries: dict[str, Box] = {}
         self.exits: dict[str, Box] = {}
-        self._types = types
+        self._comparison, self._types = comparison, types
         self._drawn_in = drawn_in
         has_exits = ports and len(drawn_in) < len(comparison.keys)
         for at, side in enumerate(comparison.sides):
@@ -211,7 +256,7 @@ class _Wiring:
 
     def _link_reads(self, at: int, side: KeyedGraph, key: str, ports: bool) -> None:
         box = self._drawn_in[key]
-        for name in side.reads(key):
+        for name in self._comparison.reads(side, key):
             if tail := self._drawn_in.get(side.source(name)):
                 if tail != box or key == box:  # What a group does inside is no edge.
                     self._link(at, tail, box, name)
@@ -220,7 +265,7 @@ class _Wiring:
 
     def _link_exits(self, at: int, side: KeyedGraph, key: str) -> None:
         for name in side.makes(key):
-            beyond = (r for r in side.readers(name) if r not in self._drawn_in)
+            beyond = (r for r in self._comparison.readers(side, name) if r not in self._drawn_in)
             if reader := next(beyond, None):
                 port = self._port(at, "to", name, Address(key=reader, scope=side.scope))
                 self._link(at, self._drawn_in[key], port, name)

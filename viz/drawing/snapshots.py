@@ -38,8 +38,8 @@ class Recent(Generic[T]):
 
 
 class Snapshots:
-    def __init__(self, trace: Trace, limit: int = MAX_BOXES) -> None:
-        self.trace, self.limit = trace, limit
+    def __init__(self, trace: Trace, limit: int = MAX_BOXES, qdq_nodes: bool = False) -> None:
+        self.trace, self.limit, self.qdq_nodes = trace, limit, qdq_nodes
         self.models = [trace.original, *(step.after for step in trace.steps)]
         size = 4 if len(trace.original.graph.nodes) > 10_000 else 16
         self._midway: Recent[Model] = Recent(size)
@@ -71,7 +71,7 @@ class Snapshots:
             between += steps[end[0]].rewrites[: end[1]] if end[1] else ()
             rewritten = {node.id for rewrite in between[start[1] :] for node in rewrite.changed}
             before, after = self._index(self.model(start)), self._index(self.model(end))
-            return Comparison(before, after, rewritten)
+            return Comparison(before, after, rewritten, self.qdq_nodes)
 
         comparison = self._comparisons.get((start, end), compare_main_graphs)
         for node_id, name in scope:

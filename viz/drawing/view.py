@@ -89,7 +89,8 @@ def rewrite_view(snapshots: Snapshots, step: int, number: int) -> View:
         start = (step, number)
         end = (step + 1, 0) if rewrite is rewrites[-1] else (step, number + 1)
     comparison = snapshots.compare(start, end, rewrite.scope)
-    named = {node_key(node) for node in (*rewrite.removed, *rewrite.added, *rewrite.changed)}
+    nodes = (*rewrite.removed, *rewrite.added, *rewrite.changed)
+    named = {comparison.box_of(node_key(node)) for node in nodes}
     touched = named & comparison.changes.keys() or set(comparison.changes)
     if not touched and rewrite.patch:  # Only weights were exchanged.
         touched = {key for name in rewrite.patch.rewire for key in comparison.before.readers(name)}

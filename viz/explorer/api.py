@@ -16,6 +16,7 @@ from passlens.runtime.passes.rule import Rule
 from passlens.runtime.passes.trace import Trace
 from passlens.viz.drawing.badges import Badge
 from passlens.viz.drawing.families import FAMILIES
+from passlens.viz.drawing.heat import Heat
 from passlens.viz.drawing.inferred import (
     QUICK_NODES,
     BackgroundInference,
@@ -23,7 +24,6 @@ from passlens.viz.drawing.inferred import (
     types_of,
     visible_types,
 )
-from passlens.viz.drawing.keys import node_key
 from passlens.viz.drawing.scene import Scene, build_scene
 from passlens.viz.drawing.snapshots import Moment, Snapshots
 from passlens.viz.drawing.view import View, scope_from_json, view_for
@@ -50,7 +50,7 @@ class Explorer:
         trace: Trace,
         *,
         rules: Sequence[Rule] = (),
-        heat: Mapping[int, float] | None = None,
+        heat: Heat | None = None,
         badges: Mapping[int, Badge] | None = None,
         offline: bool = False,
     ) -> None:
@@ -69,6 +69,7 @@ class Explorer:
             "steps": timeline.step_entries(self.trace),
             "converged": self.trace.converged,
             "families": FAMILIES,
+            "qdq": self.has_qdq,
         }
 
     @cached_property
@@ -80,11 +81,18 @@ class Explorer:
         return details.Histories(self.trace)
 
     @cached_property
-    def _main_heat(self) -> dict[str, float]:
-        """That of the main graph, whose nodes' times include their subgraphs'."""
-        heat = self.heat or {}
-        nodes = self.trace.model.graph.nodes if heat else ()
-        return {node_key(node): heat[node.id] for node in nodes if node.id in heat}
+    def has_qdq(self) -> bool:
+        """Whether there is a choice between Q/DQ marks and nodes."""
+        ops = (op for model in (self.trace.original, self.trace.model) for op in model.op_counts())
+        return any(op.endswith("DequantizeLinear") for op in ops)
+
+    @cached_property
+    def _with_qdq_nodes(self) -> Snapshots:
+        return Snapshots(self.trace, qdq_nodes=True)
+
+    @cached_property
+    def _hottest(self) -> int | None:
+        return self.heat.hottest(self.trace.model.graph) if self.heat else None
 
     def respond(self, query: Mapping[str, Any]) -> Json:
         endpoints: dict[str, Callable[[Mapping[str, Any]], Json]] = {
@@ -134,7 +142,7 @@ class Explorer:
             "context": [part for part in view.parts if part in view.context],
             "omitted": view.omitted,
             "reason": reason,
-            "seconds": sum(self._main_heat.values()),
+            "legend": scene.legend,
             "provisional": not exact,
         }
 
@@ -195,10 +203,10 @@ class Explorer:
     # Scenes and their types
 
     def _view(self, query: Mapping[str, Any]) -> View:
-        """A profile opens on its slowest node."""
-        if self._main_heat and not query.keys() & {"scope", "reveal", "rewrite"}:
-            query = {**query, "reveal": max(self._main_heat, key=self._main_heat.__getitem__)}
-        return view_for(self.snapshots, query)
+        """A coloured graph opens on its hottest node."""
+        if self._hottest is not None and not query.keys() & {"scope", "reveal", "rewrite"}:
+            query = {**query, "reveal": f"n{self._hottest}"}
+        return view_for(self._with_qdq_nodes if query.get("qdqNodes") else self.snapshots, query)
 
     def _build(self, view: View, query: Mapping[str, Any]) -> tuple[Scene, bool]:
         """The scene, and whether it has all the types that it ever will."""

@@ -122,8 +122,10 @@ class _Recording:
         self.details: dict[str, list[tuple[int, int]]] = {}
         """For each box, its response from each snapshot on at which that changes."""
         self.drawn: set[str] = set()
-        self._add_scenes(budget)
-        self._add_rewrites(budget * _REPLAYED_NODES_PER_BOX)
+        self.styles: list[Json] = [{}, {"qdqNodes": True}] if explorer.has_qdq else [{}]
+        for style in self.styles:
+            self._add_scenes(budget // len(self.styles), style)
+            self._add_rewrites(budget * _REPLAYED_NODES_PER_BOX // len(self.styles), style)
 
     def add_timeline(self) -> None:
         """The tables, and the steps that changed nothing: their near misses and first scene."""
@@ -137,7 +139,8 @@ class _Recording:
             if step.after not in alone:
                 alone.add(step.after)
                 self.spans.append((at, at))
-                self._record({"kind": "scene", "from": at, "to": at})
+                for style in self.styles:
+                    self._record({"kind": "scene", "from": at, "to": at, **style})
         for first, last in self.spans:
             self._record({"kind": "counts", "from": first, "to": last})
 
@@ -168,9 +171,11 @@ class _Recording:
         ]
         self.queries[query_key({"kind": "index"})] = self._keep({"entries": held})
 
-    def _add_scenes(self, budget: int) -> None:
+    def _add_scenes(self, budget: int, style: Json) -> None:
         """Every span's first scene, and then span by span all that opens from it."""
-        spans = [{"kind": "scene", "from": first, "to": last} for first, last in self.spans]
+        spans = [
+            {"kind": "scene", "from": first, "to": last, **style} for first, last in self.spans
+        ]
         for span, opening in [(span, self._record(span)) for span in spans]:
             pending = deque(_linked_places(opening))
             while pending and budget > 0:
@@ -179,14 +184,14 @@ class _Recording:
                     budget -= len(scene.get("boxes", ()))
                     pending += _linked_places(scene)
 
-    def _add_rewrites(self, budget: int) -> None:
+    def _add_rewrites(self, budget: int, style: Json) -> None:
         """Each rule's first rewrite comes before any rule's second."""
         turns = set()
         for first, last in self.spans:
             for group in self._record({"kind": "changes", "from": first, "to": last})["rewrites"]:
                 turns |= {(turn, *item["rewrite"]) for turn, item in enumerate(group["items"])}
         for _, step, number in sorted(turns):
-            query = {"kind": "scene", "rewrite": [step, number]}
+            query = {"kind": "scene", "rewrite": [step, number], **style}
             cost = len(self.explorer.trace.steps[step].before.graph.nodes) + number
             if cost <= budget and query_key(query) not in self.queries:
                 budget -= cost

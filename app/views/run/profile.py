@@ -17,7 +17,13 @@ from passlens.runtime.timing.profile import Profile, profile_runs
 from passlens.runtime.timing.statistics import format_seconds
 from passlens.runtime.wording import show_bytes
 from passlens.viz.charts.latency_steps import OPTIMIZED, ORIGINAL
-from passlens.viz.charts.profile import chrome_trace, node_table, op_type_chart, run_chart
+from passlens.viz.charts.profile import (
+    chrome_trace,
+    node_table,
+    op_type_chart,
+    run_chart,
+    time_heat,
+)
 from passlens.viz.labels import show_count, some_of
 
 HEIGHT = 560
@@ -111,4 +117,4 @@ def _by_node(profiles: dict[str, Profile]) -> None:
         )
     with graph:
         focus = origins[0].id if origins else None
-        graph_canvas(profile.model, key="heat", heat=profile.heat, focus=focus, height=HEIGHT)
+        graph_canvas(profile.model, key="heat", heat=time_heat(profile), focus=focus, height=HEIGHT)

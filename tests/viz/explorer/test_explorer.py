@@ -13,6 +13,7 @@ import passlens
 from passlens.runtime.graph.model import Node
 from passlens.runtime.graph.tensor import Tensor
 from passlens.runtime.passes.trace import Trace
+from passlens.viz.drawing.heat import Heat
 from passlens.viz.drawing.inferred import types_of
 from passlens.viz.drawing.keys import node_key
 from passlens.viz.explorer.api import Explorer
@@ -155,10 +156,13 @@ def test_a_function_body_opens():
 
 def test_groups_sum_their_heat_and_count_their_changes():
     trace = passlens.optimize(layers(), passes=["remove_no_ops"])
-    explorer = Explorer(trace, heat={node.id: 0.5 for node in trace.original.graph.nodes})
+    ids = [node.id for node in trace.original.graph.nodes]
+    heat = Heat("Time", dict.fromkeys(ids, 0.5), "{:g} s".format, dict.fromkeys(ids, "slow"))
+    explorer = Explorer(trace, heat=heat)
     boxes = request(explorer, "scene", (0, 1), scope=[])["boxes"]
     groups = {box["name"]: box for box in boxes if box["kind"] == "group"}
-    assert groups["net/layer.7"]["heat"] == 40
+    assert groups["net/layer.7"]["heat"]["text"].startswith("40 s · ")
+    assert groups["net/layer.7"]["tag"] == "80 slow"
     assert {name: g["inside"] for name, g in groups.items() if g["inside"]} == {
         "net/layer.5": {"removed": 1}
     }
@@ -207,7 +211,8 @@ def test_every_rewrite_and_node_of_the_traps_can_be_shown(path):
     for entry in explorer.index:
         place = {"scope": entry.scope, "reveal": entry.key}
         scene = request(explorer, "scene", (entry.first, entry.first), **place)
-        assert scene["target"] == entry.key or entry.op == "Constant"
+        assert scene["target"] == (scene["host"] or entry.key)
+        assert not scene["host"] or entry.op == "Constant" or "uantizeLinear" in entry.op
         assert request(explorer, "details", key=entry.key, at=[entry.first, 0], scope=entry.scope)
 
 

@@ -14,11 +14,11 @@ type Point = [x: number, y: number];
 type Bounds = { x: number; y: number; width: number; height: number };
 type Address = { key: string; scope?: Scope };
 
-// drawing/scene.py, node_labels.py and view.py
+// drawing/scene.py, node_labels.py, heat.py and view.py
 type Face = { title: string; family: string; rows: Pair[]; footer: string };
 type Box = Bounds & {
   key: string;
-  kind: "node" | "input" | "output" | "weight" | "group" | "port";
+  kind: "node" | "input" | "output" | "weight" | "group" | "port" | "qdq";
   faces: (Face | null)[];
   change: Change;
   name: string;
@@ -26,7 +26,8 @@ type Box = Bounds & {
   inside: Partial<Record<Change, number>>;
   bodies: Pair[];
   leads_to: Address | null;
-  heat: number | null;
+  heat: { amount: number; level: number; text: string; slight: boolean } | null;
+  tag: string;
   badge: { text: string; hue: number; fallback: boolean } | null;
 };
 type Ends = { tail: string; head: string };
@@ -44,7 +45,7 @@ type Scene = {
   context: string[];
   omitted: number;
   reason: string | null;
-  seconds: number;
+  legend: { title: string; ticks: string[] } | null;
 };
 
 // timeline.py, totals.py and search_index.py
@@ -52,8 +53,12 @@ type Step = { label: string; nodes: number; changed: boolean } & Partial<StepRun
 type StepRun = Record<"name" | "summary", string> &
   Record<"round" | "delta" | "rewrites" | "misses", number>;
 type Families = Record<string, [label: string, hue: number, saturation: number]>;
-type Outline = { serial: string; steps: Step[]; converged: boolean; families: Families };
-type Verdict = [status: "equal" | "different" | "failed" | "not checked", reason: string];
+type Outline = Record<"converged" | "qdq", boolean> & {
+  serial: string;
+  steps: Step[];
+  families: Families;
+};
+type Verdict = [status: "equal" | "different" | "failed" | "lossy" | "not checked", reason: string];
 type Verdicts = {
   overall: Verdict;
   judges: string;
@@ -94,14 +99,15 @@ type Details = Record<"title" | "name" | "family", string> & {
 
 /** `{}` for the first change, `{scope, group}`, `{rewrite}` or `{reveal, scope}`. */
 type Place = { scope?: Scope; group?: string; rewrite?: RewriteId; reveal?: string };
+type Style = { qdqNodes?: true };
 type Between = { from: number; to: number };
 type Selected = Address & { pane: string; host?: string };
 type View = Between & { place: Place; selection?: Selected | null };
 
 /** api.py: the parameters and the response of each kind of query. */
 type Endpoints = {
-  scene: [Partial<Between> & Place, Scene];
-  picture: [Partial<Between> & Place & { format: string; mode: string }, { base64: string }];
+  scene: [Partial<Between> & Place & Style, Scene];
+  picture: [Endpoints["scene"][0] & { format: string; mode: string }, { base64: string }];
   changes: [Between & { limit?: number }, { rewrites: RuleGroup[]; misses: RuleGroup[] }];
   counts: [Between, { rows: CountRow[]; csv: string; totals: Total[] }];
   pipeline: [unknown, { header: string[]; rows: CountRow[]; csv: string }];

@@ -5,6 +5,12 @@ const ROW_HEIGHT = 14;
 const BODY_HEIGHT = 21;
 const PADDING = 10;
 
+/** @type {Partial<Record<Box["kind"], string>>} */
+const BOX_HINTS = {
+  group: "Click to open",
+  qdq: "QuantizeLinear and DequantizeLinear: the type that the value is rounded to, and its scale",
+};
+
 /** A scene of up to this many boxes is drawn whole at once. */
 const FEW_BOXES = 40;
 
@@ -23,7 +29,6 @@ class Drawing {
     /** @type {Side} */
     this.side = side;
     this.families = families;
-    this.hottest = Math.max(...scene.boxes.map((box) => box.heat ?? 0)) || 1;
     const boxes = boxesByKey(scene);
     const absent = side !== null && (side === 0 ? "added" : "removed");
     const behind = svg("g");
@@ -83,32 +88,35 @@ class Drawing {
 
   /** @param {Element} element @param {Box} box */
   dress(element, box) {
-    const { seconds, context } = this.scene;
+    const { legend, context } = this.scene;
     const { width, height } = box;
     const face = this.face(box);
     const other = this.side === 0 ? box.faces.at(-1) : box.faces[0];
-    const isRound = ["input", "output", "port"].includes(box.kind);
+    const isRound = ["input", "output", "port", "qdq"].includes(box.kind);
     const rx = isRound ? Math.min(height / 2, 18) : 7;
     element.classList.add("box", box.kind);
     element.classList.toggle("context", context.includes(box.key));
-    element.classList.toggle("heated", seconds > 0);
+    element.classList.toggle("heated", Boolean(legend));
     element.style.cssText = familyStyle(this.families, face.family);
-    const heat = Math.sqrt((box.heat ?? 0) / this.hottest);
-    if (seconds > 0) element.style.setProperty("--heat", String(heat));
+    if (legend) element.style.setProperty("--heat", String(box.heat?.level ?? 0));
     if (box.badge) {
       element.classList.add(box.badge.fallback ? "fallback" : "taken");
       element.style.setProperty("--provider", String(box.badge.hue));
     }
     fill(
       element,
-      svg("title", box.kind === "group" ? `${box.name}\nClick to open` : box.name),
+      svg("title", [box.name, BOX_HINTS[box.kind]].filter(Boolean).join("\n")),
       box.kind === "group" && svg("rect.stack", { x: 4, y: 4, width, height, rx }),
       svg("rect.halo", { x: -3, y: -3, width: width + 6, height: height + 6, rx: rx + 3 }),
       svg("rect.body", { width, height, rx }),
-      drawText(box, face, other, isRound),
+      box.kind === "qdq"
+        ? svg("text.scale", { x: width / 2, y: 11.6 }, face.title)
+        : drawText(box, face, other, isRound),
       box.bodies.map(([name, label], at) => drawBodyButton(box, name, label, at)),
       drawMarks(box),
-      seconds > 0 && box.heat != null && drawHeat(box, seconds),
+      box.heat &&
+        drawPill(box, `g.mark.heat${box.heat.slight ? ".slight" : ""}`, box.heat.text, 5.2),
+      box.tag && drawTag(box.tag),
       box.badge && drawPill(box, "g.mark.provider", box.badge.text),
     );
   }
@@ -179,13 +187,16 @@ function drawMarks(box) {
   });
 }
 
-/** @param {Box} box @param {number} total */
-function drawHeat(box, total) {
-  const time =
-    box.heat >= 1e-3 ? `${(box.heat * 1e3).toFixed(1)} ms` : `${(box.heat * 1e6).toFixed(0)} µs`;
-  const percent = (100 * box.heat) / total;
-  const text = percent < 1 ? time : `${time} · ${percent.toFixed(0)}%`;
-  return drawPill(box, percent < 1 ? "g.mark.time.slight" : "g.mark.time", text, 5.2);
+/** A word on the top left corner.
+ * @param {string} text */
+function drawTag(text) {
+  const width = 12 + 5.4 * text.length;
+  return svg(
+    "g.mark.tag",
+    { transform: "translate(-6 -8)" },
+    svg("rect", { width, height: 14, rx: 7 }),
+    svg("text", { x: width / 2, y: 10.4 }, text),
+  );
 }
 
 /** A label on the bottom edge.
@@ -194,7 +205,9 @@ function drawPill(box, selector, text, letterWidth = 6) {
   const width = 10 + letterWidth * text.length;
   return svg(
     selector,
-    { transform: `translate(${box.width + 6 - width} ${box.height - 4})` },
+    {
+      transform: `translate(${box.width + 6 - width} ${box.height - (box.kind === "qdq" ? 1 : 4)})`,
+    },
     svg("rect", { width, height: 14, rx: 7 }),
     svg("text", { x: width / 2, y: 10.4 }, text),
   );
@@ -203,14 +216,18 @@ function drawPill(box, selector, text, letterWidth = 6) {
 /** @param {Edge} edge @param {Box} tail @param {Box} head */
 function drawEdge(edge, tail, head) {
   const attributes = { "data-tail": edge.tail, "data-head": edge.head, "data-mark": edge.change };
-  const parts = edge.curve.length ? drawCurve(edge.curve) : drawStubs(edge, tail, head);
+  const parts = edge.curve.length
+    ? drawCurve(edge.curve, head.kind !== "qdq")
+    : drawStubs(edge, tail, head);
   const selector = edge.muted ? "g.edge.muted" : "g.edge";
   return svg(selector, attributes, svg("title", edge.label), parts);
 }
 
-/** @param {Point[]} points */
-function drawCurve(points) {
+/** An edge goes on through a Q/DQ mark, so it has no arrowhead there.
+ * @param {Point[]} points @param {boolean} hasArrow */
+function drawCurve(points, hasArrow) {
   const [start, ...rest] = points;
+  if (!hasArrow) return [svg("path.line", { d: `M${start}C${rest.join(" ")}` })];
   const [x, y] = points.at(-1);
   // The arrowhead takes its direction from the last point that is clear of its tip.
   const [px, py] = points.findLast(([a, b]) => Math.hypot(x - a, y - b) > 3) ?? [x, y - 1];

@@ -9,6 +9,7 @@ const afterSteps = (steps) => [steps, 0];
 class Explorer {
   from = 0;
   to = 0;
+  /** @type {Style} */ style = {};
   /** @type {Place} */ place = {};
   /** @type {Selected | null} */ selection = null;
 
@@ -49,6 +50,7 @@ class Explorer {
     // The server cannot know this: the visitor's last click may still be on its way there.
     const stays = this.outline && follows === this.outline.serial && this.isInUse;
     this.outline = outline;
+    if (!outline.qdq) this.style = {};
     this.span = null;
     this.api.forget();
     for (const [query, response] of known) this.api.remember(query, response);
@@ -141,16 +143,23 @@ class Explorer {
     this.toolbar.render();
   }
 
+  /** Between Q/DQ pairs as marks, and as the nodes that they are. */
+  toggleQdq() {
+    if (!this.outline.qdq) return;
+    this.style = this.style.qdqNodes ? {} : { qdqNodes: true };
+    this.show(this.from, this.to, this.place, "stay");
+  }
+
   togglePanels() {
     this.root.classList.toggle("bare");
   }
 
   /** @returns {Query<"scene">} */
   sceneQuery() {
-    const { from, to, place } = this;
+    const { from, to, place, style } = this;
     return place.rewrite
-      ? { kind: "scene", rewrite: place.rewrite }
-      : { kind: "scene", from, to, ...place };
+      ? { kind: "scene", rewrite: place.rewrite, ...style }
+      : { kind: "scene", from, to, ...place, ...style };
   }
 
   /** @param {number} from @param {number} to @param {Place} place @param {Camera} camera */

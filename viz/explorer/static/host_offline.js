@@ -19,7 +19,7 @@ class OfflineHost {
   /** @param {AnyQuery} query */
   find(query) {
     if (query.kind === "details") return this.details(query);
-    if (query.kind === "scene" && query.rewrite) return this.rewrite(query.rewrite);
+    if (query.kind === "scene" && query.rewrite) return this.rewrite(query);
     const recorded = this.recorded(query) ?? this.recorded(this.inRecordedSpan(query));
     if (recorded || query.kind !== "scene" || !query.reveal) return recorded;
     return this.reveal(this.inRecordedSpan(query));
@@ -49,29 +49,34 @@ class OfflineHost {
   }
 
   /** A rewrite that has no view of its own is shown in its step.
-   * @param {RewriteId} rewrite */
-  rewrite(rewrite) {
+   * @param {Place & Style} query */
+  rewrite({ rewrite, qdqNodes }) {
     const span = { from: rewrite[0], to: rewrite[0] + 1 };
-    const own = this.recorded({ kind: "scene", rewrite });
+    const own = this.recorded({ kind: "scene", rewrite, qdqNodes });
     // The inspector's responses are recorded for whole steps only.
     if (own) return { ...own, moments: [span.from, span.to].map(afterSteps) };
     const groups = this.recorded({ kind: "changes", ...span })?.rewrites ?? [];
     const items = groups.flatMap((group) => group.items);
     const { key, reason } = items.find((item) => same(item.rewrite, rewrite)) ?? {};
     const scene =
-      (key && this.reveal({ ...span, reveal: key })) || this.recorded({ kind: "scene", ...span });
+      (key && this.reveal({ ...span, reveal: key, qdqNodes })) ||
+      this.recorded({ kind: "scene", ...span, qdqNodes });
     return scene && { ...scene, reason };
   }
 
-  /** Any recorded scene of these steps that has the box, or for a constant the box of its reader.
-   * @param {Partial<Between> & Place} query */
-  reveal({ from, to, reveal, scope }) {
-    const reader = this.details({ key: reveal, at: [from, 0], scope })?.outputs?.[0]?.links[0]?.key;
-    for (const target of [reveal, reader].filter(Boolean)) {
+  /** Any recorded scene of these steps that has the box, or for a node without one that of its reader.
+   * @param {Partial<Between> & Place & Style} query */
+  reveal({ from, to, reveal, scope, qdqNodes }) {
+    /** @param {string} key */
+    const readerOf = (key) =>
+      key && this.details({ key, at: [from, 0], scope })?.outputs?.[0]?.links[0]?.key;
+    const reader = readerOf(reveal);
+    for (const target of [reveal, reader, readerOf(reader)].filter(Boolean)) {
       for (const [key, number] of Object.entries(this.data.queries)) {
         const query = /** @type {Query<"scene">} */ (Object.fromEntries(JSON.parse(key)));
         const text = this.data.responses[number];
         if (query.kind !== "scene" || query.from !== from || query.to !== to) continue;
+        if (query.qdqNodes !== qdqNodes) continue;
         if (target[0] === "n" && !text.includes(`"key":"${target}"`)) continue;
         /** @type {Scene} */
         const scene = JSON.parse(text);

@@ -20,6 +20,7 @@ function listenToKeys(explorer) {
     n: () => explorer.rewrites.move(1),
     p: () => explorer.rewrites.move(-1),
     h: () => explorer.togglePanels(),
+    q: () => explorer.toggleQdq(),
     f: () => canvas.fit(),
     "+": () => canvas.viewport.zoomBy(ZOOM_STEP),
     "=": () => canvas.viewport.zoomBy(ZOOM_STEP),

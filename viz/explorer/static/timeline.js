@@ -4,6 +4,7 @@ const VERDICTS = {
   equal: ["equal", "Verified"],
   different: ["different", "Different"],
   failed: ["different", "Failed"],
+  lossy: ["lossy", "Lossy"],
   "not checked": ["unchecked", "Not checked"],
 };
 
@@ -12,7 +13,7 @@ function verdictMark(verdict) {
   if (!verdict) return html("i.verdict");
   const [status, reason] = verdict;
   const [kind, label] = VERDICTS[status];
-  const sign = { equal: icon("check"), different: icon("close"), unchecked: "?" }[kind];
+  const sign = { equal: icon("check"), different: icon("close"), lossy: "≈", unchecked: "?" }[kind];
   return html(`i.verdict.${kind}`, { title: `${label}. ${reason}`, "data-verdict": status }, sign);
 }
 

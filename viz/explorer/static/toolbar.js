@@ -7,6 +7,7 @@ const KEY_HELP = [
   ["Wheel, + −", "Zoom"],
   ["Drag, ↑ ↓, Shift wheel", "Pan"],
   ["F", "Fit"],
+  ["Q", "Q/DQ as marks or as nodes"],
   ["H", "Hide the side panels"],
   ["/", "Search"],
   ["Esc", "Deselect, then go up"],
@@ -18,6 +19,7 @@ class Toolbar {
     this.explorer = explorer;
     this.crumbs = html("nav.crumbs", { "aria-label": "Breadcrumbs" });
     this.modes = html("div.segments", { role: "group", "aria-label": "View" });
+    this.qdq = html("div.segments");
     this.legend = html("div.legend");
     this.caption = html("div.caption");
     const formats = ["svg", "png", "pdf", "dot"].map((format) =>
@@ -26,6 +28,7 @@ class Toolbar {
     this.element = html(
       "div.toolbar",
       this.crumbs,
+      this.qdq,
       this.modes,
       explorer.search.element,
       explorer.host.drawsPictures && menu("download", "Download this view", formats),
@@ -48,6 +51,12 @@ class Toolbar {
       return html("button", { "aria-pressed": String(name === mode), onclick }, label);
     });
     fill(this.modes, isDiff && modes);
+    const attributes = {
+      title: "Draw QuantizeLinear and DequantizeLinear as marks, or as nodes (Q)",
+      "aria-pressed": String(!explorer.style.qdqNodes),
+      onclick: () => explorer.toggleQdq(),
+    };
+    fill(this.qdq, explorer.outline.qdq && html("button", attributes, "Q/DQ"));
     if (!this.legend.firstChild) this.renderLegend(explorer.outline.families);
     this.renderCaption();
   }
@@ -63,6 +72,7 @@ class Toolbar {
       ),
       swatch("i.swatch.value", null, "Graph input or output"),
       swatch("i.swatch.stacked", familyStyle(families, "group"), "Group: click to open"),
+      swatch("i.swatch.qdq", familyStyle(families, "quantization"), "Q/DQ pair: type × scale"),
       swatch("i.swatch.dot", null, "End of a long edge: click to follow"),
     ];
     const help = KEY_HELP.map(([keys, action]) =>
@@ -82,7 +92,7 @@ class Toolbar {
     const signs = Object.entries(MARKS).map(([change, mark]) =>
       html("span", html(`i.sign.${change}`, mark), change),
     );
-    const marks = explorer.canvas.isDiff && html("div.marks", signs);
+    const marks = this.colours() || (explorer.canvas.isDiff && html("div.marks", signs));
     const position = `${number(current + 1)} of ${number(count)}`;
     const stepper =
       count > 0 &&
@@ -100,6 +110,23 @@ class Toolbar {
     const words = html("p", { title: text }, sentence(text, text.length > 160));
     fill(this.caption, stepper, words, current < 0 ? marks : showAll);
     this.caption.hidden = !stepper && !marks && !text;
+  }
+
+  /** What the colours mean, where they are not those of the operator families. */
+  colours() {
+    const { legend, boxes } = this.explorer.canvas.scene;
+    if (legend) {
+      const ticks = legend.ticks.map((tick) => html("span", tick));
+      return html("div.marks", html("span", legend.title), html("div.ramp", ticks));
+    }
+    const keys = Object.entries({ taken: "runs there", fallback: "falls back" }).flatMap(
+      ([kind, label]) => {
+        const badge = boxes.find((box) => box.badge?.fallback === (kind === "fallback"))?.badge;
+        const swatch = badge && html(`i.swatch.${kind}`, { style: `--provider:${badge.hue}` });
+        return swatch ? [html("span", swatch, label)] : [];
+      },
+    );
+    return keys.length > 0 && html("div.marks", keys);
   }
 
   /** @param {string} format */
