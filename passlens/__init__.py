@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from passlens.runtime.passes.deployment.cautions import check_deployment as check_deployment
     from passlens.runtime.passes.manager import optimize as optimize
     from passlens.runtime.passes.pattern import op as op
+    from passlens.runtime.passes.precision.api import quantize as quantize
     from passlens.runtime.passes.rule import rule as rule
     from passlens.runtime.passes.trace import Step as Step
     from passlens.runtime.passes.trace import Trace as Trace
@@ -60,6 +61,7 @@ _MODULES = {
     "optimize": "passes.manager",
     "place_nodes": "execution.placement",
     "profile": "timing.profile",
+    "quantize": "passes.precision.api",
     "read_inputs": "inputs.api",
     "reduce": "editing.reduce.api",
     "rule": "passes.rule",

@@ -27,6 +27,14 @@ class OptimizerFailure(PasslensError):
         self.step, self.trace = step, trace
 
 
+class BudgetError(PasslensError):
+    """No quantization is as accurate as was asked. `trace` has the one that came nearest."""
+
+    def __init__(self, reason: str, trace: Any = None) -> None:
+        super().__init__(reason)
+        self.trace = trace
+
+
 class TextError(ModelError):
     """A fault in ONNX text. `line` counts from 1, and is 0 where it is not known."""
 

@@ -17,7 +17,7 @@ from passlens.runtime.errors import OptimizerFailure, PasslensError
 
 COMMANDS = (
     *("app", "inspect", "optimize", "optimizers", "passes", "run", "bench", "profile"),
-    *("edit", "diff", "render", "report", "check", "reduce"),
+    *("edit", "diff", "render", "report", "check", "reduce", "quantize"),
 )
 
 

@@ -20,7 +20,13 @@ from rich.text import Text
 
 from passlens.runtime.execution.options import OptionWarning
 
-VERDICT_STYLES = {"equal": "green", "different": "red", "not checked": "yellow", "valid": "green"}
+VERDICT_STYLES = {
+    "equal": "green",
+    "different": "red",
+    "not checked": "yellow",
+    "valid": "green",
+    "lossy": "cyan",
+}
 
 _NUMBER = re.compile(r"([-+−±]? ?\d\S*( \S+)?)?")
 

@@ -124,7 +124,7 @@ def compare(expected: Any, actual: Any, policy: Policy, reruns: Sequence[Any] = 
 def _compare_elements(
     expected: Array, actual: Array, tolerance: float, reruns: Sequence[Array]
 ) -> Difference:
-    errors, sizes = _distance(expected, actual), _sizes(expected)
+    errors, sizes = _distance(expected, actual), magnitudes(expected)
     scale = np.maximum(sizes, _typical(sizes))
     wrong = beyond = errors > np.maximum(tolerance * scale, _underflow(expected.dtype))
     swamped = False
@@ -189,7 +189,7 @@ def _distance(expected: Array, actual: Array) -> Array:
     return np.where(same, 0, np.where(np.isnan(distance), np.inf, distance))
 
 
-def _sizes(values: Array) -> Array:
+def magnitudes(values: Array) -> Array:
     """The magnitudes, with 0 for NaN, infinity and the lowest floats, which mark masked places."""
     if values.dtype.kind in "OU":
         return np.ones(values.shape, np.float32)

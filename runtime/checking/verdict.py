@@ -11,10 +11,11 @@ from passlens.runtime.checking.comparer import Difference
 from passlens.runtime.wording import listed
 
 if TYPE_CHECKING:
+    from passlens.runtime.checking.accuracy import Accuracy
     from passlens.runtime.checking.coverage import Coverage
 
-Status: TypeAlias = Literal["equal", "different", "not checked", "valid"]
-"""Only a check that compares no outputs says "valid"."""
+Status: TypeAlias = Literal["equal", "different", "not checked", "valid", "lossy"]
+"""Only a check that compares no outputs says "valid", and only a quantization "lossy"."""
 Feeds: TypeAlias = Mapping[str, Any]
 
 
@@ -34,6 +35,8 @@ class Cause(Enum):
     UNINFORMATIVE = "uninformative"
     AMPLIFIES_ROUNDING = "amplifies rounding"
     JUDGES_DISAGREE = "judges disagree"
+    LOSSY = "lossy"
+    OVER_BUDGET = "over budget"
 
 
 _STATUSES: dict[Cause, Status] = {
@@ -44,6 +47,8 @@ _STATUSES: dict[Cause, Status] = {
     Cause.INVALID: "different",
     Cause.OPTIMIZER_FAILS: "different",
     Cause.RUNS: "valid",
+    Cause.LOSSY: "lossy",
+    Cause.OVER_BUDGET: "lossy",
 }
 
 
@@ -71,6 +76,8 @@ class Verdict:
     """Sentences on what the verdict leaves open, such as a judge that could not run the model."""
     coverage: Coverage | None = field(default=None, repr=False, compare=False)
     """What the inputs left unexercised, if the outputs agreed on all of them."""
+    accuracy: Accuracy | None = field(default=None, repr=False, compare=False)
+    """The figures of a lossy result."""
 
     @property
     def status(self) -> Status:
@@ -84,7 +91,7 @@ class Verdict:
     @property
     def refuses(self) -> bool:
         """Whether the changed model must not be written or downloaded."""
-        return self.status == "different"
+        return self.status == "different" or self.cause is Cause.OVER_BUDGET
 
     @property
     def details(self) -> tuple[str, ...]:

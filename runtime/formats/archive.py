@@ -21,7 +21,7 @@ _MODEL_SUFFIXES = (
     (".zip",),
     (".json", ".pb"),
 )
-_DAMAGE = (
+DAMAGE = (
     zipfile.BadZipFile,
     zlib.error,
     lzma.LZMAError,
@@ -58,7 +58,7 @@ def unzip(path: Path, folder: Path, subject: str) -> None:
                 target.parent.mkdir(parents=True, exist_ok=True)
                 with archive.open(member) as packed, target.open("wb") as unpacked:
                     shutil.copyfileobj(packed, unpacked)
-    except _DAMAGE as error:
+    except DAMAGE as error:
         raise ModelError(
             f"{subject} is a zip that cannot be unpacked: {one_line(error)}"
         ) from error

@@ -8,12 +8,14 @@ from dataclasses import replace
 from typing import TypeAlias
 
 from passlens.runtime.checking.gate import Gate
+from passlens.runtime.checking.loading import check_runs
 from passlens.runtime.checking.settings import CheckSettings
 from passlens.runtime.checking.validity import check_without_running
 from passlens.runtime.checking.verdict import Cause, Verdict
 from passlens.runtime.checking.verification import Verifier
 from passlens.runtime.graph.model import Graph
 from passlens.runtime.passes.local.checker import RewriteChecker
+from passlens.runtime.passes.precision.verdict import lossy_verdict
 from passlens.runtime.passes.trace import Step, Trace
 from passlens.runtime.wording import counted
 
@@ -46,6 +48,8 @@ def verify_trace(
         if earlier.refuses:
             return replace(earlier, steps=marks, notes=(*earlier.notes, trace.failure))
         return replace(failed, steps=marks)
+    if any(step.lossy for step in trace.steps):
+        return _verify_lossy(trace, settings, each_step, on_progress)
 
     def after_rewrites(fraction: float | None, text: str) -> None:
         on_progress(fraction and _LOCAL_SHARE + (1 - _LOCAL_SHARE) * fraction, text)
@@ -77,10 +81,33 @@ def verify_trace(
     )
 
 
+def _verify_lossy(
+    trace: Trace, settings: CheckSettings | None, each_step: bool, on_progress: Progress
+) -> Verdict:
+    """The steps before the first lossy one must be equal. The result must be valid and run."""
+    lossy = [index for index, step in enumerate(trace.steps) if step.lossy]
+    exact = replace(trace, steps=trace.steps[: lossy[0]])
+    marks: Mapping[int, Verdict] = {}
+    notes: tuple[str, ...] = ()
+    if exact.model is not exact.original:
+        earlier = verify_trace(exact, settings, each_step=each_step, on_progress=on_progress)
+        if earlier.refuses:
+            return earlier
+        marks, notes = earlier.steps, (f"The optimization before it is {earlier.status}.",)
+    on_progress(None, "Checking that the quantized model loads")
+    verdict = check_runs(exact.model, trace.model, settings)
+    if trace.quantization:
+        verdict = lossy_verdict(trace.quantization, verdict)
+    marks = {**marks, **dict.fromkeys(lossy, verdict)}
+    guilty = lossy[-1] if verdict.status == "different" else None
+    return replace(verdict, steps=marks, notes=(*verdict.notes, *notes), guilty_step=guilty)
+
+
 def verdict_without_running(trace: Trace) -> Verdict:
     if trace.failure:
         return Verdict(Cause.OPTIMIZER_FAILS, trace.failure, guilty_step=len(trace.steps) - 1)
-    return check_without_running(trace.original, trace.model, _is_onnxruntimes(trace))
+    validity = check_without_running(trace.original, trace.model, _is_onnxruntimes(trace))
+    return lossy_verdict(trace.quantization, validity) if trace.quantization else validity
 
 
 def _is_onnxruntimes(trace: Trace) -> bool:

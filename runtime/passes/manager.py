@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from passlens.runtime.errors import ModelError, OptimizerFailure
 from passlens.runtime.formats.reading import Source, load
 from passlens.runtime.graph.model import Model
+from passlens.runtime.inputs.samples import Samples
 from passlens.runtime.operators.problems import Problem, find_problems, wiring_problems
 from passlens.runtime.passes.driver import Pass
 from passlens.runtime.passes.external.catalog import OURS, external_optimizer
@@ -23,6 +24,8 @@ from passlens.runtime.passes.opset.catalog import (
 )
 from passlens.runtime.passes.opset.upgrade import RaiseOpset
 from passlens.runtime.passes.pipeline import Pipeline, make_pipeline, pipeline, without
+from passlens.runtime.passes.precision.calibration import OnProgress
+from passlens.runtime.passes.precision.quantizer import Quantize
 from passlens.runtime.passes.rule import Rule
 from passlens.runtime.passes.stage import PassContext, Stage
 from passlens.runtime.passes.target import Target
@@ -65,9 +68,12 @@ def run_pipeline(
     *,
     cancel: threading.Event | None = None,
     keep_failure: bool = False,
+    samples: Samples | None = None,
+    on_progress: OnProgress = lambda fraction, text: None,
 ) -> Trace:
     """If another optimizer fails, so does this, or with `keep_failure` the trace says so."""
-    trace = run_stages(model, stages_of(chosen, commands), on_step, chosen.target, cancel)
+    stages = stages_of(chosen, commands)
+    trace = run_stages(model, stages, on_step, chosen.target, cancel, samples, on_progress)
     trace = replace(trace, pipeline=chosen.by_name())
     if trace.failure and not keep_failure:
         raise OptimizerFailure(trace.failure, trace.steps[-1].name, trace)
@@ -86,6 +92,8 @@ def stages_of(chosen: Pipeline, commands: Sequence[str] = ()) -> list[Stage]:
         stages.append(InOneStep(OnnxRuntimeOptimizer(level), f"onnxruntime:{level}"))
     for at, text in enumerate(commands, 1):
         stages.append(InOneStep(CommandOptimizer(text), f"command{at}"))
+    if chosen.quantization:
+        stages.append(Quantize(chosen.quantization))
     return stages
 
 
@@ -106,9 +114,12 @@ def run_stages(
     on_step: Callable[[Step], None] | None = None,
     target: Target | None = None,
     cancel: threading.Event | None = None,
+    samples: Samples | None = None,
+    on_progress: OnProgress = lambda fraction, text: None,
 ) -> Trace:
     """Run each stage on the result of the one before, up to a step that fails."""
-    context, steps = PassContext(target or Target(), cancel), list[Step]()
+    context = PassContext(target or Target(), cancel, samples, on_progress)
+    steps = context.steps
     for stage in stages:
         for step in stage.run(steps[-1].after if steps else model, context):
             steps.append(step)

@@ -13,6 +13,7 @@ from passlens.runtime.passes.external.catalog import OURS, name_of, parse_optimi
 from passlens.runtime.passes.external.command import CommandOptimizer
 from passlens.runtime.passes.operator_list import read_operators
 from passlens.runtime.passes.opset.catalog import SPELL_OUT_EXTENSIONS, SPELL_OUT_OPERATORS
+from passlens.runtime.passes.precision.settings import QuantizeSettings
 from passlens.runtime.passes.rule import Rule
 from passlens.runtime.passes.target import Target
 from passlens.runtime.passes.user_rules import guarded
@@ -37,6 +38,8 @@ class Pipeline:
     target: Target = field(default_factory=Target)
     optimizers: tuple[str | CommandOptimizer, ...] = (OURS,)
     """A baseline, a link or a trace keeps only the name of a command."""
+    quantization: QuantizeSettings | None = None
+    """It comes last."""
 
     @property
     def optimizer_names(self) -> tuple[str, ...]:

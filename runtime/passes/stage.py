@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Protocol
 
 from passlens.runtime.graph.model import Model
+from passlens.runtime.inputs.samples import Samples
 from passlens.runtime.passes.target import Target
 from passlens.runtime.passes.trace import Step
 from passlens.runtime.rewriting.workspace import Workspace
@@ -25,6 +26,12 @@ class PassContext:
     target: Target = field(default_factory=Target)
     cancel: threading.Event | None = None
     """Stops another optimizer in the middle of a step."""
+    samples: Samples | None = None
+    """To calibrate and score a quantization."""
+    on_progress: Callable[[float | None, str], None] = lambda fraction, text: None
+    """For a stage whose steps take long."""
+    steps: list[Step] = field(default_factory=list)
+    """Those so far."""
     round: int = 1
     converged: bool = True
     latest: dict[str, Step] = field(default_factory=dict)

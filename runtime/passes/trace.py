@@ -11,6 +11,7 @@ from passlens.runtime.rewriting.patch import Patch, patch_model
 
 if TYPE_CHECKING:
     from passlens.runtime.passes.pipeline import Pipeline
+    from passlens.runtime.passes.precision.records import Quantization
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +57,10 @@ class Step(Displayable):
     """The other optimizer that took the step. Its rewrites come from a diff, and have no patch."""
     failure: str = ""
     """Why that optimizer gave no model. Such a step changes nothing, and ends its trace."""
+    lossy: bool = False
+    """Whether it changes results on purpose. It is judged by the error, and is never "equal"."""
+    quantization: Quantization | None = field(default=None, repr=False)
+    """On the last step of a quantization."""
 
     @property
     def changed(self) -> bool:
@@ -85,6 +90,11 @@ class Trace(Displayable):
     @property
     def model(self) -> Model:
         return self.steps[-1].after if self.steps else self.original
+
+    @property
+    def quantization(self) -> Quantization | None:
+        """The figures and the ranked layers, if the model was quantized."""
+        return next((s.quantization for s in reversed(self.steps) if s.quantization), None)
 
     @property
     def failure(self) -> str:

@@ -1,0 +1,1 @@
+"""Quantization: the stage that lowers precision, and measures what that costs."""

@@ -1,0 +1,10 @@
+"""The precisions that there are."""
+
+from __future__ import annotations
+
+from passlens.runtime.passes.precision.int8.plan import INT8
+from passlens.runtime.passes.precision.scheme import Scheme
+
+SCHEMES: dict[str, Scheme] = {
+    "int8": INT8,
+}

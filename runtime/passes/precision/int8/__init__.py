@@ -1,0 +1,1 @@
+"""int8: per-channel weights, with activations quantized statically or at each run."""

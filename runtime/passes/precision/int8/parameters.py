@@ -1,0 +1,208 @@
+"""Chooses how each weight and its layers are quantized, and says why."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+import numpy as np
+from onnx import TensorProto
+
+from passlens.runtime.checking.accuracy import decibels
+from passlens.runtime.graph.tensor import Array, Tensor
+from passlens.runtime.graph.value_types import elem_name
+from passlens.runtime.passes.precision.histogram import Distribution
+from passlens.runtime.passes.precision.int8.ranges import Range, span
+from passlens.runtime.passes.precision.int8.rounding import LARGEST, round_rows
+from passlens.runtime.passes.precision.int8.smoothing import Smoothing
+from passlens.runtime.passes.precision.int8.statistics import ChannelStatistics
+from passlens.runtime.passes.precision.weights import Use, Weight
+
+Form: TypeAlias = Literal["static", "dynamic", "table", "weight only"]
+
+_SMALLEST_TABLE = 1024
+_NARROWEST_TABLE = 8
+_LONGEST_SUM = 2**17
+"""A sum of more products may overflow int32."""
+_LARGEST_BIAS = 2**28
+
+
+@dataclass(eq=False)
+class Int8Weight:
+    """One weight, and all that is chosen for the nodes that read it."""
+
+    weight: Weight
+    forms: dict[Use, Form]
+    why: str = ""
+    """Why only the weight is quantized, if so."""
+    seen: ChannelStatistics | None = None
+    """The inputs of all its products."""
+    inputs: Distribution = field(default_factory=Distribution)
+    """The same, after any smoothing."""
+    smoothing: Smoothing | None = None
+    input_ranges: dict[Use, Range] = field(default_factory=dict)
+    values: Tensor = field(init=False)
+    """In the shape of the float weight."""
+    scales: Array = field(init=False)
+    sqnr: float = field(init=False)
+    drift: Array | float = 0.0
+    """What rounding the weight adds to each output channel, on average."""
+
+    @property
+    def axis(self) -> int:
+        return self.weight.uses[0].channel_axis
+
+    @property
+    def is_convolution(self) -> bool:
+        return self.weight.uses[0].node.op == "Conv"
+
+    @property
+    def products(self) -> list[Use]:
+        return [use for use, form in self.forms.items() if form in ("static", "dynamic")]
+
+    def rows(self) -> Array:
+        """As [output channels, inputs], in the order in which onnxruntime sums the inputs."""
+        array = np.moveaxis(self.weight.tensor.array, self.axis, 0)
+        return np.moveaxis(array, 1, -1).reshape(len(array), -1)
+
+    def round(self) -> None:
+        rows, shape = self.rows(), self.weight.tensor.shape
+        factors = self.smoothing.factors if self.smoothing else None
+        is_depthwise = self.is_convolution and shape[1] == 1 and shape[0] == self._groups > 1
+        power = None
+        if self.seen and self._groups == 1:
+            power = np.tile(self.seen.power, math.prod(shape[2:]))
+            power = power if factors is None else power / np.square(factors, dtype=np.float64)
+        rounded = round_rows(
+            rows,
+            paired=bool(self.products) and not is_depthwise,
+            factors=factors,
+            power=power,
+            least_scales=self._least_scales(),
+        )
+        others = [size for axis, size in enumerate(shape) if axis != self.axis]
+        values = rounded.values.reshape(len(rows), *others[1:], others[0])
+        values = np.moveaxis(np.moveaxis(values, -1, 1), 0, self.axis)
+        self.values, self.scales = Tensor.of(np.ascontiguousarray(values)), rounded.scales
+        self.sqnr = decibels(rounded.signal, rounded.noise)
+        if self.seen and self.is_convolution and len(self.forms) == 1:
+            errors = (rounded.values * self.scales[:, None] - rows).reshape(shape[0], -1, shape[1])
+            means = np.repeat(self.seen.mean.reshape(self._groups, -1), shape[0] // self._groups, 0)
+            self.drift = (errors.sum(1) * means).sum(1)
+
+    @property
+    def _groups(self) -> int:
+        return int(self.weight.uses[0].node.attributes.get("group", 1))
+
+    def _least_scales(self) -> Array | None:
+        """A bias is int32 with the product of two scales, so tiny weights would overflow it."""
+        floors = [
+            np.abs(bias) / (chosen.scale * _LARGEST_BIAS)
+            for use, chosen in self.input_ranges.items()
+            if (bias := bias_of(use)) is not None
+        ]
+        return np.max(floors, 0) if floors else None
+
+    def reason(self, use: Use, result: Range | None) -> str:
+        form, sentences = self.forms[use], []
+        unit = "row" if form == "table" else "channel"
+        limit = float(self.scales.max()) * LARGEST
+        sentences.append(
+            f"The weight is int8 within {span(-limit, limit)}, with a scale for each of its "
+            f"{len(self.scales):,} {unit}s, from {self.scales.min():.3g} to "
+            f"{self.scales.max():.3g} ({self.sqnr:.0f} dB)."
+        )
+        if len(self.forms) > 1:
+            sentences.append(f"It is stored once for its {len(self.forms)} readers.")
+        if self.smoothing and form != "table":
+            sentences.append(
+                f"Smoothing at strength {self.smoothing.strength:.1f} moves the input's outliers "
+                f"into it, which gains about {self.smoothing.gain:.1f} dB."
+            )
+        if form == "static":
+            sentences.append(f"The input {self.input_ranges[use]}.")
+            if result:
+                sentences.append(f"The result {result}.")
+        elif form == "dynamic":
+            seen = f"ranged over {span(self.inputs.low, self.inputs.high)}, and "
+            sentences.append(
+                f"The input {seen * bool(self.seen)}is uint8 with a scale that each run finds anew."
+            )
+        elif form == "weight only":
+            sentences.append(f"The arithmetic stays in float: {self.why}.")
+        return " ".join(sentences)
+
+
+def bias_of(use: Use) -> Array | None:
+    """The constant that the node adds to each output channel, if it has one."""
+    bias = use.graph.constant(use.node.input(2))
+    if bias is None or bias.size != (bias.shape or (1,))[-1]:
+        return None
+    weight = use.graph.shape(use.node.inputs[1]) or ()
+    channels = weight[use.channel_axis ^ use.transposed]
+    assert isinstance(channels, int)
+    beta = use.node.attributes.get("beta", 1.0)
+    return np.broadcast_to(bias.reshape(-1) * np.float64(beta), channels)
+
+
+def obstacle(weight: Weight) -> str:
+    """Why the weight stays in float, if it must."""
+    tensor, ops = weight.tensor, {use.node.op for use in weight.uses}
+    producers = (use.graph.producer(use.node.inputs[0]) for use in weight.uses)
+    if tensor.elem_type != TensorProto.FLOAT:
+        return f"Its weight is {elem_name(tensor.elem_type)}, and int8 is made from float32."
+    if recurrent := ops & {"LSTM", "GRU", "RNN"}:
+        return f"Standard ONNX has no integer form of {recurrent.pop()}."
+    if weight.stranger:
+        return f"Its weight is also read by {weight.stranger}, and would be stored twice."
+    if any(node and node.op == "DequantizeLinear" for node in producers):
+        return "Its input is already quantized, and whoever did that left this weight in float."
+    if ops == {"Gather"} and tensor.size < _SMALLEST_TABLE:
+        return f"Its table has only {tensor.size:,} values, too few to be worth any error."
+    if ops == {"Gather"} and tensor.shape[-1] < _NARROWEST_TABLE:
+        return "Its table's rows are so short that their scales would take what is saved."
+    if not np.isfinite([tensor.array.min(), tensor.array.max()]).all():
+        return "Its weight holds infinity or NaN, which no scale covers."
+    return ""
+
+
+def choose_forms(weight: Weight, activations: str, calibrated: bool) -> Int8Weight:
+    """Convolutions are static, because only that form has fast kernels. Matrix products are
+    dynamic, because a range for each run clips nothing and their results stay in float."""
+    forms: dict[Use, Form] = {}
+    whys = [_why_only_the_weight(use, weight, activations, calibrated) for use in weight.uses]
+    why = next(filter(None, whys), "")
+    for use in weight.uses:
+        is_static = use.node.op == "Conv" or (activations == "static" and not use.graph.scope)
+        form: Form = "static" if is_static else "dynamic"
+        forms[use] = "weight only" if why else "table" if use.node.op == "Gather" else form
+    return Int8Weight(weight, forms, why)
+
+
+def _why_only_the_weight(use: Use, weight: Weight, activations: str, calibrated: bool) -> str:
+    node, first, shape = use.node, weight.uses[0], weight.tensor.shape
+    attributes = node.attributes
+    groups = {other.node.attributes.get("group", 1) for other in weight.uses}
+    if use.channel_axis != first.channel_axis or len(groups) > 1:
+        return "the nodes that share the weight read it in different ways"
+    if node.op == "Gather":
+        is_lookup = len(shape) == 2 and attributes.get("axis", 0) in (0, -2)
+        return "" if is_lookup else "it does not look up rows of a matrix"
+    if node.op not in ("Conv", "MatMul", "Gemm"):
+        return f"onnxruntime has no integer kernel for {node.op}"
+    if node.op != "Conv" and (use.position != 1 or len(shape) != 2):
+        return "the integer kernels want a matrix as the second operand"
+    if attributes.get("transA", 0) or attributes.get("alpha", 1.0) != 1:
+        return "it scales or transposes its input"
+    if node.input(2) and bias_of(use) is None:
+        return "its bias is not one constant for each channel"
+    if weight.tensor.size // shape[use.channel_axis] > _LONGEST_SUM:
+        return "its sums are so long that they could overflow int32"
+    if node.op == "Conv" and activations == "dynamic":
+        return "a convolution is fast only with static ranges"
+    if node.op == "Conv" and use.graph.scope:
+        return "a convolution needs ranges, which are not measured inside subgraphs"
+    if node.op == "Conv" and not calibrated:
+        return "a convolution needs ranges from calibration samples"
+    return ""

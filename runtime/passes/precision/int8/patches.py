@@ -1,0 +1,220 @@
+"""Writes int8 layers, in the forms that onnxruntime fuses into its integer kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto
+
+from passlens.runtime.graph.model import Node
+from passlens.runtime.graph.tensor import Array, Tensor
+from passlens.runtime.passes.precision.int8.parameters import Int8Weight, bias_of
+from passlens.runtime.passes.precision.int8.ranges import Range
+from passlens.runtime.passes.precision.int8.regions import (
+    MOVING,
+    last_node,
+    operands,
+    quantized_results,
+)
+from passlens.runtime.passes.precision.weights import Use
+from passlens.runtime.rewriting.known_graph import KnownGraph
+from passlens.runtime.rewriting.patch import Patch
+from passlens.runtime.rewriting.workspace import Workspace
+
+
+class Writer:
+    """Collects the nodes of one patch after another, and remembers what they share."""
+
+    def __init__(self, graph: KnownGraph) -> None:
+        self.graph = graph
+        self.uint8: dict[str, Range] = {}
+        """The values that already come out of a DequantizeLinear."""
+        self._copies: dict[str, str] = {}
+        self._stored: dict[tuple[object, str], str] = {}
+        self._nodes: list[Node] = []
+        self._initializers: dict[str, Tensor | Array] = {}
+
+    def patch(self, reason: str, **more: Any) -> Patch:
+        patch = Patch(reason, add=self._nodes, initializers=self._initializers, **more)
+        self._nodes, self._initializers = [], {}
+        return patch
+
+    def layer(self, chosen: Int8Weight, use: Use, node: Node) -> None:
+        """Adds what takes the place of `node`. One of the nodes keeps its id and name."""
+        match chosen.forms[use]:
+            case "table":
+                self._table(chosen, use, node)
+            case "dynamic":
+                self._dynamic(chosen, use, node)
+            case "static":
+                self._static(chosen, use, node)
+            case "weight only":
+                inputs = list(node.inputs)
+                inputs[use.position] = self.dequantized(chosen, use.transposed)
+                self._nodes.append(replace(node, inputs=tuple(inputs)))
+
+    def _table(self, chosen: Int8Weight, use: Use, node: Node) -> None:
+        """Only the rows that are looked up become floats."""
+        stem, indices = node.outputs[0], node.inputs[1]
+        rows = self.graph.fresh(f"{stem}_int8")
+        table = self._values(chosen, use.transposed)
+        self._nodes.append(replace(node, inputs=(table, indices), outputs=(rows,)))
+        scales = self._add("Gather", [self._scales(chosen), indices], f"{stem}_scales")
+        last_axis = self._constant(np.array([-1], np.int64), f"{stem}_axes")
+        scales = self._add("Unsqueeze", [scales, last_axis], f"{stem}_scales")
+        floats = self._add("Cast", [rows], f"{stem}_float", to=TensorProto.FLOAT)
+        self._smoothed(chosen, self._add("Mul", [floats, scales], f"{stem}_rows"))
+        self._nodes[-1] = replace(self._nodes[-1], outputs=node.outputs)
+
+    def _dynamic(self, chosen: Int8Weight, use: Use, node: Node) -> None:
+        stem, x = node.outputs[0], self._smoothed(chosen, node.inputs[0])
+        parts = tuple(self.graph.fresh(f"{x}_{part}") for part in ("uint8", "scale", "zero_point"))
+        self._nodes.append(Node("DynamicQuantizeLinear", (x,), parts, name=parts[0]))
+        weight = self._values(chosen, transposed=chosen.axis == 0)
+        sums = self.graph.fresh(f"{stem}_int32")
+        inputs = (parts[0], weight, parts[2])
+        self._nodes.append(
+            replace(node, op_type="MatMulInteger", inputs=inputs, outputs=(sums,), attributes={})
+        )
+        floats = self._add("Cast", [sums], f"{stem}_float", to=TensorProto.FLOAT)
+        scales = self._add("Mul", [parts[1], self._scales(chosen)], f"{stem}_scales")
+        y = self._add("Mul", [floats, scales], f"{stem}_product")
+        if (bias := bias_of(use)) is not None:
+            self._add("Add", [y, self._constant(bias.astype(np.float32), f"{stem}_bias")], stem)
+        self._nodes[-1] = replace(self._nodes[-1], outputs=node.outputs)
+
+    def _static(self, chosen: Int8Weight, use: Use, node: Node) -> None:
+        x, own = self._smoothed(chosen, node.inputs[0]), chosen.input_ranges[use]
+        if x not in self.uint8:
+            if not self.graph.home(self._copies.get(x, "")):
+                self._copies[x] = self.round_trip(x, own, self.graph.fresh(f"{x}_dequantized"))
+            x = self._copies[x]
+        inputs = [x, self.dequantized(chosen, use.transposed)]
+        bias, attributes = bias_of(use), dict(node.attributes)
+        if bias is not None or np.any(chosen.drift):
+            scales = np.float32(self.uint8.get(x, own).scale) * chosen.scales
+            steps = np.rint(((0 if bias is None else bias) - chosen.drift) / scales)
+            stem = f"{node.outputs[0]}_bias"
+            stored = self._constant(steps.astype(np.int32), f"{stem}_int32")
+            scale = self._constant(scales, f"{stem}_scale")
+            inputs.append(self._add("DequantizeLinear", [stored, scale], stem, axis=0))
+            attributes.pop("beta", None)
+        self._nodes.append(replace(node, inputs=tuple(inputs), attributes=attributes))
+
+    def quantize_result(self, node: Node, chosen: Range) -> None:
+        """The pair takes over the result's name, so no reader changes."""
+        (name,) = node.outputs
+        if self._nodes and self._nodes[-1].id == node.id:
+            node = self._nodes.pop()
+        self._nodes.append(replace(node, outputs=(exact := self.graph.fresh(f"{name}_exact"),)))
+        self.round_trip(exact, chosen, name, stem=name)
+        self.uint8[name] = chosen
+
+    def round_trip(self, x: str, chosen: Range, result: str, stem: str = "") -> str:
+        stem = stem or x
+        scale = self._constant(np.array(chosen.scale, np.float32), f"{stem}_scale")
+        zero = self._constant(np.array(chosen.zero_point, np.uint8), f"{stem}_zero_point")
+        whole = self._add("QuantizeLinear", [x, scale, zero], f"{stem}_uint8")
+        name = f"{stem}_dequantize"
+        self._nodes.append(Node("DequantizeLinear", (whole, scale, zero), (result,), name=name))
+        return result
+
+    def dequantized(self, chosen: Int8Weight, transposed: bool = False, name: str = "") -> str:
+        """The weight as floats. A smoothed one stays smoothed."""
+        zeros = self._shared(chosen, "zero_point", np.zeros(len(chosen.scales), np.int8))
+        inputs = [self._values(chosen, transposed), self._scales(chosen), zeros]
+        hint = f"{chosen.weight.name}_dequantized"
+        result = self._add("DequantizeLinear", inputs, hint, axis=chosen.axis ^ transposed)
+        self._nodes[-1] = replace(self._nodes[-1], outputs=(name or result,))
+        return name or result
+
+    def _smoothed(self, chosen: Int8Weight, x: str) -> str:
+        if not chosen.smoothing:
+            return x
+        factors = self._shared(chosen, "smoothing", 1 / chosen.smoothing.factors)
+        return self._add("Mul", [x, factors], f"{x}_smoothed")
+
+    def _values(self, chosen: Int8Weight, transposed: bool) -> str:
+        """A tied weight is stored once, and runtimes transpose it as they load."""
+        is_shared = len(chosen.forms) > 1
+        if transposed and not is_shared:
+            return self._shared(chosen, "int8", np.ascontiguousarray(chosen.values.array.T))
+        stored = self._shared(chosen, "int8", chosen.values)
+        return (
+            self._add("Transpose", [stored], f"{stored}_T", perm=(1, 0)) if transposed else stored
+        )
+
+    def _scales(self, chosen: Int8Weight) -> str:
+        return self._shared(chosen, "scale", chosen.scales)
+
+    def _shared(self, chosen: Int8Weight, part: str, values: Tensor | Array) -> str:
+        name = self._stored.get((chosen, part), "")
+        if name not in self._initializers and not self.graph.home(name):
+            name = self._stored[chosen, part] = self._constant(
+                values, f"{chosen.weight.name}_{part}"
+            )
+        return name
+
+    def _constant(self, values: Tensor | Array, hint: str) -> str:
+        self._initializers[name := self.graph.fresh(hint)] = values
+        return name
+
+    def _add(self, op_type: str, inputs: Sequence[str], hint: str, **attributes: Any) -> str:
+        result = self.graph.fresh(hint)
+        self._nodes.append(Node(op_type, tuple(inputs), (result,), attributes, result))
+        return result
+
+
+class Int8Patches:
+    """The patches that quantize the `chosen` weights, graph by graph from the outermost."""
+
+    def __init__(self, chosen: Sequence[Int8Weight], ranges: Mapping[str, Range]) -> None:
+        self.chosen, self.ranges = chosen, ranges
+        self.uses = {use.node.id: (weight, use) for weight in chosen for use in weight.forms}
+        self.static = {i for i, (weight, use) in self.uses.items() if weight.forms[use] == "static"}
+
+    def __call__(self, graph: Workspace) -> Iterator[Patch]:
+        if graph.parent is None:
+            self.writer = Writer(graph)
+        self.writer.graph = graph
+        yield from self._for_subgraphs(graph)
+        results = {} if graph.parent else quantized_results(graph, self.static)
+        for node_id in [node.id for node in graph.find()]:
+            if node_id not in self.uses and node_id not in results:
+                continue
+            if patch := self._patch(graph, graph.nodes[node_id], results.get(node_id, "")):
+                yield patch
+
+    def _patch(self, graph: Workspace, node: Node, result: str) -> Patch | None:
+        writer, chosen = self.writer, self.ranges.get(result)
+        if node.id in self.uses:
+            weight, use = self.uses[node.id]
+            writer.layer(weight, use, node)
+            reason = weight.reason(use, chosen)
+        elif not chosen or not all(name in writer.uint8 for name in operands(node)):
+            return None
+        elif node.op in MOVING:
+            chosen = writer.uint8[node.inputs[0]]
+            reason = f"{node} only moves uint8 values between int8 layers, and keeps their scale."
+        else:
+            reason = f"{node} lies between int8 layers. Its result {chosen}."
+        if chosen:
+            writer.quantize_result(last_node(graph, node), chosen)
+        return writer.patch(reason)
+
+    def _for_subgraphs(self, graph: Workspace) -> Iterator[Patch]:
+        """A weight that several graphs share is stored in their common one. The DequantizeLinear
+        only holds it there until its last reader has been rewritten."""
+        for chosen in self.chosen:
+            name, scopes = chosen.weight.name, {use.graph.scope for use in chosen.forms}
+            if chosen.weight.home.scope == graph.scope and len(scopes) > 1:
+                self.writer.dequantized(chosen, name=name)
+                producer = graph.producer(name)
+                yield self.writer.patch(
+                    f'The weight "{name}" is stored once in int8, for all the graphs that read it.',
+                    remove=[producer] if producer else [],
+                    remove_initializers=[] if producer else [name],
+                )

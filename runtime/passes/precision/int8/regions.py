@@ -1,0 +1,64 @@
+"""The regions of a graph in which values stay uint8 from one layer to the next."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from onnx import TensorProto
+
+from passlens.runtime.graph.model import Node
+from passlens.runtime.rewriting.known_graph import KnownGraph
+
+MOVING = frozenset({"MaxPool", "Reshape", "Flatten", "Transpose", "Squeeze", "Unsqueeze"})
+"""They only pick values, so their result keeps the scale of their input."""
+COMPUTING = frozenset(
+    {"Add", "Mul", "Concat", "AveragePool", "GlobalAveragePool", "Sigmoid", "LeakyRelu"}
+)
+"""Those without weights for which onnxruntime has integer kernels."""
+
+
+def operands(node: Node) -> tuple[str, ...]:
+    return node.inputs[:1] if node.op in MOVING else node.inputs
+
+
+def last_node(graph: KnownGraph, node: Node) -> Node:
+    """`node`, or the Relu or Clip after it, which quantizing its result does for free."""
+    readers = graph.consumers(node.outputs[0])
+    if node.op in MOVING or graph.reader_count(node.outputs[0]) != 1 or not readers:
+        return node
+    bounds = filter(None, readers[0].inputs[1:])
+    is_bound = readers[0].op in ("Relu", "Clip") and all(map(graph.tensor, bounds))
+    return readers[0] if is_bound else node
+
+
+def quantized_results(graph: KnownGraph, layers: Collection[int]) -> dict[int, str]:
+    """By node id, the result that becomes uint8 if the nodes `layers` are static.
+
+    A Conv has an integer kernel only with such a result. Any other node gets one only if a later
+    layer would quantize it anyway.
+    """
+    order, wanted = graph.in_order(), set[str]()
+    for node in reversed(order):
+        if node.id in layers:
+            wanted.add(node.inputs[0])
+        elif _can_join(graph, node) and last_node(graph, node).outputs[0] in wanted:
+            wanted.update(operands(node))
+    results: dict[int, str] = {}
+    made: set[str] = set()
+    for node in order:
+        if node.id in layers or (_can_join(graph, node) and made.issuperset(operands(node))):
+            result = last_node(graph, node).outputs[0]
+            if result not in graph.outputs and (result in wanted or node.op == "Conv"):
+                results[node.id] = result
+                made.add(result)
+    return results
+
+
+def _can_join(graph: KnownGraph, node: Node) -> bool:
+    if node.op not in MOVING and node.op not in COMPUTING:
+        return False
+    # onnxruntime's integer AveragePool has no dilations.
+    plain = len(node.outputs) == 1 and not (
+        node.op == "AveragePool" and "dilations" in node.attributes
+    )
+    return plain and graph.elem_type(node.outputs[0]) == TensorProto.FLOAT

@@ -1,0 +1,77 @@
+"""Measures quantized models against the original, as they would be deployed."""
+
+from __future__ import annotations
+
+import pickle
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from passlens.runtime.checking.accuracy import Accuracy, AccuracyMeter
+from passlens.runtime.checking.settings import CheckSettings
+from passlens.runtime.execution.onnxruntime_options import as_deployed
+from passlens.runtime.execution.providers import BUILTIN
+from passlens.runtime.execution.runs import Run
+from passlens.runtime.graph.model import Model
+from passlens.runtime.graph.statistics import weight_bytes
+from passlens.runtime.inputs.dimensions import dims_of
+from passlens.runtime.inputs.samples import Sample
+from passlens.runtime.operators.cost import multiply_accumulates
+from passlens.runtime.passes.precision.calibration import Calibration
+from passlens.runtime.passes.precision.records import Latency
+from passlens.runtime.timing.benchmarking import time_runs
+
+_WORK = 8e11
+"""Multiply-adds that ranking may take: about 20 seconds of one core."""
+_RANKING_SAMPLES = range(2, 13)
+_TIMED_WORK = 2e8
+"""A model that does this much is timed for a whole second, and a smaller one for less."""
+
+
+def work_of(model: Model, sample: Sample) -> float:
+    """Of one run, in multiply-adds. Reading a byte of weights takes as long as a few."""
+    products = multiply_accumulates(model, dims_of(model, sample.read())).total
+    return products + 4 * weight_bytes(model) + 1e5 * len(model.graph.nodes)
+
+
+def affordable(model: Model, samples: Sequence[Sample], runs: int) -> list[Sample]:
+    """Some of `samples`, for `runs` runs each. No clock is asked, so that results repeat."""
+    count = int(_WORK / runs / work_of(model, samples[0]))
+    count = min(max(count, _RANKING_SAMPLES[0]), _RANKING_SAMPLES[-1], len(samples))
+    return [samples[at * len(samples) // count] for at in range(count)]
+
+
+class Scorer:
+    """Runs the original once. Its outputs wait on disk, where they take no memory."""
+
+    def __init__(self, original: Model, samples: Sequence[Sample], runner: Calibration) -> None:
+        self.original, self.samples = original, samples
+        self.runtime = CheckSettings(provider=runner.provider).judge
+        self._folder = tempfile.TemporaryDirectory(prefix="passlens-", ignore_cleanup_errors=True)
+        runner.on_progress(0.0, "Running the original")
+        session = runner.open(original)
+        for at, sample in enumerate(runner.each(samples, "Running the original")):
+            self._file(at).write_bytes(pickle.dumps(runner.run(session, sample)))
+
+    def score(self, model: Model, runner: Calibration, text: str = "Scoring") -> Accuracy:
+        runner.on_progress(0.0, text)
+        session, meter = runner.open(model, deployed=True), AccuracyMeter(self.original)
+        for at, sample in enumerate(runner.each(self.samples, text)):
+            meter.add(pickle.loads(self._file(at).read_bytes()), runner.run(session, sample))
+        return meter.result()
+
+    def latency(self, model: Model, runner: Calibration) -> Latency:
+        runner.on_progress(None, "Timing")
+        feeds, provider = self.samples[0].read(), runner.provider
+        options = {"threads": 1} if provider == BUILTIN else as_deployed({"threads": 1})
+        models = {"before": self.original, "after": model}
+        runs = {name: Run(timed, feeds, provider, options) for name, timed in models.items()}
+        seconds = min(max(work_of(self.original, self.samples[0]) / _TIMED_WORK, 0.02), 1.0)
+        timings = time_runs(runs, seconds, cancel=runner.cancel).timings
+        before, after = (float(np.median(timing.samples)) for timing in timings)
+        return Latency(before, after, self.runtime)
+
+    def _file(self, at: int) -> Path:
+        return Path(self._folder.name, str(at))
