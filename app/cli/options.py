@@ -15,6 +15,7 @@ from passlens.runtime.errors import PasslensError, unknown_name
 if TYPE_CHECKING:
     from passlens.runtime.checking.settings import CheckSettings
     from passlens.runtime.graph.model import Model
+    from passlens.runtime.inputs.samples import Samples
     from passlens.runtime.inputs.tokenizer import Tokenizer
     from passlens.runtime.passes.pipeline import Pipeline
     from passlens.runtime.passes.rule import Rule
@@ -150,7 +151,9 @@ def pipeline_of(
     )
 
 
-def trace_of(model: Model, pipeline: Pipeline, *, keep_failure: bool = False) -> Trace:
+def trace_of(
+    model: Model, pipeline: Pipeline, samples: Samples | None = None, *, keep_failure: bool = False
+) -> Trace:
     from passlens.runtime.passes.manager import run_pipeline
 
     with progress("Optimizing") as report:
@@ -159,6 +162,8 @@ def trace_of(model: Model, pipeline: Pipeline, *, keep_failure: bool = False) ->
             pipeline,
             lambda step: report(None, f"Optimizing: {step.name}"),
             keep_failure=keep_failure,
+            samples=samples,
+            on_progress=report,
         )
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from passlens.app.cli import options as shared
+from passlens.app.cli import precision
 from passlens.app.cli.console import print_json, print_table, progress, say
 from passlens.app.cli.verdicts import say_verdict, verdict_data
 
@@ -26,21 +27,10 @@ def quantize(
         typer.Option("--output", "-o", metavar="OUT", help="Without it, nothing is written."),
     ] = None,
     to: Annotated[str, typer.Option(metavar="TYPE", help="float16, int8 or int4.")] = "int8",
-    calibration: Annotated[
-        list[Path] | None,
-        typer.Option(metavar="DIR", help="A folder or zip of samples, one a file."),
-    ] = None,
-    min_sqnr: Annotated[
-        float | None,
-        typer.Option(metavar="DB", help="Keep the fewest bytes in float that give this SQNR."),
-    ] = None,
-    keep: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NODE", help="Keep a node, group, pattern or operator in float."),
-    ] = None,
-    activations: Annotated[
-        str, typer.Option(metavar="KIND", help="For int8: auto, static (Q/DQ) or dynamic.")
-    ] = "auto",
+    calibration: precision.SamplePaths = None,
+    min_sqnr: precision.MinSqnr = None,
+    keep: precision.Keep = None,
+    activations: precision.Activations = "auto",
     level: shared.Level = "extended",
     skip: shared.Skip = None,
     opset: shared.Opset = None,
@@ -56,33 +46,21 @@ def quantize(
     """Lower a model's precision, measure what that costs layer by layer, and save it."""
     from passlens.runtime.checking.settings import CheckSettings
     from passlens.runtime.formats.reading import load
-    from passlens.runtime.inputs.images import ImageOptions
-    from passlens.runtime.inputs.samples import generated_samples, read_samples
     from passlens.runtime.passes.blame import verify_trace
     from passlens.runtime.passes.manager import run_pipeline
-    from passlens.runtime.passes.precision.settings import QuantizeSettings
 
     if output:
         shared.check_output(output)
-    settings = QuantizeSettings(to, min_sqnr, tuple(keep or ()), activations)
+    settings = precision.quantize_settings(to, min_sqnr, keep, activations)
     pipeline = replace(shared.pipeline_of(level, skip=skip, opset=opset), quantization=settings)
     original, sizes = load(model), shared.parse_dims(dims)
+    samples = precision.samples_of(
+        original, settings, calibration, sizes, normalization, sample_rate, tokenizer_path
+    )
     with progress("Quantizing") as report:
-        if calibration:
-            samples = read_samples(
-                calibration[0] if len(calibration) == 1 else calibration,
-                original,
-                dims=sizes,
-                image=ImageOptions(normalization=normalization) if normalization else None,
-                sample_rate=sample_rate,
-                tokenizer=tokenizer_path,
-                on_progress=report,
-            )
-        else:
-            samples = generated_samples(original, sizes)
         report(None, "Optimizing")
         trace = run_pipeline(original, pipeline, samples=samples, on_progress=report)
-        own = [samples.samples[0].read()] if calibration else []
+        own = [samples.samples[0].read()] if samples and calibration else []
         verdict = verify_trace(trace, CheckSettings(own, {} if own else sizes), on_progress=report)
     record = trace.quantization
     assert record

@@ -32,12 +32,14 @@ def verify_trace(
     settings: CheckSettings | None = None,
     *,
     each_step: bool = False,
+    exact: Verdict | None = None,
     on_progress: Progress = lambda fraction, text: None,
 ) -> Verdict:
     """Check each rewrite where it happens, and the result against the original.
 
     On a difference, the first guilty rewrite is named. With `each_step`, the steps that their
     rewrites do not settle are run whole, so that each has a verdict of its own.
+    `exact` is the verdict on the steps before the first lossy one, if that is known.
     """
     if trace.failure:
         # A wrong step may be what the next one failed on.
@@ -49,7 +51,7 @@ def verify_trace(
             return replace(earlier, steps=marks, notes=(*earlier.notes, trace.failure))
         return replace(failed, steps=marks)
     if any(step.lossy for step in trace.steps):
-        return _verify_lossy(trace, settings, each_step, on_progress)
+        return _verify_lossy(trace, settings, each_step, exact, on_progress)
 
     def after_rewrites(fraction: float | None, text: str) -> None:
         on_progress(fraction and _LOCAL_SHARE + (1 - _LOCAL_SHARE) * fraction, text)
@@ -82,7 +84,11 @@ def verify_trace(
 
 
 def _verify_lossy(
-    trace: Trace, settings: CheckSettings | None, each_step: bool, on_progress: Progress
+    trace: Trace,
+    settings: CheckSettings | None,
+    each_step: bool,
+    earlier: Verdict | None,
+    on_progress: Progress,
 ) -> Verdict:
     """The steps before the first lossy one must be equal. The result must be valid and run."""
     lossy = [index for index, step in enumerate(trace.steps) if step.lossy]
@@ -90,7 +96,8 @@ def _verify_lossy(
     marks: Mapping[int, Verdict] = {}
     notes: tuple[str, ...] = ()
     if exact.model is not exact.original:
-        earlier = verify_trace(exact, settings, each_step=each_step, on_progress=on_progress)
+        if earlier is None:
+            earlier = verify_trace(exact, settings, each_step=each_step, on_progress=on_progress)
         if earlier.refuses:
             return earlier
         marks, notes = earlier.steps, (f"The optimization before it is {earlier.status}.",)

@@ -94,6 +94,11 @@ class Quantizer:
         self._proposed = self._ranked()
         """Each layer with its harm, and the same as the plan knows it."""
 
+    @property
+    def layers(self) -> tuple[Layer, ...]:
+        """Ranked as in a record, before any is chosen."""
+        return _by_harm([*self._proposed])
+
     def trace(
         self,
         keep: Sequence[str] = (),
@@ -125,7 +130,7 @@ class Quantizer:
         record = Quantization(
             settings,
             self.start.model,
-            tuple(sorted(layers, key=lambda layer: (not layer.method, -layer.noise))),
+            _by_harm(layers),
             accuracy,
             weight_bytes(self.start.original),
             weight_bytes(model),
@@ -177,6 +182,10 @@ class Quantizer:
             return measured[key]
 
         return within_budget(layers, budget, measure)
+
+
+def _by_harm(layers: Sequence[Layer]) -> tuple[Layer, ...]:
+    return tuple(sorted(layers, key=lambda layer: (not layer.method, -layer.noise)))
 
 
 def _decided(layer: Layer, chosen: bool, pinned: dict[Layer, str], budget: float | None) -> Layer:
