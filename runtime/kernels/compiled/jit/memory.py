@@ -1,0 +1,66 @@
+"""Arrays for kernels to write, aligned so that no vector straddles two cache lines."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from ctypes import addressof, c_char
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy import empty, ndarray
+from numpy.typing import DTypeLike
+
+from passlens.runtime.graph.tensor import Array
+from passlens.runtime.kernels.allocation import check_allocation
+
+ALIGNMENT = 64
+_SMALL = 8192
+"""Aligning fewer bytes than this costs more than it saves."""
+_BYTE = np.dtype(np.uint8)
+
+# glibc returns a freed block to the system, and faults it in again page by page on the next run,
+# unless it has seen a larger one freed. This is the largest that it learns from.
+np.empty(2**25 - 2**16, _BYTE)
+
+
+def address_of(array: Array) -> int:
+    address: int = array.__array_interface__["data"][0]
+    return address
+
+
+def aligned(shape: Sequence[int], dtype: DTypeLike = np.float32) -> Array:
+    kind = np.dtype(dtype)
+    return _allocate(math.prod(shape) * kind.itemsize, tuple(shape), kind, None)
+
+
+def allocator(
+    shape: Sequence[int], dtype: DTypeLike = np.float32, *, channels_last: bool = False
+) -> Callable[[], Array]:
+    """A function that makes a kernel's result, which is checked here against the tensor limit."""
+    check_allocation(shape, dtype)
+    kind, order = np.dtype(dtype), list(range(len(shape)))
+    strides, size = [0] * len(shape), kind.itemsize
+    for axis in reversed([0, *order[2:], 1] if channels_last else order):
+        strides[axis], size = size, size * shape[axis]
+    if size < _SMALL:
+        array: Callable[..., Array] = ndarray
+        return partial(array, tuple(shape), kind, None, 0, tuple(strides))
+    return partial(_allocate, size, tuple(shape), kind, tuple(strides))
+
+
+def _allocate(
+    size: int, shape: tuple[int, ...], dtype: np.dtype[Any], strides: tuple[int, ...] | None
+) -> Array:
+    block: Any = empty(size + ALIGNMENT, _BYTE)
+    offset = -addressof(c_char.from_buffer(block)) % ALIGNMENT
+    return ndarray(shape, dtype, block, offset, strides)
+
+
+def element_strides(x: Array) -> tuple[int, ...] | None:
+    """Counted in elements, with 0 for an axis of length 1. None if they are not whole."""
+    strides = [stride if size > 1 else 0 for size, stride in zip(x.shape, x.strides, strict=True)]
+    if any(stride % x.itemsize for stride in strides):
+        return None
+    return tuple(stride // x.itemsize for stride in strides)
