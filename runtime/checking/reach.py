@@ -15,6 +15,7 @@ import numpy as np
 from passlens.runtime.checking.seeding import RANDOM, seeded
 from passlens.runtime.checking.verdict import Feeds
 from passlens.runtime.errors import PasslensError
+from passlens.runtime.execution.builtin.kernel_choice import REFERENCE
 from passlens.runtime.execution.session import Session
 from passlens.runtime.execution.tensor_summary import arrays_in
 from passlens.runtime.graph.cache import derived
@@ -84,7 +85,7 @@ class Probe:
     @cached_property
     def _builtin(self) -> Session | None:
         with suppress(PasslensError):
-            return Session(seeded(self.model))
+            return Session(seeded(self.model), options=REFERENCE)
         return None
 
     @cached_property

@@ -8,6 +8,7 @@ from functools import partial
 
 from passlens.runtime.checking.settings import CheckSettings
 from passlens.runtime.checking.trials import Evaluate
+from passlens.runtime.execution.builtin.kernel_choice import NUMPY, with_kernels
 from passlens.runtime.execution.isolated import IsolatedSession
 from passlens.runtime.execution.onnxruntime_options import for_verifying, warn_of_options
 from passlens.runtime.execution.providers import BUILTIN, resolve_provider
@@ -25,10 +26,11 @@ def open_model(
     """
     provider, options, cancel = settings.provider, settings.options, settings.cancel
     if resolve_provider(provider) == BUILTIN:
-        yield partial(Session(model, provider, options).run, outputs, cancel=cancel)
+        session = Session(model, provider, with_kernels(options, NUMPY))
+        yield partial(session.run, outputs, cancel=cancel)
         return
     options = for_verifying(provider, options)
     warn_of_options(resolve_provider(provider), options)
-    with closing(IsolatedSession(model, provider, options, cancel)) as session:
+    with closing(IsolatedSession(model, provider, options, cancel)) as isolated:
         # onnxruntime's generators go on from where the last run left them.
-        yield partial(session.run, outputs, reload=draws)
+        yield partial(isolated.run, outputs, reload=draws)

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from passlens.runtime.execution.builtin.evaluate import evaluate_node
-from passlens.runtime.execution.providers import first_provider
+from passlens.runtime.execution.builtin.kernel_choice import REFERENCE
+from passlens.runtime.execution.providers import BUILTIN, first_provider
 from passlens.runtime.execution.session import Session
 from passlens.runtime.graph.model import Graph, Model, Node, Value
 from passlens.runtime.graph.tensor import Tensor
@@ -18,7 +19,8 @@ from passlens.runtime.operators.schema import is_extension, schema_of
 
 def open_session(model: Model) -> Session:
     """The built-in runtime, or else onnxruntime, which knows more of Microsoft's operators."""
-    return Session(model, first_provider([model]))
+    provider = first_provider([model])
+    return Session(model, provider, REFERENCE if provider == BUILTIN else None)
 
 
 def run_node(model: Model, node: Node, values: Mapping[str, Any]) -> list[Any]:

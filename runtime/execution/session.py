@@ -31,6 +31,14 @@ class Runner:
             else OnnxRuntimeBackend(model, self._provider, ProviderOptions(options))
         )
 
+    @property
+    def kernels(self) -> str:
+        """What the built-in runtime runs on: "numpy", or the kind of CPU that it compiled for.
+
+        A small model starts on NumPy, so this may change once. It is empty on other providers.
+        """
+        return self._backend.kernels if isinstance(self._backend, BuiltinBackend) else ""
+
     def run(
         self,
         output_names: Sequence[str] | None,

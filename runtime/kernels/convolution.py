@@ -45,7 +45,7 @@ class ConvWindow(Window):
 def conv(
     x: Array, w: Array, bias: Array | None = None, *, window: ConvWindow, once: Once = EVERY_TIME
 ) -> Array:
-    _check_weights(x, w, bias, window, w.shape[1] * window.group, len(w))
+    check_weights(x, w, bias, window, w.shape[1] * window.group, len(w))
     axes = slide(x.shape[2:], w.shape[2:], window)
     shape = (len(x), *[axis.windows for axis in axes], len(w))
     image = channels_last(widened(x))
@@ -62,7 +62,7 @@ def conv(
     return channels_first(y).astype(x.dtype, copy=False)
 
 
-def _check_weights(
+def check_weights(
     x: Array, w: Array, bias: Array | None, window: ConvWindow, takes: int, makes: int
 ) -> None:
     if x.dtype != w.dtype:
@@ -170,28 +170,9 @@ def conv_transpose(
     once: Once = EVERY_TIME,
 ) -> Array:
     """Conv run backwards: each input pixel adds its share to every pixel of its window."""
-    group, auto_pad = window.group, window.auto_pad
-    filters, rank = w.shape[1] * group, x.ndim - 2
-    _check_weights(x, w, bias, window, len(w), filters)
-    strides = per_axis("strides", window.strides, rank, 1)
-    dilations = per_axis("dilations", window.dilations, rank, 1)
-    pads = per_axis("pads", window.pads, 2 * rank, 0)
-    extra = per_axis("output_padding", output_padding, rank, 0)
-    wanted = per_axis("output_shape", output_shape[-rank:], rank, 0) if output_shape else ()
-    axes = []
-    for at, (windows, taps) in enumerate(zip(x.shape[2:], w.shape[2:], strict=True)):
-        full = (windows - 1) * strides[at] + (taps - 1) * dilations[at] + 1 + extra[at]
-        before, size = pads[at], full - pads[at] - pads[rank + at]
-        if wanted:
-            size = wanted[at]
-            side = auto_pad if auto_pad == "SAME_UPPER" else "SAME_LOWER"
-            before, _ = split_padding(max(full - size, 0), side)
-        elif auto_pad not in ("NOTSET", ""):
-            before, after = split_padding(max(full - windows * strides[at], 0), auto_pad)
-            size = full - before - after
-        if size < 0:
-            raise ValueError("its pads are larger than its output")
-        axes.append(WindowAxis(size, taps, strides[at], dilations[at], before, 0, windows))
+    group, filters = window.group, w.shape[1] * window.group
+    check_weights(x, w, bias, window, len(w), filters)
+    axes = transposed_axes(x.shape[2:], w.shape[2:], window, output_padding, output_shape)
 
     image = np.ascontiguousarray(channels_last(widened(x)))
     sizes = [axis.size for axis in axes]
@@ -208,6 +189,33 @@ def conv_transpose(
         sources, targets = zip(*map(WindowAxis.tap, axes, tap), strict=True)
         y[:, *targets] += share[:, *sources]
     return channels_first(y).astype(x.dtype, copy=False)
+
+
+def transposed_axes(
+    sizes: Ints, kernel: Ints, window: Window, output_padding: Ints, output_shape: Ints
+) -> list[WindowAxis]:
+    """The windows of the Conv that goes from a ConvTranspose's result back to its input."""
+    rank, auto_pad = len(sizes), window.auto_pad
+    strides = per_axis("strides", window.strides, rank, 1)
+    dilations = per_axis("dilations", window.dilations, rank, 1)
+    pads = per_axis("pads", window.pads, 2 * rank, 0)
+    extra = per_axis("output_padding", output_padding, rank, 0)
+    wanted = per_axis("output_shape", output_shape[-rank:], rank, 0) if output_shape else ()
+    axes = []
+    for at, (windows, taps) in enumerate(zip(sizes, kernel, strict=True)):
+        full = (windows - 1) * strides[at] + (taps - 1) * dilations[at] + 1 + extra[at]
+        before, size = pads[at], full - pads[at] - pads[rank + at]
+        if wanted:
+            size = wanted[at]
+            side = auto_pad if auto_pad == "SAME_UPPER" else "SAME_LOWER"
+            before, _ = split_padding(max(full - size, 0), side)
+        elif auto_pad not in ("NOTSET", ""):
+            before, after = split_padding(max(full - windows * strides[at], 0), auto_pad)
+            size = full - before - after
+        if size < 0:
+            raise ValueError("its pads are larger than its output")
+        axes.append(WindowAxis(size, taps, strides[at], dilations[at], before, 0, windows))
+    return axes
 
 
 def _pack_transposed(w: Array, group: int) -> Array:

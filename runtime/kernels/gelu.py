@@ -24,10 +24,10 @@ def _polynomial(*coefficients: float) -> list[Array]:
 
 # erf(x) = x P(x²) / Q(x²) on [-4, 4], beyond which it is ±1 in float32. A minimax fit, highest
 # power first; evaluated in float32 it is within 5e-7.
-_ERF_P = _polynomial(0.053093556, 7.604672, 103.77907, 1419.0789, 5172.279, 30154.424)
-_ERF_Q = _polynomial(1.0, 31.683237, 406.39722, 3082.5933, 13491.68, 26723.662)
+ERF_P = _polynomial(0.053093556, 7.604672, 103.77907, 1419.0789, 5172.279, 30154.424)
+ERF_Q = _polynomial(1.0, 31.683237, 406.39722, 3082.5933, 13491.68, 26723.662)
 # The logarithm of the normal distribution's upper tail on [0, 10], fitted in the same way.
-_LOG_TAIL = _polynomial(
+LOG_TAIL = _polynomial(
     2.0043357e-05, -0.0005054865, 0.0055025816, -0.036858805, -0.3181253, -0.79790854, -0.6931467
 )
 
@@ -66,8 +66,8 @@ def _erf(x: Array, out: Array) -> None:
         return
     x.clip(-4, 4, out=out)
     square = out * out
-    out *= _horner(_ERF_P, square)
-    out /= _horner(_ERF_Q, square)
+    out *= _horner(ERF_P, square)
+    out /= _horner(ERF_Q, square)
     out.clip(-1, 1, out=out)
 
 
@@ -78,7 +78,7 @@ def _gelu(x: Array, out: Array) -> None:
         return
     size = np.abs(x)
     size.clip(0, 10, out=size)
-    tail = _horner(_LOG_TAIL, size)
+    tail = _horner(LOG_TAIL, size)
     np.exp(tail, tail)
     tail *= size
     np.maximum(x, _ZEROS[: len(x)], out=out)

@@ -54,11 +54,16 @@ def max_pool(
 def average_pool(x: Array, *, window: PoolWindow, count_include_pad: int = 0) -> Array:
     axes = slide(x.shape[2:], window.kernel_shape, window, window.ceil_mode)
     sums = _pool(widened(x), axes, np.add, 0)
+    sums /= window_sizes(axes, count_include_pad, sums.dtype)
+    return sums.astype(x.dtype, copy=False)
+
+
+def window_sizes(axes: Sequence[WindowAxis], count_include_pad: int, dtype: np.dtype[Any]) -> Array:
+    """What AveragePool divides each window's sum by, for one channel of one image."""
     if count_include_pad:  # What ceil_mode adds beyond the pads still does not count.
         axes = tuple(axis._replace(size=axis.padded, before=0, after=0) for axis in axes)
-    ones = np.ones((1, 1, *(axis.size for axis in axes)), sums.dtype)
-    sums /= np.maximum(_pool(ones, axes, np.add, 0), 1)
-    return sums.astype(x.dtype, copy=False)
+    ones = np.ones((1, 1, *(axis.size for axis in axes)), dtype)
+    return np.maximum(_pool(ones, axes, np.add, 0), 1)
 
 
 @kernel("LpPool", fresh=True)

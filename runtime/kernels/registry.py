@@ -49,6 +49,9 @@ class Once:
         self._constants = {id(array): array for array in constants}
         self._kept: dict[Callable[..., Any], tuple[list[Any], Any]] = {}
 
+    def is_constant(self, array: Array) -> bool:
+        return id(array) in self._constants
+
     def __call__(self, function: Callable[..., T], *arguments: Any) -> T:
         key = [id(value) if isinstance(value, np.ndarray) else value for value in arguments]
         kept = self._kept.get(function)

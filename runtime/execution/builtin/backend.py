@@ -1,46 +1,63 @@
-"""The built-in provider: plans run by NumPy."""
+"""The built-in provider: plans run by compiled kernels and by NumPy."""
 
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
-from functools import cached_property
+from functools import cached_property, partial
 from time import monotonic
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from numpy import ndarray
 
 from passlens.runtime.errors import unknown_name
 from passlens.runtime.execution.builtin.fast_paths import UFUNCS
+from passlens.runtime.execution.builtin.kernel_choice import AUTO, KERNELS, NUMPY, KernelChoice
 from passlens.runtime.execution.builtin.observers import NodeEvent, ObserverFailed, Stopwatch
 from passlens.runtime.execution.builtin.ownership import VIEWS
 from passlens.runtime.execution.builtin.plan import QUIET, WATCHER, Plan
 from passlens.runtime.execution.builtin.planner import plan_model
-from passlens.runtime.execution.builtin.threads import blas_threads
+from passlens.runtime.execution.builtin.threads import blas_threads, default_threads
 from passlens.runtime.execution.feeds import FeedChecker
 from passlens.runtime.execution.options import ProviderOptions
 from passlens.runtime.graph.model import Model
+from passlens.runtime.kernels.compiled.jit.cpus import Cpu
 from passlens.runtime.kernels.interruption import ALLOWANCE
 from passlens.runtime.limits import RUN_SECONDS
+
+if TYPE_CHECKING:
+    from passlens.runtime.kernels.compiled.jit.team import Team
+
+_OPTIONS = ("threads", KERNELS)
+_PLAIN, _WATCHED, _DRAWN = (False, False), (True, False), (True, True)
+"""The kinds of plan: whether it is watched, and whether it is as drawn."""
 
 
 class BuiltinBackend:
     def __init__(self, model: Model, options: ProviderOptions) -> None:
-        for key in options.keys() - {"threads"}:
-            raise unknown_name("option of the built-in runtime called", key, ["threads"])
+        for key in options.keys() - {*_OPTIONS}:
+            raise unknown_name("option of the built-in runtime called", key, _OPTIONS)
         self._model = model
         self._threads = options.integer("threads")
         # Such a graph calls neither BLAS nor a kernel that loops, so a run has nothing to set up.
-        self._plain = all(node.op in UFUNCS or node.op in VIEWS for node in model.graph.nodes)
+        is_plain = all(node.op in UFUNCS or node.op in VIEWS for node in model.graph.nodes)
+        self._choice = KernelChoice(model, options.get(KERNELS, AUTO), is_plain=is_plain)
+        self._plain = is_plain and not self._choice.cpu
         self._seconds = RUN_SECONDS.value
         self._feeds = FeedChecker(model.graph)
-        self._plan = plan_model(model)
+        self._numpy_plan = plan_model(model)
+        self._plans: dict[tuple[Cpu | None, tuple[bool, bool]], Plan] = {}
+
+    @property
+    def kernels(self) -> str:
+        """Those of the latest run, or else of the next: "numpy", or the name of a kind of CPU."""
+        return self._choice.cpu.name if self._choice.cpu else NUMPY
 
     def run(
         self, feeds: Mapping[str, Any], cancel: threading.Event | None, timeout: float | None
     ) -> list[Any]:
-        return QUIET.copy().run(self._execute, self._plan, feeds, cancel, timeout)
+        return QUIET.copy().run(self._execute, _PLAIN, feeds, cancel, timeout)
 
     def watch(
         self,
@@ -51,25 +68,26 @@ class BuiltinBackend:
         *,
         as_drawn: bool,
     ) -> list[Any]:
-        plan = self._drawn_plan if as_drawn else self._watched_plan
         context = QUIET.copy()
         context.run(WATCHER.set, Stopwatch(report))
         try:
-            return context.run(self._execute, plan, feeds, cancel, timeout)
+            return context.run(
+                self._execute, _DRAWN if as_drawn else _WATCHED, feeds, cancel, timeout
+            )
         except ObserverFailed as failure:
             raise failure.error from failure.error.__cause__
 
-    @cached_property
-    def _drawn_plan(self) -> Plan:
-        return plan_model(self._model, watched=True, as_drawn=True)
-
-    @cached_property
-    def _watched_plan(self) -> Plan:
-        return plan_model(self._model, watched=True)
+    def _plan(self, cpu: Cpu | None, kind: tuple[bool, bool]) -> Plan:
+        if not cpu and kind is _PLAIN:
+            return self._numpy_plan
+        if (plan := self._plans.get((cpu, kind))) is None:
+            plan = plan_model(self._model, cpu=cpu, watched=kind[0], as_drawn=kind[1])
+            self._plans[cpu, kind] = plan
+        return plan
 
     def _execute(
         self,
-        plan: Plan,
+        kind: tuple[bool, bool],
         feeds: Mapping[str, Any],
         cancel: threading.Event | None,
         timeout: float | None,
@@ -77,12 +95,12 @@ class BuiltinBackend:
         arguments = self._feeds.ordered(feeds)
         seconds = self._seconds if timeout is None else timeout
         allowance = (monotonic() + seconds, cancel, timeout)
-        if self._plain and not plan.watched:
+        if self._plain and kind is _PLAIN:
+            plan = self._numpy_plan
             results = plan.run(arguments, allowance)
         else:
             ALLOWANCE.set(allowance)
-            with blas_threads(self._threads) if self._threads else nullcontext():
-                results = plan.run(arguments)
+            plan, results = self._run_kernels(kind, arguments)
         outputs = []
         for result in results:
             in_order = type(result) is not ndarray or result.flags.c_contiguous
@@ -91,6 +109,31 @@ class BuiltinBackend:
             if outputs[at] is results[at]:
                 outputs[at] = _copy(results[at])
         return outputs
+
+    def _run_kernels(
+        self, kind: tuple[bool, bool], arguments: Sequence[Any]
+    ) -> tuple[Plan, Sequence[Any]]:
+        choice = self._choice
+        if choice.is_open:
+            choice.before_run(arguments)
+        plan = self._plan(cpu := choice.cpu, kind)
+        with blas_threads(self._threads) if self._threads else nullcontext():
+            if not cpu:
+                start = monotonic()
+                results = plan.run(arguments)
+                choice.after_run(monotonic() - start)
+                return plan, results
+            team = self._hire(cpu)
+            try:
+                return plan, plan.run(arguments)
+            finally:
+                team.dismiss()
+
+    @cached_property
+    def _hire(self) -> Callable[[Cpu], Team]:
+        from passlens.runtime.kernels.compiled.jit.team import Team
+
+        return partial(Team.hire, threads=self._threads or default_threads())
 
 
 def _copy(value: Any) -> Any:

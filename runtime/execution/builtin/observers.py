@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from passlens.runtime.execution.builtin.plan import Plan
 from passlens.runtime.graph.model import Node, Scope
 from passlens.runtime.graph.tensor import Array
 
@@ -28,6 +29,8 @@ class NodeTime:
     seconds: float
     live_bytes: int
     """Of the tensors that the run holds as the step ends, without weights and inputs."""
+    fused: tuple[int, ...] = ()
+    """The ids of all the nodes whose work the step did, in order, if there were several."""
 
 
 class NodeEvent(NamedTuple):
@@ -37,6 +40,7 @@ class NodeEvent(NamedTuple):
     outputs: list[Any]
     start: float
     seconds: float
+    fused: tuple[Node, ...]
 
 
 class ObserverFailed(BaseException):
@@ -58,19 +62,19 @@ class Stopwatch:
 
     def __call__(
         self,
-        scope: Scope,
+        plan: Plan,
         node: Node,
         inputs: Sequence[Any],
         outputs: list[Any],
         start: float,
         end: float,
     ) -> None:
-        depth = len(scope)
+        depth, fused = len(plan.scope), plan.fused.get(node.id, ())
         marks = self._marks + self._marks[-1:] * depth
         seconds = max(end - start - (self._paused - marks[depth]), 0.0)
         start -= self._origin + marks[depth]
         try:
-            self._report(NodeEvent(scope, node, inputs, outputs, start, seconds))
+            self._report(NodeEvent(plan.scope, node, inputs, outputs, start, seconds, fused))
         except Exception as error:
             raise ObserverFailed(error) from None
         self._paused += perf_counter() - end
@@ -88,8 +92,9 @@ class Profiler:
         for buffer in _buffers(step.outputs):
             if id(buffer) not in given and id(buffer) not in self._live:
                 self._track(buffer)
+        fused = tuple(node.id for node in step.fused)
         self.times.append(
-            NodeTime(step.node.id, step.scope, step.start, step.seconds, self._live_bytes)
+            NodeTime(step.node.id, step.scope, step.start, step.seconds, self._live_bytes, fused)
         )
 
     def _track(self, buffer: Array) -> None:

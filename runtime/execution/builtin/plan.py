@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import Context, ContextVar
 from dataclasses import dataclass
 from time import monotonic, perf_counter
@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy import ndarray
 
+from passlens.runtime.errors import PasslensError
 from passlens.runtime.execution.failures import describe_failure
 from passlens.runtime.graph.model import Node, Scope
 from passlens.runtime.kernels.interruption import ALLOWANCE, Allowance, checkpoint
@@ -21,8 +22,8 @@ DISCARDED = 1
 """The slot that omitted outputs write."""
 FIRST_ARGUMENT = 2
 
-StepWatcher: TypeAlias = Callable[[Scope, Node, Sequence[Any], list[Any], float, float], None]
-"""Called after each step with its scope, node, inputs, outputs, start and end."""
+StepWatcher: TypeAlias = Callable[["Plan", Node, Sequence[Any], list[Any], float, float], None]
+"""Called after each step with its plan, node, inputs, outputs, start and end."""
 WATCHER: ContextVar[StepWatcher] = ContextVar("watcher")
 
 QUIET = Context()
@@ -55,6 +56,8 @@ class Plan:
     """The positions of results that may share memory with inputs, constants or other results."""
     scope: Scope
     watched: bool
+    fused: Mapping[int, tuple[Node, ...]]
+    """For a step that does the work of several nodes: all of them, by the id of the step's."""
 
     def run(self, arguments: Sequence[Any], allowance: Allowance | None = None) -> Sequence[Any]:
         slots: list[Any] = [None, None, *arguments, *self.slots]
@@ -72,7 +75,7 @@ class Plan:
                 else:
                     _store(result, _several(targets), slots)
             except Exception as error:
-                raise describe_failure(node, fetch(slots), error) from error
+                raise self._failure(node, fetch(slots), error) from error
             for slot in freed:
                 slots[slot] = None
         return self.results(slots)
@@ -86,12 +89,18 @@ class Plan:
             try:
                 _store(call(*inputs), _several(targets), slots)
             except Exception as error:
-                raise describe_failure(node, inputs, error) from error
+                raise self._failure(node, inputs, error) from error
             end = perf_counter()
             slots[DISCARDED] = None
-            watcher(self.scope, node, inputs, [slots[at] for at in _several(targets)], start, end)
+            watcher(self, node, inputs, [slots[at] for at in _several(targets)], start, end)
             for slot in freed:
                 slots[slot] = None
+
+    def _failure(self, node: Node, inputs: Sequence[Any], error: Exception) -> PasslensError:
+        """Fused nodes that fail have run one by one, so the error names the right one already."""
+        if node.id in self.fused and isinstance(error, PasslensError):
+            return type(error)(*error.args)
+        return describe_failure(node, inputs, error)
 
 
 def _several(targets: int | tuple[int, ...]) -> tuple[int, ...]:

@@ -1,17 +1,18 @@
 """Compiling a graph into an execution plan, once for each session.
 
 The planner never rewrites the graph. Each node, dead or constant or repeated, is computed on each
-run, so that what a pass saves shows up as saved time.
+run, so that what a pass saves shows up as saved time. A compiled kernel may do the work of a few
+neighbours in one step.
 """
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, lru_cache, partial
 from operator import itemgetter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from passlens.runtime.errors import ModelError
 from passlens.runtime.execution.builtin.fast_paths import UFUNCS, shortcut
@@ -27,33 +28,44 @@ from passlens.runtime.execution.builtin.plan import (
 )
 from passlens.runtime.execution.builtin.support import check_inputs, check_support
 from passlens.runtime.graph.constants import constant_tensor
-from passlens.runtime.graph.model import Function, Graph, Model, Node, Scope
+from passlens.runtime.graph.model import Function, Graph, Model, Node, Scope, Value
 from passlens.runtime.graph.order import sort_nodes
 from passlens.runtime.graph.tensor import Array
 from passlens.runtime.graph.value_types import TensorType, ValueType
-from passlens.runtime.kernels.registry import Kernel, find_kernel
+from passlens.runtime.kernels.compiled.jit.cpus import Cpu
+from passlens.runtime.kernels.registry import Kernel, Once, find_kernel
 from passlens.runtime.operators.schema import schema_of
 from passlens.runtime.operators.shapes.model_types import Types, infer_types
+
+if TYPE_CHECKING:
+    from passlens.runtime.kernels.compiled.fusion import Group
 
 BoundKernel = Callable[..., Any]
 
 
-def plan_model(model: Model, *, watched: bool = False, as_drawn: bool = False) -> Plan:
+def plan_model(
+    model: Model, *, cpu: Cpu | None = None, watched: bool = False, as_drawn: bool = False
+) -> Plan:
     """A `watched` plan reports each step. One that is `as_drawn` also makes a step of each
-    Constant node and overwrites nothing, so that a watcher may keep what it is shown."""
+    Constant node, fuses none and overwrites nothing, so that a watcher may keep what it is shown.
+    With a `cpu`, compiled kernels are used where there are any."""
     check_support(model)
     if undefined := model.graph.captures:
         reader = next((n for n in model.graph.nodes if undefined[0] in n.uses), "The graph")
         raise ModelError(f'{reader} needs "{undefined[0]}", which nothing defines.')
-    return Planner(model, model.opsets, watched, as_drawn).plan(model.graph, {}, ())
+    return Planner(model, model.opsets, cpu, watched, as_drawn, not as_drawn).plan(
+        model.graph, {}, ()
+    )
 
 
 @dataclass(frozen=True)
 class Planner:
     model: Model
     opsets: Mapping[str, int]
+    cpu: Cpu | None = None
     watched: bool = False
     as_drawn: bool = False
+    fuse: bool = True
 
     def plan(self, graph: Graph, outer: Mapping[str, Array], scope: Scope) -> Plan:
         """`outer` holds the constants of the graphs around this one."""
@@ -62,19 +74,30 @@ class Planner:
         constants = {name: outer[name] for name in graph.captures if name in outer}
         nodes, own_constants = self._separate_constants(graph)
         constants |= own_constants
+        groups = {}
+        if self.cpu:
+            groups = {group.main.id: group for group in self._groups(graph, nodes, constants)}
+            nodes = [group.step for group in groups.values()]
+        fused = {key: group.nodes for key, group in groups.items() if len(group.nodes) > 1}
 
         produced = [name for node in nodes for name in node.outputs if name]
         names = [*arguments, *constants, *produced]
         slot = {name: at for at, name in enumerate(names, FIRST_ARGUMENT)} | {"": OMITTED}
         outputs = [value.name for value in graph.outputs]
-        kernels = [self._kernel(node) for node in nodes]
+        kernels = [self._kernel(fused[node.id][-1] if node.id in fused else node) for node in nodes]
         fresh = [kernel is not None and kernel.fresh for kernel in kernels]
         ownership = Ownership(nodes, fresh, outputs)
         freed = _last_uses(nodes, {*produced} - {*outputs})
         instructions: list[Instruction] = []
         for at, (node, kernel) in enumerate(zip(nodes, kernels, strict=True)):
             spare = [not self.as_drawn and ownership.spare(at, node, p) for p in (0, 1)]
-            call, reads = self._bind(node, kernel, constants, spare, scope)
+            reads: Sequence[str] = node.inputs
+            if node.id in fused:
+                call = self._one_by_one(groups[node.id], constants)
+            else:
+                call, reads = self._bind(node, kernel, constants, spare, scope)
+            if groups:
+                call = self._compiled(groups[node.id], call, constants, spare)
             targets = tuple(slot[name] if name else DISCARDED for name in node.outputs)
             dead = tuple(slot[name] for name in freed[at])
             fetch = _fetcher([slot[name] for name in reads])
@@ -89,7 +112,46 @@ class Planner:
             shared=ownership.shared(outputs),
             scope=scope,
             watched=self.watched,
+            fused=fused,
         )
+
+    def _groups(
+        self, graph: Graph, nodes: Sequence[Node], constants: Mapping[str, Array]
+    ) -> list[Group]:
+        from passlens.runtime.kernels.compiled.fusion import PlannedGraph, find_groups
+
+        model = replace(self.model, graph=replace(graph, nodes=tuple(nodes)), opsets=self.opsets)
+        return find_groups(PlannedGraph(model, constants), nodes, fuse=self.fuse)
+
+    def _compiled(
+        self,
+        group: Group,
+        reference: BoundKernel,
+        constants: Mapping[str, Array],
+        spare: Sequence[bool],
+    ) -> BoundKernel:
+        from passlens.runtime.kernels.compiled.registry import Site, specialize
+
+        if not (group.prepare and self.cpu):
+            return reference
+        once = Once(constants[name] for name in group.inputs if name in constants)
+        prepare = partial(group.prepare, Site(self.cpu, once, spare, group.activation))
+        varying = [at for at, name in enumerate(group.inputs) if name and name not in constants]
+        return specialize(prepare, reference, varying, group.by_value)
+
+    def _one_by_one(self, group: Group, constants: Mapping[str, Array]) -> BoundKernel:
+        """For inputs that the group's kernel does not cover. It is planned when first needed."""
+        outputs = tuple(Value(name) for name in group.step.outputs if name)
+        planner = Planner(self.model, self.opsets, self.cpu, fuse=False)
+        planned = cache(
+            lambda: planner.plan(Graph(nodes=group.nodes, outputs=outputs), constants, ())
+        )
+
+        def call(*values: Any) -> tuple[Any, ...]:
+            plan, by_name = planned(), dict(zip(group.inputs, values, strict=True))
+            return _results(group.nodes[-1], plan, [by_name[name] for name in plan.arguments])
+
+        return call
 
     def _separate_constants(self, graph: Graph) -> tuple[list[Node], dict[str, Array]]:
         """The nodes to run, in order, and the values that are the same in every run."""
@@ -136,7 +198,7 @@ class Planner:
 
     def _plan_call(self, node: Node, function: Function, constants: Mapping[str, Array]) -> Plan:
         """A call is drawn as one node, so what happens inside it is not watched."""
-        planner = Planner(self.model, {**self.opsets, **function.opsets})
+        planner = Planner(self.model, {**self.opsets, **function.opsets}, self.cpu, fuse=self.fuse)
         return planner.plan(inlined(node, function), constants, ())
 
     def _bind_standard_body(self, node: Node) -> tuple[BoundKernel, Sequence[str]]:

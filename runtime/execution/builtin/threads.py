@@ -1,7 +1,8 @@
-"""Setting how many threads BLAS uses while a model runs."""
+"""How many threads a run has, and setting that number for BLAS."""
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,6 +19,13 @@ _original: list[int] = []
 @cache
 def _libraries() -> list[Any]:
     return list(ThreadpoolController().select(user_api="blas").lib_controllers)
+
+
+def default_threads() -> int:
+    """As many as BLAS has, which follows the process's cores and OMP_NUM_THREADS."""
+    with _lock:
+        counts = _original if _requests else [lib.get_num_threads() for lib in _libraries()]
+        return min(counts, default=os.cpu_count() or 1)
 
 
 @contextmanager

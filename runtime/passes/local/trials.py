@@ -16,6 +16,7 @@ from passlens.runtime.checking.comparer import is_float
 from passlens.runtime.checking.trials import INCONCLUSIVE, Evaluate, Trial
 from passlens.runtime.checking.verdict import Feeds
 from passlens.runtime.errors import PasslensError
+from passlens.runtime.execution.builtin.kernel_choice import REFERENCE
 from passlens.runtime.execution.session import Session
 from passlens.runtime.graph.model import Model, Node
 from passlens.runtime.graph.value_types import to_dtype
@@ -71,7 +72,7 @@ def leaves_range(model: Model, feeds: Feeds) -> bool:
         known.update(zip(node.outputs, outputs, strict=False))
 
     with suppress(PasslensError):
-        Session(model).observe(feeds, observer)
+        Session(model, options=REFERENCE).observe(feeds, observer)
     return any(found)
 
 

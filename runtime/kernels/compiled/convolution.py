@@ -1,0 +1,150 @@
+"""Conv and ConvTranspose in one and two dimensions, on channels-last images."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from passlens.runtime.kernels import convolution
+from passlens.runtime.kernels.compiled.depthwise import depthwise
+from passlens.runtime.kernels.compiled.epilogue import sort_addends
+from passlens.runtime.kernels.compiled.jit.cpus import Cpu
+from passlens.runtime.kernels.compiled.jit.memory import aligned, allocator
+from passlens.runtime.kernels.compiled.layouts import dense_channels_last
+from passlens.runtime.kernels.compiled.packing import pack, split_columns
+from passlens.runtime.kernels.compiled.product import Operands, product
+from passlens.runtime.kernels.compiled.registry import Prepared, Site, all_float32, compiled
+from passlens.runtime.kernels.compiled.windows import planar, window_grid, window_taps
+from passlens.runtime.kernels.convolution import ConvWindow, check_weights, transposed_axes
+from passlens.runtime.kernels.memory_order import channels_last
+from passlens.runtime.kernels.registry import Array
+from passlens.runtime.kernels.sliding_windows import Ints, WindowAxis, slide
+
+Method = Callable[..., None]
+"""Takes the dense input, the weights, two biases, a residual, and the result to fill."""
+
+
+@compiled(convolution.conv, fuses=True)
+def conv(
+    site: Site, x: Array, w: Array, bias: Array | None = None, *addends: Array, window: ConvWindow
+) -> Prepared | None:
+    check_weights(x, w, bias, window, w.shape[1] * window.group, len(w))
+    if not all_float32(x, w, bias):
+        return None
+    axes = slide(x.shape[2:], w.shape[2:], window)
+    shape = (len(x), len(w), *[axis.windows for axis in axes])
+    if window.group == len(w) == x.shape[1] > 1:
+        method = depthwise(site, x, w, axes)
+    else:
+        method = _direct(site, x, w, axes, window.group)
+    return _with_epilogue(method, x, shape, bias, addends)
+
+
+def _with_epilogue(
+    method: Method, x: Array, shape: Ints, bias: Array | None, addends: Sequence[Array]
+) -> Prepared:
+    new, convert = allocator(shape, channels_last=True), dense_channels_last(x)
+    as_addend = None if bias is None else bias.reshape(-1, *[1] * (x.ndim - 2))
+    arrange = sort_addends((as_addend, *addends), shape, channels_last=True)
+
+    def run(x: Array, w: Array, *addends: Array | None) -> Array:
+        y = new()
+        method(convert(x) if convert else x, w, *arrange(*addends), y)
+        return y
+
+    return run
+
+
+def _groups(
+    cpu: Cpu, count: int, channels: int, filters: int, taps: int, y_at: int = 0
+) -> Operands:
+    """`channels` and `filters` are those of one group."""
+    each = np.arange(count)
+    size = taps * channels * split_columns(cpu, filters).padded
+    return Operands(0 * each, each * channels, each * size, each * filters + y_at, each * filters)
+
+
+def _direct(site: Site, x: Array, w: Array, axes: Sequence[WindowAxis], groups: int) -> Method:
+    depth, filters = w.shape[1], len(w) // groups
+    grid = window_grid(axes, 4 * x.shape[1], len(w))
+    operands = _groups(site.cpu, groups, depth, filters, grid.taps)
+    launch = product(
+        site, grid, window_taps(axes), operands, images=len(x), depth=depth, columns=filters
+    )
+    weights = site.packed(_pack_filters, w, groups, site.cpu)
+    return lambda x, w, *others: launch(x, weights(w), *others)
+
+
+def _pack_filters(w: Array, groups: int, cpu: Cpu) -> Array:
+    """For each group, a matrix of [tap x channel, filter]."""
+    return pack(channels_last(w).reshape(groups, len(w) // groups, -1).mT, cpu)
+
+
+@compiled(convolution.conv_transpose, fuses=True)
+def conv_transpose(
+    site: Site,
+    x: Array,
+    w: Array,
+    bias: Array | None = None,
+    *addends: Array,
+    window: ConvWindow,
+    output_padding: Ints = (),
+    output_shape: Ints = (),
+) -> Prepared | None:
+    """At stride s, every s-th pixel of the result gets its sum from the same taps.
+
+    So each such *phase* is an ordinary convolution, with those taps alone.
+    """
+    groups = window.group
+    depth, filters = len(w) // groups, w.shape[1]
+    check_weights(x, w, bias, window, len(w), filters * groups)
+    axes = transposed_axes(x.shape[2:], w.shape[2:], window, output_padding, output_shape)
+    shape = (len(x), filters * groups, *[axis.size for axis in axes])
+    v, h = planar(axes)
+    if not all_float32(x, w, bias) or 0 in shape or v.stride * h.stride > 64:
+        return None
+    # The axes describe the convolution that goes the other way, from the result to `x`.
+    pixel, channels = 4 * x.shape[1], shape[1]
+    whole = window_grid([a._replace(size=a.windows, windows=a.size) for a in axes], pixel, channels)
+    launches, chosen = [], []
+    for row, column in itertools.product(*[range(min(a.stride, a.size)) for a in (v, h)]):
+        taps = list(itertools.product(_phase_taps(v, row), _phase_taps(h, column)))
+        grid = whole._replace(
+            rows=len(range(row, v.size, v.stride)),
+            columns=len(range(column, h.size, h.stride)),
+            row_step=1,
+            column_step=1,
+            row_pitch=whole.row_pitch * v.stride,
+            column_pitch=channels * h.stride,
+            taps=len(taps),
+        )
+        offsets = np.array([(down, right) for (_, down), (_, right) in taps], np.int64)
+        start = (row * h.size + column) * channels
+        operands = _groups(site.cpu, groups, depth, filters, len(taps), start)
+        launches.append(
+            product(site, grid, offsets, operands, images=len(x), depth=depth, columns=filters)
+        )
+        chosen.append(tuple(i * h.kernel + j for (i, _), (j, _) in taps))
+    weights = site.packed(_pack_phases, w, groups, tuple(chosen), site.cpu)
+
+    def method(x: Array, w: Array, *others: Array | None) -> None:
+        for launch, packed in zip(launches, weights(w), strict=True):
+            launch(x, packed, *others)
+
+    return _with_epilogue(method, x, shape, bias, addends)
+
+
+def _phase_taps(axis: WindowAxis, phase: int) -> list[tuple[int, int]]:
+    """The taps that reach pixel `phase` of the result, each with the input's pixel for it."""
+    reaches = ((tap, phase + axis.before - tap * axis.dilation) for tap in range(axis.kernel))
+    return [(tap, reach // axis.stride) for tap, reach in reaches if reach % axis.stride == 0]
+
+
+def _pack_phases(w: Array, groups: int, phases: Sequence[Ints], cpu: Cpu) -> list[Array]:
+    by_tap = w.reshape(groups, len(w) // groups, w.shape[1], -1).transpose(0, 3, 1, 2)
+    return [
+        pack(by_tap[:, taps].reshape(groups, -1, w.shape[1]), cpu) if taps else aligned((1,))
+        for taps in phases
+    ]

@@ -1,0 +1,142 @@
+"""The innermost loops of every float product: rows of the input times one panel of weights.
+
+A panel is a few vectors wide, and is packed so that it is read from start to end. A tile of the
+result, a few rows by that width, stays in registers while the panel goes by. Each step loads one
+row of the panel and, for each row of the tile, one input value, which is spread over a vector.
+
+The input's rows are found through a table of addresses, with one for each row and *tap*. A matrix
+has one tap. A convolution has one for each element of its window, so it needs no copy of its
+patches: see windows.py.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from passlens.runtime.kernels.compiled.jit.code import Code
+from passlens.runtime.kernels.compiled.jit.cpus import Cpu
+from passlens.runtime.kernels.compiled.jit.routine import Float, Floats, Int, Ints, Routine
+from passlens.runtime.kernels.compiled.jit.values import Value
+
+LINE = 16
+"""Floats in a cache line."""
+
+
+def widest_panel(cpu: Cpu) -> int:
+    """In vectors. Six rows of it, a row of the panel and one input value must fit in registers."""
+    return 4 if cpu.registers == 32 else 2
+
+
+def tile_rows(cpu: Cpu, vectors: int) -> int:
+    """More than eight would not leave a general register for each row's address."""
+    return min(8, (cpu.registers - vectors - 1) // vectors)
+
+
+class Depth(NamedTuple):
+    """The part of the sum that one call computes: `length` values of each of `taps` taps."""
+
+    taps: Value | int
+    pitch: Value | int
+    """From one tap to the next in the table of sources."""
+    start: Value | int
+    length: Value | int
+
+
+@Routine
+def multiply_panel(
+    code: Code,
+    sources: Ints,
+    depth: Depth,
+    weights: Floats,
+    y: Floats,
+    targets: Ints,
+    rows: Int,
+    columns: Int,
+    scale: Float,
+    bias: Floats,
+    addend: Floats,
+    low: Float,
+    high: Float,
+    upcoming: Floats,
+    *,
+    vectors: int,
+) -> None:
+    """y = clamp(input @ weights * scale + bias + addend, low, high), on `rows` by `columns`.
+
+    Row r of `y`, and of `addend` if there is one, starts at `targets[r]`. `bias` has whole vectors.
+    `columns` reaches into the last vector. `upcoming` is the panel that comes next: it is fetched
+    bit by bit meanwhile, so that weights from main memory cost no waiting.
+    """
+    lanes, width = code.lanes, vectors * code.lanes
+    tallest = tile_rows(code.cpu, vectors)
+    fetch_step = code.min(width // code.max(rows // tallest, 1) + 1, LINE)
+    fetch_step = code.select(upcoming.given, fetch_step, 0)
+    fetch_from, fetched = code.select(upcoming.given, upcoming, weights), code.variable(0)
+
+    def tile(top: Value, height: int) -> None:
+        sums = [[code.variable(code.floats()) for _ in range(vectors)] for _ in range(height)]
+        for tap in code.range(depth.taps):
+            table = sources + (tap * depth.pitch + top)
+            inputs = [code.pointer(table[r], np.float32) + depth.start for r in range(height)]
+            panel = weights + tap * depth.length * width
+            for k in code.range(depth.length):
+                row = [(panel + (k * width + v * lanes)).load() for v in range(vectors)]
+                (fetch_from + fetched).prefetch(level=2)
+                fetched.set(fetched + fetch_step)
+                for r in range(height):
+                    value = inputs[r][k].spread(lanes)
+                    for v in range(vectors):
+                        sums[r][v].set(code.fma(value, row[v], sums[r][v]))
+
+        counts = [None] * (vectors - 1) + [columns - (width - lanes)]
+        starts = [targets[top + r] for r in range(height)]
+        cells = [(r, v, sums[r][v]) for r in range(height) for v in range(vectors)]
+        biases = [(bias + v * lanes).load() for v in range(vectors)]
+        for _, v, total in cells:
+            total.set(code.fma(total, scale, biases[v]))
+        with code.when(addend.given):
+            for r, v, total in cells:
+                total.set(total + (addend + starts[r] + v * lanes).load(count=counts[v]))
+        for r, v, total in cells:
+            (y + starts[r] + v * lanes).store(code.clamp(total, low, high), count=counts[v])
+
+    done = code.variable(0)
+    for height in (tallest, 2, 1):
+        with code.while_(lambda: done + height <= rows):  # noqa: B023
+            tile(done.get(), height)
+            done.set(done + height)
+
+
+@Routine
+def pack_panel(
+    code: Code,
+    matrix: Floats,
+    down: Int,
+    across: Int,
+    depth: Int,
+    columns: Int,
+    panel: Floats,
+    width: Int,
+) -> None:
+    """Copies `depth` by `columns` of a matrix with any strides. The rest of `width` is zero."""
+    lanes, zero = code.lanes, code.floats()
+    with code.branch(across.equals(1)) as (by_rows, otherwise):
+        with by_rows:
+            for k in code.range(depth):
+                for at in code.range(0, width, lanes):
+                    row = (matrix + (k * down + at)).load(count=columns - at)
+                    (panel + (k * width + at)).store(row)
+        with otherwise:
+            for at in code.range(0, width, lanes):
+                source, target = matrix + at * across, panel + at
+                whole = code.select(down.equals(1) & (at + lanes <= columns), depth & -lanes, 0)
+                for k in code.range(0, whole, lanes):
+                    block = [(source + (across * c + k)).load() for c in range(lanes)]
+                    for r, row in enumerate(code.transpose(block)):
+                        (target + (k + r) * width).store(row)
+                for k in code.range(whole, depth):
+                    (target + k * width).store(zero)
+                    for c in code.range(code.min(columns - at, lanes)):
+                        target[k * width + c] = source[k * down + c * across]
