@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -35,6 +36,21 @@ _TRANSFORMATIONS = (
 )
 
 
+@dataclass(frozen=True, kw_only=True)
+class Resampling:
+    """The attributes of Resize."""
+
+    antialias: int = 0
+    axes: Integers | None = None
+    coordinate_transformation_mode: str = "half_pixel"
+    cubic_coeff_a: float = -0.75
+    exclude_outside: int = 0
+    extrapolation_value: float = 0.0
+    keep_aspect_ratio_policy: str = "stretch"
+    mode: str = "nearest"
+    nearest_mode: str = "round_prefer_floor"
+
+
 @kernel("Resize", since=11)
 def resize(
     x: Array,
@@ -42,34 +58,48 @@ def resize(
     scales: Array | None = None,
     sizes: Array | None = None,
     *,
-    antialias: int = 0,
-    axes: Integers | None = None,
-    coordinate_transformation_mode: str = "half_pixel",
-    cubic_coeff_a: float = -0.75,
-    exclude_outside: int = 0,
-    extrapolation_value: float = 0.0,
-    keep_aspect_ratio_policy: str = "stretch",
-    mode: str = "nearest",
-    nearest_mode: str = "round_prefer_floor",
+    how: Resampling,
 ) -> Array:
-    transformation = coordinate_transformation_mode
-    check_choice("mode", mode, ("nearest", "linear", "cubic"))
-    check_choice("nearest_mode", nearest_mode, _ROUNDINGS)
-    check_choice("coordinate_transformation_mode", transformation, _TRANSFORMATIONS)
-    chosen = list(range(x.ndim)) if axes is None else axis_indices(axes, x.ndim)
-    factors, lengths = _targets(x, chosen, scales, sizes, keep_aspect_ratio_policy)
-    shape = [lengths[chosen.index(at)] if at in chosen else n for at, n in enumerate(x.shape)]
-    check_allocation(shape, x.dtype)
+    shape, passes, outside = resampling_taps(x, roi, scales, sizes, how)
     if 0 in shape:
         return np.empty(shape, x.dtype)
+    y = x if how.mode == "nearest" else _as_float(x)
+    for axis, taps in passes.items():
+        y = (
+            _take(y, taps.indices[0], axis)
+            if how.mode == "nearest"
+            else _interpolate(y, taps, axis)
+        )
+    if outside.any():
+        y = np.where(outside, like(how.extrapolation_value, y), y)
+    if y.dtype != x.dtype and x.dtype.kind in "iu":
+        y = np.rint(y).clip(np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
+    return like(y, x)
+
+
+def resampling_taps(
+    x: Array, roi: Array | None, scales: Array | None, sizes: Array | None, how: Resampling
+) -> tuple[list[int], dict[int, Taps], Array]:
+    """The result's shape, the taps of each axis that changes, and what lies outside the input.
+
+    Shrinking comes first, so no intermediate is larger than both the input and the result.
+    """
+    transformation = how.coordinate_transformation_mode
+    check_choice("mode", how.mode, ("nearest", "linear", "cubic"))
+    check_choice("nearest_mode", how.nearest_mode, _ROUNDINGS)
+    check_choice("coordinate_transformation_mode", transformation, _TRANSFORMATIONS)
+    chosen = list(range(x.ndim)) if how.axes is None else axis_indices(how.axes, x.ndim)
+    factors, lengths = _targets(x, chosen, scales, sizes, how.keep_aspect_ratio_policy)
+    shape = [lengths[chosen.index(at)] if at in chosen else n for at, n in enumerate(x.shape)]
+    check_allocation(shape, x.dtype)
+    passes: dict[int, Taps] = {}
+    outside = np.array(False)
+    if 0 in shape:
+        return shape, passes, outside
     crops = transformation == "tf_crop_and_resize"
     regions = [[0.0, 1.0]] * len(chosen)
     if crops and roi is not None and roi.size:
         regions = roi.reshape(2, len(chosen)).T.tolist()
-
-    y = x if mode == "nearest" else _as_float(x)
-    outside = np.array(False)
-    # Shrinking comes first, so no intermediate is larger than both the input and the result.
     for scale, axis, length, region in sorted(zip(factors, chosen, lengths, regions, strict=True)):
         size = x.shape[axis]
         if scale == 1 and region == [0, 1]:
@@ -77,20 +107,18 @@ def resize(
         at = _source_coordinates(transformation, size, length, scale, region)
         if crops:
             outside = outside | spread_along((at < 0) | (at > size - 1), axis, x.ndim)
-        if mode == "nearest":
-            y = _take(y, _ROUNDINGS[nearest_mode](at).clip(0, size - 1).astype(np.intp), axis)
-            continue
-        stretch = max(1 / float(scale), 1) if antialias else 1
-        taps = (
-            linear_taps(at, stretch) if mode == "linear" else cubic_taps(at, cubic_coeff_a, stretch)
-        )
-        taps = taps.zero_outside(size) if exclude_outside else taps.clamped(size)
-        y = _interpolate(y, taps.normalized(), axis)
-    if outside.any():
-        y = np.where(outside, like(extrapolation_value, y), y)
-    if y.dtype != x.dtype and x.dtype.kind in "iu":
-        y = np.rint(y).clip(np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
-    return like(y, x)
+        passes[axis] = _axis_taps(at, size, float(scale), how)
+    return shape, passes, outside
+
+
+def _axis_taps(at: Array, size: int, scale: float, how: Resampling) -> Taps:
+    if how.mode == "nearest":
+        nearest = _ROUNDINGS[how.nearest_mode](at).clip(0, size - 1).astype(np.intp)
+        return Taps(nearest[None], np.ones((1, len(at)), np.float32))
+    stretch = max(1 / scale, 1) if how.antialias else 1
+    linear = how.mode == "linear"
+    taps = linear_taps(at, stretch) if linear else cubic_taps(at, how.cubic_coeff_a, stretch)
+    return (taps.zero_outside(size) if how.exclude_outside else taps.clamped(size)).normalized()
 
 
 def _as_float(x: Array) -> Array:
@@ -166,13 +194,10 @@ def resize_by_scales(x: Array, scales: Array, *, mode: str = "nearest") -> Array
     """The first version leaves the rounding open. Runtimes round up to shrink and down to grow."""
     check_choice("mode", mode, ("nearest", "linear"))
     for rounding, part in (("ceil", np.minimum(scales, 1)), ("floor", np.maximum(scales, 1))):
-        x = resize(
-            x,
-            scales=part,
-            mode=mode,
-            nearest_mode=rounding,
-            coordinate_transformation_mode="asymmetric",
+        how = Resampling(
+            mode=mode, nearest_mode=rounding, coordinate_transformation_mode="asymmetric"
         )
+        x = resize(x, scales=part, how=how)
     return x
 
 

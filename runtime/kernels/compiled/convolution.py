@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
+from functools import cache, partial
 
 import numpy as np
 
@@ -12,11 +13,12 @@ from passlens.runtime.kernels.compiled.depthwise import depthwise
 from passlens.runtime.kernels.compiled.epilogue import sort_addends
 from passlens.runtime.kernels.compiled.jit.cpus import Cpu
 from passlens.runtime.kernels.compiled.jit.memory import aligned, allocator
-from passlens.runtime.kernels.compiled.layouts import dense_channels_last
+from passlens.runtime.kernels.compiled.layouts import copier, dense_channels_last
 from passlens.runtime.kernels.compiled.packing import pack, split_columns
 from passlens.runtime.kernels.compiled.product import Operands, product
 from passlens.runtime.kernels.compiled.registry import Prepared, Site, all_float32, compiled
 from passlens.runtime.kernels.compiled.windows import planar, window_grid, window_taps
+from passlens.runtime.kernels.compiled.winograd import best_tile, winograd
 from passlens.runtime.kernels.convolution import ConvWindow, check_weights, transposed_axes
 from passlens.runtime.kernels.memory_order import channels_last
 from passlens.runtime.kernels.registry import Array
@@ -24,6 +26,8 @@ from passlens.runtime.kernels.sliding_windows import Ints, WindowAxis, slide
 
 Method = Callable[..., None]
 """Takes the dense input, the weights, two biases, a residual, and the result to fill."""
+
+_FEW_CHANNELS = 8
 
 
 @compiled(convolution.conv, fuses=True)
@@ -35,18 +39,28 @@ def conv(
         return None
     axes = slide(x.shape[2:], w.shape[2:], window)
     shape = (len(x), len(w), *[axis.windows for axis in axes])
+    convert = dense_channels_last(x)
     if window.group == len(w) == x.shape[1] > 1:
         method = depthwise(site, x, w, axes)
+    elif site.is_constant(w) and (tile := best_tile(site.cpu, x, w, axes)):
+        direct = cache(partial(_direct, site, x.shape, w, axes, 1))
+        method = winograd(site, x, w, axes, tile, direct)
+    elif window.group == 1 and x.shape[1] < _FEW_CHANNELS and _has_short_rows(axes[-1]):
+        method, convert = _by_rows(site, x.shape, w, axes), _with_margins(x, axes[-1])
     else:
-        method = _direct(site, x, w, axes, window.group)
-    return _with_epilogue(method, x, shape, bias, addends)
+        method = _direct(site, x.shape, w, axes, window.group)
+    return _with_epilogue(method, convert, shape, bias, addends)
 
 
 def _with_epilogue(
-    method: Method, x: Array, shape: Ints, bias: Array | None, addends: Sequence[Array]
+    method: Method,
+    convert: Callable[[Array], Array] | None,
+    shape: Ints,
+    bias: Array | None,
+    addends: Sequence[Array],
 ) -> Prepared:
-    new, convert = allocator(shape, channels_last=True), dense_channels_last(x)
-    as_addend = None if bias is None else bias.reshape(-1, *[1] * (x.ndim - 2))
+    new = allocator(shape, channels_last=True)
+    as_addend = None if bias is None else bias.reshape(-1, *[1] * (len(shape) - 2))
     arrange = sort_addends((as_addend, *addends), shape, channels_last=True)
 
     def run(x: Array, w: Array, *addends: Array | None) -> Array:
@@ -66,15 +80,48 @@ def _groups(
     return Operands(0 * each, each * channels, each * size, each * filters + y_at, each * filters)
 
 
-def _direct(site: Site, x: Array, w: Array, axes: Sequence[WindowAxis], groups: int) -> Method:
+def _direct(site: Site, shape: Ints, w: Array, axes: Sequence[WindowAxis], groups: int) -> Method:
     depth, filters = w.shape[1], len(w) // groups
-    grid = window_grid(axes, 4 * x.shape[1], len(w))
+    grid = window_grid(axes, 4 * shape[1], len(w))
     operands = _groups(site.cpu, groups, depth, filters, grid.taps)
     launch = product(
-        site, grid, window_taps(axes), operands, images=len(x), depth=depth, columns=filters
+        site, grid, window_taps(axes), operands, images=shape[0], depth=depth, columns=filters
     )
     weights = site.packed(_pack_filters, w, groups, site.cpu)
     return lambda x, w, *others: launch(x, weights(w), *others)
+
+
+def _has_short_rows(axis: WindowAxis) -> bool:
+    return axis.dilation == 1 and axis.kernel > 1 and axis.padded < 2 * axis.size + 64
+
+
+def _by_rows(site: Site, shape: Ints, w: Array, axes: Sequence[WindowAxis]) -> Method:
+    """With a picture's three channels, a tap is too short to repay finding its address.
+
+    Given margins of zeros, each row of a window is one stretch of memory, and so one tap.
+    """
+    *others, last = axes
+    merged = [*others, last._replace(size=last.padded, kernel=1, before=0, after=0)]
+    grid, depth = window_grid(merged, 4 * shape[1], len(w)), shape[1] * last.kernel
+    operands = _groups(site.cpu, 1, depth, len(w), grid.taps)
+    launch = product(
+        site, grid, window_taps(merged), operands, images=shape[0], depth=depth, columns=len(w)
+    )
+    weights = site.packed(_pack_filters, w, 1, site.cpu)
+    return lambda x, w, *others: launch(x, weights(w), *others)
+
+
+def _with_margins(x: Array, axis: WindowAxis) -> Callable[[Array], Array]:
+    new, end = allocator((*x.shape[:-1], axis.padded), channels_last=True), axis.before + axis.size
+    copy = copier(x, new()[..., axis.before : end])
+
+    def convert(x: Array) -> Array:
+        padded = new()
+        padded[..., : axis.before] = padded[..., end:] = 0
+        copy(x, padded[..., axis.before : end])
+        return padded
+
+    return convert
 
 
 def _pack_filters(w: Array, groups: int, cpu: Cpu) -> Array:
@@ -133,7 +180,7 @@ def conv_transpose(
         for launch, packed in zip(launches, weights(w), strict=True):
             launch(x, packed, *others)
 
-    return _with_epilogue(method, x, shape, bias, addends)
+    return _with_epilogue(method, dense_channels_last(x), shape, bias, addends)
 
 
 def _phase_taps(axis: WindowAxis, phase: int) -> list[tuple[int, int]]:

@@ -13,7 +13,7 @@ from passlens.runtime.kernels.compiled.jit.launch import Launch
 from passlens.runtime.kernels.compiled.jit.memory import aligned, element_strides
 from passlens.runtime.kernels.compiled.jit.routine import Bytes, Floats, Int, Ints, Task
 from passlens.runtime.kernels.compiled.jit.values import Value
-from passlens.runtime.kernels.compiled.panel import multiply_panel, pack_panel, widest_panel
+from passlens.runtime.kernels.compiled.panel import copy_matrix, multiply_panel, widest_panel
 from passlens.runtime.kernels.compiled.windows import N
 from passlens.runtime.kernels.registry import Array
 
@@ -78,7 +78,7 @@ def pack(matrices: Array, cpu: Cpu) -> Array:
         across=strides[-1],
         depth=depth,
         panels=panels,
-        copy=pack_panel.compile(cpu),
+        copy=copy_matrix.compile(cpu),
     )(matrices, packed)
     return packed
 
@@ -102,4 +102,4 @@ def _pack(
     width, columns, _ = panel_at(code, panels, column)
     source = matrices + (starts[matrix] + column * across)
     target = packed + (matrix * panels.padded + column) * depth
-    pack_panel.call(code, copy, source, down, across, depth, columns, target, width)
+    copy_matrix.call(code, copy, source, down, across, depth, columns, target, width, width)

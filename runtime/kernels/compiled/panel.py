@@ -110,33 +110,38 @@ def multiply_panel(
 
 
 @Routine
-def pack_panel(
+def copy_matrix(
     code: Code,
     matrix: Floats,
     down: Int,
     across: Int,
-    depth: Int,
+    rows: Int,
     columns: Int,
-    panel: Floats,
-    width: Int,
+    copy: Floats,
+    pitch: Int,
+    filled: Int,
 ) -> None:
-    """Copies `depth` by `columns` of a matrix with any strides. The rest of `width` is zero."""
-    lanes, zero = code.lanes, code.floats()
-    with code.branch(across.equals(1)) as (by_rows, otherwise):
-        with by_rows:
-            for k in code.range(depth):
-                for at in code.range(0, width, lanes):
-                    row = (matrix + (k * down + at)).load(count=columns - at)
-                    (panel + (k * width + at)).store(row)
-        with otherwise:
-            for at in code.range(0, width, lanes):
-                source, target = matrix + at * across, panel + at
-                whole = code.select(down.equals(1) & (at + lanes <= columns), depth & -lanes, 0)
-                for k in code.range(0, whole, lanes):
-                    block = [(source + (across * c + k)).load() for c in range(lanes)]
+    """From any strides to rows `pitch` apart, which get zeros from `columns` up to `filled`."""
+    lanes = code.lanes
+    with code.branch(down.equals(1) & across.differs(1)) as (by_columns, by_rows):
+        with by_columns:
+            for at, width in code.pieces(filled, lanes):
+                for k, height in code.pieces(rows, lanes):
+                    source, block = matrix + (at * across + k), []
+                    for c in range(lanes):
+                        count = code.select(at + c < columns, height, 0)
+                        block.append((source + across * c).load(count=count))
                     for r, row in enumerate(code.transpose(block)):
-                        (target + (k + r) * width).store(row)
-                for k in code.range(whole, depth):
-                    (target + k * width).store(zero)
-                    for c in code.range(code.min(columns - at, lanes)):
-                        target[k * width + c] = source[k * down + c * across]
+                        count = code.select(height > r, width, 0)
+                        (copy + ((k + r) * pitch + at)).store(row, count=count)
+        with by_rows:
+            adjacent = code.select(across.equals(1), columns, 0)
+            for k in code.range(rows):
+                source, target = matrix + k * down, copy + k * pitch
+                whole = adjacent & -lanes
+                for at in code.range(0, whole, lanes):
+                    (target + at).store((source + at).load())
+                for at in code.range(whole, filled, lanes):
+                    (target + at).store((source + at).load(count=adjacent - at), count=filled - at)
+                for at in code.range(adjacent, columns):
+                    target[at] = source[at * across]

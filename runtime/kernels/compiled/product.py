@@ -17,7 +17,7 @@ from passlens.runtime.kernels.compiled.jit.launch import Launch
 from passlens.runtime.kernels.compiled.jit.routine import Float, Floats, Int, Ints, Task
 from passlens.runtime.kernels.compiled.jit.values import Value
 from passlens.runtime.kernels.compiled.packing import Panels, panel_at, split_columns
-from passlens.runtime.kernels.compiled.panel import Depth, multiply_panel, pack_panel
+from passlens.runtime.kernels.compiled.panel import Depth, copy_matrix, multiply_panel
 from passlens.runtime.kernels.compiled.registry import Site
 from passlens.runtime.kernels.compiled.windows import SLACK, Grid, N, locate
 from passlens.runtime.kernels.registry import Array
@@ -59,19 +59,19 @@ class Operands(NamedTuple):
     biases: Array
 
 
-def _even(total: int, most: int, unit: int = 1) -> int:
+def even_pieces(total: int, most: int, unit: int = 1) -> int:
     """The size that cuts `total` into the fewest pieces of at most `most`, all much alike."""
     pieces = -(-total // most)
     return -(-total // (pieces * unit)) * unit
 
 
 def _cut(rows: int, taps: int, depth: int, panels: Panels[int]) -> Blocks[int]:
-    chunk_depth = _even(depth, _CHUNK)
-    chunk_taps = _even(taps, max(_CHUNK // depth, 1)) if taps else 1
+    chunk_depth = even_pieces(depth, _CHUNK)
+    chunk_taps = even_pieces(taps, max(_CHUNK // depth, 1)) if taps else 1
     if taps * depth * panels.padded <= _CACHED_WEIGHTS:
-        block_rows, block_columns = _even(rows, 2 * _ROW_UNIT, _ROW_UNIT), panels.padded
+        block_rows, block_columns = even_pieces(rows, 2 * _ROW_UNIT, _ROW_UNIT), panels.padded
     else:
-        block_rows = _even(rows, _MOST_ROWS, _ROW_UNIT)
+        block_rows = even_pieces(rows, _MOST_ROWS, _ROW_UNIT)
         block_columns = panels.width * (1 if panels.padded < 8 * panels.width else 2)
     row_blocks, column_blocks = -(-rows // block_rows), -(-panels.padded // block_columns)
     return Blocks(
@@ -114,7 +114,7 @@ def product(
         panels=panels,
         scale=scale,
         find=locate.compile(cpu),
-        copy=pack_panel.compile(cpu) if strides else 0,
+        copy=copy_matrix.compile(cpu) if strides else 0,
         down=strides[0] if strides else 0,
         across=strides[1] if strides else 0,
         **activation_arguments(site),
@@ -172,8 +172,8 @@ def _product(
                 panel = weights + (column * whole_depth + start * width)
                 with code.when(~is_packed):
                     source = weights + (k * down + column * across)
-                    pack_panel.call(
-                        code, copy, source, down, across, length, columns, own_panel, width
+                    copy_matrix.call(
+                        code, copy, source, down, across, length, columns, own_panel, width, width
                     )
 
                 # The next panel, or else the next chunk, or else the next task's first.

@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 
+from passlens.runtime.kernels.compiled import convolution
+from passlens.runtime.kernels.sliding_windows import Window, slide
 from tests.kernels.compiled.harness import any_view, floats, node, with_specials
 
 CHANNELS = [1, 3, 8, 17, 32, 40, 70]
@@ -88,3 +90,23 @@ def test_pooling(bench, op):
 def test_an_empty_batch_and_a_volume_are_left_to_numpy(bench, shape):
     inputs = {"x": np.ones(shape, np.float32), "w": np.ones((3, 2, *shape[2:]), np.float32)}
     bench.check([node("Conv", "x w")], inputs, compiled=False)
+
+
+@pytest.mark.parametrize("tile", [2, 4])
+def test_winograd(bench, tile, monkeypatch):
+    monkeypatch.setattr(convolution, "best_tile", lambda *_: tile)
+    rng = np.random.default_rng(5)
+    for sizes in [(3, 3), (4, 9), (14, 14), (7, 30), (41, 33), (5, 3), (8, 8), (13, 6)]:
+        depth, filters = pick(rng, CHANNELS), pick(rng, [*CHANNELS, 150])
+        x, w = any_image(rng, depth, sizes), floats(rng, filters, depth, 3, 3)
+        pads = tuple(rng.integers(3, size=4).tolist())
+        check_with_any_epilogue(bench, rng, "Conv", x, w, filters, {"pads": pads})
+
+
+def test_winograd_is_chosen_for_large_images_and_keeps_a_nan_to_its_own_windows(bench):
+    rng = np.random.default_rng(6)
+    x, w = floats(rng, 1, 64, 24, 24), floats(rng, 64, 64, 3, 3)
+    assert convolution.best_tile(bench.cpu, x, w, slide((24, 24), (3, 3), Window())) == 4
+    x[0, 5, 9, 9] = np.nan
+    (y,) = bench.check([node("Conv", "x w")], {"x": x}, {"w": w})
+    assert np.isnan(y).sum() == 9 * 64
