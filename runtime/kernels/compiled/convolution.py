@@ -28,6 +28,7 @@ Method = Callable[..., None]
 """Takes the dense input, the weights, two biases, a residual, and the result to fill."""
 
 _FEW_CHANNELS = 8
+_MOST_PHASES = 64
 
 
 @compiled(convolution.conv, fuses=True)
@@ -35,7 +36,7 @@ def conv(
     site: Site, x: Array, w: Array, bias: Array | None = None, *addends: Array, window: ConvWindow
 ) -> Prepared | None:
     check_weights(x, w, bias, window, w.shape[1] * window.group, len(w))
-    if not all_float32(x, w, bias):
+    if not all_float32(x, w, bias) or _wastes_activation(site, len(w)):
         return None
     axes = slide(x.shape[2:], w.shape[2:], window)
     shape = (len(x), len(w), *[axis.windows for axis in axes])
@@ -50,6 +51,11 @@ def conv(
     else:
         method = _direct(site, x.shape, w, axes, window.group)
     return _with_epilogue(method, convert, shape, bias, addends)
+
+
+def _wastes_activation(site: Site, filters: int) -> bool:
+    """A fused formula works along the channels. With very few, it is faster as its own step."""
+    return site.activation.formula is not None and filters < site.cpu.lanes // 2
 
 
 def _with_epilogue(
@@ -150,7 +156,9 @@ def conv_transpose(
     axes = transposed_axes(x.shape[2:], w.shape[2:], window, output_padding, output_shape)
     shape = (len(x), filters * groups, *[axis.size for axis in axes])
     v, h = planar(axes)
-    if not all_float32(x, w, bias) or 0 in shape or v.stride * h.stride > 64:
+    if not all_float32(x, w, bias) or _wastes_activation(site, shape[1]):
+        return None
+    if 0 in shape or v.stride * h.stride > _MOST_PHASES:
         return None
     # The axes describe the convolution that goes the other way, from the result to `x`.
     pixel, channels = 4 * x.shape[1], shape[1]

@@ -184,7 +184,7 @@ def _product(
                     + code.select(column + width < right, start, 0) * width,
                     left * whole_depth + end * panels.width,
                 )
-                is_wanted = is_packed & (blocks.column_blocks > 1)
+                is_wanted = is_packed & ((blocks.column_blocks > 1) | top.equals(0))
 
                 given = [code.select(is_first, b, None) for b in (bias, second_bias)]
                 for at in code.range(0, width, code.lanes):
