@@ -109,6 +109,7 @@ PASSES = (
         shape_folding.fold_known_sizes,
         shape_folding.fix_reshape_target,
         shape_folding.fix_expand_target,
+        shape_folding.shorten_expand_target,
         shape_folding.reuse_computed_sizes,
         shape_folding.resolve_cast_like,
     ),

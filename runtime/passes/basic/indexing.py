@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numpy as np
 from onnx import TensorProto
 
 from passlens.runtime.graph.model import Node
@@ -45,17 +44,14 @@ def gather_rows_in_order(match: Match) -> Patch | Refusal | None:
         return Refusal(f'The indices do not run through "{x}" row by row.')
     added: list[Node] = []
     stored: dict[str, Array] = {}
-    if count != height:
-        start, end, first_rows = (graph.fresh(f"{x}_{part}") for part in ("start", "end", "rows"))
-        listed, stored = with_lists(graph, Node("Unsqueeze", (), (end,)), rows.inputs[1], axes=[0])
-        added += [listed, Node("Slice", (x, start, end), (first_rows,))]
-        stored[start], x = np.zeros(1, np.int64), first_rows
+    if count != height:  # Unlike a Slice, a Gather is known to give that many rows.
+        whole, x = x, graph.fresh(f"{x}_rows")
+        added.append(Node("Gather", (whole, rows.outputs[0]), (x,)))
     rank = len(indices) + len(flat) - 1
     ones = [axis for axis in range(1, rank) if axis != len(indices) - 1]
     result = successor(gather, "Unsqueeze" if ones else "Identity", [x])
     if ones:
-        result, axes = with_lists(graph, result, x, axes=ones)
-        stored |= axes
+        result, stored = with_lists(graph, result, x, axes=ones)
     reason = f'{gather} reads {show_sizes([count, width])} values of "{match.value("x")}" in order.'
     return Patch(reason, remove=[gather], add=[*added, result], initializers=stored)
 

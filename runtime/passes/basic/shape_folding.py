@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Container, Hashable, Iterator
+from dataclasses import replace
 from itertools import groupby
 
 import numpy as np
@@ -15,6 +16,7 @@ from passlens.runtime.operators.shapes.facts import Entry, Facts
 from passlens.runtime.operators.shapes.sizes import Size
 from passlens.runtime.passes.basic.reshapes import constant_target
 from passlens.runtime.passes.forms import successor, with_lists
+from passlens.runtime.passes.operands import made_by
 from passlens.runtime.passes.pattern import Match, op
 from passlens.runtime.passes.rule import graph_rule, rule
 from passlens.runtime.passes.wording import show_list, show_sizes
@@ -87,6 +89,19 @@ def fix_expand_target(graph: Workspace) -> Iterator[Patch]:
             yield Patch(reason, add=[fixed], initializers=stored)
 
 
+@rule(op("Expand", "x", op("Concat", "leading", "rest")))
+def shorten_expand_target(match: Match) -> Patch | None:
+    """Ones at the start of Expand's target change nothing, if its input has those axes."""
+    graph, expand = match.graph, match.root
+    source, ones = graph.facts(match.value("x")).shape, graph.facts(match.value("leading")).elements
+    sizes = graph.facts(expand.inputs[1]).elements
+    if source is None or not (sizes and ones) or set(ones) != {1} or len(source) < len(sizes):
+        return None
+    shorter = replace(expand, inputs=(expand.inputs[0], match.value("rest")))
+    reason = f"{expand} has an input of rank {len(source)}, so its target needs no leading ones."
+    return Patch(reason, add=[shorter])
+
+
 @graph_rule
 def reuse_computed_sizes(graph: Workspace) -> Iterator[Patch]:
     """Sizes that the graph has computed already are not computed again, by whatever route.
@@ -130,7 +145,7 @@ def _gathered(graph: Workspace, node: Node, candidates: list[str]) -> Patch | No
         held = graph.facts(source)
         if held.elem_type != facts.elem_type or not set(sizes) <= set(held.elements or ()):
             continue
-        if not _frees_a_node(graph, node, [source]):
+        if not (_frees_a_node(graph, node, [source]) or _frees_a_shape(graph, node, source)):
             return None
         indices = np.array([(held.elements or ()).index(size) for size in sizes], np.int64)
         stored = graph.fresh(f"{node.outputs[0]}_indices")
@@ -171,6 +186,18 @@ def _frees_a_node(graph: Workspace, node: Node, kept: Container[str]) -> bool:
     """Whether replacing `node` by one that reads `kept` leaves something upstream unused."""
     computed = (name for name in node.inputs if graph.producer(name) and not graph.tensor(name))
     return any(name not in kept and graph.reader_count(name) == 1 for name in computed)
+
+
+def _frees_a_shape(graph: Workspace, node: Node, source: str) -> bool:
+    """Whether `node` reads another Shape, all of whose readers could gather from `source`."""
+    shape, held = made_by(graph, node.input(0), "Shape"), set(graph.facts(source).elements or ())
+    if shape is None or shape.outputs[0] in (source, *graph.outputs):
+        return False
+    taken = [
+        graph.facts(reader.outputs[0]).elements if reader.op == "Gather" else None
+        for reader in graph.consumers(shape.outputs[0])
+    ]
+    return all(sizes and None not in sizes and held.issuperset(sizes) for sizes in taken)
 
 
 @rule(op("CastLike", "x", "like"))
