@@ -5,5 +5,5 @@ import pkgutil
 
 from passlens.runtime.kernels import compiled
 
-for _module in pkgutil.iter_modules(compiled.__path__):
-    importlib.import_module(f"{compiled.__name__}.{_module.name}")
+for _module in pkgutil.walk_packages(compiled.__path__, f"{compiled.__name__}."):
+    importlib.import_module(_module.name)

@@ -14,6 +14,7 @@ import numpy as np
 
 from passlens.runtime.kernels import pooling
 from passlens.runtime.kernels.compiled.epilogue import activate, activation_arguments, summed_biases
+from passlens.runtime.kernels.compiled.integer.byte_windows import byte_max_pool
 from passlens.runtime.kernels.compiled.jit.code import Code
 from passlens.runtime.kernels.compiled.jit.launch import Launch
 from passlens.runtime.kernels.compiled.jit.memory import aligned, allocator
@@ -51,7 +52,9 @@ def _pack(w: Array, lanes: int) -> Array:
 def max_pool(
     site: Site, x: Array, *, window: PoolWindow, storage_order: int = 0, outputs: int = 1
 ) -> Prepared | None:
-    return _pool(site, x, window, "max") if outputs == 1 else None
+    if outputs != 1:
+        return None
+    return byte_max_pool(site, x, window=window) or _pool(site, x, window, "max")
 
 
 @compiled(pooling.average_pool)

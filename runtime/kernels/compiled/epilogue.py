@@ -53,7 +53,7 @@ def sort_addends(
     return arrange
 
 
-def summed_biases(code: Code, biases: Sequence[Pointer], at: Value, count: Value) -> Value:
+def summed_biases(code: Code, biases: Sequence[Pointer], at: Value, count: Value | None) -> Value:
     """A vector of the sum of those that are given, of which `count` lanes exist."""
     total = code.variable(code.floats())
     for bias in biases:

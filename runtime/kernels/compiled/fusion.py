@@ -9,7 +9,7 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -64,6 +64,13 @@ class PlannedGraph(Wiring):
 
     def opset(self, node: Node) -> int:
         return self.model.opsets.get(node.domain, 0)
+
+    def bind(self, function: Callable[..., Any], node: Node) -> Callable[..., Any] | None:
+        """With the node's attributes as its keywords. None if they do not fit."""
+        try:
+            return Kernel(function, since=1).bind(node, self.opset(node))
+        except ModelError:
+            return None
 
     def is_free(self, node: Node) -> bool:
         return node.id not in self.taken and self.reference(node) is not None

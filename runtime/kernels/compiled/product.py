@@ -65,7 +65,7 @@ def even_pieces(total: int, most: int, unit: int = 1) -> int:
     return -(-total // (pieces * unit)) * unit
 
 
-def _cut(rows: int, taps: int, depth: int, panels: Panels[int]) -> Blocks[int]:
+def cut(rows: int, taps: int, depth: int, panels: Panels[int]) -> Blocks[int]:
     chunk_depth = even_pieces(depth, _CHUNK)
     chunk_taps = even_pieces(taps, max(_CHUNK // depth, 1)) if taps else 1
     if taps * depth * panels.padded <= _CACHED_WEIGHTS:
@@ -97,7 +97,7 @@ def product(
     """
     cpu, rows = site.cpu, images * grid.rows * grid.columns
     panels = split_columns(cpu, columns)
-    blocks = _cut(rows, grid.taps, depth, panels)
+    blocks = cut(rows, grid.taps, depth, panels)
     groups = len(operands.weights)
     tables = (grid.taps + 1) * (blocks.block_rows + SLACK)
     return Launch(

@@ -40,7 +40,7 @@ def _binary(ufunc: np.ufunc) -> Callable[..., Array]:
     return apply
 
 
-microsoft_kernel("QLinearAdd")(_binary(np.add))
+qlinear_add = microsoft_kernel("QLinearAdd")(_binary(np.add))
 microsoft_kernel("QLinearMul")(_binary(np.multiply))
 
 

@@ -6,9 +6,11 @@ import os
 from dataclasses import dataclass
 
 import numpy as np
+import pytest
 from llvmlite import binding
 from numpy.lib.array_utils import byte_bounds
 
+from passlens.runtime.errors import PasslensError
 from passlens.runtime.execution.builtin.plan import QUIET
 from passlens.runtime.execution.builtin.planner import plan_model
 from passlens.runtime.graph.model import Graph, Model, Node, Value
@@ -81,13 +83,7 @@ class Bench:
         """
         given = {name: np.asarray(x) for name, x in {**inputs, **(constants or {})}.items()}
         placed = {name: self.guards.place(x) for name, x in given.items()}
-        graph = Graph(
-            nodes=tuple(nodes),
-            inputs=tuple(map(Value, inputs)),
-            outputs=tuple(Value(name) for name in nodes[-1].outputs if name),
-            initializers={name: Tensor.of(placed[name]) for name in constants or {}},
-        )
-        model = Model(graph, {"": opset, "com.microsoft": 1}, ir_version=10)
+        model = _model(nodes, inputs, {name: placed[name] for name in constants or {}}, opset)
         arguments = [placed[name] for name in inputs]
         expected = QUIET.copy().run(plan_model(model).run, arguments)
         plan, before = plan_model(model, cpu=self.cpu), self.launches
@@ -104,12 +100,35 @@ class Bench:
             assert placed[name].tobytes() == x.tobytes(), f"It wrote to {name}."
         return actual if self.runs else expected
 
+    def reference(self, nodes, inputs, constants=None):
+        plan = plan_model(_model(nodes, inputs, constants or {}))
+        return QUIET.copy().run(plan.run, list(inputs.values()))
+
+    def check_error(self, nodes, inputs, constants=None):
+        """The reference refuses these inputs, and the compiled plan says the same."""
+        with pytest.raises(PasslensError) as expected:
+            self.reference(nodes, inputs, constants)
+        plan = plan_model(_model(nodes, inputs, constants or {}), cpu=self.cpu)
+        with pytest.raises(type(expected.value)) as actual:
+            QUIET.copy().run(self._run, plan, list(inputs.values()), 1)
+        assert str(actual.value) == str(expected.value)
+
     def _run(self, plan, arguments, threads):
         team = Team.hire(self.cpu if self.runs else compiler.host_cpus()[0], threads)
         try:
             return plan.run(arguments)
         finally:
             team.dismiss()
+
+
+def _model(nodes, inputs, constants, opset=24):
+    graph = Graph(
+        nodes=tuple(nodes),
+        inputs=tuple(map(Value, inputs)),
+        outputs=tuple(Value(name) for name in nodes[-1].outputs if name),
+        initializers={name: Tensor.of(x) for name, x in constants.items()},
+    )
+    return Model(graph, {"": opset, "com.microsoft": 1}, ir_version=10)
 
 
 def _assert_close(want, got, tolerance):
