@@ -76,6 +76,7 @@ def streamlit_config(settings: Settings, host: str, port: int) -> dict[str, Any]
         "server.maxMessageSize": int(FILE_MB.value),
         "browser.gatherUsageStats": False,
         "global.developmentMode": False,
+        "global.disableWidgetStateDuplicationWarning": True,  # `state.bound` means to give both.
         "logger.hideWelcomeMessage": True,  # Printing it looks up the machine's public address.
         "logger.level": "warning",
         "client.toolbarMode": "viewer",

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeAlias, TypeVar
 
 import streamlit as st
 from streamlit.navigation.page import StreamlitPage
@@ -12,6 +12,8 @@ from streamlit.navigation.page import StreamlitPage
 from passlens.app.workbench import Workbench
 
 T = TypeVar("T")
+Start: TypeAlias = Literal["value", "default", None]
+"""The parameter in which a widget takes its first value, if it can be given one."""
 
 
 @dataclass
@@ -49,22 +51,38 @@ def go_to(page: str) -> None:
     st.switch_page(session().pages[page])
 
 
-def bound(key: str, value: T, store: Callable[[T], None]) -> dict[str, Any]:
+def bound(key: str, value: T, store: Callable[[T], None], start: Start = "value") -> dict[str, Any]:
     """The arguments that make a widget show `value`, and pass what the user enters to `store`.
 
     `store` is called before the page runs. It must apply its one change to the state as it is
     then, since the user may have clicked again before the page was redrawn. In a popover, draw
     the widget only while that is open: a hidden one does not hear of a new value.
+
+    A value that is set reaches the browser with that one run. If another run comes before the
+    widget's script has loaded, the widget starts from its default and reports that as a change.
+    So `value` is its default too, or else is set in every run.
     """
-    if key not in st.session_state or st.session_state[key] != value:
+    if not start or key not in st.session_state or st.session_state[key] != value:
         st.session_state[key] = value
     session().bindings[key] = Binding(value, store)
-    return {"key": key, "on_change": store_changes}
+    return {"key": key, "on_change": store_changes, **({start: value} if start else {})}
 
 
-def bound_field(key: str, owner: object, name: str) -> dict[str, Any]:
+def bound_field(key: str, owner: object, name: str, start: Start = "value") -> dict[str, Any]:
     """`bound` to an attribute."""
-    return bound(key, getattr(owner, name), lambda value: setattr(owner, name, value))
+    return bound(key, getattr(owner, name), lambda value: setattr(owner, name, value), start)
+
+
+def bound_option(
+    key: str, options: Iterable[T], value: T, store: Callable[[T], None]
+) -> dict[str, Any]:
+    """`bound` for a select box or radio buttons, with their options."""
+    offered, arguments = list(options), bound(key, value, store)
+    del arguments["value"]
+    return arguments | {
+        "options": offered,
+        "index": offered.index(value) if value in offered else 0,
+    }
 
 
 def store_changes() -> None:

@@ -12,7 +12,7 @@ import streamlit as st
 from passlens.app.canvas import graph_canvas
 from passlens.app.document import Document
 from passlens.app.jobs import Job
-from passlens.app.state import bound_field, workbench
+from passlens.app.state import bound_field, bound_option, workbench
 from passlens.app.views.forms.model_picker import model_picker
 from passlens.app.views.forms.provider_form import parse_options, provider_menu
 from passlens.app.views.forms.reduced import reduce_menu
@@ -121,9 +121,13 @@ def _runtime(label: str, state: CompareState, name: str, typed: str) -> tuple[st
     left, right = st.columns([1, 2])
     provider = left.selectbox(
         label,
-        available_providers(),
         format_func=short_provider,
-        **bound_field(f"compare_{name}", state, name),
+        **bound_option(
+            f"compare_{name}",
+            available_providers(),
+            getattr(state, name),
+            partial(setattr, state, name),
+        ),
     )
     text = right.text_input(
         "Options",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 import streamlit as st
@@ -10,7 +11,7 @@ import streamlit as st
 from passlens.app.canvas import graph_canvas
 from passlens.app.jobs import Job
 from passlens.app.settings import settings
-from passlens.app.state import bound_field, workbench
+from passlens.app.state import bound_option, workbench
 from passlens.app.widgets import await_job, plain, reporting_errors
 from passlens.runtime.errors import PasslensError
 from passlens.runtime.regression.check import Checker, CheckResult, accept
@@ -113,8 +114,8 @@ def _choose(results: Results, state: ReviewState) -> CheckResult:
     # The browser knows a choice by its label, so other labels need another widget.
     key = f"review_model {hash(tuple(map(label, outcomes)))}"
     with st.container(height=520 if len(outcomes) > 16 else "content", border=False):
-        choice = bound_field(key, state, "chosen")
-        st.radio("Model", outcomes, format_func=label, label_visibility="collapsed", **choice)
+        choice = bound_option(key, outcomes, state.chosen, partial(setattr, state, "chosen"))
+        st.radio("Model", format_func=label, label_visibility="collapsed", **choice)
     for path in results.stale:
         st.caption(f"Stale, as its model is gone: {plain(path.name)}")
     st.download_button(

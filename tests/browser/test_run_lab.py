@@ -79,6 +79,17 @@ def test_outputs_latency_profile_and_tensors(page, app_url):
     expect(page.get_by_text("Input image")).to_be_visible()
 
 
+def test_a_widget_whose_script_loads_late_keeps_its_value(page, app_url):
+    held = []
+    page.route(re.compile(r"/Multiselect\.[\w-]+\.js"), lambda route: held.append(route))
+    page.goto(f"{app_url}/run")
+    with rerunning(page):
+        page.get_by_label("Time budget (s)").fill("2")
+        page.keyboard.press("Enter")
+    held.pop().continue_()
+    expect(page.get_by_test_id("stMultiSelect")).to_contain_text("OriginalOptimized")
+
+
 def test_the_first_infinity_inside_a_loop(page, app_url):
     run_loop(page, app_url, 5)
     page.get_by_role("tab", name="Tensors").click()

@@ -58,7 +58,7 @@ def show() -> None:
             required=True,
             label_visibility="collapsed",
             width="stretch",
-            **bound_field("edit_section", edit_state(), "section"),
+            **bound_field("edit_section", edit_state(), "section", "default"),
         )
         side = st.container(key="edit_side")
         edit_state().messages = side.container()  # Outside the part that scrolls.

@@ -9,7 +9,7 @@ import streamlit as st
 
 from passlens.app.jobs import Job
 from passlens.app.settings import settings
-from passlens.app.state import bound
+from passlens.app.state import bound_option
 from passlens.app.widgets import columns_of, computed, plain
 from passlens.app.workbench import Workbench
 from passlens.runtime.passes.contest import OptimizerTable, run_contest
@@ -29,10 +29,11 @@ class OptimizersState:
 def optimizer_menu(bench: Workbench) -> None:
     st.selectbox(
         "Optimizer",
-        list(_choices(bench)),
         label_visibility="collapsed",
         width=215,
-        **bound("optimizer", bench.pipeline.optimizer_label, partial(_choose, bench)),
+        **bound_option(
+            "optimizer", _choices(bench), bench.pipeline.optimizer_label, partial(_choose, bench)
+        ),
     )
     st.button(
         ":material/table_chart:",

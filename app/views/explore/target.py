@@ -9,7 +9,7 @@ from typing import Any
 
 import streamlit as st
 
-from passlens.app.state import bound
+from passlens.app.state import bound, bound_option
 from passlens.app.widgets import plain
 from passlens.app.workbench import Workbench
 from passlens.runtime.errors import PasslensError
@@ -38,13 +38,13 @@ def target_menu(bench: Workbench) -> None:
     state, target = bench.page(TargetState), bench.pipeline.target
     own = f"The model's own ({bench.model.opset})"
     listed = state.refused or ", ".join(sorted(target.operators or ()))
+    opsets = [0, *range(NEWEST_OPSET, OLDEST_TARGET - 1, -1)]
     with menu, st.container(width=380):
         st.selectbox(
             "Opset",
-            [0, *range(NEWEST_OPSET, OLDEST_TARGET - 1, -1)],
             format_func=lambda opset: str(opset or own),
             help="The result has exactly this opset. What it lacks is spelled out.",
-            **bound("target_opset", target.opset or 0, partial(_set_opset, bench)),
+            **bound_option("target_opset", opsets, target.opset or 0, partial(_set_opset, bench)),
         )
         st.text_area(
             "Operators that the device supports",

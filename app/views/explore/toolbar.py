@@ -40,7 +40,7 @@ def toolbar(
         _model_menu(bench)
         optimizer_menu(bench)
         st.caption("Level", width="content")
-        level = bound("level", bench.pipeline.level, partial(_set_level, bench))
+        level = bound("level", bench.pipeline.level, partial(_set_level, bench), "default")
         st.segmented_control("Level", LEVELS, required=True, label_visibility="collapsed", **level)
         if OURS in bench.pipeline.optimizers:
             _passes_menu(bench)

@@ -43,7 +43,12 @@ def _form(bench: Workbench, typed: dict[str, str]) -> None:
         known,
         selection_mode="multi",
         format_func=short_provider,
-        **bound("provider_names", list(typed), lambda new: setattr(bench, "providers", (*new,))),
+        **bound(
+            "provider_names",
+            list(typed),
+            lambda new: setattr(bench, "providers", (*new,)),
+            "default",
+        ),
     )
     for provider, text in typed.items():
         st.text_input(

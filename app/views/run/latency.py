@@ -42,7 +42,7 @@ def show_latency(setup: Setup) -> None:
         chosen = st.multiselect(
             "Steps to time",
             list(models),
-            **bound("timed_steps", steps, lambda new: setattr(state, "steps", new)),
+            **bound("timed_steps", steps, lambda new: setattr(state, "steps", new), "default"),
         )
         seconds = st.number_input(
             "Time budget (s)",

@@ -64,7 +64,7 @@ def show() -> None:
         "Tensors": show_tensors,
         "Placement": show_placement,
     }
-    tabs = st.tabs(list(views), **bound_field("run_tab", bench.page(RunState), "tab"))
+    tabs = st.tabs(list(views), **bound_field("run_tab", bench.page(RunState), "tab", None))
     for tab, view in zip(tabs, views.values(), strict=True):
         if tab.open:
             with tab:

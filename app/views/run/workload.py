@@ -56,7 +56,7 @@ def chosen_workload(providers: dict[str, ProviderOptions]) -> Workload | None:
             kinds,
             format_func=LABELS.__getitem__,
             required=True,
-            **bound("workload", kind, partial(setattr, state, "workload")),
+            **bound("workload", kind, partial(setattr, state, "workload"), "default"),
         )
         if not has_length:
             st.number_input(
@@ -64,7 +64,7 @@ def chosen_workload(providers: dict[str, ProviderOptions]) -> Workload | None:
                 1,
                 placeholder="Automatic",
                 width=170,
-                **bound_field("context", state, "context"),
+                **bound_field("context", state, "context", None),  # A default forbids emptying.
             )
         if kind == GENERATE:
             st.number_input(
