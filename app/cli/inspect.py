@@ -21,17 +21,20 @@ def inspect(
     as_json: Json = False,
 ) -> None:
     """Show a model's inputs, outputs, op counts, parameters and problems."""
-    from passlens.runtime.execution.placement import place_nodes
     from passlens.runtime.formats.reading import load
     from passlens.runtime.wording import show_bytes
-    from passlens.viz.charts.placement import fallback_table, partition_table, placement_record
     from passlens.viz.model_summary import summarize
 
     if options and not provider:
         raise PasslensError("--options are for a provider. Name it with --provider.")
     loaded = load(model)
     facts = summarize(loaded)
-    placement = place_nodes(loaded, provider, options) if provider else None
+    placement = None
+    if provider:  # These import the kernels, which is slow.
+        from passlens.runtime.execution.placement import place_nodes
+        from passlens.viz.charts.placement import fallback_table, partition_table, placement_record
+
+        placement = place_nodes(loaded, provider, options)
     if as_json:
         print_json(facts | ({"placement": placement_record(placement)} if placement else {}))
         return
