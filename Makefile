@@ -12,8 +12,9 @@ TSC = npx --yes --package typescript@7.1.2 tsc
 run: $(VENV)/.app
 	$(BIN)/passlens app $(MODEL)
 
+# In the order of the folders: by count of tests, the slow browser files would come last.
 test: $(VENV)/.dev
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder --durations 15
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,14 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # The tests run side by side
 def work_folder(tmp_path_factory):
     """No test may touch the saved work of whoever runs it."""
     os.environ["PASSLENS_WORK_DIR"] = str(tmp_path_factory.mktemp("work"))
+
+
+@pytest.fixture(autouse=True)
+def own_main_module():
+    """AppTest leaves its script as `__main__`, which a process spawned later would run again."""
+    main = sys.modules["__main__"]
+    yield
+    sys.modules["__main__"] = main
 
 
 @pytest.fixture(scope="session")

@@ -13,6 +13,7 @@ from passlens.sample_models import SAMPLES
 from tests.app.wrong_rule import WRONG_RULE
 
 dask = pytest.importorskip("dask")
+pytest.importorskip("distributed")  # Loads its settings, which `config.set` would else remove.
 
 FATAL_RULE = """
 import os, passlens

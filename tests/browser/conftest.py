@@ -9,6 +9,8 @@ from tests.browser.driving import PATIENCE_SECONDS, follow_reruns
 from tests.serving import WINDOW, find_chromium, launch_chromium, running_app
 
 PATIENCE_MS = 1000 * PATIENCE_SECONDS
+ONLY_LOOPBACK = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+"""Routing would do that too, but holds up each request for Python, and turns off the cache."""
 expect.set_options(timeout=PATIENCE_MS)
 
 
@@ -17,7 +19,7 @@ def browser():
     if not find_chromium():
         (pytest.fail if os.environ.get("CI") else pytest.skip)("There is no Chromium on PATH.")
     with sync_playwright() as playwright:
-        yield launch_chromium(playwright)
+        yield launch_chromium(playwright, ONLY_LOOPBACK)
 
 
 @pytest.fixture(scope="session")
@@ -41,18 +43,16 @@ def new_page(browser):
     """
     contexts, faults = [], []
 
-    def guard(route):
-        faults.append(f"asked for {route.request.url}")
-        route.abort()
-
-    def is_foreign(url):
-        return urlsplit(url).scheme in ("http", "https") and urlsplit(url).hostname != "127.0.0.1"
+    def guard(request):
+        url = urlsplit(request.url)
+        if url.scheme in ("http", "https") and url.hostname != "127.0.0.1":
+            faults.append(f"asked for {request.url}")
 
     def open_page(beside=None, **options):
         if not beside:
             contexts.append(browser.new_context(viewport=WINDOW, **options))
             contexts[-1].set_default_timeout(PATIENCE_MS)
-            contexts[-1].route(is_foreign, guard)
+            contexts[-1].on("request", guard)
         context = beside.context if beside else contexts[-1]
         follow_reruns(page := context.new_page())
         page.on("pageerror", lambda error: faults.append(f"raised {error}"))

@@ -14,7 +14,7 @@ from streamlit.proto.BackMsg_pb2 import BackMsg
 from streamlit.proto.ForwardMsg_pb2 import ForwardMsg
 
 PATIENCE_SECONDS = 60
-PAINTED = "new Promise((done) => setTimeout(() => requestAnimationFrame(done), 30))"
+PAINTED = "() => new Promise((done) => setTimeout(() => requestAnimationFrame(done), 30))"
 
 _reruns = WeakKeyDictionary()
 
@@ -52,7 +52,7 @@ def settle(page):
     while reruns.pending or asked != reruns.asked:
         wait_until(page, lambda: not reruns.pending, "The script did not end.")
         asked = reruns.asked
-        page.evaluate(PAINTED)
+        page.wait_for_function(PAINTED)  # Unlike `evaluate`, it has a time limit.
         app = page.get_by_test_id("stApp")
         expect(app).to_have_attribute("data-test-script-state", "notRunning")
         expect(page.locator("[data-stale=true]")).to_have_count(0)

@@ -27,6 +27,9 @@ CHAIN = "g (float[3] x) => (float[3] y) { a = Identity(x)  b = Abs(a)  c = Sin(b
 
 def contents(proto):
     """Without the way in which each tensor happens to be encoded."""
+    for node in proto.graph.node:
+        if node.op_type == "ReorderOutput":
+            node.name = ""  # onnxruntime numbers these in the order of their addresses in memory.
     weights = {t.name: onnx.numpy_helper.to_array(t).tobytes() for t in proto.graph.initializer}
     return list(proto.graph.node), list(proto.graph.value_info), list(proto.opset_import), weights
 

@@ -1,4 +1,5 @@
 import itertools
+from unittest.mock import Mock
 
 import pytest
 
@@ -29,8 +30,11 @@ def test_a_layout_over_the_time_limit_gives_way_to_a_plain_one(monkeypatch):
     monkeypatch.setenv("PASSLENS_MAX_LAYOUT_SECONDS", "0.0001")
     sizes = ((70, 31),) * 200
     links = tuple((a, b) for a in range(200) for b in (a + 7, a + 11, a + 20) if b < 200)
-    with pytest.raises(PasslensError, match="PASSLENS_MAX_LAYOUT_SECONDS"):
-        run_graphviz("digraph {" + " ".join(f"{a}->{b}" for a, b in links) + "}", "plain")
+    # The pool looks at the clock only now and then, so this must take Graphviz minutes.
+    tangle = " ".join(f"{a}->{b}" for a, b in itertools.combinations(range(150), 2))
+    with pytest.raises(PasslensError, match="PASSLENS_MAX_LAYOUT_SECONDS") as caught:
+        run_graphviz("digraph {" + tangle + "}", "plain")
+    monkeypatch.setattr("passlens.viz.drawing.layout.run_graphviz", Mock(side_effect=caught.value))
     assert not overlaps(lay_out(sizes, links), sizes)
     monkeypatch.delenv("PASSLENS_MAX_LAYOUT_SECONDS")
     assert b"node a" in run_graphviz("digraph {a}", "plain")
