@@ -23,6 +23,7 @@ from passlens.runtime.errors import LimitError
 from passlens.runtime.kernels.compiled.formulas import Activation
 from passlens.runtime.kernels.compiled.jit.cpus import Cpu
 from passlens.runtime.kernels.registry import Array, Kernel, Once
+from passlens.runtime.operators.registry import find_operator
 
 Prepared: TypeAlias = Callable[..., Any]
 F = TypeVar("F", bound=Callable[..., "Prepared | None"])
@@ -79,6 +80,12 @@ def compiled(
         return function
 
     return decorate
+
+
+def references(ops: str) -> list[Callable[..., Any]]:
+    """The NumPy kernels of these operators, for all opsets."""
+    operators = (find_operator(*op.rpartition(".")[::2]) for op in ops.split())
+    return [kernel.function for operator in operators for kernel in operator.kernels]
 
 
 def specialize(

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -46,7 +47,7 @@ def projected_attention(
     qkv = product(widened(x), widened(weights))
     if bias is not None:
         qkv += widened(bias)
-    results = _self_attention(qkv, qkv_hidden_sizes, mask, past, attention_bias, heads, outputs)
+    results = self_attention(qkv, qkv_hidden_sizes, mask, past, attention_bias, heads, outputs)
     return tuple(like(result, x) for result in results)
 
 
@@ -72,10 +73,10 @@ def quantized_attention(
     qkv = matmul_integer_to_float(
         x, weights, x_scale, weight_scale, x_zero_point, weight_zero_point, bias, once=once
     )
-    return _self_attention(qkv, (), mask, past, None, heads, outputs)
+    return self_attention(qkv, (), mask, past, None, heads, outputs)
 
 
-def _self_attention(
+def self_attention(
     qkv: Array,
     widths: Sequence[int],
     mask: Array | None,
@@ -83,13 +84,15 @@ def _self_attention(
     bias: Array | None,
     heads: HeadAttributes,
     outputs: int,
+    core: Callable[..., Any] = attention,
 ) -> tuple[Array, ...]:
     """The past and the present each hold the keys and the values, stacked."""
     if widths and (len(widths) != 3 or sum(widths) != qkv.shape[-1]):
         raise ValueError(f"qkv_hidden_sizes must be three sizes that add up to {qkv.shape[-1]}")
     q, k, v = np.split(qkv, [widths[0], widths[0] + widths[1]] if widths else 3, -1)
     past_key, past_value = (None, None) if past is None else past
-    y, *present = _attend(q, k, v, mask, bias, past_key, past_value, heads, 3 if outputs > 1 else 1)
+    wanted = 3 if outputs > 1 else 1
+    y, *present = attend(q, k, v, mask, bias, past_key, past_value, heads, wanted, core)
     return (y, np.stack(present)) if present else (y,)
 
 
@@ -114,6 +117,13 @@ def multi_head_attention(
         cache_indirection=cache_indirection is not None,
         qk=outputs > 3,
     )
+    q, k, v = biased(q, k, v, bias)
+    return attend(q, k, v, mask, attention_bias, past_key, past_value, heads, outputs)
+
+
+def biased(
+    q: Array, k: Array | None, v: Array | None, bias: Array | None
+) -> tuple[Array, Array, Array]:
     if k is None or v is None or q.ndim != 3:
         raise ValueError("the built-in runtime does not support packed keys and values")
     if bias is not None:
@@ -121,10 +131,10 @@ def multi_head_attention(
         q = q + q_bias
         if k.ndim == 3:  # Keys that are already split into heads come from a cache, with the bias.
             k, v = k + k_bias, v + v_bias
-    return _attend(q, k, v, mask, attention_bias, past_key, past_value, heads, outputs)
+    return q, k, v
 
 
-def _attend(
+def attend(
     q: Array,
     k: Array,
     v: Array,
@@ -134,8 +144,12 @@ def _attend(
     past_value: Array | None,
     heads: HeadAttributes,
     outputs: int,
+    core: Callable[..., Any] = attention,
 ) -> tuple[Array, ...]:
-    """The result, and then as many as are wanted of the keys and the values."""
+    """The result, and then as many as are wanted of the keys and the values.
+
+    `core` is the standard Attention, or its compiled form.
+    """
     causal = bool(heads.unidirectional) and q.shape[1] > 1
     if causal and k.shape[-2] != q.shape[1]:
         raise ValueError("to be unidirectional, it needs one new key for each query")
@@ -143,7 +157,7 @@ def _attend(
         keys = k.shape[-2] + (0 if past_key is None else past_key.shape[2])
         penalty = np.where(_visible(mask, len(q), keys), 0, np.float32(heads.mask_filter_value))
         bias = penalty if bias is None else penalty + widened(bias)
-    results = attention(
+    results = core(
         *(q, k, v, bias, past_key, past_value),
         is_causal=causal,
         kv_num_heads=heads.num_heads,
@@ -185,20 +199,27 @@ def rotary_embedding_by_position(
     refuse(is_packed_batching=bool(is_packed_batching), scale=scale != 1)
     if rotary_embedding_dim and not num_heads:
         raise ValueError("rotary_embedding_dim needs num_heads")
-    if positions.ndim < 2:
-        positions = positions.item() + np.arange(x.shape[-2])[None]
+    positions = token_positions(positions, x)
     count = num_heads if rotary_embedding_dim else x.shape[-1] // (2 * cos.shape[1])
     heads = split_heads(x, count)
     y = rotate(heads, positions, cos, sin, interleaved, rotary_embedding_dim or heads.shape[3])
     return y if x.ndim == 4 else y.swapaxes(1, 2).reshape(x.shape)
 
 
+def token_positions(positions: Array, x: Array) -> Array:
+    return positions if positions.ndim >= 2 else positions.item() + np.arange(x.shape[-2])[None]
+
+
+def check_positions(positions: Array, cos: Array) -> None:
+    if ((positions < 0) | (positions >= len(cos))).any():
+        raise ValueError(f"a position is outside its cos_cache of {len(cos)} rows")
+
+
 def rotate(
     heads: Array, positions: Array, cos: Array, sin: Array, interleaved: int, width: int
 ) -> Array:
     """Turn the first `width` features of each head."""
-    if ((positions < 0) | (positions >= len(cos))).any():
-        raise ValueError(f"a position is outside its cos_cache of {len(cos)} rows")
+    check_positions(positions, cos)
     if not width <= min(heads.shape[3], 2 * cos.shape[1]):
         raise ValueError(f"its cos_cache does not fit heads of {heads.shape[3]} features")
     return rotary_embedding(

@@ -69,33 +69,27 @@ def group_query_attention(
         query_seqlens=query_seqlens is not None,
         sliding_window_cache=bool(sliding_window_cache),
     )
-    q, k, v = _separated(q, k, v, num_heads, kv_num_heads)
+    q, k, v = separated(q, k, v, num_heads, kv_num_heads)
     batch, _, queries, depth = q.shape
-    total, ends = total_length.item(), last_positions.reshape(batch).astype(np.int64) + 1
-    is_prompt = total == queries  # Then short rows are padded on the right.
-    starts = np.zeros_like(ends) if is_prompt else ends - queries
-    held = 0 if past_key is None else past_key.shape[2]
-    if ((starts < 0) | (starts > held) | (ends < 1) | (ends > max(total, held))).any():
-        raise ValueError(
-            f"seqlens_k, {(ends - 1).tolist()}, does not fit {queries} new tokens, "
-            f"a past of {held} and a total of {total}"
-        )
+    total, held = total_length.item(), 0 if past_key is None else past_key.shape[2]
+    spans = cache_spans(last_positions, total, batch, queries, held)
+    starts = [start for start, _ in spans]
     if do_rotary:
         if cos is None or sin is None:
             raise ValueError("do_rotary needs cos_cache and sin_cache")
         if positions is None:
-            positions = starts[:, None] + np.arange(queries)
-        elif is_prompt:
+            positions = np.array(starts, np.int64)[:, None] + np.arange(queries)
+        elif total == queries:
             positions = positions.flat[0] + np.arange(queries)[None]
         q, k = (
             rotate(x, positions, cos, sin, rotary_interleaved, 2 * cos.shape[1]) for x in (q, k)
         )
-    keys = _appended(past_key, k, starts, max(total, held))
-    values = _appended(past_value, v, starts, max(total, held))
+    keys = appended(past_key, k, starts, max(total, held))
+    values = appended(past_value, v, starts, max(total, held))
     if sinks is None and scoring.smooth_softmax == 1:
         sinks = np.zeros(num_heads, np.float32)
     y = np.empty((batch, queries, num_heads, depth), q.dtype)
-    for row, (start, end) in enumerate(zip(starts, ends, strict=True)):
+    for row, (start, end) in enumerate(spans):
         mask = _mask(start + np.arange(queries), end, scoring)
         if bias is not None:
             mask = mask + widened(bias[row if len(bias) > 1 else 0, :, :, :end])
@@ -104,19 +98,34 @@ def group_query_attention(
     return y.reshape(batch, queries, num_heads * depth), keys, values
 
 
-def _separated(
+def cache_spans(
+    last_positions: Array, total: int, batch: int, queries: int, held: int
+) -> list[tuple[int, int]]:
+    """For each row of the batch, where its new keys start in the cache, and where its keys end."""
+    ends = [int(last) + 1 for last in last_positions.reshape(batch).tolist()]
+    is_prompt = total == queries  # Then short rows are padded on the right.
+    spans = [(0 if is_prompt else end - queries, end) for end in ends]
+    if not all(0 <= start <= held and 1 <= end <= max(total, held) for start, end in spans):
+        raise ValueError(
+            f"seqlens_k, {[end - 1 for end in ends]}, does not fit {queries} new tokens, "
+            f"a past of {held} and a total of {total}"
+        )
+    return spans
+
+
+def separated(
     q: Array, k: Array | None, v: Array | None, heads: int, shared: int
 ) -> tuple[Array, Array, Array]:
     """Each as [batch, head, position, depth]. Without keys and values, `q` holds all three."""
     if k is None and v is None:
-        q, k, v = np.split(split_heads(q, heads + 2 * shared), [heads, heads + shared], 1)
-        return q, k, v
+        qkv = split_heads(q, heads + 2 * shared)
+        return qkv[:, :heads], qkv[:, heads : heads + shared], qkv[:, heads + shared :]
     if k is None or v is None or not q.shape[:2] == k.shape[:2] == v.shape[:2]:
         raise ValueError("it needs one key and one value for each query")
     return split_heads(q, heads), split_heads(k, shared), split_heads(v, shared)
 
 
-def _appended(past: Array | None, new: Array, starts: Array, length: int) -> Array:
+def appended(past: Array | None, new: Array, starts: list[int], length: int) -> Array:
     shape = (*new.shape[:2], length, new.shape[3])
     if past is not None and past.shape != (*shape[:2], past.shape[2], shape[3]):
         raise ValueError(f"its past must have {shape[1]} heads of {shape[3]} features in each row")

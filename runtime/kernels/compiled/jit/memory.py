@@ -36,11 +36,18 @@ def aligned(shape: Sequence[int], dtype: DTypeLike = np.float32) -> Array:
 
 
 def allocator(
-    shape: Sequence[int], dtype: DTypeLike = np.float32, *, channels_last: bool = False
+    shape: Sequence[int],
+    dtype: DTypeLike = np.float32,
+    *,
+    channels_last: bool = False,
+    order: Sequence[int] = (),
 ) -> Callable[[], Array]:
-    """A function that makes a kernel's result, which is checked here against the tensor limit."""
+    """A function that makes a kernel's result, which is checked here against the tensor limit.
+
+    `order` lists all the axes as they lie in memory, the outermost first.
+    """
     check_allocation(shape, dtype)
-    kind, order = np.dtype(dtype), list(range(len(shape)))
+    kind, order = np.dtype(dtype), order or range(len(shape))
     strides, size = [0] * len(shape), kind.itemsize
     for axis in reversed([0, *order[2:], 1] if channels_last else order):
         strides[axis], size = size, size * shape[axis]
