@@ -49,12 +49,12 @@ def matmul_n_bits(
     if b.size:  # Empty weights stand for a projection that is left out.
         if b.size * 8 != N * blocks * block_size * bits or scales.size != N * blocks:
             raise ValueError(f"its weights and scales are not {N} rows of {blocks} blocks")
-        whole = zero_points is None or zero_points.dtype == np.uint8
-        has_int8_path = whole and g_idx is None and (bits, block_size) != (2, 16)
-        if accuracy_level == _INT8_ACCURACY and has_int8_path:
+        if g_idx is None and rounds_input(accuracy_level, bits, block_size, zero_points):
             rows = _rounded_to_int8(rows, block_size)
         b, scales = b.reshape(N, blocks, -1), widened(scales).reshape(N, blocks)
-        zeros = _zero_points(None if zero_points is None else zero_points.reshape(N, -1), bits)
+        zeros = unpack_zero_points(
+            None if zero_points is None else zero_points.reshape(N, -1), bits
+        )
         zeros = np.broadcast_to(zeros[:, :blocks], scales.shape)
         step = max(_AT_ONCE // K, 1)
         for at in range(0, N, step):
@@ -64,6 +64,12 @@ def matmul_n_bits(
     if bias is not None:
         y += widened(bias)
     return like(y.reshape(shape), a)
+
+
+def rounds_input(accuracy_level: int, bits: int, block_size: int, zeros: Array | None) -> bool:
+    """Whether onnxruntime multiplies in int8, which it cannot do for every kind of weights."""
+    whole = zeros is None or zeros.dtype == np.uint8
+    return accuracy_level == _INT8_ACCURACY and whole and (bits, block_size) != (2, 16)
 
 
 def _weights(packed: Array, scales: Array, zeros: Array, groups: Array | None, bits: int) -> Array:
@@ -89,7 +95,7 @@ def _rounded_to_int8(rows: Array, block_size: int) -> Array:
     return rounded.reshape(count, padded.shape[1])[:, :width]
 
 
-def _zero_points(given: Array | None, bits: int) -> Array:
+def unpack_zero_points(given: Array | None, bits: int) -> Array:
     if given is None:
         return np.full((1, 1), 2 ** (bits - 1), np.float32)
     return _unpacked(given, bits) if given.dtype == np.uint8 else widened(given)

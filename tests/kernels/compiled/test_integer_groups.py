@@ -117,19 +117,19 @@ def square_layer(**changes):
 
 
 @pytest.mark.parametrize(
-    ("axis", "attributes", "changes"),
+    ("axis", "attributes", "changes", "steps"),
     [
-        (0, {}, {}),
-        (1, {"transB": 1}, {}),
-        (1, {"transA": 1}, {}),
-        (1, {"alpha": 2.0}, {}),
-        (1, {}, {"xs": np.arange(5, dtype=np.float32), "xz": np.zeros(5, np.uint8)}),
-        (1, {}, {"xs": np.float32(np.nan)}),
+        (0, {}, {}, 3),
+        (1, {"transB": 1}, {}, 3),
+        (1, {"transA": 1}, {}, 3),
+        (1, {"alpha": 2.0}, {}, 3),
+        (1, {}, {"xs": np.arange(5, dtype=np.float32), "xz": np.zeros(5, np.uint8)}, 2),
+        (1, {}, {"xs": np.float32(np.nan)}, 2),
     ],
 )
-def test_a_layer_whose_scales_do_not_factor_out_stays_in_floats(bench, axis, attributes, changes):
+def test_scales_that_do_not_factor_out_keep_floats(bench, axis, attributes, changes, steps):
     nodes = [dequantize("x"), dequantize("w", axis=axis), node("Gemm", "X W", **attributes)]
-    bench.check(nodes, *square_layer(**changes), steps=3)
+    bench.check(nodes, *square_layer(**changes), steps=steps)
 
 
 def test_a_dequantized_value_that_others_read_is_still_made(bench):

@@ -49,9 +49,13 @@ def dot_pairs(total: Value, a: Value, b: Value) -> Value:
     return total + _neighbours_added(a.to(np.int32) * b.to(np.int32))
 
 
-def dot_codes(total: Value, codes: list[Value], inputs: list[Value]) -> Value:
-    """`total` plus four products in each lane for each pair of vectors: codes under 16, by int8."""
-    code = total.code
+def dot_codes(codes: list[Value], inputs: list[Value]) -> Value:
+    """Four products in each lane, summed over up to eight pairs of vectors.
+
+    The codes are under 16 and the inputs within 127 of zero, so that 16 bits hold half of the sum.
+    """
+    code = codes[0].code
+    total = code.constant(0, np.int32, code.lanes)
     pairs = [(c.view(np.int8), x.view(np.int8)) for c, x in zip(codes, inputs, strict=True)]
     if code.cpu.dot:
         for unsigned, signed in pairs:

@@ -1,4 +1,4 @@
-"""Groups of nodes that stand for one kernel on bytes.
+"""Groups of nodes that stand for one kernel on quantized values.
 
 In the Q/DQ form, a Conv reads DequantizeLinear nodes and is followed by a QuantizeLinear. Here its
 sums are exact and are scaled once, where the nodes would round each product to float32. So a result
@@ -17,6 +17,7 @@ from onnx import TensorProto
 from passlens.runtime.graph.model import Node
 from passlens.runtime.kernels import quantization
 from passlens.runtime.kernels.compiled.fusion import Group, PlannedGraph, fusion, with_epilogue
+from passlens.runtime.kernels.compiled.integer.block_layers import block_format, dequantized_product
 from passlens.runtime.kernels.compiled.integer.byte_windows import byte_max_pool
 from passlens.runtime.kernels.compiled.integer.conversions import byte_add
 from passlens.runtime.kernels.compiled.integer.finish import BYTE_TYPES, FLOATS, Finish, Levels
@@ -33,6 +34,8 @@ from passlens.runtime.kernels.registry import Array
 
 MakeLayer = Callable[..., ByteLayer]
 """`byte_conv` or `byte_matmul`, with the node's attributes filled in."""
+_MOST_INPUTS = {"MatMul": 2, "Gemm": 3, "Conv": 3, "MatMulInteger": 4, "ConvInteger": 4}
+_PLAIN_GEMM = {"alpha": [1], "beta": [1], "transA": [0], "transB": [0, 1]}
 
 
 @fusion("Conv MatMul Gemm")
@@ -67,17 +70,19 @@ def quantized_layer(node: Node, graph: PlannedGraph) -> Group | None:
 
 def _layer_of(node: Node, graph: PlannedGraph) -> tuple[MakeLayer | None, int]:
     """Also the axis of the weights that has the result's channels."""
-    if len(node.inputs) > (3 if node.op in ("Conv", "Gemm") else 2 if node.op == "MatMul" else 4):
-        return None, 0
-    if node.op.startswith("Conv"):
+    if node.op.startswith("Conv") and len(node.inputs) <= _MOST_INPUTS[node.op]:
         return graph.bind(byte_conv, node), 0
-    others = {**node.attributes}
-    transposed = others.pop("transB", 0) if node.op == "Gemm" else 0
-    usual = {"alpha": 1, "beta": 1, "transA": 0} if node.op == "Gemm" else {}
-    if transposed not in (0, 1) or any(usual.get(name) != value for name, value in others.items()):
+    if not _is_plain_product(node):
         return None, 0
-    make = partial(byte_matmul, transposed=bool(transposed), rank=2 if usual else None)
-    return make, 1 - transposed
+    transposed, rank = bool(node.attributes.get("transB")), 2 if node.op == "Gemm" else None
+    return partial(byte_matmul, transposed=transposed, rank=rank), 0 if transposed else 1
+
+
+def _is_plain_product(node: Node) -> bool:
+    """It may transpose its weights, but it scales nothing."""
+    allowed = _PLAIN_GEMM if node.op == "Gemm" else {}
+    fits = all(value in allowed.get(name, ()) for name, value in node.attributes.items())
+    return fits and len(node.inputs) <= _MOST_INPUTS[node.op] and len(node.outputs) == 1
 
 
 def _bias(name: str, channels: int, graph: PlannedGraph) -> tuple[tuple[Node, ...], Array] | None:
@@ -120,6 +125,26 @@ def _prepare_layer(
         return layer.run(inputs[0], zero_point, inputs[1], scales, *addends)
 
     return run
+
+
+@fusion("MatMul Gemm")
+def dequantized_weights(node: Node, graph: PlannedGraph) -> Group | None:
+    """DQ -> product, of an input that stays in floats, and then an epilogue."""
+    scaling, transposed = dequantizer(node.input(1), graph), bool(node.attributes.get("transB"))
+    if not (scaling and node.inputs[0] and _is_plain_product(node)):
+        return None
+    w = graph.constants.get(scaling.node.inputs[0])
+    if w is None or not (form := block_format(w, scaling, int(transposed))):
+        return None
+    inputs = (node.inputs[0], *(scaling.node.input(at) for at in range(3)), node.input(2))
+
+    def prepare(site: Site, a: Array, *others: Any) -> Prepared | None:
+        if node.op == "Gemm" and a.ndim != 2:
+            return None
+        run = dequantized_product(site, a, w, others[3:], scaling, form, transposed)
+        return lambda a, *others: run(a, *others[3:])
+
+    return with_epilogue(Group((scaling.node, node), node, inputs, prepare), graph)
 
 
 @fusion("MatMulInteger ConvInteger")

@@ -18,7 +18,7 @@ _LARGEST_SCALE = 1e12
 """So that a product of three stays within float32."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Scaling:
     """A QuantizeLinear or DequantizeLinear with constant parameters and float32 scales."""
 
@@ -70,7 +70,7 @@ def dequantizer(name: str, graph: PlannedGraph) -> Scaling | None:
     return Scaling.of(node, graph) if is_float else None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Rounding:
     """The nodes that turn a result into bytes: perhaps a Relu or a Clip, and a QuantizeLinear."""
 
