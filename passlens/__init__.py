@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from passlens.runtime.checking.gate import verify as verify
+    from passlens.runtime.checking.model_comparison import compare_models as compare_models
     from passlens.runtime.checking.provider_comparison import compare_providers as compare_providers
     from passlens.runtime.checking.verdict import Verdict as Verdict
     from passlens.runtime.editing.builder import GraphBuilder as GraphBuilder
@@ -53,6 +54,7 @@ _MODULES = {
     "Verdict": "checking.verdict",
     "benchmark": "timing.benchmarking",
     "check_deployment": "passes.deployment.cautions",
+    "compare_models": "checking.model_comparison",
     "compare_optimizers": "passes.contest",
     "compare_providers": "checking.provider_comparison",
     "load": "formats.reading",

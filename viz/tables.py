@@ -7,6 +7,7 @@ import io
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from passlens.runtime.checking.quantized.layer_errors import QuantizationErrors
 from passlens.runtime.graph.model import Model
 from passlens.runtime.graph.statistics import operator_counts
 from passlens.runtime.passes.trace import Step, Trace
@@ -39,6 +40,23 @@ def pipeline_table(trace: Trace) -> Table:
     rows = [[op, *(count[op] for count in counts)] for op in ops]
     rows.append(["Total", *(count.total() for count in counts)])
     return Table(["Operator", "original", *map(step_label, steps)], rows)
+
+
+def layer_error_table(errors: QuantizationErrors) -> Table:
+    """The most harmful layer first. The figures are SQNRs, or None where not measured."""
+    rows = [
+        [
+            it.node.label,
+            it.node.op_type,
+            it.output_sqnr,
+            it.own_sqnr,
+            it.expected_sqnr,
+            it.sqnr,
+            it.cause,
+        ]
+        for it in errors.ranked
+    ]
+    return Table(["Layer", "Operator", "At outputs", "Own", "Expected", "So far", "Cause"], rows)
 
 
 def to_csv(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:

@@ -28,7 +28,7 @@ VERDICT_STYLES = {
     "lossy": "cyan",
 }
 
-_NUMBER = re.compile(r"([-+−±]? ?\d\S*( \S+)?)?")
+_NUMBER = re.compile(r"([-+−±]? ?(\d\S*|inf)( \S+)?)?")
 
 
 def printable(text: str) -> str:

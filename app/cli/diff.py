@@ -11,14 +11,17 @@ from passlens.app.cli import options as shared
 from passlens.app.cli.console import VERDICT_STYLES, print_json, print_table, progress, say
 from passlens.app.cli.verdicts import say_details, verdict_data
 from passlens.runtime.errors import PasslensError
+from passlens.runtime.wording import counted
 
 if TYPE_CHECKING:
     from passlens.runtime.checking.divergence import Divergence
     from passlens.runtime.checking.model_comparison import ModelComparison
+    from passlens.runtime.checking.quantized.layer_errors import QuantizationErrors
     from passlens.runtime.diff.structure import ModelDiff
 
 _CHANGE_LINES = 12
 _TABLE_ROWS = 6
+_FAULT_LINES, _DOUBT_LINES, _LAYER_ROWS = 5, 2, 10
 
 
 def diff(
@@ -74,7 +77,7 @@ def diff(
     if as_json:
         print_json(_record(comparison))
     elif against is None:
-        _print_structure(comparison.structure)
+        _print_structure(comparison.structure, briefly=bool(comparison.quantization))
         _print_results(comparison)
     else:
         say(f"{runtime_name(provider, options)} against {runtime_name(against, against_options)}")
@@ -87,14 +90,17 @@ def diff(
         raise typer.Exit(1)
 
 
-def _print_structure(structure: ModelDiff) -> None:
+def _print_structure(structure: ModelDiff, briefly: bool) -> None:
     style = "bold green" if structure.same_structure else "bold yellow"
     say(f"Structure: {structure.verdict}", style)
-    _print_changes(structure)
+    _print_changes(structure, briefly)
 
 
 def _print_results(comparison: ModelComparison) -> None:
     results = comparison.results
+    if comparison.quantization:
+        _print_quantization(comparison.quantization)
+        return
     say(f"Results: {comparison.results_verdict}", f"bold {VERDICT_STYLES[results.status]}")
     say(f"  {results.reason}")
     say_details(results)
@@ -108,7 +114,34 @@ def _print_results(comparison: ModelComparison) -> None:
         say("B is A restructured, with the same results.")
 
 
-def _print_changes(structure: ModelDiff) -> None:
+def _print_quantization(errors: QuantizationErrors) -> None:
+    from passlens.viz.tables import layer_error_table
+
+    say(f"Results: {errors.verdict}", "bold red" if errors.faults else "bold yellow")
+    say(f"  {errors.summary}")
+    for note in errors.notes:
+        say(f"  {note}", "dim")
+    doubts = [layer for layer in errors.ranked if layer.cause not in ("noise", "fault")]
+    for layers, most in ((errors.faults, _FAULT_LINES), (doubts, _DOUBT_LINES)):
+        for layer in layers[:most]:
+            say(f"{layer.cause.capitalize()}: {layer.node}", "bold")
+            say(f"  {layer.explanation}")
+    say()
+    table = layer_error_table(errors)
+    print_table(
+        table.header,
+        [[row[0], row[1], *map(_decibels, row[2:-1]), row[-1]] for row in table.rows[:_LAYER_ROWS]],
+    )
+    if (more := len(table.rows) - _LAYER_ROWS) > 0:
+        say(f"... and {counted(more, 'layer')} more, which --json lists", "dim")
+
+
+def _decibels(sqnr: float | None) -> str:
+    return "" if sqnr is None else f"{sqnr:.1f} dB"
+
+
+def _print_changes(structure: ModelDiff, briefly: bool) -> None:
+    """Quantizing changes nearly every node, so `briefly` leaves it at the interface and counts."""
     from passlens.viz.tables import op_count_table
 
     lines = max(2, _CHANGE_LINES // max(len(structure.counts), 1))
@@ -116,6 +149,8 @@ def _print_changes(structure: ModelDiff) -> None:
     moved = [row for row in counts.rows[:-1] if row[-1]]
     for kind, group in groupby(structure.changes, lambda change: change.kind):
         changes = list(group)
+        if briefly and kind not in ("interface", "opset"):
+            continue
         if kind == "operator" and moved and len(changes) > lines:
             continue  # The table says it better.
         for change in changes[:lines]:
@@ -138,7 +173,7 @@ def _print_changes(structure: ModelDiff) -> None:
 
 
 def _record(comparison: ModelComparison) -> dict[str, Any]:
-    structure, results = comparison.structure, comparison.results
+    structure, results, errors = comparison.structure, comparison.results, comparison.quantization
     changes = [
         {
             "kind": change.kind,
@@ -159,6 +194,37 @@ def _record(comparison: ModelComparison) -> dict[str, Any]:
         },
         "results": verdict_data(results),
         "first_divergence": comparison.divergence and _divergence(comparison.divergence),
+        "quantization": errors and _quantization(errors),
+    }
+
+
+def _quantization(errors: QuantizationErrors) -> dict[str, Any]:
+    layers = [
+        {
+            "node": layer.node.label,
+            "op": layer.node.op_type,
+            "tensor": {"float": layer.tensor, "quantized": layer.partner},
+            "sqnr": layer.sqnr,
+            "own_sqnr": layer.own_sqnr,
+            "expected_sqnr": layer.expected_sqnr,
+            "output_sqnr": layer.output_sqnr,
+            "range": layer.range,
+            "cause": layer.cause,
+            "explanation": layer.explanation,
+        }
+        for layer in errors.layers
+    ]
+    return {
+        "quantized": "a" if errors.swapped else "b",
+        "formats": errors.formats,
+        "output": errors.accuracy.output,
+        "sqnr": errors.accuracy.sqnr,
+        "cosine": errors.accuracy.cosine,
+        "top1": errors.accuracy.top1,
+        "generated_inputs": errors.generated_inputs,
+        "faults": len(errors.faults),
+        "layers": layers,
+        "notes": errors.notes,
     }
 
 

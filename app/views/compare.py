@@ -13,6 +13,7 @@ from passlens.app.canvas import graph_canvas
 from passlens.app.document import Document
 from passlens.app.jobs import Job
 from passlens.app.state import bound_field, bound_option, workbench
+from passlens.app.views.forms.layer_errors import show_layer_errors, show_quantized_verdict
 from passlens.app.views.forms.model_picker import model_picker
 from passlens.app.views.forms.provider_form import parse_options, provider_menu
 from passlens.app.views.forms.reduced import reduce_menu
@@ -49,7 +50,8 @@ def show() -> None:
             st.subheader(f"Compare {plain(bench.name)} with another model", anchor=False)
             st.caption(
                 "Another tool's output, say, or a second export. You get what changed in the "
-                "structure, whether the results are the same, and the first tensor that diverges."
+                "structure, whether the results are the same, and the first tensor that diverges. "
+                "For a quantized model you get the error by layer, with noise told from faults."
             )
             _choose(bench, state)
         return
@@ -79,15 +81,31 @@ def show() -> None:
         _structure(diff)
     # The graphs do not wait for the runs, which may take long or never end.
     pending, focus = not job.wait(0.5), None
+    errors = None
     with suppress(PasslensError):
         if not pending and (divergence := job.result().divergence):
             focus = divergence.node.id
-    _changes(diff, focus)
+        errors = None if pending else job.result().quantization
+    if errors and _chosen_view() == "Error by layer":
+        show_layer_errors(errors, b if errors.swapped else a, key="compare_layers", height=HEIGHT)
+    else:
+        _changes(diff, focus)
     with results, st.container(border=True, height="stretch", gap="xsmall"):
         if comparison := computed("compare", key, work, "Comparing"):
             _results(comparison)
             if pending and comparison.divergence:
                 st.rerun()
+
+
+def _chosen_view() -> str | None:
+    return st.segmented_control(
+        "View",
+        ["Error by layer", "Changes"],
+        default="Error by layer",
+        required=True,
+        key="compare_view",
+        label_visibility="collapsed",
+    )
 
 
 def _providers(bench: Workbench, state: CompareState) -> None:
@@ -188,6 +206,9 @@ def _structure(diff: ModelDiff) -> None:
 
 
 def _results(comparison: ModelComparison) -> None:
+    if comparison.quantization:
+        show_quantized_verdict(comparison.quantization)
+        return
     results, divergence = comparison.results, comparison.divergence
     title = {
         "equal": ":green[Same results]",

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
+from passlens.runtime.checking.quantized.layer_errors import QuantizationErrors
 from passlens.runtime.checking.tensor_pairs import TensorPair, compare_tensors
 from passlens.runtime.diff.changes import Change
 from passlens.runtime.diff.dataflow import Source
@@ -33,6 +34,8 @@ class Divergence:
     noise: bool
     """The node only passes on and magnifies what rounding did before it."""
     where: str = "In the second model"
+    finding: str = ""
+    """For a quantized model, the explanation that the error by layer gives."""
 
     @property
     def jumps(self) -> bool:
@@ -41,6 +44,8 @@ class Divergence:
 
     @property
     def explanation(self) -> str:
+        if self.finding:
+            return self.finding
         before = f"agree to a relative {self.incoming:.1e}" if self.incoming else "are identical"
         if self.noise and self.pair.converted:
             return "Rounding noise: the models compute this tensor in different precisions."
@@ -86,6 +91,14 @@ def first_divergence(diff: ModelDiff, first: Run, second: Run) -> Divergence | N
             if source.node in search.changes and (suspect := search.describe(source)).jumps:
                 return suspect
     return divergence
+
+
+def first_layer_error(errors: QuantizationErrors) -> Divergence:
+    """The first fault of a quantized model, or else the first layer that rounds."""
+    layer = (errors.faults or errors.layers)[0]
+    ours, theirs = (layer.tensor, layer.partner)[:: -1 if errors.swapped else 1]
+    pair = TensorPair(Source(theirs), layer.difference, 0, 0, 0.0, converted=True)
+    return Divergence(layer.node, ours, pair, 0.0, (), not errors.faults, finding=layer.explanation)
 
 
 class _Search:

@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 from passlens.runtime.checking.adapter import adapt, interface_mismatch
-from passlens.runtime.checking.divergence import Divergence, first_divergence
+from passlens.runtime.checking.divergence import Divergence, first_divergence, first_layer_error
 from passlens.runtime.checking.gate import Gate
 from passlens.runtime.checking.loading import adds_custom_ops
+from passlens.runtime.checking.quantized.analysis import errors_by_layer
+from passlens.runtime.checking.quantized.forms import is_narrower
+from passlens.runtime.checking.quantized.layer_errors import QuantizationErrors
 from passlens.runtime.checking.seeding import seeded, seeded_like
 from passlens.runtime.checking.settings import CheckSettings
-from passlens.runtime.checking.verdict import Cause, Verdict
-from passlens.runtime.diff.structure import ModelDiff
+from passlens.runtime.checking.verdict import Cause, Feeds, Verdict
+from passlens.runtime.diff.structure import ModelDiff, diff_models
 from passlens.runtime.errors import PasslensError
 from passlens.runtime.execution.feeds import accepts
 from passlens.runtime.execution.onnxruntime_options import for_verifying
+from passlens.runtime.execution.options import Options
 from passlens.runtime.execution.runs import Run
+from passlens.runtime.formats.reading import Source, load
 from passlens.runtime.inputs.generation import generate_inputs
 from passlens.runtime.kernels.interruption import Cancelled
 
@@ -31,9 +36,13 @@ class ModelComparison:
     divergence: Divergence | None = None
     untraced: str = ""
     """Why the search for the first diverging tensor failed, if it did."""
+    quantization: QuantizationErrors | None = None
+    """The error by layer, if one model is the other quantized."""
 
     @property
     def results_verdict(self) -> str:
+        if self.quantization:
+            return self.quantization.verdict
         if self.divergence and self.divergence.noise:
             return "different, by rounding noise"
         return "same" if self.results else self.results.status
@@ -41,6 +50,25 @@ class ModelComparison:
     @property
     def restructured(self) -> bool:
         return bool(self.results) and not self.structure.same_structure
+
+
+def compare_models(
+    a: Source,
+    b: Source,
+    *,
+    inputs: Feeds | None = None,
+    dims: Mapping[str, int] | None = None,
+    provider: str = "builtin",
+    options: Options = None,
+) -> ModelComparison:
+    """What `passlens diff` finds. `inputs` and `dims` go by the first model's names.
+
+    The result has `structure`, and `results`, a Verdict. Where those differ it has `divergence`,
+    the first tensor that does, and for a quantized model `quantization`, the error by layer.
+    """
+    own = [] if inputs is None else [inputs]
+    settings = CheckSettings(own, dims or {}, provider=provider, options=options)
+    return compare_results(diff_models(load(a), load(b)), settings)
 
 
 def compare_results(
@@ -83,6 +111,19 @@ def compare_results(
     run = Run(seeded(first), results.inputs or {}, used.provider, options, used.cancel)
     other = replace(run, model=seeded_like(first, second), feeds=adapter.for_second(run.feeds))
     try:
+        if is_narrower(second, first) or is_narrower(first, second):
+            given = settings.inputs[0] if settings.inputs else None
+            # Ranges were chosen for ordinary inputs, and the verdict may rest on extreme ones.
+            ordinary = generate_inputs(narrowed, settings.dims, settings.seed, given=given)
+            for feeds in (adapter.held_by_both(ordinary), run.feeds):
+                runs = replace(run, feeds=feeds), replace(other, feeds=adapter.for_second(feeds))
+                swapped = not is_narrower(second, first)
+                errors = errors_by_layer(
+                    *(runs[::-1] if swapped else runs), generated=not given, on_progress=on_progress
+                )
+                if errors.layers:
+                    errors = replace(errors, swapped=swapped)
+                    return ModelComparison(diff, results, first_layer_error(errors), "", errors)
         return ModelComparison(diff, results, first_divergence(diff, run, other))
     except Cancelled:
         raise

@@ -41,7 +41,7 @@ class TensorPair:
 
 def compare_tensors(matching: Matching, first: Run, second: Run) -> dict[Source, TensorPair]:
     """For each value that has counterparts: its worst turn, against the one that fits best."""
-    counterparts = _counterparts(matching)
+    counterparts = counterparts_in(matching)
     wanted = {source for sources in counterparts.values() for source in sources}
     worst: dict[tuple[Source, Source], TensorPair] = {}
     held: dict[tuple[Source, int], tuple[int, Any]] = {}
@@ -100,7 +100,7 @@ def _hold(
     return resume
 
 
-def _counterparts(matching: Matching) -> dict[Source, set[Source]]:
+def counterparts_in(matching: Matching) -> dict[Source, set[Source]]:
     """For each value of b, the values of a with the same producer, reader or name."""
     a, b = matching.a, matching.b
     pairs = matching.output_sources()
