@@ -9,6 +9,7 @@ the values where they lie.
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Generic, NamedTuple
@@ -34,14 +35,16 @@ from passlens.runtime.kernels.compiled.jit.values import Pointer, Value
 from passlens.runtime.kernels.compiled.packing import Panels, split_columns
 from passlens.runtime.kernels.compiled.panel import LINE, copy_matrix
 from passlens.runtime.kernels.compiled.registry import Prepared, all_float32, specialize
-from passlens.runtime.kernels.compiled.rows import Strides, has_rows, row_strides
-from passlens.runtime.kernels.compiled.softmax import softmax_row
+from passlens.runtime.kernels.compiled.rows import Strides, has_rows, offset, row_strides
+from passlens.runtime.kernels.compiled.softmax import softmax_rows
 from passlens.runtime.kernels.compiled.windows import N
 from passlens.runtime.kernels.registry import Array
 
 _FEW_QUERIES = 4
 _MOST_QUERIES = 32 * BLOCK
 """Of a task."""
+_LONGEST = 2**29
+"""Positions are 32-bit lanes."""
 _NO_PANELS = Panels(0, 0, 0, 0, 0)
 
 
@@ -77,13 +80,16 @@ def attender(cpu: Cpu, weighing: Weighing, masked: bool) -> Callable[..., Array 
 
     The layers of a model share this function, so each new length is prepared for only once.
     """
-    return specialize(partial(_prepare, cpu, weighing), lambda *_: None, range(4 + masked))
+    return specialize(partial(prepare_attention, cpu, weighing), lambda *_: None, range(4 + masked))
 
 
-def _prepare(
+def prepare_attention(
     cpu: Cpu, weighing: Weighing, spans: Array, q: Array, k: Array, v: Array, *masks: Array
 ) -> Prepared | None:
+    """What `attender` does, for arrays like these."""
     (batch, heads, queries, depth), (_, shared, keys, value_depth) = q.shape, v.shape
+    if keys + queries > _LONGEST:
+        return None
     if not all_float32(q, k, v) or heads % shared or k.shape[:3] != v.shape[:3]:
         return None
     if (len(k), k.shape[3], spans.shape, spans.strides) != (batch, depth, (batch, 2), (16, 8)):
@@ -130,7 +136,7 @@ def _prepare(
         softcap=weighing.softcap,
         left=min(weighing.left, keys + queries),
         right=min(weighing.right, keys + queries),
-        softmax=softmax_row.compile(cpu),
+        softmax=softmax_rows.compile(cpu),
         copy=copy_matrix.compile(cpu) if packed else 0,
     )
     shape, must_copy = (batch, queries, heads, value_depth), not all(in_rows)
@@ -182,10 +188,10 @@ def _attend(
     batch, head = pair // sizes.heads, pair % sizes.heads
     own, keys, last = spans[2 * batch], spans[2 * batch + 1], first + sizes.task_queries
     mask = mask.view(np.float32 if mask_type == np.float32 else np.uint8)
-    mask += batch * mask_strides.batch + head * mask_strides.head
-    q += batch * q_strides.batch + head * q_strides.head
-    k += batch * k_strides.batch + head // sizes.group * k_strides.head
-    v += batch * v_strides.batch + head // sizes.group * v_strides.head
+    mask += offset(mask_strides, batch, head, 0)
+    q += offset(q_strides, batch, head, 0)
+    k += offset(k_strides, batch, head // sizes.group, 0)
+    v += offset(v_strides, batch, head // sizes.group, 0)
     y += (batch * sizes.queries * sizes.heads + head) * sizes.value_depth
     matrices = Head(
         *(Matrix(q, q_strides.row), Matrix(k, k_strides.row), Matrix(v, v_strides.row)),
@@ -197,7 +203,7 @@ def _attend(
         if packed
         else Direct(code, matrices)
     )
-    may_skip = products.may_skip_keys(right >= 0)
+    may_skip, sees_any = products.may_skip_keys(right >= 0), code.array(np.int32, BLOCK)
 
     for top in code.range(first, code.min(last, sizes.queries), BLOCK):
         rows = code.min(sizes.queries - top, BLOCK)
@@ -206,35 +212,37 @@ def _attend(
         products.score(top, rows, seen, scale)
         for row in code.range(rows):
             scores, position = matrices.scores.row(row), own + top + row
-            for at, part in code.vectors(seen) if capped else ():
-                (scores + at).store(softcap * tanh((scores + at).load(count=part) / softcap))
-            sees_any = code.variable(code.constant(1, bool))
+            for at in code.range(0, seen, code.lanes) if capped else ():
+                (scores + at).store(softcap * tanh((scores + at).load() / softcap))
+            sees_any[row] = 1
             with code.when(mask.given | (left >= 0) | (right >= 0)):
                 start = code.select(left >= 0, position - left, 0)
                 end = code.select(right >= 0, code.min(position + right + 1, seen), seen)
                 mask_row = None if mask_type is None else mask + (top + row) * mask_strides.row
-                sees_any.set(_hide(code, scores, seen, mask_row, start, end))
-            with code.branch(sees_any) as (sighted, blind):
-                with sighted:
-                    softmax_row.call(code, softmax, scores, scores, seen)
-                with blind:  # A query that may see no key gives zeros, not NaN.
-                    for at in code.range(0, seen, code.lanes):
-                        (scores + at).store(code.floats())
+                sees_any[row] = _hide(code, scores, seen, mask_row, start, end)
+        block = matrices.scores.start
+        softmax_rows.call(code, softmax, block, block, rows, seen, sizes.pitch)
+        for row in code.range(rows):
+            with code.when(sees_any[row].equals(0)):  # Such a query gives zeros, not NaN.
+                for at in code.range(0, seen, code.lanes):
+                    (matrices.scores.row(row) + at).store(code.floats())
         products.mix(top, rows, seen)
 
 
 def _hide(
     code: Code, scores: Pointer, keys: Value, mask: Pointer | None, start: Value, end: Value
 ) -> Value:
-    """Adds the mask, and minus infinity outside `start` to `end`. Gives whether any key is left."""
+    """Adds the mask, and minus infinity outside `start` to `end`. Gives 0 if no key is left."""
     lanes, hidden = code.lanes, code.floats(-math.inf)
     any_left = code.variable(code.constant(0, np.int32, lanes))
+    number = code.variable(code.vector(range(lanes), np.int32) - start.to(np.int32))
+    span = code.max(end - start, 0).to(np.uint32).spread(lanes)
     for at, part in code.vectors(keys):
         bias = code.floats() if mask is None else (mask + at).load(count=part)
         if bias.dtype != np.float32:
             bias = code.select(bias.differs(0), 0, hidden)
-        inside = code.first_lanes(end - at, lanes) & ~code.first_lanes(start - at, lanes)
-        bias = code.select(inside, bias, hidden)
-        any_left.set(code.select(bias.differs(hidden), 1, any_left))
+        bias = code.select(number.view(np.uint32) < span, bias, hidden)  # Negative ones are huge.
+        number.set(number + lanes)
+        any_left.set(any_left | (bias.view(np.int32) ^ hidden.view(np.int32)))
         (scores + at).store((scores + at).load() + bias)
-    return any_left.reduce().differs(0)
+    return any_left.reduce(operator.or_)

@@ -20,6 +20,7 @@ from passlens.runtime.kernels.compiled.jit.launch import Launch
 from passlens.runtime.kernels.compiled.jit.memory import allocator, element_strides
 from passlens.runtime.kernels.compiled.jit.routine import Bytes, Float, Floats, Int, Ints, Task
 from passlens.runtime.kernels.compiled.jit.values import Pointer, Value
+from passlens.runtime.kernels.compiled.layouts import dense
 from passlens.runtime.kernels.compiled.packing import matrix_offsets
 from passlens.runtime.kernels.compiled.registry import Prepared, Site
 from passlens.runtime.kernels.compiled.windows import N
@@ -82,8 +83,14 @@ def broadcast(
 
     (*stack, rows, columns), strides = _merged(shape, order, operands)
     matrices = math.prod(stack)
-    if any(each[-1] not in (0, 1) for each in strides):
-        return None
+    if strays := [at for at, each in enumerate(strides) if each[-1] not in (0, 1)]:
+        copies = {at: _in_order(operands[at], order) for at in strays}
+
+        def reordered(given: Sequence[Array]) -> list[Array]:
+            return [copies[at](x) if at in copies else x for at, x in enumerate(given)]
+
+        again = broadcast(site, formula, *reordered(operands), activation=activation)
+        return again and (lambda *given: again(*reordered(given)))
     if matrices > TASK_SIZE and rows * columns < _SMALLEST_MATRIX:
         return None
     table = np.empty((matrices, len(operands), 3), np.int64)
@@ -120,6 +127,12 @@ def broadcast(
         return y
 
     return run
+
+
+def _in_order(x: Array, order: Sequence[int]) -> Callable[[Array], Array]:
+    """A function that copies such an array, which may have fewer axes, into that memory order."""
+    lacking = len(order) - x.ndim
+    return dense(x, order=[axis - lacking for axis in order if axis >= lacking])
 
 
 def _merged(
@@ -169,7 +182,7 @@ def _broadcast(
     block, left = task // cut.column_blocks, task % cut.column_blocks * cut.block_columns
     matrix, top = block // cut.row_blocks, block % cut.row_blocks * cut.block_rows
     columns = code.min(cut.columns - left, cut.block_columns)
-    operands = []
+    operands, low, high = [], low.spread(code.lanes), high.spread(code.lanes)
     for at, (x, dtype) in enumerate(zip((a, b, c, d, e), dtypes, strict=False)):
         start, down, across = (table[3 * (matrix * len(dtypes) + at) + i] for i in range(3))
         first = x.view(np.uint8 if dtype.kind == "b" else dtype) + (start + left * across)

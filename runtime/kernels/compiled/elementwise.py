@@ -25,7 +25,7 @@ from passlens.runtime.kernels.compiled.registry import (
 from passlens.runtime.kernels.microsoft import fused
 from passlens.runtime.kernels.registry import Array
 
-_FEW = 16384
+_FEW = 32768
 """On fewer elements, one call of NumPy is as fast as a launch."""
 _LARGEST = float(np.finfo(np.float32).max)
 
@@ -136,7 +136,7 @@ def _leak(x: Value, slope: Value) -> Value:
 
 @compiled(logic.where)
 def where(site: Site, condition: Array, x: Array, y: Array) -> Prepared | None:
-    is_large = max(condition.size, x.size, y.size) >= _FEW // 4
+    is_large = max(condition.size, x.size, y.size) >= _FEW // 8
     if not (is_large and condition.dtype == bool and all_float32(x, y)):
         return None
     return broadcast(site, _choose, condition, x, y)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 from onnx import TensorProto
 
@@ -12,6 +14,7 @@ from passlens.runtime.kernels.compiled.jit.launch import Launch
 from passlens.runtime.kernels.compiled.jit.memory import allocator
 from passlens.runtime.kernels.compiled.jit.routine import Float, Floats, Int, Task
 from passlens.runtime.kernels.compiled.jit.values import Pointer, Value
+from passlens.runtime.kernels.compiled.layouts import dense
 from passlens.runtime.kernels.compiled.registry import Prepared, Site, all_float32, compiled
 from passlens.runtime.kernels.compiled.rows import Rows, rows_from, rows_of_task, summed, task_count
 from passlens.runtime.kernels.microsoft import normalization as microsoft
@@ -113,7 +116,9 @@ def _prepare(
         epsilon=epsilon,
     )
     new, column = allocator(x.shape), allocator(x.shape[:axis] + (1,) * len(row_shape))
-    is_dense = all(array is None or array.flags.c_contiguous for array in inputs)
+    copies = [
+        (at, dense(a)) for at, a in enumerate(inputs) if a is not None and not a.flags.c_contiguous
+    ]
     in_place = site.spare[0] or not x.flags.c_contiguous
 
     def run(
@@ -123,22 +128,18 @@ def _prepare(
         skip: Array | None = None,
         bias: Array | None = None,
     ) -> Array | tuple[Array | None, ...]:
-        given = (x, scale, shift, skip, bias)
-        dense = given if is_dense else [_dense(array) for array in given]
-        y = dense[0] if in_place else new()
-        assert y is not None
+        given: list[Any] = [x, scale, shift, skip, bias]
+        for at, copy in copies:
+            given[at] = copy(given[at])
+        y: Array = given[0] if in_place else new()
         if outputs == 1:
-            launch(*dense, y, None, None, None)
+            launch(*given, y, None, None, None)
             return y
         results = y, column(), column(), new() if outputs > 3 else None
-        launch(*dense, *results)
+        launch(*given, *results)
         return results
 
     return run
-
-
-def _dense(x: Array | None) -> Array | None:
-    return None if x is None else np.ascontiguousarray(x)
 
 
 @Task
@@ -179,8 +180,9 @@ def _normalize(
                 (sums + start + at).store(total, count=part)
 
         mean, inverse = _moments(code, inputs + start, length, epsilon, centered)
+        center, factor = mean.spread(code.lanes), inverse.spread(code.lanes)
         for at, part in code.vectors(length):
-            normal = ((inputs + start + at).load(count=part) - mean) * inverse
+            normal = ((inputs + start + at).load(count=part) - center) * factor
             result = code.variable(normal * (scale + at).load(count=part))
             with code.when(shift.given):
                 result.set(result + (shift + at).load(count=part))
@@ -196,9 +198,10 @@ def _moments(
     size, mean = length.to(np.float32), code.constant(0, np.float32)
     if centered:
         mean = summed(code, length, lambda at, part: (x + at).load(count=part)) / size
+    center = mean.spread(code.lanes)
 
     def square(at: Value, part: Value | None) -> Value:
-        deviation = (x + at).load(count=part) - mean
+        deviation = (x + at).load(count=part) - center
         return deviation * deviation
 
     return mean, 1 / code.math("sqrt", summed(code, length, square) / size + epsilon)

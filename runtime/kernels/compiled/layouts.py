@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -97,9 +97,11 @@ def _copy(
     copy_matrix.call(code, copy, source, down, across, rows, columns, target, pitch, columns)
 
 
-def dense(x: Array, *, channels_last: bool = False) -> Callable[[Array], Array]:
-    """A function that copies such an array to a new one, in C order or with its channels last."""
-    new = allocator(x.shape, x.dtype, channels_last=channels_last)
+def dense(
+    x: Array, *, channels_last: bool = False, order: Sequence[int] = ()
+) -> Callable[[Array], Array]:
+    """A function that copies such an array to a new one, by default in C order."""
+    new = allocator(x.shape, x.dtype, channels_last=channels_last, order=order)
     copy = copier(x, new())
 
     def convert(given: Array) -> Array:

@@ -50,9 +50,15 @@ def order_ending_in(x: Array, axis: int) -> list[int] | None:
 
 
 class Strides(NamedTuple, Generic[N]):
+    """Of a stack of rows with three leading axes, in elements."""
+
     batch: N
     head: N
     row: N
+
+
+def offset(strides: Strides[Value], batch: Value, head: Value | int, row: Value | int) -> Value:
+    return strides.batch * batch + strides.head * head + strides.row * row
 
 
 def has_rows(x: Array) -> bool:

@@ -65,6 +65,12 @@ class Code:
         variable.set(first)
         return variable
 
+    def array(self, dtype: DTypeLike, size: int) -> Pointer:
+        """A few elements on the stack."""
+        memory = self._variables.alloca(ir_type(np.dtype(dtype)), size)
+        memory.type = ADDRESS
+        return Pointer(self, memory, dtype)
+
     def pointer(self, address: Value | int, dtype: DTypeLike) -> Pointer:
         at = self.builder.inttoptr(self.coerce(address, np.int64).ir, ADDRESS)
         return Pointer(self, at, dtype)
