@@ -81,7 +81,7 @@ def run_ours(case: Case, model: Path, samples: Path, result: Path) -> tuple[floa
         with suppress(psutil.Error):
             family = (process, *process.children(recursive=True))
             peak = max(peak, sum(member.memory_full_info().pss for member in family))
-        time.sleep(0.1)
+        time.sleep(0.2)
     if process.returncode:
         raise SystemExit(f"{case.name}: passlens exited with {process.returncode}.")
     return time.perf_counter() - start, peak
@@ -142,7 +142,9 @@ def emulated_loss(emulator: str, original: Path, model: Path, files: Sequence[Pa
         return np.load(result)
 
     expected = outputs([], original)
-    return sqnr(expected, outputs([], model)) - sqnr(expected, outputs(shlex.split(emulator), model))
+    return sqnr(expected, outputs([], model)) - sqnr(
+        expected, outputs(shlex.split(emulator), model)
+    )
 
 
 def measure(case: Case, options: argparse.Namespace, folder: Path) -> dict[str, object]:
@@ -175,7 +177,11 @@ def measure(case: Case, options: argparse.Namespace, folder: Path) -> dict[str, 
         "Latency over float32": pair(latencies, 2),
         "Seconds": f"{seconds:.0f}",
         "Peak MB": f"{peak / 1e6:,.0f} of {allowed / 1e6:,.0f}",
-        "Targets": "" if case.lead is None and not case.min_sqnr else "met" if all(met) else "missed",
+        "Targets": ""
+        if case.lead is None and not case.min_sqnr
+        else "met"
+        if all(met)
+        else "missed",
     }
     if options.emulate and case.lead is not None:
         losses = [emulated_loss(options.emulate, model, result, files) for result in results]

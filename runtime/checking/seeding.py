@@ -28,12 +28,12 @@ def draws(model: Model) -> bool:
 
 def seeded(model: Model) -> Model:
     """`model` with a seed of its own for each random node, so that merging two of them shows."""
-    return with_seeds(model, _own_seeds(model))
+    return with_seeds(model, own_seeds(model))
 
 
 def seeded_like(original: Model, model: Model) -> Model:
     """`model` with each random node drawing what its counterpart in `seeded(original)` does."""
-    seeds, nodes = _own_seeds(original), _own_seeds(model).keys()
+    seeds, nodes = own_seeds(original), own_seeds(model).keys()
     if seeds and not nodes <= seeds.keys():  # It was loaded apart, or a random node was replaced.
         pairs = diff_models(original, model).matching.pairs
         moved = {at if at in nodes else pairs.get(at): seed for at, seed in seeds.items()}
@@ -43,7 +43,7 @@ def seeded_like(original: Model, model: Model) -> Model:
     return with_seeds(model, seeds)
 
 
-def _own_seeds(model: Model) -> dict[int, int]:
+def own_seeds(model: Model) -> dict[int, int]:
     """By node id, a number from 1 up for each node whose draws differ from run to run."""
     if any(_draws(node) for function in model.functions for node in function.body.walk()):
         return {}  # Once inlined, they cannot be told from the others, so all share the seed 0.

@@ -20,7 +20,8 @@ from passlens.runtime.execution.tensor_summary import arrays_in, count_non_finit
 from passlens.runtime.formats.archive import DAMAGE, is_zip
 from passlens.runtime.formats.textfile import decode_text, read_bytes
 from passlens.runtime.graph.model import Model
-from passlens.runtime.inputs.dimensions import Dims
+from passlens.runtime.graph.value_types import TensorType
+from passlens.runtime.inputs.dimensions import Dims, declared_shape, dim_kinds, dim_name
 from passlens.runtime.inputs.files import SUFFIXES, read_feeds, read_tensor
 from passlens.runtime.inputs.generation import generate_inputs
 from passlens.runtime.inputs.images import ImageOptions
@@ -34,6 +35,7 @@ SampleSource: TypeAlias = Place | Iterable[Place | tuple[str, bytes] | Mapping[s
 """A folder, a zip or a file; or a list of those, of uploads as (name, content), or of feeds."""
 
 _GENERATED = 8
+_MOST_PARTS = 32
 _MOST_NAMED = 5
 _NUMBERS = re.compile(r"[-+\d\s.,;\[\]]*")
 _CLUTTER = re.compile(r"(^|/)(\.[^/]|__MACOSX/|Thumbs\.db$|desktop\.ini$)")
@@ -99,7 +101,28 @@ def read_samples(
         verb = "does" if len(misfits) == 1 else "do"
         more = ["And more."] * (len(misfits) > _MOST_NAMED)
         raise PasslensError(" ".join([f"{count} {verb} not fit.", *misfits[:_MOST_NAMED], *more]))
+    if len(samples) == 1 and len(parts := _split_batch(samples[0], model)) > 1:
+        note = f"The batch of the only sample was split into {len(parts)}, to hold some back."
+        return Samples(parts, (*reader.notes(), note))
     return Samples(samples, reader.notes())
+
+
+def _split_batch(whole: Sample, model: Model) -> tuple[Sample, ...]:
+    """Such as the rows of one table. Empty unless all inputs have a free batch of one size."""
+    feeds, kinds = whole.read(), dim_kinds(model)
+    for value in (value for value in model.graph.inputs if value.name in feeds):
+        shape = declared_shape(value.type) if isinstance(value.type, TensorType) else ()
+        if not shape or isinstance(shape[0], int) or kinds.get(dim_name(shape[0], 0)) != "batch":
+            return ()
+    if len(sizes := {len(values) for values in feeds.values()}) != 1:
+        return ()
+    rows = sizes.pop()
+    count = min(rows, _MOST_PARTS)
+    parts = ({k: v[at::count] for k, v in feeds.items()} for at in range(count))
+    return tuple(
+        Sample(f"{whole.name}, part {number}", partial(dict, part))
+        for number, part in enumerate(parts, 1)
+    )
 
 
 @dataclass

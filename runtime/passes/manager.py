@@ -82,6 +82,8 @@ def run_pipeline(
 
 def stages_of(chosen: Pipeline, commands: Sequence[str] = ()) -> list[Stage]:
     """Raises PasslensError if one of them cannot run here."""
+    if chosen.quantization:
+        return [*stages_of(chosen.before_quantizing(), commands), Quantize(chosen.quantization)]
     stages: list[Stage] = []
     if chosen.target and OURS not in chosen.optimizers:
         stages.append(ToTarget(chosen.skip))
@@ -92,8 +94,6 @@ def stages_of(chosen: Pipeline, commands: Sequence[str] = ()) -> list[Stage]:
         stages.append(InOneStep(OnnxRuntimeOptimizer(level), f"onnxruntime:{level}"))
     for at, text in enumerate(commands, 1):
         stages.append(InOneStep(CommandOptimizer(text), f"command{at}"))
-    if chosen.quantization:
-        stages.append(Quantize(chosen.quantization))
     return stages
 
 

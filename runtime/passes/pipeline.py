@@ -68,6 +68,12 @@ class Pipeline:
         passes = self.passes and built_in(self.passes)
         return replace(self, rules=(), passes=passes, skip=built_in(self.skip))
 
+    def before_quantizing(self) -> Pipeline:
+        """Without the pass that takes the 0.5 out of Gelu. onnxruntime then cannot fuse the rest,
+        which costs little beside float products, and a tenth of the time beside int8 ones."""
+        skip = (*sorted({*self.skip, "fold_factors"}),) if self.passes is None else self.skip
+        return replace(self, skip=skip, quantization=None)
+
     def chosen_passes(self) -> list[Pass]:
         """Raises PasslensError for a name that there is not."""
         return pipeline(self.level, self.passes, self.rules, self.skip)

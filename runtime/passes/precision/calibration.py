@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias, TypeVar
 
-from passlens.runtime.checking.seeding import seeded
+from passlens.runtime.checking.seeding import draws, with_seeds
 from passlens.runtime.errors import LimitError, PasslensError
 from passlens.runtime.execution.onnxruntime_options import as_deployed
 from passlens.runtime.execution.providers import BUILTIN, CPU, available_providers
@@ -23,9 +23,12 @@ _NO_SPINNING = {"session.intra_op.allow_spinning": 0}
 """NumPy works between the runs, and needs the cores."""
 
 
-def measuring_provider() -> str:
-    """onnxruntime where it is installed, since its integer kernels are what users deploy."""
-    return CPU if CPU in available_providers() else BUILTIN
+def measuring_provider(model: Model) -> str:
+    """onnxruntime where it is installed, since its integer kernels are what users deploy.
+
+    Only the built-in runtime draws the same random numbers at each run.
+    """
+    return CPU if CPU in available_providers() and not draws(model) else BUILTIN
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,8 @@ class Calibration:
     provider: str = BUILTIN
     on_progress: OnProgress = lambda fraction, text: None
     cancel: threading.Event | None = None
+    seeds: Mapping[int, int] = field(default_factory=dict)
+    """For the random nodes, by id, so that all versions of the model draw alike."""
 
     def observe(
         self, model: Model, names: Iterable[str], text: str = "Calibrating"
@@ -62,9 +67,9 @@ class Calibration:
 
     def open(self, model: Model, *, deployed: bool = False) -> Session:
         if self.provider == BUILTIN:
-            return Session(seeded(model))
+            return Session(with_seeds(model, self.seeds))
         options = as_deployed(_NO_SPINNING) if deployed else _NO_SPINNING
-        return Session(seeded(model), self.provider, options)
+        return Session(model, self.provider, options)
 
     def run(self, session: Session, sample: Sample, **more: Any) -> list[Any]:
         feeds = sample.read()

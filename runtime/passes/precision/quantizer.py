@@ -7,6 +7,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from passlens.runtime.checking.seeding import own_seeds
 from passlens.runtime.errors import PasslensError
 from passlens.runtime.graph.model import Model
 from passlens.runtime.graph.statistics import weight_bytes
@@ -32,6 +33,8 @@ from passlens.runtime.passes.stage import PassContext
 from passlens.runtime.passes.trace import NearMiss, Rewrite, Step, Trace
 
 _MOST_HELD_BACK = 64
+_SURPRISE = 6
+"""Decibels by which the whole may measure better than its worst layer, without a remark."""
 _OLDEST_OPSET = 9
 """In which constants need not be listed as inputs."""
 
@@ -86,10 +89,11 @@ class Quantizer:
                 "The only sample both calibrated and scored, so the figures are too good. "
                 "Give more samples."
             )
-        self._calibration = Calibration(
-            fitting, given.generated, measuring_provider(), on_progress, cancel
-        )
-        self._scorer = Scorer(optimized.original, self._held_back, self._calibration)
+        original = optimized.original
+        provider, seeds = measuring_provider(original), own_seeds(original)
+        runner = Calibration(fitting, given.generated, provider, on_progress, cancel, seeds)
+        self._calibration = runner
+        self._scorer = Scorer(original, self._held_back, runner)
         self._plan: LayerPlan = scheme.plan(self.start.model, self._calibration, settings)
         self._proposed = self._ranked()
         """Each layer with its harm, and the same as the plan knows it."""
@@ -139,8 +143,9 @@ class Quantizer:
             self._scorer.runtime,
             tuple(tradeoffs(able, weight_bytes(self.start.model), chosen, accuracy.sqnr)),
             self._scorer.latency(model, runner) if timed else None,
-            tuple(self._notes),
+            (*self._notes, *_doubts(chosen, accuracy.sqnr)),
         )
+        steps = [_with_harms(step, chosen) for step in steps]
         last = steps[-1]
         in_float = (layer for layer in layers if not layer.quantized)
         misses = (NearMiss(last.name, la.reason, la.nodes[0], la.scope) for la in in_float)
@@ -184,6 +189,35 @@ class Quantizer:
         return within_budget(layers, budget, measure)
 
 
+def _doubts(chosen: Sequence[Layer], sqnr: float) -> list[str]:
+    worst = max(chosen, key=lambda layer: layer.noise)
+    if worst.sqnr is None or not sqnr > worst.sqnr + _SURPRISE:
+        return []
+    return [
+        f'On the samples that ranked the layers, "{worst.name}" alone left only {worst.sqnr:.1f} '
+        "dB. So the error varies much with the sample, and more samples would give surer figures."
+    ]
+
+
+def _with_harms(step: Step, chosen: Sequence[Layer]) -> Step:
+    """Adds a layer's harm to the reason of each rewrite that is about that layer only."""
+    layers = {node.id: layer for layer in chosen for node in layer.nodes}
+
+    def told(rewrite: Rewrite) -> Rewrite:
+        about = {layers[n.id] for n in (*rewrite.removed, *rewrite.changed) if n.id in layers}
+        if len(about) != 1:
+            return rewrite
+        return replace(rewrite, reason=f"{rewrite.reason} {_harm(about.pop())}")
+
+    return replace(step, rewrites=tuple(map(told, step.rewrites)))
+
+
+def _harm(layer: Layer) -> str:
+    if not layer.noise:
+        return "Quantized alone, it changed no output on the samples."
+    return f"Quantized alone, it leaves {layer.sqnr:.1f} dB at the outputs."
+
+
 def _by_harm(layers: Sequence[Layer]) -> tuple[Layer, ...]:
     return tuple(sorted(layers, key=lambda layer: (not layer.method, -layer.noise)))
 
@@ -192,8 +226,7 @@ def _decided(layer: Layer, chosen: bool, pinned: dict[Layer, str], budget: float
     if chosen or not layer.method:
         return replace(layer, quantized=chosen)
     why = f'as "{pinned[layer]}" asks' if layer in pinned else f"to meet {budget:g} dB"
-    harm = f"Quantized alone, it leaves {layer.sqnr:.1f} dB at the outputs."
-    return replace(layer, reason=f"It is kept in float, {why}. {harm}")
+    return replace(layer, reason=f"It is kept in float, {why}. {_harm(layer)}")
 
 
 def _at_opset(trace: Trace, opset: int, precision: str) -> Trace:

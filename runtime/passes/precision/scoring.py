@@ -25,7 +25,8 @@ from passlens.runtime.timing.benchmarking import time_runs
 
 _WORK = 8e11
 """Multiply-adds that ranking may take: about 20 seconds of one core."""
-_RANKING_SAMPLES = range(2, 13)
+_FEWEST, _ENOUGH, _MOST = 2, 12, 256
+"""Samples for ranking. More than enough are used only where that takes an eighth of the work."""
 _TIMED_WORK = 2e8
 """A model that does this much is timed for a whole second, and a smaller one for less."""
 
@@ -39,7 +40,7 @@ def work_of(model: Model, sample: Sample) -> float:
 def affordable(model: Model, samples: Sequence[Sample], runs: int) -> list[Sample]:
     """Some of `samples`, for `runs` runs each. No clock is asked, so that results repeat."""
     count = int(_WORK / runs / work_of(model, samples[0]))
-    count = min(max(count, _RANKING_SAMPLES[0]), _RANKING_SAMPLES[-1], len(samples))
+    count = min(max(min(count, _ENOUGH), count // 8, _FEWEST), _MOST, len(samples))
     return [samples[at * len(samples) // count] for at in range(count)]
 
 

@@ -58,6 +58,17 @@ class Int8Weight:
         return self.weight.uses[0].node.op == "Conv"
 
     @property
+    def nbytes(self) -> int:
+        """Of the weight and what comes with it: scales, zero points, factors and bias scales."""
+        forms, channels = self.forms.values(), len(self.scales)
+        zeros = channels * ("static" in forms or "weight only" in forms)
+        factors = self.smoothing.factors.nbytes if self.smoothing else 0
+        biases = sum(
+            bool(use.node.input(2)) or bool(np.any(self.drift)) for use in self.input_ranges
+        )
+        return self.values.nbytes + 4 * channels * (1 + biases) + zeros + factors
+
+    @property
     def products(self) -> list[Use]:
         return [use for use, form in self.forms.items() if form in ("static", "dynamic")]
 
@@ -124,6 +135,8 @@ class Int8Weight:
             sentences.append(f"The input {self.input_ranges[use]}.")
             if result:
                 sentences.append(f"The result {result}.")
+            elif self.is_convolution:
+                sentences.append("Its result stays in float, so no integer kernel computes it.")
         elif form == "dynamic":
             seen = f"ranged over {span(self.inputs.low, self.inputs.high)}, and "
             sentences.append(
@@ -150,8 +163,8 @@ def obstacle(weight: Weight) -> str:
     """Why the weight stays in float, if it must."""
     tensor, ops = weight.tensor, {use.node.op for use in weight.uses}
     producers = (use.graph.producer(use.node.inputs[0]) for use in weight.uses)
-    if tensor.elem_type != TensorProto.FLOAT:
-        return f"Its weight is {elem_name(tensor.elem_type)}, and int8 is made from float32."
+    if tensor.elem_type not in (TensorProto.FLOAT, TensorProto.FLOAT16):
+        return f"Its weight is {elem_name(tensor.elem_type)}, not float32 or float16."
     if recurrent := ops & {"LSTM", "GRU", "RNN"}:
         return f"Standard ONNX has no integer form of {recurrent.pop()}."
     if weight.stranger:
@@ -174,17 +187,21 @@ def choose_forms(weight: Weight, activations: str, calibrated: bool) -> Int8Weig
     whys = [_why_only_the_weight(use, weight, activations, calibrated) for use in weight.uses]
     why = next(filter(None, whys), "")
     for use in weight.uses:
-        is_static = use.node.op == "Conv" or (activations == "static" and not use.graph.scope)
-        form: Form = "static" if is_static else "dynamic"
+        form: Form = "static" if _wants_ranges(use, activations) else "dynamic"
         forms[use] = "weight only" if why else "table" if use.node.op == "Gather" else form
     return Int8Weight(weight, forms, why)
+
+
+def _wants_ranges(use: Use, activations: str) -> bool:
+    return use.node.op == "Conv" or activations == "static"
 
 
 def _why_only_the_weight(use: Use, weight: Weight, activations: str, calibrated: bool) -> str:
     node, first, shape = use.node, weight.uses[0], weight.tensor.shape
     attributes = node.attributes
     groups = {other.node.attributes.get("group", 1) for other in weight.uses}
-    if use.channel_axis != first.channel_axis or len(groups) > 1:
+    kinds = {other.node.op == "Conv" for other in weight.uses}
+    if use.channel_axis != first.channel_axis or len(groups) > 1 or len(kinds) > 1:
         return "the nodes that share the weight read it in different ways"
     if node.op == "Gather":
         is_lookup = len(shape) == 2 and attributes.get("axis", 0) in (0, -2)
@@ -201,8 +218,10 @@ def _why_only_the_weight(use: Use, weight: Weight, activations: str, calibrated:
         return "its sums are so long that they could overflow int32"
     if node.op == "Conv" and activations == "dynamic":
         return "a convolution is fast only with static ranges"
-    if node.op == "Conv" and use.graph.scope:
-        return "a convolution needs ranges, which are not measured inside subgraphs"
-    if node.op == "Conv" and not calibrated:
-        return "a convolution needs ranges from calibration samples"
-    return ""
+    if not _wants_ranges(use, activations):
+        return ""
+    if use.graph.scope:
+        return "it needs static ranges, which are not measured inside subgraphs"
+    if weight.tensor.elem_type != TensorProto.FLOAT:
+        return "it needs static ranges, whose integer kernels take float32"
+    return "" if calibrated else "it needs static ranges, which come from calibration samples"

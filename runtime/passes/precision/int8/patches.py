@@ -18,6 +18,7 @@ from passlens.runtime.passes.precision.int8.regions import (
     last_node,
     operands,
     quantized_results,
+    would_be_quantized,
 )
 from passlens.runtime.passes.precision.weights import Use
 from passlens.runtime.rewriting.known_graph import KnownGraph
@@ -67,10 +68,13 @@ class Writer:
         scales = self._add("Unsqueeze", [scales, last_axis], f"{stem}_scales")
         floats = self._add("Cast", [rows], f"{stem}_float", to=TensorProto.FLOAT)
         self._smoothed(chosen, self._add("Mul", [floats, scales], f"{stem}_rows"))
-        self._nodes[-1] = replace(self._nodes[-1], outputs=node.outputs)
+        self._finish(chosen, node.outputs[0])
 
     def _dynamic(self, chosen: Int8Weight, use: Use, node: Node) -> None:
-        stem, x = node.outputs[0], self._smoothed(chosen, node.inputs[0])
+        stem, x = node.outputs[0], node.inputs[0]
+        if chosen.weight.tensor.elem_type != TensorProto.FLOAT:
+            x = self._add("Cast", [x], f"{x}_float", to=TensorProto.FLOAT)
+        x = self._smoothed(chosen, x)
         parts = tuple(self.graph.fresh(f"{x}_{part}") for part in ("uint8", "scale", "zero_point"))
         self._nodes.append(Node("DynamicQuantizeLinear", (x,), parts, name=parts[0]))
         weight = self._values(chosen, transposed=chosen.axis == 0)
@@ -84,7 +88,7 @@ class Writer:
         y = self._add("Mul", [floats, scales], f"{stem}_product")
         if (bias := bias_of(use)) is not None:
             self._add("Add", [y, self._constant(bias.astype(np.float32), f"{stem}_bias")], stem)
-        self._nodes[-1] = replace(self._nodes[-1], outputs=node.outputs)
+        self._finish(chosen, node.outputs[0])
 
     def _static(self, chosen: Int8Weight, use: Use, node: Node) -> None:
         x, own = self._smoothed(chosen, node.inputs[0]), chosen.input_ranges[use]
@@ -127,9 +131,16 @@ class Writer:
         zeros = self._shared(chosen, "zero_point", np.zeros(len(chosen.scales), np.int8))
         inputs = [self._values(chosen, transposed), self._scales(chosen), zeros]
         hint = f"{chosen.weight.name}_dequantized"
-        result = self._add("DequantizeLinear", inputs, hint, axis=chosen.axis ^ transposed)
-        self._nodes[-1] = replace(self._nodes[-1], outputs=(name or result,))
-        return name or result
+        name = name or self.graph.fresh(hint)
+        self._add("DequantizeLinear", inputs, hint, axis=chosen.axis ^ transposed)
+        return self._finish(chosen, name)
+
+    def _finish(self, chosen: Int8Weight, name: str) -> str:
+        """Gives the last node's float32 result the type of the weight, and this name."""
+        if (elem_type := chosen.weight.tensor.elem_type) != TensorProto.FLOAT:
+            self._add("Cast", self._nodes[-1].outputs, name, to=elem_type)
+        self._nodes[-1] = replace(self._nodes[-1], outputs=(name,))
+        return name
 
     def _smoothed(self, chosen: Int8Weight, x: str) -> str:
         if not chosen.smoothing:
@@ -187,6 +198,18 @@ class Int8Patches:
                 continue
             if patch := self._patch(graph, graph.nodes[node_id], results.get(node_id, "")):
                 yield patch
+        if results:
+            yield from self._fences(graph)
+
+    def _fences(self, graph: Workspace) -> Iterator[Patch]:
+        for node in graph.find(("Conv", "ConvTranspose", "Gemm", "MatMul")):
+            if node.id not in self.static and would_be_quantized(graph, node):
+                copy = Node("Sum", node.inputs[:1], (graph.fresh(f"{node.inputs[0]}_fenced"),))
+                yield Patch(
+                    f"{node} computes in float between int8 layers, where onnxruntime would "
+                    "quantize it unasked. A Sum of one value, a mere copy, keeps it from that.",
+                    add=[copy, replace(node, inputs=(*copy.outputs, *node.inputs[1:]))],
+                )
 
     def _patch(self, graph: Workspace, node: Node, result: str) -> Patch | None:
         writer, chosen = self.writer, self.ranges.get(result)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from passlens.runtime.errors import PasslensError
 from passlens.runtime.graph.model import Model
 from passlens.runtime.passes.driver import Pass
@@ -88,7 +90,7 @@ class Int8Plan:
                 if values[name].size:
                     axis = 1 if chosen.is_convolution else -1
                     chosen.seen = chosen.seen or ChannelStatistics(values[name].shape[axis])
-                    chosen.seen.add(values[name], axis)
+                    chosen.seen.add(values[name].astype(np.float32, copy=False), axis)
         for chosen in calibration.each(self._able, "Smoothing outliers"):
             if chosen.seen and not chosen.seen.is_finite:
                 self._give_up(chosen, "Its input held infinity or NaN, which no scale covers.")
@@ -139,11 +141,10 @@ class Int8Plan:
         shown = rows[:: max(rows.size // _SHOWN_WEIGHTS, 1)] * factors
         inputs, static = chosen.inputs, chosen.input_ranges.get(use)
         clip = static.ends if static else (inputs.low, inputs.high)
-        extra = chosen.scales.nbytes + (chosen.smoothing.factors.nbytes if chosen.smoothing else 0)
         return Layer(
             nodes,
             size,
-            chosen.values.nbytes + extra,
+            chosen.nbytes,
             f"int8, {chosen.forms[use]}{', smoothed' * bool(chosen.smoothing)}",
             chosen.reason(use, result),
             Histogram.of(shown, (-limit, limit)),

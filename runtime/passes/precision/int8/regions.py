@@ -54,6 +54,29 @@ def quantized_results(graph: KnownGraph, layers: Collection[int]) -> dict[int, s
     return results
 
 
+def would_be_quantized(graph: KnownGraph, node: Node) -> bool:
+    """Whether onnxruntime would turn this float node into an integer one by itself.
+
+    It does so to a Conv or Gemm between a DequantizeLinear and a QuantizeLinear, with one scale for
+    the whole weight, and to a MatMul of two dequantized values. It looks through MOVING nodes.
+    """
+
+    def is_dequantized(name: str) -> bool:
+        while (maker := graph.producer(name)) and maker.op in MOVING:
+            name = maker.inputs[0]
+        return maker is not None and maker.op == "DequantizeLinear"
+
+    if not is_dequantized(node.inputs[0]):
+        return False
+    if node.op in ("MatMul", "Gemm") and is_dequantized(node.inputs[1]):
+        return True
+    last = node
+    while len(readers := graph.consumers(last.outputs[0])) == 1:
+        if (last := readers[0]).op not in (*MOVING, "Relu", "Clip"):
+            break
+    return node.op != "MatMul" and last.op == "QuantizeLinear"
+
+
 def _can_join(graph: KnownGraph, node: Node) -> bool:
     if node.op not in MOVING and node.op not in COMPUTING:
         return False
