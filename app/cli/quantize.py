@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from passlens.runtime.passes.trace import Trace
 
 _SHOWN_LAYERS = 10
+_CHECKED = 4
+"""Samples on which the optimized float model must give the original's results."""
 
 
 def quantize(
@@ -60,7 +62,7 @@ def quantize(
     with progress("Quantizing") as report:
         report(None, "Optimizing")
         trace = run_pipeline(original, pipeline, samples=samples, on_progress=report)
-        own = [samples.samples[0].read()] if samples and calibration else []
+        own = [s.read() for s in samples.samples[:_CHECKED]] if samples and calibration else []
         verdict = verify_trace(trace, CheckSettings(own, {} if own else sizes), on_progress=report)
     record = trace.quantization
     assert record

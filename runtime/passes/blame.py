@@ -52,19 +52,35 @@ def verify_trace(
         return replace(failed, steps=marks)
     if any(step.lossy for step in trace.steps):
         return _verify_lossy(trace, settings, each_step, exact, on_progress)
+    return _verify_exact(trace, settings, each_step, on_progress)
+
+
+def _verify_exact(
+    trace: Trace,
+    settings: CheckSettings | None,
+    each_step: bool,
+    on_progress: Progress,
+    *,
+    whole_on_given: bool = False,
+) -> Verdict:
+    """With `whole_on_given`, only single rewrites are run on generated inputs."""
 
     def after_rewrites(fraction: float | None, text: str) -> None:
         on_progress(fraction and _LOCAL_SHARE + (1 - _LOCAL_SHARE) * fraction, text)
 
+    settings = settings or CheckSettings()
+    checks_rewrites = not settings.only_given_inputs
     if _is_onnxruntimes(trace):
-        settings = replace(settings or CheckSettings(), allow_extensions=True)
+        settings = replace(settings, allow_extensions=True)
+    if whole_on_given:
+        settings = replace(settings, only_given_inputs=True)
     gate = Gate(trace.original, settings, on_progress=after_rewrites)
     changed = {index: step for index, step in enumerate(trace.steps) if step.changed}
     local: dict[int, dict[int, Verdict]] = {}
     checker = RewriteChecker(gate.settings.cancel)
     for done, (index, step) in enumerate(changed.items()):
         on_progress(_LOCAL_SHARE * done / len(changed), f"Checking the rewrites of {step.name}")
-        local[index] = {} if gate.settings.only_given_inputs else checker.check(step)
+        local[index] = checker.check(step) if checks_rewrites else {}
     marks = {i: mark for i in changed if (mark := _mark(changed[i], local[i])) is not None}
     overall = gate.check(trace.model, suspects=_suspects(changed, local))
 
@@ -90,17 +106,25 @@ def _verify_lossy(
     earlier: Verdict | None,
     on_progress: Progress,
 ) -> Verdict:
-    """The steps before the first lossy one must be equal. The result must be valid and run."""
+    """The steps before the first lossy one must be equal. The result must be valid and run.
+
+    A calibrated model is only meant for inputs like its samples, so if `settings` has some, the
+    whole model is run on no others.
+    """
+    given = bool(settings and settings.inputs)
     lossy = [index for index, step in enumerate(trace.steps) if step.lossy]
     exact = replace(trace, steps=trace.steps[: lossy[0]])
     marks: Mapping[int, Verdict] = {}
     notes: tuple[str, ...] = ()
     if exact.model is not exact.original:
         if earlier is None:
-            earlier = verify_trace(exact, settings, each_step=each_step, on_progress=on_progress)
+            earlier = _verify_exact(exact, settings, each_step, on_progress, whole_on_given=given)
         if earlier.refuses:
             return earlier
-        marks, notes = earlier.steps, (f"The optimization before it is {earlier.status}.",)
+        marks, notes = (
+            earlier.steps,
+            (f"The optimization before it is {earlier.status}. {earlier.reason}",),
+        )
     on_progress(None, "Checking that the quantized model loads")
     verdict = check_runs(exact.model, trace.model, settings)
     if trace.quantization:
