@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias, TypeVar
 
-from passlens.runtime.checking.seeding import draws, with_seeds
+from passlens.runtime.checking.seeding import with_seeds
 from passlens.runtime.errors import LimitError, PasslensError
 from passlens.runtime.execution.onnxruntime_options import as_deployed
-from passlens.runtime.execution.providers import BUILTIN, CPU, available_providers
+from passlens.runtime.execution.providers import BUILTIN
 from passlens.runtime.execution.session import Session
 from passlens.runtime.graph.model import Model, Value
 from passlens.runtime.inputs.samples import Sample
@@ -21,14 +21,6 @@ OnProgress: TypeAlias = Callable[[float | None, str], None]
 
 _NO_SPINNING = {"session.intra_op.allow_spinning": 0}
 """NumPy works between the runs, and needs the cores."""
-
-
-def measuring_provider(model: Model) -> str:
-    """onnxruntime where it is installed, since its integer kernels are what users deploy.
-
-    Only the built-in runtime draws the same random numbers at each run.
-    """
-    return CPU if CPU in available_providers() and not draws(model) else BUILTIN
 
 
 @dataclass(frozen=True)

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import math
 import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from passlens.runtime.checking.seeding import own_seeds
 from passlens.runtime.errors import PasslensError
 from passlens.runtime.graph.model import Model
 from passlens.runtime.graph.statistics import weight_bytes
@@ -20,7 +18,6 @@ from passlens.runtime.passes.precision.budget import tradeoffs, within_budget
 from passlens.runtime.passes.precision.calibration import (
     Calibration,
     OnProgress,
-    measuring_provider,
 )
 from passlens.runtime.passes.precision.catalog import SCHEMES
 from passlens.runtime.passes.precision.harm import measure_harm
@@ -32,7 +29,6 @@ from passlens.runtime.passes.precision.settings import QuantizeSettings
 from passlens.runtime.passes.stage import PassContext
 from passlens.runtime.passes.trace import NearMiss, Rewrite, Step, Trace
 
-_MOST_HELD_BACK = 64
 _SURPRISE = 6
 """Decibels by which the whole may measure better than its worst layer, without a remark."""
 _OLDEST_OPSET = 9
@@ -77,23 +73,9 @@ class Quantizer:
         self._ancestry = Ancestry(self.start)
         self._ancestry.check(settings.keep)
         given = samples or generated_samples(optimized.original)
-        # Files that are neighbours by name are often alike, so the held-back ones are spread out.
-        total = len(given.samples)
-        count = min(math.ceil(total / 4), _MOST_HELD_BACK)
-        held = {(2 * at + 1) * total // (2 * count) for at in range(count)}
-        self._held_back = [given.samples[at] for at in sorted(held)]
-        fitting = [s for at, s in enumerate(given.samples) if at not in held] or self._held_back
-        self._notes = [*given.notes]
-        if total == 1:
-            self._notes.append(
-                "The only sample both calibrated and scored, so the figures are too good. "
-                "Give more samples."
-            )
-        original = optimized.original
-        provider, seeds = measuring_provider(original), own_seeds(original)
-        runner = Calibration(fitting, given.generated, provider, on_progress, cancel, seeds)
-        self._calibration = runner
-        self._scorer = Scorer(original, self._held_back, runner)
+        runner = Calibration(given.samples, given.generated, on_progress=on_progress, cancel=cancel)
+        self._scorer = Scorer(optimized.original, runner)
+        self._calibration, self._notes = self._scorer.calibration, given.notes + self._scorer.notes
         self._plan: LayerPlan = scheme.plan(self.start.model, self._calibration, settings)
         self._proposed = self._ranked()
         """Each layer with its harm, and the same as the plan knows it."""

@@ -2,27 +2,38 @@
 
 from __future__ import annotations
 
+import math
 import pickle
 import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from passlens.runtime.checking.accuracy import Accuracy, AccuracyMeter
+from passlens.runtime.checking.seeding import draws, own_seeds
 from passlens.runtime.checking.settings import CheckSettings
+from passlens.runtime.errors import LimitError, PasslensError
 from passlens.runtime.execution.onnxruntime_options import as_deployed
-from passlens.runtime.execution.providers import BUILTIN
+from passlens.runtime.execution.providers import BUILTIN, CPU, available_providers
 from passlens.runtime.execution.runs import Run
+from passlens.runtime.execution.session import Session
 from passlens.runtime.graph.model import Model
 from passlens.runtime.graph.statistics import weight_bytes
 from passlens.runtime.inputs.dimensions import dims_of
 from passlens.runtime.inputs.samples import Sample
+from passlens.runtime.kernels.interruption import Interrupted
 from passlens.runtime.operators.cost import multiply_accumulates
 from passlens.runtime.passes.precision.calibration import Calibration
 from passlens.runtime.passes.precision.records import Latency
 from passlens.runtime.timing.benchmarking import time_runs
 
+_MOST_HELD_BACK = 64
+_ONLY_SAMPLE = (
+    "The only sample both calibrated and scored, so the figures are too good. Give more samples."
+)
 _WORK = 8e11
 """Multiply-adds that ranking may take: about 20 seconds of one core."""
 _FEWEST, _ENOUGH, _MOST = 2, 12, 256
@@ -45,15 +56,23 @@ def affordable(model: Model, samples: Sequence[Sample], runs: int) -> list[Sampl
 
 
 class Scorer:
-    """Runs the original once. Its outputs wait on disk, where they take no memory."""
+    """Holds some samples back, and runs the original on them once. Its outputs wait on disk."""
 
-    def __init__(self, original: Model, samples: Sequence[Sample], runner: Calibration) -> None:
-        self.original, self.samples = original, samples
+    def __init__(self, original: Model, given: Calibration) -> None:
+        given.on_progress(0.0, "Running the original")
+        runner, session = _opened(original, replace(given, seeds=own_seeds(original)))
+        usable = _that_run(session, runner) if runner.generated else runner.samples
+        # Files that are neighbours by name are often alike, so the held-back ones are spread out.
+        count = min(math.ceil(len(usable) / 4), _MOST_HELD_BACK)
+        held = {(2 * at + 1) * len(usable) // (2 * count) for at in range(count)}
+        rest = [sample for at, sample in enumerate(usable) if at not in held]
+        self.original, self.samples = original, [usable[at] for at in sorted(held)]
+        self.calibration = replace(runner, samples=rest or self.samples)
+        """With the other samples, and a provider that runs the model."""
+        self.notes = (_ONLY_SAMPLE,) * (not rest and not runner.generated)
         self.runtime = CheckSettings(provider=runner.provider).judge
         self._folder = tempfile.TemporaryDirectory(prefix="passlens-", ignore_cleanup_errors=True)
-        runner.on_progress(0.0, "Running the original")
-        session = runner.open(original)
-        for at, sample in enumerate(runner.each(samples, "Running the original")):
+        for at, sample in enumerate(runner.each(self.samples, "Running the original")):
             self._file(at).write_bytes(pickle.dumps(runner.run(session, sample)))
 
     def score(self, model: Model, runner: Calibration, text: str = "Scoring") -> Accuracy:
@@ -76,3 +95,30 @@ class Scorer:
 
     def _file(self, at: int) -> Path:
         return Path(self._folder.name, str(at))
+
+
+def _opened(model: Model, runner: Calibration) -> tuple[Calibration, Session]:
+    """On onnxruntime if it is there and takes the model: its integer kernels are what is deployed.
+
+    But only the built-in runtime draws the same random numbers at each run.
+    """
+    if CPU in available_providers() and not draws(model):
+        with suppress(PasslensError):
+            return (preferred := replace(runner, provider=CPU)), preferred.open(model)
+    return runner, runner.open(model)
+
+
+def _that_run(session: Session, runner: Calibration) -> list[Sample]:
+    """A generator cannot know all that a model demands of its inputs."""
+    found, failure = [], None
+    for sample in runner.each(runner.samples, "Trying generated inputs"):
+        try:
+            runner.run(session, sample)
+            found.append(sample)
+        except (Interrupted, LimitError):
+            raise
+        except PasslensError as error:
+            failure = failure or error
+    if not found:
+        raise PasslensError(f"No generated input fits, so give calibration samples. {failure}")
+    return found
