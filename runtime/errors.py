@@ -19,6 +19,10 @@ class LimitError(PasslensError):
     """The work would pass one of the adjustable limits."""
 
 
+class NoCompilerWarning(UserWarning):
+    """The built-in runtime uses its NumPy kernels, because it cannot compile here."""
+
+
 class OptimizerFailure(PasslensError):
     """Another optimizer ran, and gave no model. `trace` has its steps, up to the guilty `step`."""
 

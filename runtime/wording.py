@@ -25,3 +25,8 @@ def show_bytes(count: int) -> str:
             return f"{size:,.1f} {unit}"
         size /= 1024
     return f"{size:,.1f} GB"
+
+
+def show_kernels(kernels: str) -> str:
+    """A session's `kernels` in words: `NumPy kernels` or `compiled kernels (avx2)`."""
+    return "NumPy kernels" if kernels == "numpy" else f"compiled kernels ({kernels})"

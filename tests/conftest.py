@@ -29,3 +29,31 @@ def shared():
     if not folder.is_dir():
         pytest.skip("The third-party test models are not beside the checkout.")
     return folder
+
+
+@pytest.fixture
+def best_kernels():
+    """The name of the compiled kernels that this machine chooses."""
+    from passlens.runtime.execution.builtin.kernel_choice import usable_cpus
+
+    return usable_cpus()[0].name
+
+
+@pytest.fixture
+def no_executable_memory(monkeypatch):
+    """As under a security policy that forbids generated code."""
+    from passlens.runtime.execution.builtin import kernel_choice
+    from passlens.runtime.kernels.compiled.jit import compiler
+
+    def forget():
+        compiler.host_cpus.cache_clear()
+        kernel_choice.usable_cpus.cache_clear()
+        kernel_choice.WARNED.clear()
+
+    def refuse():
+        raise PermissionError("no executable memory")
+
+    forget()
+    monkeypatch.setattr(compiler.binding, "check_jit_execution", refuse)
+    yield
+    forget()

@@ -40,6 +40,7 @@ def bench(
     ] = 3.0,
     provider: shared.Provider = "builtin",
     options: shared.ProviderOptions = None,
+    kernels: shared.Kernels = None,
     archive: shared.InputArchive = None,
     files: shared.InputFiles = None,
     dims: shared.Dims = None,
@@ -65,6 +66,7 @@ def bench(
     from passlens.viz.charts.latency_export import benchmark_csv, workloads_record
     from passlens.viz.charts.latency_steps import OPTIMIZED, ORIGINAL, models_after_each_pass
 
+    options = shared.provider_options(provider, options, kernels)
     choice = WorkloadChoice(workload, context, new_tokens)
     optimizing = each_pass or any(
         option is not None for option in (level, passes, skip, rules, opset, operators, optimizer)

@@ -18,6 +18,7 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeEl
 from rich.table import Table
 from rich.text import Text
 
+from passlens.runtime.errors import NoCompilerWarning
 from passlens.runtime.execution.options import OptionWarning
 
 VERDICT_STYLES = {
@@ -54,7 +55,7 @@ def showing_option_warnings() -> Iterator[None]:
     usual, once = warnings.showwarning, cache(complain)
 
     def show(message: Warning | str, *rest: Any, **named: Any) -> None:
-        if isinstance(message, OptionWarning):
+        if isinstance(message, OptionWarning | NoCompilerWarning):
             once(str(message), "Warning")
         else:
             usual(message, *rest, **named)

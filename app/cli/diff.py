@@ -34,6 +34,7 @@ def diff(
     ] = False,
     provider: shared.Provider = "builtin",
     options: shared.ProviderOptions = None,
+    kernels: shared.Kernels = None,
     against: Annotated[
         str | None,
         typer.Option("--against-provider", metavar="NAME", help="Compare two runtimes on A."),
@@ -62,6 +63,7 @@ def diff(
         raise PasslensError("Give either a second model or --against-provider.")
     if against_options and against is None:
         raise PasslensError("--against-options are for --against-provider.")
+    options = shared.provider_options(provider, options, kernels)
     first = load(a)
     second = first if b is None else load(b)
     tokenizer = shared.tokenizer_of(first, texts, tokenizer_path)

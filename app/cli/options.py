@@ -62,6 +62,12 @@ Provider = Annotated[
 ProviderOptions = Annotated[
     str | None, typer.Option("--options", metavar="K=V;K=V", help="Options for the provider.")
 ]
+Kernels = Annotated[
+    str | None,
+    typer.Option(
+        "--kernels", metavar="NAME", help="For builtin: auto, compiled, numpy, or such as avx2."
+    ),
+]
 Dims = Annotated[
     list[str] | None,
     typer.Option("--dim", metavar="NAME=N", help="The size of a symbolic dimension."),
@@ -126,6 +132,23 @@ def parse_dims(dims: Sequence[str] | None) -> dict[str, int]:
 
 def parse_list(text: str | None) -> list[str] | None:
     return None if text is None else [name.strip() for name in text.split(",") if name.strip()]
+
+
+def provider_options(provider: str, options: str | None, kernels: str | None) -> str | None:
+    """--options, with --kernels as one of them."""
+    if kernels is None:
+        return options
+    from passlens.runtime.execution.builtin.kernel_choice import CHOICES, KERNELS
+    from passlens.runtime.execution.options import ProviderOptions
+    from passlens.runtime.execution.providers import BUILTIN, resolve_provider
+
+    if resolve_provider(provider) != BUILTIN:
+        raise PasslensError(f'--kernels is for the provider builtin, not "{provider}".')
+    if kernels.lower() not in CHOICES:
+        raise unknown_name("choice of kernels called", kernels, CHOICES)
+    if KERNELS in (given := ProviderOptions(options)):
+        raise PasslensError("Choose the kernels with --kernels or with --options, not with both.")
+    return str(given.updated({KERNELS: kernels}))
 
 
 def rules_of(files: Sequence[Path] | None) -> list[Rule]:

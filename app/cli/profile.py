@@ -19,6 +19,7 @@ def profile(
     model: shared.ModelArgument,
     provider: shared.Provider = "builtin",
     options: shared.ProviderOptions = None,
+    kernels: shared.Kernels = None,
     level: shared.Level = "none",
     top: Annotated[
         int, typer.Option("--top", metavar="N", min=1, help="How many nodes to list.")
@@ -39,7 +40,7 @@ def profile(
     ] = None,
     as_json: shared.Json = False,
 ) -> None:
-    """Time each operator and node. onnxruntime's fused nodes are traced back to the model's."""
+    """Time each operator and node. Fused nodes are traced back to the model's."""
     from passlens.runtime.execution.runs import Run
     from passlens.runtime.formats.atomic import write_file
     from passlens.runtime.formats.reading import load
@@ -47,6 +48,7 @@ def profile(
     from passlens.runtime.timing.workload import WorkloadChoice, make_workload, run_once_on
     from passlens.viz.charts.profile import chrome_trace, profile_record
 
+    options = shared.provider_options(provider, options, kernels)
     choice = WorkloadChoice(workload, context)
     if output:
         shared.check_output(output, ".json")

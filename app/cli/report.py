@@ -35,6 +35,10 @@ def report(
     ] = 3.0,
     provider: shared.Provider = "builtin",
     options: shared.ProviderOptions = None,
+    kernels: Annotated[
+        str | None,
+        typer.Option("--kernels", metavar="NAME", help="Time on these: auto, compiled or numpy."),
+    ] = None,
     archive: shared.InputArchive = None,
     files: shared.InputFiles = None,
     dims: shared.Dims = None,
@@ -62,6 +66,7 @@ def report(
         model, archive, files, dims, normalization, omitted, sample_rate, texts, tokenizer
     )
     settings = shared.check_settings(feeds, dims, only_given, provider, options)
+    timed_with = shared.provider_options(provider, options, kernels)
     choice = WorkloadChoice(workload, context, new_tokens)
     pipeline = shared.pipeline_of(level, passes, rules, skip, opset, operators, optimizer)
     trace = shared.trace_of(model, pipeline, keep_failure=not no_verify)
@@ -71,11 +76,11 @@ def report(
     if not no_verify:
         with progress("Verifying") as advance:
             verification = verify_trace(trace, settings, each_step=True, on_progress=advance)
-    if latency or choice != AUTOMATIC:
+    if latency or kernels or choice != AUTOMATIC:
         ends = {"Before": model, "After": trace.model}
         choices = each_choice(model, feeds, settings.dims, choice)
         measured = time_workloads(
-            ends, feeds, settings.dims, choices, provider, options, seconds, tokenizer
+            ends, feeds, settings.dims, choices, provider, timed_with, seconds, tokenizer
         )
         timings = [result for result, _ in measured]
     with progress("Drawing"):

@@ -18,7 +18,7 @@ from passlens.runtime.diff.structure import ModelDiff, diff_models
 from passlens.runtime.errors import PasslensError
 from passlens.runtime.execution.onnxruntime_options import for_verifying
 from passlens.runtime.execution.options import Options, ProviderOptions
-from passlens.runtime.execution.providers import resolve_provider, short_provider
+from passlens.runtime.execution.providers import BUILTIN, resolve_provider, short_provider
 from passlens.runtime.execution.runs import Run
 from passlens.runtime.formats.reading import Source, load
 from passlens.runtime.graph.model import Model
@@ -63,7 +63,8 @@ def compare_runtimes(
 
 
 def runtime_name(provider: str, options: Options) -> str:
-    name, given = short_provider(resolve_provider(provider)), ProviderOptions(options)
+    name = short_provider(resolve_provider(provider))
+    given = for_verifying(provider, options) if name == BUILTIN else ProviderOptions(options)
     return f"{name} ({given})" if given else name
 
 

@@ -8,7 +8,6 @@ from functools import partial
 
 from passlens.runtime.checking.settings import CheckSettings
 from passlens.runtime.checking.trials import Evaluate
-from passlens.runtime.execution.builtin.kernel_choice import NUMPY, with_kernels
 from passlens.runtime.execution.isolated import IsolatedSession
 from passlens.runtime.execution.onnxruntime_options import for_verifying, warn_of_options
 from passlens.runtime.execution.providers import BUILTIN, resolve_provider
@@ -24,12 +23,12 @@ def open_model(
 
     If the model `draws` random numbers from seeds, each run gets the same ones.
     """
-    provider, options, cancel = settings.provider, settings.options, settings.cancel
+    provider, cancel = settings.provider, settings.cancel
+    options = for_verifying(provider, settings.options)
     if resolve_provider(provider) == BUILTIN:
-        session = Session(model, provider, with_kernels(options, NUMPY))
+        session = Session(model, provider, options)
         yield partial(session.run, outputs, cancel=cancel)
         return
-    options = for_verifying(provider, options)
     warn_of_options(resolve_provider(provider), options)
     with closing(IsolatedSession(model, provider, options, cancel)) as isolated:
         # onnxruntime's generators go on from where the last run left them.

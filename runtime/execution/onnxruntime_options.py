@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from passlens.runtime.errors import PasslensError, unknown_name
+from passlens.runtime.execution.builtin.kernel_choice import NUMPY, with_kernels
 from passlens.runtime.execution.options import Options, OptionWarning, ProviderOptions
 from passlens.runtime.execution.providers import BUILTIN, CPU, CUDA, TENSORRT, provider_chain
 
@@ -133,7 +134,12 @@ def as_deployed(options: Options) -> ProviderOptions:
 
 
 def for_verifying(provider: str, options: Options) -> ProviderOptions:
-    """CUDA multiplies float32 with only 10 bits of mantissa, unless it is told otherwise."""
+    """Exact arithmetic that is the same on every machine, unless the user asks otherwise.
+
+    The last bits of compiled kernels depend on the CPU, and CUDA keeps only 10 bits of mantissa.
+    """
+    if provider_chain(provider) == [BUILTIN]:
+        return with_kernels(options, NUMPY)
     exact = {"use_tf32": 0} if CUDA in provider_chain(provider) else {}
     return ProviderOptions(exact).updated(options)
 

@@ -28,6 +28,7 @@ from passlens.runtime.passes.manager import run_pipeline, run_stages, stages_of
 from passlens.runtime.passes.pipeline import Pipeline, make_pipeline
 from passlens.runtime.timing.benchmarking import aligned, check_budget, time_runs
 from passlens.runtime.timing.statistics import Timing, format_seconds, speedup
+from passlens.runtime.timing.table import kernels_line
 from passlens.runtime.timing.workload import AUTOMATIC, make_workload, run_once_on
 from passlens.runtime.wording import show_bytes
 
@@ -93,7 +94,11 @@ class OptimizerTable:
             reason = "" if row.verdict is None or row.verdict else row.verdict.reason
             notes += (f"{row.name}: {text}" for text in (reason, row.note) if text)
         provider = self.provider.removesuffix("ExecutionProvider")
-        return [*notes, f"The models were timed in turns, on the provider {provider}."]
+        how = kernels_line([row.timing for row in self.results if row.timing])
+        return [
+            *notes,
+            f"The models were timed in turns, on the provider {provider}. {how}".strip(),
+        ]
 
     def __repr__(self) -> str:
         return "\n".join([*aligned(self.cells()), *self.notes])

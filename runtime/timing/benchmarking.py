@@ -23,9 +23,15 @@ from passlens.runtime.formats.reading import Source, load
 from passlens.runtime.inputs.tokenizer import Tokenizer
 from passlens.runtime.kernels.interruption import Cancelled
 from passlens.runtime.timing.greedy import Generation, generate, typical
+from passlens.runtime.timing.one_path import on_one_path
 from passlens.runtime.timing.rounds import FEWEST_ROUNDS, take_turns
 from passlens.runtime.timing.statistics import Speedup, Timing, speedup
-from passlens.runtime.timing.table import generation_table, timing_table, token_verdicts, verdicts
+from passlens.runtime.timing.table import (
+    generation_table,
+    timing_table,
+    token_verdicts,
+    verdicts,
+)
 from passlens.runtime.timing.workload import Workload, WorkloadChoice, make_workload, run_once_on
 
 _TIMING = threading.Lock()
@@ -57,7 +63,10 @@ class Benchmark:
         return tuple(speedup(self.timings[0], timing) for timing in self.timings[1:])
 
     def __repr__(self) -> str:
-        lines = [self.workload, *aligned(timing_table(self.timings))]
+        table, kernels = timing_table(self.timings), [timing.kernels for timing in self.timings]
+        if any(kernels):
+            table = [[*row, cell] for row, cell in zip(table, ["Kernels", *kernels], strict=True)]
+        lines = [self.workload, *aligned(table)]
         if self.generations:
             lines += aligned(generation_table(self.timings, self.generations))
         lines += [*verdicts(self.timings), *token_verdicts(self.timings, self.generations)]
@@ -129,20 +138,22 @@ def time_runs(
     cancel = cancel or threading.Event()
     timeout = round_limit and round_limit / len(runs)
     calls: list[Callable[[], object]] = []
-    planning, loops = [], []
-    for name, run in runs.items():
+    planning, kernels, loops = [], [], []
+    for name, run in zip(runs, on_one_path(runs.values()), strict=True):
         on_progress(None, f"preparing {name}")
         start_provider(run.provider, run.options)  # Else the first would be charged for that.
         start = time.perf_counter()
         session = run.open()
         planning.append(time.perf_counter() - start)
+        kernels.append(session.kernels)
         if workload and workload.new_tokens:
             loop = partial(generate, session, workload.decoder_of(run.model), run.feeds)
             loops.append(_Kept(partial(loop, workload.new_tokens, cancel=cancel, timeout=timeout)))
             calls.append(loops[-1])
         else:
             calls.append(partial(session.run, None, run.feeds, cancel=cancel, timeout=timeout))
-        calls[-1]()  # Before taking the lock, so that a model that never ends holds up nobody.
+        # This call compiles. It comes before the lock, so that an endless one holds up nobody.
+        calls[-1]()
 
     def proceed(fraction: float) -> bool:
         on_progress(fraction, "timing")
@@ -154,7 +165,7 @@ def time_runs(
         raise Cancelled("The benchmark was stopped before it had any samples.")
     timed = (loop.results[-len(samples) :] for loop in loops)  # Without the warm-up.
     return Benchmark(
-        tuple(map(Timing, runs, samples.T, batches, planning)),
+        tuple(map(Timing, runs, samples.T, batches, planning, kernels)),
         workload.name if workload else "",
         tuple(typical(results).spelled(tokenizer) for results in timed),
     )

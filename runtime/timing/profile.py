@@ -14,8 +14,9 @@ from typing import Any
 
 import numpy as np
 
+from passlens.runtime.execution.builtin.kernel_choice import REFERENCE
 from passlens.runtime.execution.onnxruntime_options import LEVEL, as_deployed
-from passlens.runtime.execution.options import Options
+from passlens.runtime.execution.options import Options, ProviderOptions
 from passlens.runtime.execution.providers import BUILTIN, resolve_provider, short_provider
 from passlens.runtime.execution.runs import Run
 from passlens.runtime.execution.session import NodeTime
@@ -26,10 +27,11 @@ from passlens.runtime.graph.value_types import ValueType
 from passlens.runtime.inputs.dimensions import dims_of
 from passlens.runtime.operators.cost import multiply_accumulates
 from passlens.runtime.operators.shapes.model_types import infer_types, visible_in
+from passlens.runtime.timing.one_path import on_one_path
 from passlens.runtime.timing.onnxruntime_profile import OnnxRuntimeProfiler, TimedNode
 from passlens.runtime.timing.statistics import format_seconds
 from passlens.runtime.timing.workload import AUTOMATIC, make_workload, run_once_on
-from passlens.runtime.wording import counted
+from passlens.runtime.wording import counted, show_kernels
 
 _MOST_RUNS = 15
 
@@ -37,7 +39,7 @@ _MOST_RUNS = 15
 @dataclass(frozen=True)
 class NodeCost:
     node: Node
-    """On onnxruntime, a node of its own optimized graph."""
+    """On onnxruntime, a node of its own optimized graph. Of fused nodes, the main one."""
     seconds: float
     """The median over several runs. That of an If or Loop leaves out the nodes inside it."""
     calls: int
@@ -61,11 +63,18 @@ class Profile:
     provider: str = BUILTIN
     level: str = "none"
     """Of onnxruntime's own optimizations."""
+    kernels: str = ""
+    """On the built-in runtime: "numpy", or the kind of CPU that it compiled for."""
 
     def __str__(self) -> str:
-        how = f"at {LEVEL}={self.level}" if self.provider != BUILTIN else "as drawn"
+        what, how = counted(len(self.costs), "node"), f"at {LEVEL}={self.level}"
+        if self.provider == BUILTIN:
+            how = "as drawn" + f", with {show_kernels(self.kernels)}" * bool(self.kernels)
+            done = {node.id for cost in self.costs.values() for node in cost.origins}
+            if len(done) > len(self.costs):
+                what = f"{counted(len(done), 'node')}, fused into {len(self.costs):,},"
         return (
-            f"{format_seconds(self.seconds)} in {counted(len(self.costs), 'node')} on "
+            f"{format_seconds(self.seconds)} in {what} on "
             f"{short_provider(self.provider)}, {how}; the median of {counted(self.runs, 'run')}."
         )
 
@@ -120,7 +129,7 @@ def profile_runs(runs: Sequence[Run], seconds: float = 1.0) -> list[Profile]:
             _BuiltinRecorder(run)
             if resolve_provider(run.provider) == BUILTIN
             else _OnnxRuntimeRecorder(run, stack)
-            for run in runs
+            for run in on_one_path(runs)
         ]
         deadline = time.perf_counter() + seconds
         for _ in range(_MOST_RUNS):
@@ -135,8 +144,12 @@ class _BuiltinRecorder:
     def __init__(self, run: Run) -> None:
         self._run, self._session = run, run.open()
         self._records: list[list[NodeTime]] = []
-        # Warms up, and lets an endless Loop run into its limit before each step is recorded.
-        self._session.run(None, run.feeds, cancel=run.cancel, timeout=run.timeout)
+        # First, so that an endless Loop meets its limit before each step is recorded.
+        self._macs = _count_macs(
+            replace(run, options=ProviderOptions(run.options).updated(REFERENCE))
+        )
+        self.record()  # Compiles, and packs the weights.
+        self._records.clear()
 
     def record(self) -> None:
         run = self._run
@@ -145,7 +158,18 @@ class _BuiltinRecorder:
         )
 
     def summary(self) -> Profile:
-        return summarize_steps(self._run.model, self._records, _count_macs(self._run))
+        model, macs = self._run.model, Counter(self._macs)
+        nodes = {node.id: node for node in model.graph.walk()}
+        timed = {key: TimedNode(node, (node,), BUILTIN) for key, node in nodes.items()}
+        fused = {
+            step.node_id: step.fused for steps in self._records for step in steps if step.fused
+        }
+        for main, members in fused.items():
+            ranked = sorted(members, key=lambda key: (-self._macs[key], key != main))
+            timed[main] = TimedNode(nodes[main], tuple(nodes[key] for key in ranked), BUILTIN)
+            macs[main] = sum(self._macs[key] for key in members)
+        found = summarize_steps(model, self._records, macs, timed)
+        return replace(found, kernels=self._session.kernels)
 
 
 class _OnnxRuntimeRecorder:

@@ -36,6 +36,8 @@ class Timing:
     """How many calls each sample is the mean of."""
     planning: float = 0.0
     """The time to prepare the session, which no sample includes."""
+    kernels: str = ""
+    """On the built-in runtime: "numpy", or the kind of CPU that it compiled for."""
 
     @property
     def mean(self) -> float:

@@ -7,6 +7,7 @@ from itertools import pairwise
 
 from passlens.runtime.timing.greedy import Generation
 from passlens.runtime.timing.statistics import Timing, fitting_unit, format_seconds, speedup
+from passlens.runtime.wording import listed, show_kernels
 
 _HEADERS = ("Model", "Mean", "Error", "StdDev", "p50", "p90", "p99", "Calls/s", "Planning")
 _FEW_SAMPLES = 30
@@ -66,5 +67,11 @@ def legend(timings: Sequence[Timing]) -> str:
     advice = " That is few: a larger time budget narrows the intervals." * (count < _FEW_SAMPLES)
     return (
         f"{count:,} samples each, taken in turns.{advice} Error is half of the 99.9% confidence "
-        "interval of the mean. Planning happens once, and is in no sample."
-    )
+        f"interval of the mean. Planning happens once, and is in no sample. {kernels_line(timings)}"
+    ).rstrip()
+
+
+def kernels_line(timings: Sequence[Timing]) -> str:
+    """Empty if none ran on the built-in runtime."""
+    used = [*dict.fromkeys(show_kernels(timing.kernels) for timing in timings if timing.kernels)]
+    return f"The built-in runtime ran {listed(used)}." if used else ""

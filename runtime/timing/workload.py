@@ -12,6 +12,7 @@ import numpy as np
 from passlens.runtime.checking.verdict import Feeds
 from passlens.runtime.errors import PasslensError, unknown_name
 from passlens.runtime.execution.feeds import FeedChecker, accepts
+from passlens.runtime.execution.onnxruntime_options import for_verifying
 from passlens.runtime.execution.options import Options
 from passlens.runtime.execution.providers import BUILTIN
 from passlens.runtime.execution.runs import Run
@@ -76,7 +77,10 @@ class Workload:
 
 
 def run_once_on(provider: str = BUILTIN, options: Options = None) -> RunOnce:
-    return lambda model, feeds: Run(model, feeds, provider, options).outputs()
+    """Its results become inputs, which are not worth compiling for."""
+    return lambda model, feeds: Run(
+        model, feeds, provider, for_verifying(provider, options)
+    ).outputs()
 
 
 def offered_kinds(decoder: Decoder) -> list[str]:

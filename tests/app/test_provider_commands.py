@@ -39,7 +39,7 @@ def test_profile_as_text_json_and_trace(cli):
     assert json.loads(Path("t.json").read_text())["traceEvents"]
     record = json.loads(cli("profile", "sample:digits_cnn", "--json")[1])
     assert record["provider"] == "builtin"
-    assert all(node["origins"] == [node["name"]] for node in record["nodes"])
+    assert all(node["origins"][0] == node["name"] for node in record["nodes"])
     assert record["macs"] == passlens.profile("sample:digits_cnn", provider="cpu").macs > 0
 
 

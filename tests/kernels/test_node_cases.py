@@ -11,6 +11,8 @@ import passlens
 from docs import generate_operators
 from passlens.runtime.checking.seeding import with_seeds
 from passlens.runtime.execution.session import Session
+from passlens.runtime.kernels.compiled import catalog  # noqa: F401  Registers them.
+from passlens.runtime.kernels.compiled.registry import COMPILED
 from passlens.runtime.kernels.registry import find_kernel
 from tests.kernels.known_failures import KNOWN_FAILURES
 
@@ -55,9 +57,26 @@ def marks(name):
 
 @pytest.mark.parametrize("name", [pytest.param(name, marks=marks(name)) for name in CASES])
 def test_node_case(name):
-    case = CASES[name]
+    check_case(CASES[name], "numpy")
+
+
+def has_compiled_kernel(case):
+    """Spelled-out cases are left out: they repeat a few operators a great many times."""
+    opsets = {opset.domain: opset.version for opset in case.model.opset_import}
+    kernels = (find_kernel(n.domain, n.op_type, opsets[n.domain]) for n in case.model.graph.node)
+    return "expanded" not in case.name and any(k and k.function in COMPILED for k in kernels)
+
+
+@pytest.mark.parametrize(
+    "name", [n for n in CASES if n not in KNOWN_FAILURES and has_compiled_kernel(CASES[n])]
+)
+def test_node_case_on_compiled_kernels(name, best_kernels):
+    check_case(CASES[name], best_kernels)
+
+
+def check_case(case, kernels):
     # With seeds, a case that draws at random cannot pass by luck on one run in a hundred.
-    session = Session(with_seeds(passlens.load(case.model), {}))
+    session = Session(with_seeds(passlens.load(case.model), {}), options={"kernels": kernels})
     names = [value.name for value in case.model.graph.input]
     for inputs, outputs in case.data_sets:
         feeds = dict(zip(names, map(as_value, inputs), strict=False))

@@ -10,6 +10,7 @@ from passlens.runtime.kernels.interruption import Cancelled, TimedOut
 from passlens.runtime.timing import benchmarking, rounds
 from passlens.runtime.timing.shared_inputs import shared_inputs
 from tests.disguise import disguised
+from tests.models import text_model
 
 ENDLESS = """<ir_version: 8, opset_import: ["" : 17]>
 g (float[1] x) => (float[1] z) <bool yes = {1}> {
@@ -33,6 +34,7 @@ def test_a_benchmark_prints_as_a_table(run):
     header, before, after, verdict = str(result).splitlines()
     assert header.split()[:7] == ["Model", "Mean", "Error", "StdDev", "p50", "p90", "p99"]
     assert (before.split()[0], after.split()[0]) == ("Before", "After")
+    assert (header.split()[-1], after.split()[-1]) == ("Kernels", "numpy")
     assert verdict == f"After against Before: {result.speedups[0]}"
 
 
@@ -99,3 +101,27 @@ def test_an_endless_loop_never_takes_the_lock(monkeypatch):
     endless = Run(parse_model(ENDLESS), {"x": np.ones(1, np.float32)})
     with pytest.raises(TimedOut):
         benchmarking.time_runs({"a": endless}, 1, round_limit=0.05)
+
+
+def test_models_are_timed_on_one_kind_of_kernels_and_never_while_compiling(
+    best_kernels, monkeypatch
+):
+    plain, other = (
+        text_model(f"g (float[64,64] x) => (float[64,64] y) {{ y = {call} }}")
+        for call in ("Add(x, x)", "Softmax(x)")
+    )
+
+    def take_turns_without_compiler(*arguments, **keywords):
+        with monkeypatch.context() as patch:
+            patch.setattr("passlens.runtime.kernels.compiled.jit.launch.Launch.__init__", None)
+            return rounds.take_turns(*arguments, **keywords)
+
+    monkeypatch.setattr(benchmarking, "take_turns", take_turns_without_compiler)
+
+    def kernels(*models, **how):
+        return [t.kernels for t in passlens.benchmark(*models, seconds=0.02, **how).timings]
+
+    assert kernels(plain, other) == [best_kernels] * 2
+    assert kernels(plain, plain) == ["numpy"] * 2
+    assert kernels(plain, other, options="kernels=numpy") == ["numpy"] * 2
+    assert kernels(plain, provider="cpu") == [""]

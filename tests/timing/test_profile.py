@@ -69,3 +69,19 @@ def test_every_sample_has_a_profile_to_draw(sample):
     profiles = dict(zip("ab", profile_runs(runs, seconds=0), strict=True))
     assert sum(row[3] for row in node_table(profiles["a"]).rows) == pytest.approx(1)
     assert (len(op_type_chart(profiles).data), len(run_chart(profiles).data)) == (2, 4)
+
+
+def test_fused_nodes_are_one_row_with_all_their_arithmetic(best_kernels):
+    model = passlens.optimize("sample:digits_cnn").model
+    fused, apart = (passlens.profile(model, options={"kernels": k}) for k in ("auto", "numpy"))
+    assert (fused.kernels, apart.kernels) == (best_kernels, "numpy")
+    covered = [node.id for cost in fused.costs.values() for node in cost.origins]
+    assert sorted(covered) == sorted(apart.costs)
+    convolutions = [cost for cost in fused.costs.values() if cost.node.op == "Conv"]
+    assert [[node.op for node in cost.origins] for cost in convolutions] == [["Conv", "Relu"]] * 2
+    assert all(cost.macs == apart.costs[key].macs for key, cost in fused.costs.items())
+    assert fused.macs == apart.macs > 0
+    assert fused.heat == {key: cost.seconds for key, cost in fused.costs.items()}
+    assert "Conv, Relu" in [row[-1] for row in node_table(fused).rows]
+    assert f"{len(apart.costs)} nodes, fused into {len(fused.costs)}," in str(fused)
+    assert best_kernels in chrome_trace({"model": fused})

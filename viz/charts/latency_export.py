@@ -36,7 +36,7 @@ def workloads_record(measured: Sequence[tuple[Benchmark, Mapping[str, Run]]]) ->
 def benchmark_csv(record: Mapping[str, Any]) -> str:
     """A row for each sample. Each row is complete, so that files can simply be joined."""
     header = ["model", "round", "seconds", "batch", "provider", "options", "inputs"]
-    header += ["machine", "versions", "format", *["workload"] * ("workload" in record)]
+    header += ["machine", "versions", "format", *["workload"] * ("workload" in record), "kernels"]
     common = [_flat(record["machine"]), _flat(record["versions"]), f"{FORMAT}/{VERSION}"]
     rows = []
     for part in (record, *record.get("other_workloads", ())):
@@ -45,7 +45,7 @@ def benchmark_csv(record: Mapping[str, Any]) -> str:
         renamed = [timing | {"name": f"{timing['name']} as deployed"} for timing in deployed]
         for timing in (*part["timings"], *renamed):
             setup = [timing[key] for key in ("batch", "provider", "options")]
-            setup += [_flat(timing["inputs"]), *last]
+            setup += [_flat(timing["inputs"]), *last, timing.get("kernels", "")]
             rows += [[timing["name"], *sample, *setup] for sample in enumerate(timing["samples"])]
     return to_csv(header, rows)
 
@@ -69,6 +69,7 @@ def _timing(timing: Timing, run: Run, gain: Speedup | None) -> dict[str, Any]:
         "name": timing.name,
         "provider": resolve_provider(run.provider),
         "options": str(ProviderOptions(run.options)),
+        "kernels": timing.kernels,
         "inputs": {name: describe(value) for name, value in run.feeds.items()},
         "mean": timing.mean,
         "error": timing.error,
@@ -97,7 +98,7 @@ def _machine() -> dict[str, Any]:
 
 def _versions() -> dict[str, str]:
     versions = {"python": platform.python_version()}
-    for package in "passlens", "numpy", "onnx", "onnxruntime", "onnxruntime-gpu":
+    for package in "passlens", "numpy", "llvmlite", "onnx", "onnxruntime", "onnxruntime-gpu":
         with suppress(metadata.PackageNotFoundError):
             versions[package] = metadata.version(package)
     return versions

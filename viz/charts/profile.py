@@ -14,7 +14,7 @@ from plotly.subplots import make_subplots
 from passlens.runtime.execution.providers import BUILTIN, short_provider
 from passlens.runtime.timing.profile import NodeCost, Profile
 from passlens.runtime.timing.statistics import fitting_unit
-from passlens.runtime.wording import show_bytes
+from passlens.runtime.wording import show_bytes, show_kernels
 from passlens.viz.charts.latency import COLOURS, literal
 from passlens.viz.drawing.heat import Heat
 from passlens.viz.labels import some_of
@@ -30,7 +30,7 @@ _LAYOUT = {
 
 
 def node_table(profile: Profile, most: int | None = None) -> Table:
-    """The slowest first. On onnxruntime, with where each node came from."""
+    """The slowest first. On onnxruntime, and where nodes are fused, with what each row covers."""
     costs = list(profile.costs.values())[:most]
     unit, length = fitting_unit(max((cost.seconds for cost in costs), default=0))
     total = profile.seconds or 1.0
@@ -39,7 +39,8 @@ def node_table(profile: Profile, most: int | None = None) -> Table:
         [_label(c), _short(c.node.op), c.seconds / length, c.seconds / total, c.calls, c.macs]
         for c in costs
     ]
-    extra = {"Made from": _made_from} if profile.provider != BUILTIN else {}
+    is_fused = any(len(cost.origins) > 1 for cost in profile.costs.values())
+    extra = {"Made from": _made_from} if is_fused or profile.provider != BUILTIN else {}
     if any(cost.provider != profile.provider for cost in profile.costs.values()):
         extra["Provider"] = lambda cost: short_provider(cost.provider)
     for row, cost in zip(rows, costs, strict=True):
@@ -77,7 +78,7 @@ def profile_record(profile: Profile) -> dict[str, Any]:
         | {"origins": [node.label for node in cost.origins]}
         for cost in profile.costs.values()
     ]
-    facts = ("provider", "level", "runs", "seconds", "macs", "peak_bytes")
+    facts = ("provider", "level", "kernels", "runs", "seconds", "macs", "peak_bytes")
     record = {"format": "passlens-profile", "version": 1} | {k: getattr(profile, k) for k in facts}
     return record | {"operators": profile.by_op_type(), "nodes": nodes}
 
@@ -159,10 +160,15 @@ def chrome_trace(profiles: Mapping[str, Profile]) -> str:
     for pid, (name, profile) in enumerate(profiles.items(), 1):
         place = {"pid": pid, "tid": 1}
         events.append({"name": "process_name", "ph": "M", "args": {"name": name}, **place})
+        if profile.kernels:
+            labels = {"labels": show_kernels(profile.kernels)}
+            events.append({"name": "process_labels", "ph": "M", "args": labels, **place})
         for step in sorted(profile.steps, key=lambda step: (step.start, len(step.scope))):
-            node = profile.costs[step.node_id].node
+            cost = profile.costs[step.node_id]
             start, length = step.start * 1e6, step.seconds * 1e6
-            names = {"name": node.label, "cat": node.op}
+            names: dict[str, Any] = {"name": cost.node.label, "cat": cost.node.op}
+            if len(cost.origins) > 1:
+                names["args"] = {"origins": [node.label for node in cost.origins]}
             events.append({**names, "ph": "X", "ts": start, "dur": length, **place})
             live = {"name": "Live tensors", "args": {"bytes": step.live_bytes}}
             events.append({**live, "ph": "C", "ts": start + length, **place})

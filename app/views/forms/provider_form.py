@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from operator import setitem
 
@@ -14,6 +15,7 @@ from passlens.app.state import bound
 from passlens.app.widgets import plain
 from passlens.app.workbench import Workbench
 from passlens.runtime.errors import PasslensError
+from passlens.runtime.execution.builtin.kernel_choice import AUTO, COMPILED, KERNELS, NUMPY
 from passlens.runtime.execution.onnxruntime_options import option_warnings
 from passlens.runtime.execution.options import ProviderOptions
 from passlens.runtime.execution.providers import (
@@ -23,6 +25,8 @@ from passlens.runtime.execution.providers import (
     short_provider,
 )
 from passlens.runtime.graph.model import Model
+
+_KERNELS = {AUTO: "Automatic", COMPILED: "Compiled", NUMPY: "NumPy"}
 
 
 def provider_menu(bench: Workbench, models: Sequence[Model]) -> dict[str, str]:
@@ -50,6 +54,9 @@ def _form(bench: Workbench, typed: dict[str, str]) -> None:
             "default",
         ),
     )
+    if BUILTIN in typed:
+        with suppress(PasslensError):  # The page says what is wrong with the options.
+            _kernels(bench, ProviderOptions(typed[BUILTIN]).get(KERNELS, AUTO).lower())
     for provider, text in typed.items():
         st.text_input(
             f"Options for {short_provider(provider)}",
@@ -59,9 +66,30 @@ def _form(bench: Workbench, typed: dict[str, str]) -> None:
             ),
         )
     st.caption(
-        "builtin is the NumPy runtime of passlens. The others are onnxruntime's."
+        "builtin is the runtime of passlens. The others are onnxruntime's."
         if len(known) > 1
         else "For onnxruntime's providers, install `passlens[onnxruntime]`."
+    )
+
+
+def _kernels(bench: Workbench, chosen: str) -> None:
+    """Another way to type the option `kernels`."""
+
+    def choose(name: str) -> None:
+        with suppress(PasslensError):
+            options = dict(ProviderOptions(bench.provider_options.get(BUILTIN)))
+            options.pop(KERNELS, None)
+            options |= {} if name == AUTO else {KERNELS: name}
+            bench.provider_options[BUILTIN] = str(ProviderOptions(options))
+
+    st.segmented_control(
+        "Kernels of builtin",
+        list(dict.fromkeys([*_KERNELS, chosen])),
+        format_func=lambda name: _KERNELS.get(name, plain(name)),
+        required=True,
+        help="Automatic times kernels that are compiled for this CPU, and compares outputs on "
+        "NumPy's, which are the reference.",
+        **bound("kernels", chosen, choose, "default"),
     )
 
 

@@ -154,6 +154,7 @@ def _source(tour: Tour, at: int) -> None:
 
 
 def _latency(tour: Tour) -> None:
+    from passlens.runtime.timing.table import kernels_line
     from passlens.viz.charts.latency import latency_histogram  # Plotly is slow to import.
 
     side, picture = st.columns([1, 4])
@@ -168,3 +169,4 @@ def _latency(tour: Tour) -> None:
     (gain,) = result.speedups
     side.subheader(gain.verdict, anchor=False)
     side.caption(f"Interval: {gain.interval}")
+    side.caption(plain(kernels_line(result.timings)))

@@ -9,10 +9,9 @@ import streamlit as st
 
 from passlens.app.jobs import Job
 from passlens.app.state import bound, bound_field, workbench
-from passlens.app.views.run.setup import RunState, Setup, time_limit
+from passlens.app.views.run.setup import RunState, Setup, runtime_label, time_limit
 from passlens.app.widgets import chart, columns_of, job_result, plain
 from passlens.runtime.execution.onnxruntime_options import DEPLOYED, DRAWN
-from passlens.runtime.execution.providers import short_provider
 from passlens.runtime.execution.runs import Run
 from passlens.runtime.graph.model import Model
 from passlens.runtime.timing.benchmarking import Benchmark, deployed_runs, time_both_ways
@@ -118,14 +117,14 @@ def _show_timings(measured: Measured, prefix: str) -> None:
             picture, side = st.columns([3.4, 1], gap="medium")
             with picture:
                 chart(step_chart(steps), prefix + (f"step_chart_{at}" if at else "step_chart"))
-            side.markdown(f"**On {plain(short_provider(provider))}**")
+            side.markdown(_where({provider: steps}))
             if len(steps) > 1:
                 with side:
                     _speedup_card(steps[0], steps[-1])
     else:
         picture, side = st.columns([3.4, 1], gap="medium")
         with side:
-            st.markdown(f"**On {plain(' and '.join(map(short_provider, by_provider)))}**")
+            st.markdown(_where(by_provider))
             for name, baseline in against.items():
                 _speedup_card(named[baseline], named[name])
             log = st.toggle("Log axis", key=f"{prefix}latency_log")
@@ -135,6 +134,13 @@ def _show_timings(measured: Measured, prefix: str) -> None:
 
     headers, *rows = timing_table(timings)
     st.dataframe(columns_of(headers, rows), hide_index=True, height="content")
+
+
+def _where(by_provider: dict[str, list[Timing]]) -> str:
+    names = (
+        runtime_label(provider, timings[0].kernels) for provider, timings in by_provider.items()
+    )
+    return f"**On {plain(' and '.join(names))}**"
 
 
 def _downloads(measured: Measured, *, stopped: bool) -> None:

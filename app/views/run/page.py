@@ -15,7 +15,7 @@ from passlens.app.views.forms.provider_form import parse_options, provider_menu
 from passlens.app.views.run.latency import show_latency
 from passlens.app.views.run.placement import show_placement
 from passlens.app.views.run.profile import show_profile
-from passlens.app.views.run.setup import RunState, Setup
+from passlens.app.views.run.setup import RunState, Setup, runtime_label
 from passlens.app.views.run.tensors import show_tensors
 from passlens.app.views.run.tokens import show_top_tokens
 from passlens.app.views.run.workload import chosen_workload
@@ -24,9 +24,10 @@ from passlens.runtime.checking.judge import judge
 from passlens.runtime.checking.seeding import seeded, seeded_like
 from passlens.runtime.checking.trials import Trial
 from passlens.runtime.checking.verdict import Verdict
-from passlens.runtime.execution.onnxruntime_options import for_verifying
-from passlens.runtime.execution.providers import short_provider
+from passlens.runtime.execution.builtin.kernel_choice import WARNED
+from passlens.runtime.execution.providers import BUILTIN, short_provider
 from passlens.runtime.execution.tensor_summary import arrays_in, count_non_finite, describe, preview
+from passlens.runtime.timing.one_path import kernels_of, on_one_path
 from passlens.viz.charts.latency_steps import OPTIMIZED, ORIGINAL
 
 
@@ -35,6 +36,7 @@ class Outputs:
     original: dict[str, Any]
     optimized: dict[str, Any]
     verdict: Verdict
+    kernels: str
 
 
 def show() -> None:
@@ -64,11 +66,14 @@ def show() -> None:
         "Tensors": show_tensors,
         "Placement": show_placement,
     }
+    notices = st.empty()
     tabs = st.tabs(list(views), **bound_field("run_tab", bench.page(RunState), "tab", None))
     for tab, view in zip(tabs, views.values(), strict=True):
         if tab.open:
             with tab:
                 view(setup)
+    if WARNED and BUILTIN in providers:
+        notices.warning(plain(WARNED[0]), icon=":material/warning:")
 
 
 def _results(setup: Setup) -> None:
@@ -99,16 +104,17 @@ def _inputs(setup: Setup) -> None:
 def _outputs(setup: Setup, provider: str) -> Outputs | None:
     def work(job: Job[Outputs]) -> Outputs:
         original, optimized = setup.trace.original, setup.trace.model
-        options = for_verifying(provider, setup.providers[provider])
-        run = replace(setup.run(seeded(original), job, provider), options=options)
-        old, new = run.outputs(), replace(run, model=seeded_like(original, optimized)).outputs()
+        first = setup.exact_run(seeded(original), job, provider)
+        runs = on_one_path([first, replace(first, model=seeded_like(original, optimized))])
+        old, new = (run.outputs() for run in runs)
         before, after = ([run[v.name] for v in original.graph.outputs] for run in (old, new))
-        return Outputs(old, new, judge(original, [Trial(setup.feeds, before)], lambda _: after))
+        verdict = judge(original, [Trial(setup.feeds, before)], lambda _: after)
+        return Outputs(old, new, verdict, kernels_of(runs[0]))
 
     where = short_provider(provider)
     if found := computed(f"outputs on {provider}", setup, work, f"Running on {where}"):
         old, new, verdict = found.original, found.optimized, found.verdict
-        _verdict(verdict, old, where)
+        _verdict(verdict, old, runtime_label(provider, found.kernels))
         st.dataframe(
             {
                 "Output": list(old),

@@ -93,13 +93,14 @@ def _by_node(profiles: dict[str, Profile]) -> None:
         st.caption(
             f"{plain(profile)} A collapsed group shows the sum of its nodes. Pick a row to find it."
         )
-    graph, listing = st.columns([1, 1 if profile.provider == BUILTIN else 1.5], gap="medium")
     table = node_table(profile)
+    is_wide = "Made from" in table.header
+    graph, listing = st.columns([1, 1.5 if is_wide else 1], gap="medium")
     picked = listing.dataframe(
         columns_of(*table),
         column_config={
             table.header[2]: st.column_config.NumberColumn(format="%.3f"),
-            "Node": st.column_config.TextColumn(width=290 if profile.provider == BUILTIN else 170),
+            "Node": st.column_config.TextColumn(width=170 if is_wide else 290),
             "Share": st.column_config.NumberColumn(format="percent"),
             "MACs": st.column_config.NumberColumn(format="compact"),
         },

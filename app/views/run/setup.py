@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import streamlit as st
 
 from passlens.app.jobs import Job
 from passlens.app.settings import settings
+from passlens.runtime.execution.onnxruntime_options import for_verifying
 from passlens.runtime.execution.options import ProviderOptions
 from passlens.runtime.execution.providers import short_provider
 from passlens.runtime.execution.runs import Run
@@ -17,6 +18,7 @@ from passlens.runtime.graph.model import Model
 from passlens.runtime.limits import RUN_SECONDS
 from passlens.runtime.passes.trace import Trace
 from passlens.runtime.timing.workload import NEW_TOKENS, Workload
+from passlens.runtime.wording import show_kernels
 from passlens.viz.charts.latency_steps import OPTIMIZED, ORIGINAL
 
 
@@ -56,6 +58,15 @@ class Setup:
         provider = provider or self.first_provider
         options = self.providers.get(provider)
         return Run(model, self.feeds, provider, options, job.cancel, time_limit())
+
+    def exact_run(self, model: Model, job: Job[Any], provider: str | None = None) -> Run:
+        """For values that are compared or shown, and not timed."""
+        run = self.run(model, job, provider)
+        return replace(run, options=for_verifying(run.provider, run.options))
+
+
+def runtime_label(provider: str, kernels: str) -> str:
+    return short_provider(provider) + f" with {show_kernels(kernels)}" * bool(kernels)
 
 
 def pick_provider(offered: list[str], key: str) -> str:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
 import streamlit as st
 
 from passlens.app.canvas import SelectedValue, graph_canvas, selected_value
 from passlens.app.jobs import Job
 from passlens.app.state import workbench
-from passlens.app.views.run.setup import Setup
+from passlens.app.views.run.setup import Setup, runtime_label
 from passlens.app.views.run.value import show_value
-from passlens.app.widgets import computed, job_result, plain, reporting_errors
+from passlens.app.widgets import await_job, computed, job_result, plain, reporting_errors
+from passlens.runtime.errors import PasslensError
 from passlens.runtime.execution.probing import (
     Capture,
     NonFinite,
@@ -17,8 +20,8 @@ from passlens.runtime.execution.probing import (
     capture_value,
     first_non_finite,
 )
-from passlens.runtime.execution.providers import short_provider
 from passlens.runtime.graph.model import Model, Node
+from passlens.runtime.timing.one_path import kernels_of
 from passlens.viz.charts.latency_steps import named_models
 
 HEIGHT = "max(420px, 100vh - 230px)"
@@ -32,7 +35,7 @@ def show_tensors(setup: Setup) -> None:
             model = models[st.selectbox("Step", list(models), label_visibility="collapsed")]
             search = st.button("Find the first NaN or infinity", icon=":material/search:")
         with panel, reporting_errors():
-            st.caption(plain(f"On {short_provider(setup.first_provider)}."))
+            _say_where(setup, model)
             found = _non_finite(setup, model, search)
         last = found[-1] if found else None
         focus = last.node.id if last else None
@@ -48,10 +51,22 @@ def show_tensors(setup: Setup) -> None:
             st.caption("Click a node to see what it computed.")
 
 
+def _say_where(setup: Setup, model: Model) -> None:
+    def work(job: Job[str]) -> str:
+        with suppress(PasslensError):  # The run will say why.
+            return kernels_of(setup.exact_run(model, job))
+        return ""
+
+    kernels = await_job(workbench().jobs.get("kernels", (setup, model), work), "Planning")
+    st.caption(plain(f"On {runtime_label(setup.first_provider, kernels)}."))
+
+
 def _non_finite(setup: Setup, model: Model, search: bool) -> list[NonFinite]:
     question = setup, model
     if search:
-        workbench().jobs.start("nan", question, lambda job: first_non_finite(setup.run(model, job)))
+        workbench().jobs.start(
+            "nan", question, lambda job: first_non_finite(setup.exact_run(model, job))
+        )
     job = workbench().jobs.find("nan", question)
     found: list[NonFinite] | None = job_result(job, "Searching") if job else None
     if found == []:
@@ -78,8 +93,8 @@ def _show_node(
 ) -> None:
     def work(job: Job[Capture]) -> Capture:
         if isinstance(subject, Node):
-            return capture(setup.run(model, job), subject, turn)
-        return capture_value(setup.run(model, job), subject.scope, subject.name, turn)
+            return capture(setup.exact_run(model, job), subject, turn)
+        return capture_value(setup.exact_run(model, job), subject.scope, subject.name, turn)
 
     key = f"turn {subject.id if isinstance(subject, Node) else subject} {id(finding)}"
     turn = st.session_state.get(key, finding.turn if finding else 0)

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from passlens.runtime.errors import ModelError, PasslensError
+from passlens.runtime.execution.builtin.kernel_choice import REFERENCE
 from passlens.runtime.execution.results import named_arrays
 from passlens.runtime.execution.runs import Run
 from passlens.runtime.graph.encoding import encode_outline
@@ -65,7 +66,7 @@ class Reproducer:
 
         finished = False
         with suppress(PasslensError, MemoryError):
-            Run(self.model, self.feeds, timeout=self.time_limit).watch(watcher)
+            Run(self.model, self.feeds, options=REFERENCE, timeout=self.time_limit).watch(watcher)
             finished = True
         return Observation(values, finished, time.perf_counter() - start)
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from numpy import ndarray
 
-from passlens.runtime.errors import PasslensError, one_line, unknown_name
+from passlens.runtime.errors import NoCompilerWarning, PasslensError, one_line, unknown_name
 from passlens.runtime.execution.options import Options, ProviderOptions
 from passlens.runtime.graph.model import Model
 from passlens.runtime.graph.statistics import weight_bytes
@@ -27,9 +27,8 @@ _LARGE = 8 * 2**20
 _MANY_RUNS, _LONG = 300, 0.1
 """A smaller model is compiled after this many runs, or seconds of running."""
 
-
-class NoCompilerWarning(UserWarning):
-    """The built-in runtime uses its NumPy kernels, because it cannot compile here."""
+WARNED: list[str] = []
+"""Why nothing is compiled, once that has been found: for a page, whose users hear no warning."""
 
 
 def with_kernels(options: Options, choice: str) -> ProviderOptions:
@@ -88,5 +87,6 @@ def usable_cpus() -> tuple[Cpu, ...]:
     except (ImportError, OSError) as error:
         cause = one_line(error)
     message = f"The built-in runtime cannot compile its kernels, so it runs on NumPy: {cause}."
+    WARNED[:] = [message]
     warnings.warn(message, NoCompilerWarning, stacklevel=2)
     return ()
