@@ -77,6 +77,16 @@ def test_products_of_onnxruntime(integer_bench):
         check(integer_bench, rng, [gemm], x.T if across else x, tensors)
 
 
+def test_quantized_attention(bench):
+    rng = np.random.default_rng(7)
+    x, w = any_bytes(rng, 2, 5, 24, dtype=np.uint8), any_bytes(rng, 24, 72)
+    constants = {"w": w, "b": floats(rng, 72)} | any_parameters(rng, "w", w, 1e-3, 72)
+    inputs = {"x": x, "lengths": np.array([5, 3], np.int32)} | any_parameters(rng, "x", x, 0.01)
+    for tail in ("", " lengths xz wz"):
+        attention = node("com.microsoft.QAttention", "x w b xs ws" + tail, num_heads=3)
+        bench.check([attention], inputs, constants)
+
+
 def any_shape(rng):
     return pick(rng, [(), (1,), (33,), (5, 7), (2, 3, 17), (1, 19, 5, 3), (1, 9, 70, 61)])
 

@@ -42,7 +42,7 @@ def bounded(steps: Value, levels: Levels[Value]) -> Value:
 
 def as_bytes(steps: Value, levels: Levels[Value]) -> Value:
     """Of floats that are `bounded`. The bits are right for int8 too."""
-    return (steps + ROUNDER).view(np.int32).to(np.uint8) + levels.zero_point.to(np.uint8)
+    return ((steps + ROUNDER).view(np.int32) + levels.zero_point.to(np.int32)).to(np.uint8)
 
 
 @dataclass(frozen=True)

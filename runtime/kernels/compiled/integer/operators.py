@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from passlens.runtime.kernels import quantized_products
+from passlens.runtime.kernels.compiled.attention import attention
 from passlens.runtime.kernels.compiled.integer.conversions import quantize_dynamically
 from passlens.runtime.kernels.compiled.integer.finish import (
     FLOATS,
@@ -19,7 +21,9 @@ from passlens.runtime.kernels.compiled.integer.finish import (
 from passlens.runtime.kernels.compiled.integer.layers import ByteLayer, byte_conv, byte_matmul
 from passlens.runtime.kernels.compiled.registry import Prepared, Site, compiled
 from passlens.runtime.kernels.convolution import ConvWindow
+from passlens.runtime.kernels.microsoft import attention as microsoft
 from passlens.runtime.kernels.microsoft import integer_products
+from passlens.runtime.kernels.microsoft.attention import HeadAttributes
 from passlens.runtime.kernels.registry import Array
 
 _FLOAT = np.dtype(np.float32)
@@ -160,6 +164,22 @@ def matmul_integer_to_float(
     ) -> Array:
         scales = np.multiply(a_scale, b_scale, new_scales())
         return layer.run(a, zero_point, b, scales, *arrange(*addends))
+
+    return run
+
+
+@compiled(microsoft.quantized_attention, by_value=(7,))
+def quantized_attention(site: Site, *inputs: Any, heads: HeadAttributes, outputs: int) -> Prepared:
+    def for_projection(*inputs: Any) -> tuple[Any, ...]:
+        x, weights, bias, x_scale, scale, _, x_zero_point, zero_point = (*inputs, *[None] * 3)[:8]
+        return x, weights, x_scale, scale, x_zero_point, zero_point, bias
+
+    project = matmul_integer_to_float(site, *for_projection(*inputs))
+    core = partial(attention, site.cpu)
+
+    def run(*inputs: Any) -> tuple[Array, ...]:
+        qkv, (mask, _, _, past) = project(*for_projection(*inputs)), (*inputs, *[None] * 4)[5:9]
+        return microsoft.self_attention(qkv, (), mask, past, None, heads, outputs, core)
 
     return run
 
