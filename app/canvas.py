@@ -15,6 +15,7 @@ from passlens.runtime.graph.wiring import FUNCTION_BODY
 from passlens.runtime.passes.trace import Rewrite, Step, Trace
 from passlens.viz.drawing.badges import Badge
 from passlens.viz.drawing.graphviz_pool import warm_up
+from passlens.viz.drawing.grouping import MAX_BOXES
 from passlens.viz.drawing.heat import Heat
 from passlens.viz.drawing.view import scope_from_json
 from passlens.viz.explorer.api import Explorer, Json
@@ -69,6 +70,7 @@ def graph_canvas(
     height: int | str = 560,
     inspector: bool = False,
     overlay: bool = False,
+    boxes: int = MAX_BOXES,
 ) -> Selection | None:
     """Draw a model, or two whose nodes are matched by id, and return the selected node.
 
@@ -82,7 +84,7 @@ def graph_canvas(
     if state.subject != subject:
         steps = () if after is None else (Step("after", before, after, tuple(rewrites)),)
         state.subject = subject
-        state.explorer = Explorer(Trace(before, steps), heat=heat, badges=badges)
+        state.explorer = Explorer(Trace(before, steps), heat=heat, badges=badges, boxes=boxes)
     explorer = state.explorer
     focused = None if focus is None else f"n{focus}"
     if state.focus != (focused, focus_cause) and focused:

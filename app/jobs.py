@@ -11,6 +11,7 @@ from typing import Generic, TypeVar
 from passlens.runtime.errors import PasslensError
 
 T = TypeVar("T")
+Other = TypeVar("Other")
 
 
 class Job(Generic[T]):
@@ -28,6 +29,10 @@ class Job(Generic[T]):
     def done(self) -> bool:
         return self._future.done()
 
+    @property
+    def succeeded(self) -> bool:
+        return self.done and self._future.exception() is None
+
     def wait(self, seconds: float | None = None) -> bool:
         """Whether the work ended within `seconds`."""
         return bool(wait_for([self._future], seconds).done)
@@ -35,6 +40,13 @@ class Job(Generic[T]):
     def result(self) -> T:
         """Waits for the work, and raises what it raised."""
         return self._future.result()
+
+    def result_of(self, other: Job[Other]) -> Other:
+        """For work that builds on another job's: waits, and passes its progress on."""
+        while not other.wait(0.1):
+            self.stop_if_cancelled()
+            self.report(other.fraction, other.text)
+        return other.result()
 
     def report(self, fraction: float | None, text: str = "") -> None:
         self.fraction, self.text = fraction, text

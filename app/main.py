@@ -18,6 +18,7 @@ PAGES = {
     "explore": ("Explore", ":material/account_tree:"),
     "model": ("Model", ":material/folder_open:"),
     "edit": ("Edit", ":material/edit:"),
+    "quantize": ("Quantize", ":material/compress:"),
     "run": ("Run", ":material/speed:"),
     "compare": ("Compare", ":material/difference:"),
     "review": ("Review", ":material/fact_check:"),

@@ -27,7 +27,7 @@ def check_optimization(request: pytest.FixtureRequest) -> Callable[..., None]:
     """Fail unless a model is optimized as its baseline says, and computes what it did before.
 
     `check_optimization(model, level="extended", passes=None, rules=(), skip=(), inputs=(),
-    baseline=None)`
+    baseline=None, quantize=None, calibration=None, min_sqnr=None, keep=())`
     """
     calls = itertools.count(1)
 
@@ -42,18 +42,28 @@ def check_optimization(request: pytest.FixtureRequest) -> Callable[..., None]:
         operators: str | Path | Sequence[str] | None = None,
         inputs: Mapping[str, Any] | Sequence[Mapping[str, Any]] = (),
         baseline: str | Path | None = None,
+        quantize: str | None = None,
+        calibration: Any = None,
+        min_sqnr: float | None = None,
+        keep: Sequence[str] = (),
+        activations: str = "auto",
     ) -> None:
         __tracebackhide__ = True
         from passlens.runtime.passes.pipeline import Pipeline, make_pipeline
+        from passlens.runtime.passes.precision.settings import QuantizeSettings
         from passlens.runtime.regression.check import Case, Checker
         from passlens.viz.reports.check_summary import listed_differences, remark
 
         chosen = make_pipeline(level, passes, rules, skip, opset, operators)
         if passes is not None:  # A baseline then records no level.
             chosen = replace(chosen, level=Pipeline.level)
+        if quantize:
+            names = keep if isinstance(keep, str) else tuple(keep)  # The settings refuse a str.
+            lossy = QuantizeSettings(quantize, min_sqnr, names, activations)  # type: ignore[arg-type]
+            chosen = replace(chosen, quantization=lossy)
         path = request.path.parent / (baseline or _default_path(request, next(calls)))
         update = request.config.getoption("--passlens-update")
-        checker = Checker(chosen, rules, update=update, inputs=inputs)
+        checker = Checker(chosen, rules, update=update, inputs=inputs, calibration=calibration)
         outcome = checker.check(Case(path.stem, model, path))
         if not outcome.passed:
             lines = [remark(outcome), *listed_differences(outcome), f"Baseline: {path}"]

@@ -58,6 +58,26 @@ def await_job(job: Job[T], label: str, stoppable: bool = False) -> T:
     return job.result()
 
 
+@st.fragment(run_every=0.4)
+def watch_job(job: Job[Any], label: str, *, stoppable: bool = False, brief: bool = False) -> None:
+    """Unlike `await_job` it returns at once, so canvases go on working. The page reruns at the end.
+
+    A `brief` one is a line of text with no bar.
+    """
+    if job.done or job.cancel.is_set():
+        st.rerun()
+    text, fraction = plain(job.text or label), min(max(job.fraction or 0.0, 0.0), 1.0)
+    if brief:
+        st.markdown(
+            f":gray-badge[{plain(label)}] :gray[{text}{f' ({fraction:.0%})' * (fraction > 0)}]"
+        )
+        return
+    with st.container(horizontal=True, vertical_alignment="center"):
+        st.progress(fraction, text)
+        if stoppable:
+            st.button("Stop", icon=":material/stop:", key=f"stop {label}", on_click=job.cancel.set)
+
+
 def job_result(job: Job[T], label: str) -> T | None:
     """Wait, with a Stop button. If there is no result, say why and return None."""
     try:

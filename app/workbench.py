@@ -88,8 +88,8 @@ class Workbench:
 
     def pause_verifying(self) -> None:
         """Clear the processor for a measurement."""
-        self.jobs.stop("verdict")
-        self.jobs.stop("cautions")
+        for name in ("verdict", "exact verdict", "lossy verdict", "cautions"):
+            self.jobs.stop(name)
 
     def inputs(self) -> dict[str, Any]:
         """The user's input values, completed by generated ones."""

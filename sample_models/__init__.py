@@ -47,3 +47,9 @@ def sample_inputs(name: str) -> dict[str, NDArray[Any]] | None:
         return None
     with np.load(path) as archive:
         return dict(archive)
+
+
+def sample_calibration(name: str) -> Path | None:
+    """The zip of real inputs to quantize a sample on, if it has one."""
+    path = SAMPLES[name].path.with_suffix(".samples.zip") if name in SAMPLES else None
+    return path if path and path.exists() else None

@@ -2,11 +2,12 @@
 
 The data is scikit-learn's copy of "Optical Recognition of Handwritten Digits" by E. Alpaydin and
 C. Kaynak, from the UCI Machine Learning Repository. digits_cnn.npz holds ten of its images, the
-digits 0 to 9 in order, none of which was trained on.
+digits 0 to 9 in order, and digits_cnn.samples.zip 128 to calibrate on. None was trained on.
 """
 
 from __future__ import annotations
 
+import zipfile
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -112,6 +113,13 @@ def train(images: Array, labels: Array, rng: np.random.Generator) -> Weights:
     return weights
 
 
+def write_samples(images: Array) -> None:
+    with zipfile.ZipFile(FOLDER / "digits_cnn.samples.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        for number, image in enumerate(images):
+            with archive.open(f"{number:03}.npy", "w") as file:
+                np.save(file, image[None])
+
+
 def main() -> None:
     from onnx.reference import ReferenceEvaluator
     from sklearn.datasets import load_digits
@@ -132,6 +140,7 @@ def main() -> None:
     onnx.save(model, FOLDER / "digits_cnn.onnx")
     one_of_each = [held_out[labels[held_out] == digit][0] for digit in range(10)]
     np.savez_compressed(FOLDER / "digits_cnn.npz", image=images[one_of_each])
+    write_samples(images[held_out[-128:]])
 
     outputs: Any = ReferenceEvaluator(model).run(None, {"image": images[held_out]})
     right = np.sum(outputs[0].argmax(1) == labels[held_out])

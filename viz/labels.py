@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
@@ -32,6 +33,22 @@ def clip(text: str, limit: int) -> str:
         head = (limit - 1) // 3
         text = f"{text[:head]}…{text[head + 1 - limit :]}"
     return text if text.isprintable() else "".join(c if c.isprintable() else "·" for c in text)
+
+
+def short_names(names: Sequence[str], limit: int) -> list[str]:
+    """Scoped names less the parts that most of them share, so that what differs stays in view."""
+    paths = [list(filter(None, name.split("/"))) for name in names]
+    shared = Counter(part for path in paths for part in set(path))
+
+    def shortened(name: str, path: list[str]) -> str:
+        if len(name) <= limit:
+            return clip(name, limit)
+        while len(path) > 1 and len("/".join(path)) > limit:
+            # A part with a number in it tells which block this is.
+            path.remove(max(path, key=lambda part: (not re.search(r"\d", part), shared[part])))
+        return clip("/".join(path), limit)
+
+    return list(map(shortened, names, paths))
 
 
 def show_count(count: float) -> str:

@@ -19,8 +19,7 @@ class Table(NamedTuple):
 
 
 def step_label(step: Step) -> str:
-    """The pass's name, and the round from the second on: `cse`, `cse.2`."""
-    return step.name if step.round == 1 else f"{step.name}.{step.round}"
+    return step.label
 
 
 def op_count_table(before: Model, after: Model) -> Table:

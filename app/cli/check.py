@@ -9,16 +9,19 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from passlens.app.cli import precision
 from passlens.app.cli.console import print_json, progress, say
 from passlens.app.cli.options import (
     Dims,
     Json,
+    Normalization,
     OnlyGiven,
     Operators,
     Opset,
     Optimizer,
     Passes,
     Rules,
+    SampleRate,
     Skip,
     check_output,
     check_settings,
@@ -58,6 +61,13 @@ def check(
         list[str] | None,
         typer.Option(metavar="CMD", help='Another optimizer: "onnxsim {input} {output}".'),
     ] = None,
+    quantize: precision.Precision = None,
+    calibration: precision.SamplePaths = None,
+    min_sqnr: precision.MinSqnr = None,
+    keep: precision.Keep = None,
+    activations: precision.Activations = "auto",
+    normalization: Normalization = None,
+    sample_rate: SampleRate = None,
     no_verify: Annotated[bool, typer.Option("--no-verify", help="Run no model.")] = False,
     dims: Dims = None,
     only_given: OnlyGiven = False,
@@ -75,6 +85,7 @@ def check(
 ) -> None:
     """Fail if models are optimized differently from their baselines."""
     from passlens.runtime.formats.atomic import write_file
+    from passlens.runtime.inputs.images import ImageOptions
     from passlens.runtime.passes.manager import stages_of
     from passlens.runtime.regression.check import Checker
     from passlens.runtime.regression.suite import find_suite, run_suite
@@ -102,6 +113,10 @@ def check(
         only_given_inputs=only_given,
         skip=parse_list(skip),
         target=pipeline_of("none", opset=opset, operators=operators).target,
+        quantization=precision.quantize_settings(quantize, min_sqnr, keep, activations),
+        calibration=calibration,
+        image=ImageOptions(normalization=normalization) if normalization else None,
+        sample_rate=sample_rate,
     )
     stages_of(checker.pipeline_for(None), checker.commands)
     suite = find_suite(paths, baselines)

@@ -18,8 +18,6 @@ if TYPE_CHECKING:
     from passlens.runtime.passes.trace import Trace
 
 _SHOWN_LAYERS = 10
-_CHECKED = 4
-"""Samples on which the optimized float model must give the original's results."""
 
 
 def quantize(
@@ -62,7 +60,7 @@ def quantize(
     with progress("Quantizing") as report:
         report(None, "Optimizing")
         trace = run_pipeline(original, pipeline, samples=samples, on_progress=report)
-        own = [s.read() for s in samples.samples[:_CHECKED]] if samples and calibration else []
+        own = samples.for_verifying() if samples else []
         verdict = verify_trace(trace, CheckSettings(own, {} if own else sizes), on_progress=report)
     record = trace.quantization
     assert record

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from passlens.app.cli import options
+from passlens.app.cli import options, precision
 from passlens.app.cli.console import say
 from passlens.runtime.errors import PasslensError
 from passlens.runtime.wording import counted
@@ -37,6 +38,15 @@ def render(
     operators: options.Operators = None,
     rules: options.Rules = None,
     optimizer: options.Optimizer = None,
+    quantize: precision.Precision = None,
+    calibration: precision.SamplePaths = None,
+    min_sqnr: precision.MinSqnr = None,
+    keep: precision.Keep = None,
+    activations: precision.Activations = "auto",
+    normalization: options.Normalization = None,
+    harm: Annotated[
+        bool, typer.Option("--harm", help="With --quantize, colour each layer by its harm.")
+    ] = False,
     overlay: Annotated[
         bool, typer.Option("--overlay", help="Before and after in one graph, not side by side.")
     ] = False,
@@ -59,19 +69,24 @@ def render(
     from passlens.viz.drawing.snapshots import Snapshots
     from passlens.viz.drawing.view import views_with_bodies
     from passlens.viz.explorer.timeline import find_span
+    from passlens.viz.quantization import record_heat
 
     form = output.suffix.lower().removeprefix(".")
     if form not in FORMATS:
         raise PasslensError(f'Cannot tell the format of "{output}". Use .svg, .png, .pdf or .dot.')
+    lossy = precision.quantize_settings(quantize, min_sqnr, keep, activations)
+    if harm and (not lossy or step):
+        raise PasslensError("--harm needs --quantize, and draws no --step.")
     optimizes = any(
         option is not None
-        for option in (step, level, passes, skip, rules, opset, operators, optimizer)
+        for option in (step, level, passes, skip, rules, opset, operators, optimizer, lossy)
     )
     if other and optimizes:
         raise PasslensError("Give either a second model or the passes to draw, not both.")
     options.check_output(output)
 
     trace = Trace(original := load(model))
+    samples = precision.samples_of(original, lossy, calibration, {}, normalization)
     if other:
         aligned = diff_models(original, load(other)).aligned
         trace = Trace(original, (Step("diff", original, aligned),))
@@ -79,16 +94,21 @@ def render(
         pipeline = options.pipeline_of(
             level or "extended", passes, rules, skip, opset, operators, optimizer
         )
-        trace = options.trace_of(original, pipeline)
+        trace = options.trace_of(original, replace(pipeline, quantization=lossy), samples)
+    heat, record = None, trace.quantization
+    if harm and record:
+        trace, heat = Trace(record.float_model), record_heat(record)
     first, last = find_span(trace, step or "all")
     views = list(views_with_bodies(Snapshots(trace, boxes, qdq_nodes), first, last))
     totals = accumulate(len(view.parts) for view in views)
     drawn = views[: max(sum(total <= boxes for total in totals), 1)]
     has_titles = len(drawn) > 1 or len(drawn[0].crumbs) > 1
-    panels = [Panel(scene_of(view), view.title if has_titles else "") for view in drawn]
+    panels = [Panel(scene_of(view, heat), view.title if has_titles else "") for view in drawn]
     write_file(output, draw(panels, form, "overlay" if overlay else "side-by-side"))
 
     say(f"Wrote {output}.")
+    if record:
+        say(f"Lossy: {record.accuracy}{', on generated inputs' * record.generated}.")
     if first != last and not drawn[0].comparison.changes:
         say("No node differs, so the model is drawn alone.")
     if len(drawn[0].crumbs) > 1:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path, PurePath
 from typing import Annotated
 
 import typer
 
 from passlens.app.cli import options as shared
+from passlens.app.cli import precision
 from passlens.app.cli.console import progress, say
 from passlens.app.cli.verdicts import cautions_of, say_cautions, say_verdict
 from passlens.app.cli.workloads import ContextLength, NewTokens, WorkloadKind, time_workloads
@@ -26,6 +28,11 @@ def report(
     operators: shared.Operators = None,
     rules: shared.Rules = None,
     optimizer: shared.Optimizer = None,
+    quantize: precision.Precision = None,
+    calibration: precision.SamplePaths = None,
+    min_sqnr: precision.MinSqnr = None,
+    keep: precision.Keep = None,
+    activations: precision.Activations = "auto",
     no_verify: Annotated[bool, typer.Option("--no-verify", help="Compare no outputs.")] = False,
     latency: Annotated[
         bool, typer.Option("--latency", help="Also time the model, before and after.")
@@ -55,11 +62,12 @@ def report(
     """Write the optimization of a model as one HTML file that works offline."""
     from passlens.runtime.formats.atomic import write_file
     from passlens.runtime.formats.reading import load
-    from passlens.runtime.passes.blame import verify_trace
+    from passlens.runtime.passes.blame import verdict_without_running, verify_trace
     from passlens.runtime.timing.workload import AUTOMATIC, WorkloadChoice, each_choice
     from passlens.viz.reports.optimization import trace_report
 
     shared.check_output(output, ".html", ".htm")
+    lossy = precision.quantize_settings(quantize, min_sqnr, keep, activations)
     model = load(source)
     tokenizer = shared.tokenizer_of(model, texts, tokenizer_path)
     feeds = shared.given_feeds(
@@ -69,13 +77,22 @@ def report(
     timed_with = shared.provider_options(provider, options, kernels)
     choice = WorkloadChoice(workload, context, new_tokens)
     pipeline = shared.pipeline_of(level, passes, rules, skip, opset, operators, optimizer)
-    trace = shared.trace_of(model, pipeline, keep_failure=not no_verify)
+    samples = precision.samples_of(
+        model, lossy, calibration, settings.dims, normalization, sample_rate, tokenizer_path
+    )
+    trace = shared.trace_of(
+        model, replace(pipeline, quantization=lossy), samples, keep_failure=not no_verify
+    )
 
+    if samples and not settings.inputs and (own := samples.for_verifying()):
+        settings = replace(settings, inputs=own, dims={})
     cautions = cautions_of(trace, fusions=not no_verify)
     verification, timings = None, []
     if not no_verify:
         with progress("Verifying") as advance:
             verification = verify_trace(trace, settings, each_step=True, on_progress=advance)
+    elif lossy:
+        verification = verdict_without_running(trace)
     if latency or kernels or choice != AUTOMATIC:
         ends = {"Before": model, "After": trace.model}
         choices = each_choice(model, feeds, settings.dims, choice)

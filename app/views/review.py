@@ -150,6 +150,8 @@ def _outcome(results: Results, outcome: CheckResult, state: ReviewState) -> None
                 st.rerun()
     if outcome.verification[0] == "equal":
         st.caption(plain(f"The model against its optimized form: {outcome.verification[1]}"))
+    elif outcome.verification[0] == "lossy":
+        st.caption(f":orange-badge[Lossy] {plain(outcome.verification[1])}")
     if lines := listed_differences(outcome, 200):
         st.code(
             "\n".join(lines), None, wrap_lines=True, height=130 if len(lines) > 5 else "content"

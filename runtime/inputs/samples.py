@@ -37,6 +37,7 @@ SampleSource: TypeAlias = Place | Iterable[Place | tuple[str, bytes] | Mapping[s
 _GENERATED = 8
 _MOST_PARTS = 32
 _MOST_NAMED = 5
+_VERIFIED = 4
 _NUMBERS = re.compile(r"[-+\d\s.,;\[\]]*")
 _CLUTTER = re.compile(r"(^|/)(\.[^/]|__MACOSX/|Thumbs\.db$|desktop\.ini$)")
 
@@ -57,6 +58,10 @@ class Samples:
     notes: tuple[str, ...] = ()
     """What was left out, filled in or changed."""
     generated: bool = False
+
+    def for_verifying(self) -> list[dict[str, Any]]:
+        """A few real ones, on which the optimized float model must give the original's results."""
+        return [] if self.generated else [sample.read() for sample in self.samples[:_VERIFIED]]
 
 
 def generated_samples(model: Model, dims: Dims | None = None) -> Samples:

@@ -99,6 +99,18 @@ def _verify_exact(
     )
 
 
+def verify_before_lossy(
+    trace: Trace, settings: CheckSettings | None, each_step: bool, on_progress: Progress
+) -> Verdict:
+    """For the steps that lead up to a quantization.
+
+    A calibrated model is only meant for inputs like its samples, so if `settings` has some, the
+    whole model is run on no others.
+    """
+    given = bool(settings and settings.inputs)
+    return _verify_exact(trace, settings, each_step, on_progress, whole_on_given=given)
+
+
 def _verify_lossy(
     trace: Trace,
     settings: CheckSettings | None,
@@ -106,19 +118,14 @@ def _verify_lossy(
     earlier: Verdict | None,
     on_progress: Progress,
 ) -> Verdict:
-    """The steps before the first lossy one must be equal. The result must be valid and run.
-
-    A calibrated model is only meant for inputs like its samples, so if `settings` has some, the
-    whole model is run on no others.
-    """
-    given = bool(settings and settings.inputs)
+    """The steps before the first lossy one must be equal. The result must be valid and run."""
     lossy = [index for index, step in enumerate(trace.steps) if step.lossy]
     exact = replace(trace, steps=trace.steps[: lossy[0]])
     marks: Mapping[int, Verdict] = {}
     notes: tuple[str, ...] = ()
     if exact.model is not exact.original:
         if earlier is None:
-            earlier = _verify_exact(exact, settings, each_step, on_progress, whole_on_given=given)
+            earlier = verify_before_lossy(exact, settings, each_step, on_progress)
         if earlier.refuses:
             return earlier
         marks, notes = (

@@ -66,6 +66,11 @@ class Step(Displayable):
     def changed(self) -> bool:
         return self.after is not self.before
 
+    @property
+    def label(self) -> str:
+        """The name, and the round from the second on: `cse`, `cse.2`. Lossy steps have none."""
+        return self.name if self.round == 1 or self.lossy else f"{self.name}.{self.round}"
+
     def after_rewrites(self, count: int) -> Model:
         """The model after only the first `count` rewrites."""
         if count <= 0:

@@ -7,13 +7,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from passlens.runtime.errors import PasslensError
 from passlens.runtime.formats.textfile import decode_text, read_bytes
 from passlens.runtime.passes.external.catalog import OURS
 from passlens.runtime.passes.pipeline import Pipeline
+from passlens.runtime.passes.precision.settings import QuantizeSettings
 from passlens.runtime.passes.target import Target
 from passlens.runtime.passes.trace import Trace
 from passlens.runtime.regression.canonical import Form, Labeller
@@ -27,8 +28,10 @@ from passlens.runtime.regression.line_text import (
     unescape,
 )
 from passlens.runtime.regression.lines import Line, LineTerm, Symbol
+from passlens.runtime.regression.lossy import LossyFigures
 
-VERSION = 1
+VERSION = 2
+"""It adds quantization. A baseline without any is still written as version 1."""
 SUFFIX = ".baseline"
 ORIGINAL = "original"
 
@@ -55,6 +58,13 @@ def format_pipeline(pipeline: Pipeline) -> str:
         "onnxruntime": pipeline.onnxruntime,
         "commands": [str(pipeline.commands)] if pipeline.commands else [],
     }
+    if lossy := pipeline.quantization:
+        optional |= {
+            "quantize": [lossy.to],
+            "activations": [] if lossy.activations == "auto" else [lossy.activations],
+            "min-sqnr": [] if lossy.min_sqnr is None else [str(float(lossy.min_sqnr))],
+            "keep": lossy.keep,
+        }
     lists |= {key: names for key, names in optional.items() if names}
     return " ".join(f"{key}={','.join(map(escape, names))}" for key, names in lists.items())
 
@@ -77,6 +87,11 @@ def parse_pipeline(text: str) -> Pipeline:
         Target(number("opset") or None, frozenset(lists.get("operators", ())) or None),
         lists.get("optimizers", (OURS,)),
     )
+    if to := "".join(lists.get("quantize", ())):
+        budget = float("".join(lists["min-sqnr"])) if "min-sqnr" in lists else None
+        activations = "".join(lists.get("activations", "auto"))
+        settings = QuantizeSettings(to, budget, lists.get("keep", ()), activations)
+        pipeline = replace(pipeline, quantization=settings)
     if format_pipeline(pipeline) != " ".join(text.split()):
         raise BaselineError("it is not a pipeline")
     return pipeline
@@ -87,24 +102,32 @@ class Baseline:
     pipeline: Pipeline
     steps: Sequence[tuple[str, Form]]
     """The original, and each step that changed the form."""
+    lossy: LossyFigures | None = None
+    """The accuracy after the last step, if the model was quantized."""
 
 
 def record(trace: Trace, pipeline: Pipeline) -> Baseline:
     labeller = Labeller(trace.original)
     steps = [(ORIGINAL, labeller.form(trace.original))]
     for step in trace.steps:
+        if step.lossy:
+            labeller.begin_lossy(step.before)
         if step.changed and (form := labeller.form(step.after)) != steps[-1][1]:
-            steps.append((step.name if step.round == 1 else f"{step.name}.{step.round}", form))
-    return Baseline(pipeline.by_name(), steps)
+            steps.append((step.label, form))
+    lossy = LossyFigures.of(trace.quantization) if trace.quantization else None
+    return Baseline(pipeline.by_name(), steps, lossy)
 
 
 def format_baseline(baseline: Baseline) -> str:
-    text = [f"passlens baseline {VERSION}", f"pipeline {format_pipeline(baseline.pipeline)}"]
+    version = VERSION if baseline.pipeline.quantization else 1
+    text = [f"passlens baseline {version}", f"pipeline {format_pipeline(baseline.pipeline)}"]
     weights: dict[str, Symbol] = {}
     previous: Mapping[str, Line] = {}
     for name, form in baseline.steps:
         text += ["", f"step {escape(name)}", *_step_lines(form, previous, weights)]
         previous = form.lines
+    if baseline.lossy:
+        text.append(f"lossy {baseline.lossy}")
     return "\n".join([*text, "", "end", ""])
 
 
@@ -145,10 +168,10 @@ def parse_baseline(text: str, subject: str = "The baseline") -> Baseline:
     advice = "Restore it, or record it again with --update."
     if not heading:
         raise BaselineError(f'{subject} does not start with "passlens baseline". {advice}')
-    if int(heading[1]) != VERSION:
+    if not 1 <= int(heading[1]) <= VERSION:
         raise PasslensError(
-            f"{subject} has format version {heading[1]}, and this passlens reads version "
-            f"{VERSION}. Upgrade passlens, or delete the file and record it again."
+            f"{subject} has format version {heading[1]}, and this passlens reads up to "
+            f"version {VERSION}. Upgrade passlens, or delete the file and record it again."
         )
     if lines[-1][1] != "end":
         raise BaselineError(f'{subject} is cut short: its last line is not "end". {advice}')
@@ -162,7 +185,9 @@ def parse_baseline(text: str, subject: str = "The baseline") -> Baseline:
             raise BaselineError(f"{subject} is damaged at line {at}: {cause}. {advice}") from None
     if reader.pipeline is None or not reader.steps:
         raise BaselineError(f"{subject} has no pipeline or no steps. {advice}")
-    return Baseline(reader.pipeline, reader.steps)
+    if bool(reader.pipeline.quantization) != bool(reader.lossy):
+        raise BaselineError(f'{subject} needs both "quantize=" and a "lossy" line. {advice}')
+    return Baseline(reader.pipeline, reader.steps, reader.lossy)
 
 
 _UNKNOWN_LINE = "it is no line that a baseline has"
@@ -176,6 +201,7 @@ class _Reader:
         self.weights: dict[str, Fingerprint] = {}
         self.pipeline: Pipeline | None = None
         self.steps: list[tuple[str, Form]] = []
+        self.lossy: LossyFigures | None = None
         self.name = ""
         self.lines: dict[str, Line] = {}
         self.counts: dict[str, int] | None = None
@@ -200,6 +226,8 @@ class _Reader:
             self.counts = {unescape(op): int(count) for op, count in _COUNT.findall(rest)}
         elif keyword == "initializers" and re.fullmatch("[0-9]{1,12}", rest):
             self.initializers = int(rest)
+        elif keyword == "lossy" and self.lossy is None:
+            self.lossy = LossyFigures.parse(rest)
         elif keyword == "removes":
             for word in rest.split():
                 if self.lines.pop(word[1:], None) is None:

@@ -17,6 +17,8 @@ from functools import cached_property
 from itertools import zip_longest
 from typing import Any, TypeAlias
 
+from onnx import TensorProto
+
 from passlens.runtime.graph.constants import constant_tensor
 from passlens.runtime.graph.model import Graph, Model, Node, Reference, Value
 from passlens.runtime.graph.naming import Names, keep_apart
@@ -40,6 +42,9 @@ from passlens.runtime.regression.lines import Line, LineTerm, Symbol, Wire
 
 _MADE_UP = re.compile(r"(?<![^./:+*-])unk__\d+\b", re.ASCII)
 """How onnx's shape inference names a size that it does not know. The number means nothing."""
+
+_STRUCTURAL = (TensorProto.INT64, TensorProto.BOOL)
+"""Shapes, axes and switches, which no calibration chooses."""
 
 VisibleTerms: TypeAlias = ChainMap[str, LineTerm]
 """What stands for each value that is visible."""
@@ -92,6 +97,11 @@ class Labeller:
         self._by_result: dict[tuple[str, tuple[str, ...]], str] = {}
         self._used: Counter[str] = Counter()
         self._lines: dict[Line, Line] = {}
+
+    def begin_lossy(self, model: Model) -> None:
+        """From now on, a number that `model` does not hold is calibrated, and has only a type."""
+        if self._writer.uncalibrated is None:
+            self._writer = replace(self._writer, uncalibrated=set(stored_tensors(model)))
 
     def form(self, model: Model) -> Form:
         nodes = {f"n{node.id}": node for node in model.graph.walk()}
@@ -155,6 +165,8 @@ class _Writer:
 
     exact: Set[str] = frozenset()
     """The digests of the half-precision weights that the first model stores."""
+    uncalibrated: Set[Tensor] | None = None
+    """The constants from before the first lossy step. None until there is one."""
 
     def model_lines(self, model: Model) -> Iterator[tuple[str, Line]]:
         graph = model.graph
@@ -182,6 +194,9 @@ class _Writer:
             )
 
     def _constant(self, tensor: Tensor) -> Fingerprint:
+        is_new = self.uncalibrated is not None and tensor not in self.uncalibrated
+        if is_new and tensor.elem_type not in _STRUCTURAL:
+            return Fingerprint(tensor.type)
         if is_coarse(tensor) and tensor.digest in self.exact:
             return Fingerprint(tensor.type, digest=tensor.digest[:16])
         return fingerprint_of(tensor)

@@ -14,15 +14,20 @@ from pathlib import Path
 from typing import Literal, TypeAlias
 
 from passlens.runtime.checking.settings import CheckSettings
-from passlens.runtime.checking.verdict import Feeds, Verdict
+from passlens.runtime.checking.verdict import Cause, Feeds, Verdict
 from passlens.runtime.errors import OptimizerFailure, PasslensError, one_line
 from passlens.runtime.formats.atomic import write_file
 from passlens.runtime.formats.reading import Source, load
+from passlens.runtime.graph.model import Model
 from passlens.runtime.inputs.dimensions import symbolic_axes
+from passlens.runtime.inputs.images import ImageOptions
+from passlens.runtime.inputs.samples import Samples, SampleSource, generated_samples, read_samples
 from passlens.runtime.passes import manager
 from passlens.runtime.passes.blame import verify_trace
 from passlens.runtime.passes.deployment.cautions import unsupported_operators
 from passlens.runtime.passes.pipeline import Pipeline
+from passlens.runtime.passes.precision.settings import QuantizeSettings
+from passlens.runtime.passes.precision.verdict import lossy_verdict
 from passlens.runtime.passes.rule import Rule
 from passlens.runtime.passes.target import Target
 from passlens.runtime.passes.trace import Step, Trace
@@ -37,6 +42,7 @@ from passlens.runtime.regression.baseline import (
 )
 from passlens.runtime.regression.canonical import Form, in_canonical_order, same_form
 from passlens.runtime.regression.canonical_diff import FormDiff, diff_forms
+from passlens.runtime.regression.lossy import samples_beside
 from passlens.runtime.wording import counted
 
 CheckStatus: TypeAlias = Literal["same", "recorded", "changed", "missing", "failed", "error"]
@@ -121,6 +127,12 @@ class Checker:
     """In place of the passes and rules that the pipeline leaves out."""
     target: Target | None = None
     """In place of the pipeline's."""
+    quantization: QuantizeSettings | None = None
+    """In place of the pipeline's."""
+    calibration: SampleSource | None = None
+    """In place of the samples beside each model."""
+    image: ImageOptions | None = None
+    sample_rate: int | None = None
 
     def check(self, case: Case) -> CheckResult:
         """Never raises: what goes wrong with one model must not stop the others."""
@@ -142,8 +154,15 @@ class Checker:
         model = in_canonical_order(load(case.source))
         digest, expected = _digest(case.baseline), self._expected(case.baseline)
         pipeline = self.pipeline_for(expected)
+        dims = {name: size for name, size in self.dims.items() if name in symbolic_axes(model)}
+        samples = self._samples(case, model, dims, expected) if pipeline.quantization else None
         trace = manager.run_pipeline(
-            model, pipeline, self._stop_if_cancelled, self.commands, cancel=self.cancel
+            model,
+            pipeline,
+            self._stop_if_cancelled,
+            self.commands,
+            cancel=self.cancel,
+            samples=samples,
         )
         actual = record(trace, pipeline)
         outcome = _compare(CheckResult(case.name, case.baseline, "same", ""), expected, actual)
@@ -153,15 +172,39 @@ class Checker:
             return replace(
                 outcome, status="failed", summary=" ".join(map(str, unsupported[:5])), proposal=""
             )
+        if trace.quantization:
+            # Its figures are measured even where nothing else is verified.
+            scored = lossy_verdict(trace.quantization, Verdict(Cause.SKIPPED, ""))
+            outcome = replace(outcome, verification=(scored.status, scored.reason))
+            if scored.refuses:
+                step = trace.steps[-1].label
+                return replace(
+                    outcome, status="failed", summary=scored.reason, step=step, proposal=""
+                )
         if not self.verify:
             return outcome
         inputs = [self.inputs] if isinstance(self.inputs, Mapping) else self.inputs
-        dims = {name: size for name, size in self.dims.items() if name in symbolic_axes(model)}
+        if samples and not inputs and (inputs := samples.for_verifying()):
+            dims = {}
         only_given = self.only_given_inputs and bool(inputs or dims)
         settings = CheckSettings(inputs, dims, only_given, cancel=self.cancel)
         verdict = verify_trace(trace, settings)
         outcome = replace(outcome, verification=(verdict.status, verdict.reason))
         return _blame(outcome, trace, verdict) if verdict.status == "different" else outcome
+
+    def _samples(
+        self, case: Case, model: Model, dims: Mapping[str, int], expected: Baseline | None
+    ) -> Samples:
+        if source := self.calibration or samples_beside(case.source):
+            return read_samples(
+                source, model, dims=dims, image=self.image, sample_rate=self.sample_rate
+            )
+        if expected and expected.lossy and expected.lossy.samples:
+            raise PasslensError(
+                "Its baseline was made with calibration samples. Give them with --calibration, "
+                "or put them beside the model as NAME.samples or NAME.samples.zip."
+            )
+        return generated_samples(model, dims)
 
     def _stop_if_cancelled(self, _: Step) -> None:
         if self.cancel and self.cancel.is_set():
@@ -178,6 +221,7 @@ class Checker:
     def pipeline_for(self, expected: Baseline | None) -> Pipeline:
         chosen = self._chosen(expected)
         chosen = replace(chosen, target=self.target or chosen.target)
+        chosen = replace(chosen, quantization=self.quantization or chosen.quantization)
         return chosen if self.skip is None else replace(chosen, skip=tuple(sorted({*self.skip})))
 
     def _chosen(self, expected: Baseline | None) -> Pipeline:
@@ -222,6 +266,9 @@ def _compare(outcome: CheckResult, expected: Baseline | None, actual: Baseline) 
             differences=diff_forms(*forms).descriptions,
             forms=forms,
         )
+    if actual.lossy and expected.lossy and (change := actual.lossy.change_from(expected.lossy)):
+        summary = " ".join([*notes, change, "The graphs are the same."])
+        return replace(outcome, status="changed", summary=summary, step=actual.steps[-1][0])
     if notes:
         return replace(outcome, status="changed", summary=f"{notes[0]} The steps are the same.")
     before, after = (sum(form.op_counts.values()) for form in (first, last))

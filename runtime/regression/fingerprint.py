@@ -54,7 +54,7 @@ class Real(float):
 
 @dataclass(frozen=True)
 class Fingerprint:
-    """With a type alone, it stands for a tensor whose data file is missing."""
+    """With a type alone, it stands for a tensor whose data file is missing, or a calibrated one."""
 
     type: TensorType
     values: tuple[int | Real, ...] | None = None

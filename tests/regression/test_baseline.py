@@ -99,7 +99,7 @@ def test_a_checkout_on_windows_changes_nothing(tmp_path, encoding):
     ("old", "new", "message"),
     [
         (VERSION_1, "", "does not start with"),
-        ("baseline 1", "baseline 2", "version 2.*Upgrade"),
+        ("baseline 1", "baseline 3", "version 3.*Upgrade"),
         ("\nend", "", "cut short"),
         ("step cse", "<<<<<<< HEAD", r"line \d+: it has a merge conflict"),
         ("passes=cse", "command=rm", "line 2: it is not a pipeline"),

@@ -16,6 +16,7 @@ from passlens.runtime.passes.rule import Rule
 from passlens.runtime.passes.trace import Trace
 from passlens.viz.drawing.badges import Badge
 from passlens.viz.drawing.families import FAMILIES
+from passlens.viz.drawing.grouping import MAX_BOXES
 from passlens.viz.drawing.heat import Heat
 from passlens.viz.drawing.inferred import (
     QUICK_NODES,
@@ -53,10 +54,11 @@ class Explorer:
         heat: Heat | None = None,
         badges: Mapping[int, Badge] | None = None,
         offline: bool = False,
+        boxes: int = MAX_BOXES,
     ) -> None:
         self.trace, self.rules, self.heat, self.offline = trace, rules, heat, offline
         self.badges = badges
-        self.snapshots = Snapshots(trace)
+        self.snapshots = Snapshots(trace, boxes)
         self.serial = "" if offline else secrets.token_hex(6)
         """Tells the page that the trace is another one, even after the server has restarted."""
         self._inference = BackgroundInference()
@@ -88,7 +90,7 @@ class Explorer:
 
     @cached_property
     def _with_qdq_nodes(self) -> Snapshots:
-        return Snapshots(self.trace, qdq_nodes=True)
+        return Snapshots(self.trace, self.snapshots.limit, qdq_nodes=True)
 
     @cached_property
     def _hottest(self) -> int | None:

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 from passlens.runtime.graph.model import Graph
 from passlens.runtime.passes.rule import Rule
 from passlens.runtime.passes.trace import Trace
+from passlens.viz.drawing.heat import Heat
 from passlens.viz.drawing.keys import all_graphs, node_key
 from passlens.viz.explorer.api import Explorer, Json
 from passlens.viz.explorer.assets import script, styles
@@ -48,13 +49,14 @@ def explorer_element(
     page_keys: bool = False,
     rules: Sequence[Rule] = (),
     budget: int = BOX_BUDGET,
+    heat: Heat | None = None,
 ) -> str:
     """Without `timeline` it is a canvas that compares the trace's first model with its last.
 
     It is light or dark as its page's `color-scheme` is. With `page_keys` it hears keys even
     without the focus.
     """
-    explorer = Explorer(trace, rules=rules, offline=True)
+    explorer = Explorer(trace, rules=rules, heat=heat, offline=True)
     last = len(trace.steps)
     spans = [(0, last)]
     if timeline:

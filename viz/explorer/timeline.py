@@ -15,6 +15,7 @@ from passlens.runtime.passes.trace import NearMiss, Rewrite, Step, Trace
 from passlens.runtime.wording import listed
 from passlens.viz.drawing.keys import node_key
 from passlens.viz.labels import LONGEST_REASON, clip
+from passlens.viz.quantization import layer_of
 from passlens.viz.tables import step_label
 
 if TYPE_CHECKING:
@@ -33,8 +34,9 @@ def step_entries(trace: Trace) -> list[Json]:
             {
                 "label": step_label(step),
                 "name": step.name,
-                "round": step.round,
-                "summary": step.summary.replace("`", ""),
+                "round": 1 if step.lossy else step.round,
+                "lossy": step.lossy,
+                "summary": _summary(step),
                 "changed": step.changed or bool(step.failure),
                 "nodes": nodes,
                 "delta": nodes - before,
@@ -43,6 +45,11 @@ def step_entries(trace: Trace) -> list[Json]:
             }
         )
     return entries
+
+
+def _summary(step: Step) -> str:
+    summary = step.summary.replace("`", "")
+    return f"Lossy: {step.quantization.accuracy}. {summary}" if step.quantization else summary
 
 
 def verdicts(trace: Trace, verification: Verdict | None) -> Json | None:
@@ -65,7 +72,7 @@ def most_telling_step(trace: Trace) -> int:
         others = (node for rewrite in step.rewrites for node in (*rewrite.added, *rewrite.changed))
         return _operators(removed), _operators(others)
 
-    if trace.failure:
+    if trace.failure or trace.quantization:
         return len(trace.steps)
     changed = {at: weight(step) for at, step in enumerate(trace.steps, 1) if step.changed}
     return max(changed, key=changed.__getitem__, default=0)
@@ -101,6 +108,12 @@ def rewrite_groups(trace: Trace, first: int, last: int, limit: int, rules: Seque
         for number, rewrite in enumerate(step.rewrites):
             nodes = (*rewrite.added, *rewrite.changed, *rewrite.removed)
             item = _item(rewrite.reason, nodes[0] if nodes else None)
+            if (
+                step.lossy
+                and (record := trace.quantization)
+                and (layer := layer_of(rewrite, record))
+            ):
+                item["subject"] = clip(str(layer.nodes[0]), 80)
             rewrites[rewrite.rule, _title(rewrite)].append(item | {"rewrite": [at, number]})
     misses: defaultdict[tuple[str, str], list[Json]] = defaultdict(list)
     for miss in standing_misses(trace.steps[first:last]):

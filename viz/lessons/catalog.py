@@ -7,9 +7,11 @@ import tomllib
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from passlens.runtime.editing.recipe import FORMAT, VERSION
-from passlens.sample_models import FOLDER
+from passlens.runtime.passes.precision.settings import QuantizeSettings
+from passlens.sample_models import FOLDER, SAMPLES
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,7 @@ class Experiment:
     explanation: str
     recipe: str
     passes: tuple[str, ...]
+    quantization: QuantizeSettings | None
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,10 @@ class Lesson:
     title: str
     text: str
     model: Path
+    recipe: str
+    """Edits to the model. An experiment's recipe starts with them too."""
     passes: tuple[str, ...]
+    quantization: QuantizeSettings | None
     rules: Path | None
     latency: bool
     experiments: tuple[Experiment, ...]
@@ -52,13 +58,15 @@ def read_lesson(path: Path) -> Lesson:
     _, header, markdown = path.read_text(encoding="utf-8").split("+++\n", 2)
     settings = tomllib.loads(header)
     heading, _, text = markdown.partition("\n")
+    edits = settings.get("edits", [])
     experiments = (
         Experiment(
             entry["name"],
             entry["title"],
             entry["explanation"],
-            json.dumps({"format": FORMAT, "version": VERSION, "steps": entry.get("edits", [])}),
+            _recipe(edits + entry.get("edits", [])),
             tuple(entry.get("passes", settings["passes"])),
+            _quantization(entry.get("quantize", settings.get("quantize"))),
         )
         for entry in settings["experiments"]
     )
@@ -67,9 +75,22 @@ def read_lesson(path: Path) -> Lesson:
         number=settings["number"],
         title=heading.removeprefix("# "),
         text=text.strip(),
-        model=path.with_suffix(".onnxtxt"),
+        model=SAMPLES[settings.get("sample", path.stem)].path,
+        recipe=_recipe(edits),
+        quantization=_quantization(settings.get("quantize")),
         passes=tuple(settings["passes"]),
         rules=path.with_name(settings["rules"]) if "rules" in settings else None,
         latency=settings.get("latency", False),
         experiments=tuple(experiments),
     )
+
+
+def _recipe(edits: list[Any]) -> str:
+    return json.dumps({"format": FORMAT, "version": VERSION, "steps": edits})
+
+
+def _quantization(table: dict[str, Any] | None) -> QuantizeSettings | None:
+    if table is None:
+        return None
+    table = table | {"keep": tuple(table.get("keep", ()))}
+    return QuantizeSettings(**table)

@@ -20,8 +20,10 @@ def listed_differences(outcome: CheckResult, limit: int = MAX_DIFFERENCES) -> li
 
 
 def remark(outcome: CheckResult) -> str:
-    """The summary, and why the outputs were not compared if they were not."""
+    """The summary, with a lossy result's figures, or why the outputs were not compared."""
     status, reason = outcome.verification
+    if status == "lossy" and reason != outcome.summary:
+        return f"{outcome.summary} Lossy: {reason}"
     unchecked = status == "not checked" and reason
     return f"{outcome.summary} Not verified: {reason}" if unchecked else outcome.summary
 

@@ -5,16 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from passlens.runtime.checking.quantized.layer_errors import show_sqnr
 from passlens.runtime.graph.statistics import parameter_count
 from passlens.runtime.passes.rule import Rule
 from passlens.runtime.passes.trace import Trace
 from passlens.viz.explorer.offline import explorer_element, explorer_script
+from passlens.viz.quantization import figures_of, layer_table, record_heat
 from passlens.viz.reports.rendering import render
 from passlens.viz.tables import op_count_table, step_label
 
 if TYPE_CHECKING:
     from passlens.runtime.checking.verdict import Verdict
     from passlens.runtime.passes.deployment.cautions import Caution
+    from passlens.runtime.passes.precision.records import Quantization
     from passlens.runtime.timing.benchmarking import Benchmark
 
 
@@ -38,6 +41,7 @@ def trace_report(
         script=explorer_script(),
         verification=verification,
         cautions=cautions,
+        quantization=trace.quantization and _quantization(trace.quantization, name),
         latency=[_latency(result, at) for at, result in enumerate(latency)],
         steps=list(_steps(trace, verification)),
         converged=trace.converged,
@@ -50,7 +54,17 @@ def headline(trace: Trace) -> str:
     nodes = " → ".join(f"{model.op_counts().total():,}" for model in ends)
     parameters = " → ".join(dict.fromkeys(f"{parameter_count(model):,}" for model in ends))
     opsets = " → ".join(dict.fromkeys(str(model.opset) for model in ends))
-    return f"{nodes} nodes · {parameters} parameters · opset {opsets}"
+    text = f"{nodes} nodes · {parameters} parameters · opset {opsets}"
+    if record := trace.quantization:
+        text += f" · {record.settings.to} at an SQNR of {show_sqnr(record.accuracy.sqnr)}"
+    return text
+
+
+def _quantization(record: Quantization, name: str) -> dict[str, object]:
+    graph = explorer_element(
+        Trace(record.float_model), name=name, timeline=False, heat=record_heat(record)
+    )
+    return {"figures": figures_of(record), "graph": graph, "layers": layer_table(record)}
 
 
 def _steps(trace: Trace, verification: Verdict | None) -> Iterator[tuple[object, ...]]:
@@ -58,6 +72,7 @@ def _steps(trace: Trace, verification: Verdict | None) -> Iterator[tuple[object,
     for at, step in enumerate(trace.steps):
         if step.changed or step.failure:
             status = verdicts[at].label if at in verdicts else "not checked"
+            status = "lossy" if step.lossy and at not in verdicts else status
             yield step_label(step), len(step.rewrites), step.after.op_counts().total(), status
 
 

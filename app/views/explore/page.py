@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import streamlit as st
 
 from passlens.app.canvas import mount, page_state
+from passlens.app.quantizing import Quantizing
 from passlens.app.state import go_to, session, workbench
 from passlens.app.views.edit.actions import edit_state
 from passlens.app.views.explore.address import address_of, follow
@@ -153,9 +154,11 @@ def _progress(bench: Workbench, state: ExploreState) -> tuple[Trace | None, Verd
     is_small = len(bench.model.graph.nodes) <= SMALL_MODEL
     if shown is None and not is_small:
         return None, None, _busy("Optimizing")
-    trace = None
+    trace, quantizing = None, Quantizing(bench)
+    quantizer = quantizing.for_timeline()
     try:
-        if not (tracing := bench.tracing()).wait(0 if is_drawn and not state.trace else 0.4):
+        tracing = quantizing.tracing(quantizer) if quantizer else bench.tracing()
+        if not tracing.wait(0 if is_drawn and not state.trace else 0.4):
             return (
                 None,
                 None,
@@ -166,7 +169,8 @@ def _progress(bench: Workbench, state: ExploreState) -> tuple[Trace | None, Verd
             return trace, Verdict(Cause.SKIPPED, "No pass changed the model."), {}
         if not (shown and is_drawn and _shows(shown, trace)):
             return trace, None, _busy("Verifying")
-        if not (verifying := bench.verifying()).done:
+        verifying = quantizing.verifying(quantizer) if quantizer else bench.verifying()
+        if not verifying.done:
             done = f" ({verifying.fraction:.0%})" if verifying.fraction else ""
             return trace, None, _busy((verifying.text or "Verifying") + done)
         return trace, verifying.result(), {"verdicts": verdicts(trace, verifying.result())}

@@ -8,11 +8,12 @@ from functools import partial
 
 import streamlit as st
 
-from passlens.app.state import bound
+from passlens.app.quantizing import Quantizing
+from passlens.app.state import bound, bound_field
 from passlens.app.views.explore.optimizers import optimizer_menu
 from passlens.app.views.explore.target import cautions_menu, target_menu
 from passlens.app.views.forms.download import download_model
-from passlens.app.views.forms.model_picker import model_picker
+from passlens.app.views.forms.model_picker import model_menu
 from passlens.app.views.forms.reduced import reduce_menu
 from passlens.app.widgets import plain
 from passlens.app.workbench import Workbench
@@ -24,7 +25,6 @@ from passlens.runtime.passes.external.catalog import OURS
 from passlens.runtime.passes.pipeline import pipeline
 from passlens.runtime.passes.trace import Trace
 from passlens.runtime.wording import counted
-from passlens.viz.labels import clip
 
 LEVEL_HELP = (
     "**basic** removes work. **extended** also fuses, within the model's opset. "
@@ -37,7 +37,7 @@ def toolbar(
 ) -> None:
     """`trace` is the one on show and `verdict` is on its result. Each is None until it is ready."""
     with st.container(horizontal=True, vertical_alignment="center"):
-        _model_menu(bench)
+        model_menu(bench, "explore")
         optimizer_menu(bench)
         st.caption("Level", width="content")
         level = bound("level", bench.pipeline.level, partial(_set_level, bench), "default")
@@ -48,22 +48,13 @@ def toolbar(
         with st.container(horizontal=True, vertical_alignment="center", width="stretch"):
             _status(bench)
         cautions_menu(bench, cautions)
-        if trace and verdict is not None and verdict.refuses:
+        record = trace.quantization if trace else None
+        if trace and not record and verdict is not None and verdict.refuses:
             search = partial(reduce_miscompile, trace.original, bench.pipeline, verdict)
             reduce_menu(bench.name, (trace, bench.values.revision), search)
         model = trace.model if trace else None
-        download_model("Download optimized model", model, verdict, bench.name, "optimized")
-
-
-def _model_menu(bench: Workbench) -> None:
-    label = plain(clip(bench.name, 40))
-    menu = st.popover(label, icon=":material/folder_open:", key="model_menu", on_change="rerun")
-    if menu.open:
-        with menu, st.container(width=420):
-            if chosen := model_picker("explore"):
-                bench.open(chosen)
-                del st.session_state["model_menu"]
-                st.rerun()
+        change = record.settings.to if record else "optimized"
+        download_model(f"Download {change} model", model, verdict, bench.name, change)
 
 
 def _passes_menu(bench: Workbench) -> None:
@@ -105,6 +96,9 @@ def _status(bench: Workbench) -> None:
         skipped = plain(", ".join(options.skip))
         st.badge(f"{len(options.skip)} skipped", color="blue", help=skipped)
         st.button("Skip none", type="tertiary", on_click=_skip_none, args=(bench,))
+    if (quantizing := Quantizing(bench)).quantizer():
+        switch = bound_field("in_timeline", quantizing.state, "in_timeline")
+        st.toggle(quantizing.state.to, help="Go on to the steps of the quantization.", **switch)
     if options.target.opset:
         st.badge(f"opset {options.target.opset}", color="violet")
     if options.target.operators:

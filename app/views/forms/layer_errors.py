@@ -2,16 +2,26 @@
 
 from __future__ import annotations
 
-import math
-from functools import partial
+from collections.abc import Callable
+from dataclasses import replace
 
 import streamlit as st
 
-from passlens.app.canvas import graph_canvas
-from passlens.app.widgets import columns_of, plain
-from passlens.runtime.checking.quantized.layer_errors import LayerError, QuantizationErrors
+from passlens.app.views.forms.layers import (
+    layer_columns,
+    layer_graph,
+    layer_heading,
+    ranking,
+    show_figures,
+)
+from passlens.app.widgets import plain
+from passlens.runtime.checking.quantized.layer_errors import (
+    LayerError,
+    QuantizationErrors,
+    show_sqnr,
+)
 from passlens.runtime.graph.model import Model
-from passlens.viz.layer_errors import layer_error_heat
+from passlens.viz.quantization import Figure, as_layers, harm_heat
 from passlens.viz.tables import layer_error_table, to_csv
 
 _FAULTS_SHOWN = 2
@@ -33,43 +43,33 @@ def show_quantized_verdict(errors: QuantizationErrors) -> None:
         st.markdown("Each layer adds no more error than its rounding and its ranges explain.")
 
 
-def show_layer_errors(errors: QuantizationErrors, model: Model, *, key: str, height: int) -> None:
+def show_layer_errors(
+    errors: QuantizationErrors,
+    model: Model,
+    *,
+    key: str,
+    height: int | str,
+    histogram: Callable[[LayerError], None] | None = None,
+) -> None:
     """`model` is the float one. A layer is chosen in the table or in the graph."""
-    graph, side = st.columns([1, 1])
-    table, ranked = layer_error_table(errors), errors.ranked
-    figure = partial(st.column_config.NumberColumn, format="%.1f dB", width=78)
-    rows = [[_finite(cell) for cell in row] for row in table.rows]
-    picked = side.dataframe(
-        columns_of(table.header, rows),
-        column_order=["Cause", *_MEANINGS, "Layer"],
-        column_config={name: figure(help=meaning) for name, meaning in _MEANINGS.items()},
-        hide_index=True,
-        height="content" if len(rows) < 10 else height - 190,
-        on_select="rerun",
-        selection_mode="single-row",
-        key=f"{key} {id(errors)}",
-    ).selection.rows
-    layer = ranked[picked[0] if picked else 0]
-    heat = layer_error_heat(errors)
+    found = as_layers(errors, model)
+    layers = [*found]
+    tags = {it.node.id: it.cause for it in reversed(errors.ranked) if it.cause != "noise"}
+    graph, listing, panel = layer_columns(height)
     with graph:
-        clicked = graph_canvas(model, key=key, heat=heat, focus=layer.node.id, height=height)
-    if clicked and clicked.node.id not in layer.node_ids:
-        layer = next((it for it in errors.layers if clicked.node.id in it.node_ids), layer)
-    with side:
-        _describe(layer)
-        st.download_button(
-            "Layers as CSV", to_csv(*table), "layers.csv", "text/csv", icon=":material/download:"
-        )
-
-
-def _finite(cell: object) -> object:
-    return None if isinstance(cell, float) and not math.isfinite(cell) else cell
-
-
-def _describe(layer: LayerError) -> None:
-    held = (
-        f" Its result is held between {layer.range[0]:.3g} and {layer.range[1]:.3g}."
-        if layer.range
-        else ""
-    )
-    st.markdown(f"**{plain(layer.node)}**  \n{plain(layer.explanation + held)}")
+        shown = layer_graph(model, layers, replace(harm_heat(layers), tags=tags), key, height)
+    with listing:
+        ranking(layers, shown, key, [layer.method for layer in layers], form_title="Cause")
+        csv = to_csv(*layer_error_table(errors))
+        st.download_button("Layers as CSV", csv, "layers.csv", "text/csv", on_click="ignore")
+    error = found[shown]
+    with panel:
+        held = error.range and f"result in {error.range[0]:.3g} to {error.range[1]:.3g}"
+        layer_heading(shown, [held or ""])
+        st.markdown(plain(error.explanation))
+        sqnrs = error.output_sqnr, error.own_sqnr, error.expected_sqnr, error.sqnr
+        with st.container(horizontal=True, gap="medium", key="layer_figures"):
+            figures = zip(_MEANINGS.items(), map(show_sqnr, sqnrs), strict=True)
+            show_figures([Figure(name, sqnr, "", about) for (name, about), sqnr in figures if sqnr])
+        if histogram:
+            histogram(error)

@@ -12,6 +12,7 @@ from passlens.app.document import Document, new_document, sample_document
 from passlens.app.jobs import Job
 from passlens.app.settings import settings
 from passlens.app.widgets import await_job, plain, reporting_errors
+from passlens.app.workbench import Workbench
 from passlens.runtime.editing.editor import Editor
 from passlens.runtime.errors import PasslensError
 from passlens.runtime.formats.archive import is_model_name
@@ -19,6 +20,19 @@ from passlens.runtime.formats.reading import load, load_files, source_name
 from passlens.runtime.formats.tokenizer_file import TOKENIZER_NAME
 from passlens.runtime.graph.statistics import stored_tensors
 from passlens.sample_models import SAMPLES
+from passlens.viz.labels import clip
+
+
+def model_menu(bench: Workbench, key: str) -> None:
+    """The open model's name, as a button that opens another."""
+    label = plain(clip(bench.name, 40))
+    menu = st.popover(label, icon=":material/folder_open:", key="model_menu", on_change="rerun")
+    if menu.open:
+        with menu, st.container(width=420):
+            if chosen := model_picker(key):
+                bench.open(chosen)
+                del st.session_state["model_menu"]
+                st.rerun()
 
 
 def model_picker(key: str) -> Document | None:
@@ -66,12 +80,12 @@ def _upload(key: str) -> Document | None:
         if not st.button("Open without its weights", key=f"{key}_without_weights"):
             return None
     st.session_state[f"{key}_uploads"] = (count + 1, {})  # An empty uploader takes over.
-    _release(files)
+    release_uploads(files)
     return Document(name, Editor(model), is_upload=True)
 
 
-def _release(files: Sequence[UploadedFile]) -> None:
-    """Streamlit would hold a second copy of the weights until the session ends."""
+def release_uploads(files: Sequence[UploadedFile]) -> None:
+    """Streamlit would hold a second copy of each until the session ends."""
     if context := get_script_run_ctx():
         for file in files:
             context.uploaded_file_mgr.remove_file(context.session_id, file.file_id)  # type: ignore[attr-defined]

@@ -7,6 +7,7 @@ from dataclasses import replace
 import streamlit as st
 
 from passlens.app.document import sample_document
+from passlens.app.quantizing import QuantizeState
 from passlens.app.state import go_to, workbench
 from passlens.app.views.learn.link import change_link, link_toggle
 from passlens.app.views.learn.stepper import stepper
@@ -117,11 +118,15 @@ def _open_elsewhere(lesson: Lesson, experiment: Experiment | None, tour: Tour) -
         return
     with st.container(horizontal=True, vertical_alignment="center", gap="small"):
         st.caption("Take this model to", width="content")
-        for page in ("explore", "edit", "run"):
+        for page in ("explore", "edit", "quantize" if tour.quantization else "run"):
             if st.button(page.capitalize(), key=f"lesson_to_{page}", type="tertiary"):
                 bench = workbench()
                 bench.open(sample_document(lesson.model.stem))
-                if experiment:
-                    bench.editor.replay(experiment.recipe)
+                bench.editor.replay((experiment or lesson).recipe)
+                if lossy := tour.quantization:
+                    state = bench.page(QuantizeState)
+                    state.to, state.activations = lossy.to, lossy.activations
+                    layers = tour.trace.quantization.layers if tour.trace.quantization else ()
+                    state.keep = tuple(layer.name for layer in layers if not layer.quantized)
                 bench.pipeline = replace(bench.pipeline, passes=tour.passes)
                 go_to(page)

@@ -12,12 +12,14 @@ from passlens.app.views.learn.link import change_link, learn_state, link_toggle
 from passlens.app.widgets import chart, job_result, plain
 from passlens.viz.lessons.catalog import Lesson
 from passlens.viz.lessons.tour import Stop, Tour
+from passlens.viz.quantization import figures_of
 
 PAUSE_SECONDS = 3.0
 PANEL_HEIGHT = 280
 VERDICTS = {
     "equal": ":green-badge[:material/check: Same outputs]",
     "different": ":red-badge[:material/close: Different outputs]",
+    "lossy": ":orange-badge[Lossy]",
     "not checked": ":gray-badge[Not checked]",
 }
 
@@ -50,11 +52,14 @@ def stepper(lesson: Lesson, tour: Tour, presenting: bool) -> None:
 
     source = "source" in st.query_params
     taken = (204 if presenting else 222) + (PANEL_HEIGHT + 16) * (source or lesson.latency)
+    taken += (140 if stop.layer else 96) * bool(stop.lossy and not source)
     _canvas(stop, f"max(calc(100vh - {taken}px), 300px)", presenting)
     if source:
         _source(tour, at)
     elif lesson.latency:
         _latency(tour)
+    elif stop.lossy:
+        _lossy(stop, tour)
     if learn_state().next_due:
         _play(tour, at)
 
@@ -109,14 +114,16 @@ def _play(tour: Tour, at: int) -> None:
 def _explain(tour: Tour, at: int) -> None:
     stop, count = tour.stops[at], tour.fired.total()
     if stop.rewrite and stop.step:
-        rule = f"`{stop.rewrite.rule}`" + f", round {stop.step.round}" * (stop.step.round > 1)
+        rule = f"`{stop.rewrite.rule}`" + f", round {stop.step.round}" * (
+            stop.step.label != stop.step.name
+        )
         st.markdown(f"{rule}: {plain(stop.rewrite.reason)}")
     elif stop.after:
         st.markdown(tour.fill("{rewrites} rewrites took {before.nodes} nodes to {after.nodes}."))
     else:
         st.markdown("Step forward to see the first rewrite." if count else "No rule fires.")
-    if stop.verification is not None and stop.verification.status != "equal":
-        st.markdown(f":red[{plain(stop.verification.reason)}]")
+    if (verdict := stop.verification) is not None and verdict.status not in ("equal", "lossy"):
+        st.markdown(f":red[{plain(verdict.reason)}]")
     if at == len(tour.stops) - 1:
         for miss in tour.near_misses:
             st.markdown(f":orange-badge[Refused] `{miss.rule}`: {plain(miss.reason)}")
@@ -149,8 +156,26 @@ def _canvas(stop: Stop, height: str, presenting: bool) -> None:
 def _source(tour: Tour, at: int) -> None:
     if rule := tour.rule_at(at):
         st.code(rule.source, "python", height=PANEL_HEIGHT)
+    elif tour.stops[at].lossy:
+        st.caption("This is no rule: the quantizer chose the scales from samples.")
     else:
         st.caption("No rule matches anything in this model.")
+
+
+def _lossy(stop: Stop, tour: Tour) -> None:
+    """The values of the layer that the stop quantizes, or at the end the figures of the whole."""
+    from passlens.app.views.forms.layers import (  # Plotly again.
+        FIGURES_CSS,
+        histograms,
+        show_figures,
+    )
+
+    if layer := stop.layer:
+        histograms(layer, st.columns(2, gap="large"))
+    elif record := tour.trace.quantization:
+        with st.container(horizontal=True, gap="medium", key="figures"):
+            show_figures(figures_of(record))
+        st.html(f"<style>{FIGURES_CSS}</style>")
 
 
 def _latency(tour: Tour) -> None:

@@ -51,7 +51,7 @@ type Scene = {
 // timeline.py, totals.py and search_index.py
 type Step = { label: string; nodes: number; changed: boolean } & Partial<StepRun>;
 type StepRun = Record<"name" | "summary", string> &
-  Record<"round" | "delta" | "rewrites" | "misses", number>;
+  Record<"round" | "delta" | "rewrites" | "misses", number> & { lossy: boolean };
 type Families = Record<string, [label: string, hue: number, saturation: number]>;
 type Outline = Record<"converged" | "qdq", boolean> & {
   serial: string;

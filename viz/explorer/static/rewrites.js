@@ -126,6 +126,6 @@ class Rewrites {
     const isCurrent = same(rewrite, explorer.place.rewrite);
     const marks = { "data-rewrite": rewrite.join("."), "aria-current": String(isCurrent) };
     const onclick = () => explorer.goTo(isCurrent ? {} : { rewrite });
-    return html("button.item", { ...marks, onclick }, text);
+    return html("button.item", { ...marks, onclick }, text, subject && html("small", subject));
   }
 }

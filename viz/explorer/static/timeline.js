@@ -129,7 +129,8 @@ class Timeline {
   foldButton() {
     const { steps } = this.explorer.outline;
     const idle = steps.length - this.changed.length;
-    const lastRound = steps.filter((step) => step.round === steps.at(-1).round);
+    const rounds = Math.max(...steps.map((step) => step.round ?? 0));
+    const lastRound = steps.filter((step) => step.round === rounds && !step.lossy);
     const misses = lastRound.reduce((sum, step) => sum + (step.misses ?? 0), 0);
     const folded = `${counted(idle, "run")} changed nothing${misses ? `; ${nearMisses(misses)}` : ""}`;
     const label = this.unfolded ? "Hide those that changed nothing" : folded;
@@ -154,7 +155,8 @@ class Timeline {
         event.shiftKey ? explorer.compare(explorer.to, at) : explorer.showStep(at),
     };
     if (at === 0) return stepButton(attributes, "Original", plainFigure(number(step.nodes)));
-    const label = [step.name, step.round > 1 && html("small", `round ${step.round}`)];
+    const aside = step.lossy ? "lossy" : step.round > 1 && `round ${step.round}`;
+    const label = [step.name, aside && html("small", aside)];
     const misses = step.misses > 0 && nearMisses(step.misses);
     const figure = step.changed ? delta(step.delta) : plainFigure(misses);
     const button = stepButton(attributes, label, figure);
