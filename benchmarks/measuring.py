@@ -65,4 +65,6 @@ def onnxruntime_session(
     options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, f"ORT_{level}")
     options.optimized_model_filepath = save_to
     options.intra_op_num_threads, options.log_severity_level = threads, 4
+    # Else its idle threads would spin into the next contender's turn.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
     return onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])

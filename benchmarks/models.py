@@ -16,12 +16,13 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.recent_models import EXPORTERS
+from benchmarks.recent_models import EXPORTERS, t5, t5_inputs
 
 NAMES = ("minilm", "minilm_quantized", "distilgpt2", "vit", "resnet50", "mobilenetv2", "piper")
 RECENT = tuple(EXPORTERS)
 DECODERS = tuple(name for name in RECENT if name.startswith(("llama", "smollm")))
 """Those with a cache."""
+T5 = {"t5_encoder": "encoder", "t5_decoder": "decoder"}
 CONTEXT = 128
 DEFAULT_FOLDER = Path.home() / ".cache" / "passlens" / "models"
 
@@ -46,6 +47,8 @@ def fetch(name: str, folder: Path | str | None = None) -> Path:
             with tempfile.TemporaryDirectory() as scratch:  # The suffix picks the format.
                 EXPORTERS[name](exported := Path(scratch) / path.name)
                 shutil.move(exported, draft)
+        elif name in T5:
+            t5(draft, T5[name])
         else:
             _export(name, draft)
         draft.replace(path)
@@ -70,6 +73,8 @@ def example_inputs(name: str) -> dict[str, Any]:
 
 def workloads(name: str, path: Path) -> dict[str, Mapping[str, Any]]:
     """What to time, by label. A decoder reads 128 tokens, and takes one step after 128."""
+    if name in T5:
+        return {name: t5_inputs(T5[name])}
     if name not in RECENT:
         return {name: example_inputs(name)}
     import passlens
@@ -147,5 +152,5 @@ def _network(name: str) -> Any:
 
 
 if __name__ == "__main__":
-    for model_name in sys.argv[2:] or (*NAMES, *RECENT):
+    for model_name in sys.argv[2:] or (*NAMES, *RECENT, *T5):
         print(fetch(model_name, sys.argv[1] if len(sys.argv) > 1 else None))

@@ -127,6 +127,47 @@ def _whisper():
     return WhisperForConditionalGeneration.from_pretrained("openai/whisper-tiny").eval()
 
 
+def t5(path, part):
+    """T5-small's encoder, or its decoder without a cache, by torch's older exporter."""
+    import torch
+    from transformers import T5ForConditionalGeneration
+
+    net = T5ForConditionalGeneration.from_pretrained(
+        "google-t5/t5-small", attn_implementation="eager"
+    )
+    feeds = {name: torch.from_numpy(value) for name, value in t5_inputs(part).items()}
+
+    class Part(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.stack, self.head = getattr(net, part), net.lm_head
+
+        def forward(self, *tensors):
+            hidden = self.stack(**dict(zip(feeds, tensors, strict=True)), use_cache=False)[0]
+            return hidden if part == "encoder" else self.head(hidden * net.model_dim**-0.5)
+
+    axes = {n: {0: "batch", 1: "source" if n.startswith("encoder") else "sequence"} for n in feeds}
+    names = {"input_names": list(feeds), "output_names": ["out"], "dynamic_axes": axes}
+    with torch.no_grad():
+        torch.onnx.export(
+            Part().eval(), (*feeds.values(),), path, opset_version=17, dynamo=False, **names
+        )
+
+
+def t5_inputs(part):
+    """A source of 128 tokens, and for the decoder 16 of its own."""
+    rng = np.random.default_rng(0)
+    ids, mask = rng.integers(2, 30000, (1, 128)), np.ones((1, 128), np.int64)
+    if part == "encoder":
+        return {"input_ids": ids, "attention_mask": mask}
+    hidden = 0.2 * rng.standard_normal((1, 128, 512), np.float32)
+    return {
+        "input_ids": ids[:, :16],
+        "encoder_attention_mask": mask,
+        "encoder_hidden_states": hidden,
+    }
+
+
 def dinov2_small(path):
     import torch
     from transformers import AutoModel
