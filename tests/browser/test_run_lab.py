@@ -48,7 +48,7 @@ def run_loop(page, url, trips):
     go(page, "Run")
 
 
-def test_outputs_latency_profile_and_tensors(page, app_url):
+def test_outputs_latency_profile_and_tensors(page, app_url, best_kernels):
     page.goto(f"{app_url}/run")
     expect(page.get_by_text("The outputs agree")).to_be_visible()
 
@@ -59,6 +59,7 @@ def test_outputs_latency_profile_and_tensors(page, app_url):
         button(page, "JSON").click()
     record = json.loads(download.value.path().read_text())
     assert [timing["name"] for timing in record["timings"]] == ["Original", "Optimized"]
+    assert [timing["kernels"] for timing in record["timings"]] == [best_kernels] * 2
 
     button(page, "Time every pass").click()
     expect(page.locator(".st-key-step_chart")).to_contain_text("after fuse_batch_norm")
@@ -77,6 +78,13 @@ def test_outputs_latency_profile_and_tensors(page, app_url):
     expect(page.get_by_test_id("stImage").locator("img")).to_be_visible()
     page.locator(".st-key-tensors [data-kind=input]").dispatch_event("click")
     expect(page.get_by_text("Input image")).to_be_visible()
+
+    expect(page.get_by_text("On builtin with NumPy kernels.")).to_be_visible()
+    with rerunning(page):
+        button(page, "Providers").click()
+    page.locator(".st-key-kernels").get_by_text("Compiled").click()
+    expect(page.get_by_label("Options for builtin")).to_have_value("kernels=compiled")
+    expect(page.get_by_text(f"On builtin with compiled kernels ({best_kernels}).")).to_be_visible()
 
 
 def test_a_widget_whose_script_loads_late_keeps_its_value(page, app_url):
