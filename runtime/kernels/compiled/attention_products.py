@@ -18,8 +18,8 @@ from passlens.runtime.kernels.compiled.rows import summed
 
 BLOCK = 24
 """Queries whose scores exist at once: a whole number of tiles of every height."""
-_CHUNK = 128
-"""Rows of a panel of values that stay in the first-level cache while a block uses them."""
+_CHUNK = 256
+"""Rows of a panel of values that stay in the cache while a block uses them."""
 _ZEROS = 64
 HEADER = _ZEROS + 4 * BLOCK
 """Floats of scratch before the scores: a bias of zeros, and two tables of a block's rows."""

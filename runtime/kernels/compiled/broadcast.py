@@ -1,4 +1,4 @@
-"""The loop of every elementwise kernel: a formula of several arrays, broadcast against each other.
+"""The loop of every elementwise kernel: a function of several arrays, broadcast against each other.
 
 The axes are taken in the order in which they lie in memory, and neighbours that continue each other
 are merged. What is left is a stack of matrices. Along a row, each operand either runs on element by
@@ -10,10 +10,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Generic, NamedTuple
 
 import numpy as np
 
+from passlens.runtime.kernels.compiled.epilogue import activate, activation_arguments
 from passlens.runtime.kernels.compiled.formulas import Activation
 from passlens.runtime.kernels.compiled.jit.code import Code
 from passlens.runtime.kernels.compiled.jit.launch import Launch
@@ -26,7 +28,7 @@ from passlens.runtime.kernels.compiled.registry import Prepared, Site
 from passlens.runtime.kernels.compiled.windows import N
 from passlens.runtime.kernels.registry import Array
 
-TASK_SIZE = 8192
+TASK_SIZE = 4096
 """About how many elements one task of a light kernel takes."""
 _MOST_OPERANDS = 5
 _MOST_AXES = 32
@@ -48,6 +50,11 @@ def is_dense(x: Array, order: Sequence[int]) -> bool:
     return x.transpose(order).flags.c_contiguous
 
 
+def unchanged(x: Value) -> Value:
+    """What to `combine` one operand by, for an activation alone."""
+    return x
+
+
 class Cut(NamedTuple, Generic[N]):
     """How each matrix is cut into tasks."""
 
@@ -61,11 +68,11 @@ class Cut(NamedTuple, Generic[N]):
 
 def broadcast(
     site: Site,
-    formula: Callable[..., Value],
+    combine: Callable[..., Value],
     *operands: Array,
     activation: Activation | None = None,
 ) -> Prepared | None:
-    """`activation(formula(*operands))`, as a function of arrays like these. It gives float32.
+    """`activation(combine(*operands))`, as a function of arrays like these. It gives float32.
 
     The activation is by default the site's. The first two operands are the site's first two inputs,
     as far as those are spare and have the result's shape.
@@ -89,7 +96,7 @@ def broadcast(
         def reordered(given: Sequence[Array]) -> list[Array]:
             return [copies[at](x) if at in copies else x for at, x in enumerate(given)]
 
-        again = broadcast(site, formula, *reordered(operands), activation=activation)
+        again = broadcast(site, combine, *reordered(operands), activation=activation)
         return again and (lambda *given: again(*reordered(given)))
     if matrices > TASK_SIZE and rows * columns < _SMALLEST_MATRIX:
         return None
@@ -102,22 +109,16 @@ def broadcast(
     cut = Cut(
         rows, columns, block_rows, TASK_SIZE, -(-rows // block_rows), -(-columns // TASK_SIZE)
     )
-    variant = {
-        "formula": formula,
-        "dtypes": tuple(x.dtype for x in operands),
-        "then": Activation(formula=activation.formula, attributes=activation.attributes),
-    }
     launch = Launch(
         site.cpu,
         _broadcast,
-        variant,
+        {"combine": combine, "dtypes": tuple(x.dtype for x in operands)},
         count=matrices * cut.row_blocks * cut.column_blocks,
         cycles=math.prod(shape) * (1 if activation.formula else 0.5),
         scratch=4 * site.cpu.lanes * len(operands),
         table=table,
         cut=cut,
-        low=activation.low,
-        high=activation.high,
+        **activation_arguments(replace(site, activation=activation)),
     )
     unused, reused = (None,) * (_MOST_OPERANDS - len(operands)), spare[0] if spare else None
 
@@ -173,10 +174,10 @@ def _broadcast(
     cut: Cut[Value],
     low: Float,
     high: Float,
+    formula: Int,
     *,
-    formula: Callable[..., Value],
+    combine: Callable[..., Value],
     dtypes: tuple[np.dtype[np.generic], ...],
-    then: Activation,
 ) -> None:
     """For each matrix and operand, `table` has its start, and its strides down and across."""
     block, left = task // cut.column_blocks, task % cut.column_blocks * cut.block_columns
@@ -188,7 +189,9 @@ def _broadcast(
         first = x.view(np.uint8 if dtype.kind == "b" else dtype) + (start + left * across)
         operands.append((first, down, across, (scratch + at * code.lanes).view(first.dtype)))
 
-    for row in code.range(top, code.min(top + cut.block_rows, cut.rows)):
+    bottom = code.min(top + cut.block_rows, cut.rows)
+    is_there = formula.differs(0) & a.address.equals(y.address) & int(combine is unchanged)
+    for row in code.range(code.select(is_there, bottom, top), bottom):
         sources: list[tuple[Pointer, Value]] = []
         for first, down, across, repeated in operands:
             # An operand that stays at one value is read from a vector of it, again and again.
@@ -198,6 +201,10 @@ def _broadcast(
             sources.append((code.select(across.equals(0), repeated, source), across))
         target = y + ((matrix * cut.rows + row) * cut.columns + left)
         for column, part in code.vectors(columns):
-            value = formula(*[(at + column * step).load(count=part) for at, step in sources])
-            value = then(value) if then.formula else code.clamp(value, low, high)
-            (target + column).store(value, count=part)
+            value = combine(*[(at + column * step).load(count=part) for at, step in sources])
+            (target + column).store(code.clamp(value, low, high), count=part)
+
+    with code.when(formula.differs(0)):  # The task's results are one stretch of `y`.
+        starts = scratch.view(np.int64)
+        starts[0] = (matrix * cut.rows + top) * cut.columns + left
+        activate.call(code, formula, y, starts, 1, (bottom - top) * columns)

@@ -11,8 +11,15 @@ import numpy as np
 
 from passlens.runtime.graph.model import Node
 from passlens.runtime.kernels import activation, arithmetic, logic
-from passlens.runtime.kernels.compiled.broadcast import broadcast
-from passlens.runtime.kernels.compiled.formulas import FORMULAS, Activation, exp, gelu, swish
+from passlens.runtime.kernels.compiled.broadcast import broadcast, unchanged
+from passlens.runtime.kernels.compiled.formulas import (
+    FORMULAS,
+    Activation,
+    exp,
+    gelu,
+    swish,
+    tanh,
+)
 from passlens.runtime.kernels.compiled.fusion import Group, PlannedGraph, fusion
 from passlens.runtime.kernels.compiled.jit.values import Value
 from passlens.runtime.kernels.compiled.registry import (
@@ -30,12 +37,11 @@ _FEW = 32768
 _LARGEST = float(np.finfo(np.float32).max)
 
 
-def _unchanged(x: Value) -> Value:
-    return x
-
-
 def _activate(site: Site, x: Array, applied: Activation) -> Prepared | None:
-    return broadcast(site, _unchanged, x, activation=applied) if all_float32(x) else None
+    is_one_call = applied.formula in (exp, tanh) or applied == Activation(low=0.0)
+    if (is_one_call and x.size < _FEW) or not all_float32(x):
+        return None
+    return broadcast(site, unchanged, x, activation=applied)
 
 
 def _by_formula(formula: Callable[..., Value]) -> Callable[..., Prepared | None]:
@@ -83,7 +89,7 @@ def fast_gelu(site: Site, x: Array, bias: Array | None = None) -> Prepared | Non
 
 @compiled(activation.relu)
 def relu(site: Site, x: Array) -> Prepared | None:
-    return _activate(site, x, Activation(low=0.0)) if x.size >= _FEW else None
+    return _activate(site, x, Activation(low=0.0))
 
 
 @compiled(activation.clip_by_attributes)
@@ -136,7 +142,7 @@ def _leak(x: Value, slope: Value) -> Value:
 
 @compiled(logic.where)
 def where(site: Site, condition: Array, x: Array, y: Array) -> Prepared | None:
-    is_large = max(condition.size, x.size, y.size) >= _FEW // 8
+    is_large = max(condition.size, x.size, y.size) >= _FEW // 8  # np.where is slow.
     if not (is_large and condition.dtype == bool and all_float32(x, y)):
         return None
     return broadcast(site, _choose, condition, x, y)

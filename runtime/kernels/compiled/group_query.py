@@ -60,7 +60,13 @@ def group_query_attention(
     scoring: Scoring,
     do_rotary: int = 0,
     rotary_interleaved: int = 0,
+    k_quant_type: str = "NONE",
+    v_quant_type: str = "NONE",
+    qk_norm_epsilon: float = 1e-6,
+    **switches: int,
 ) -> Prepared | None:
+    if any(switches.values()) or {k_quant_type, v_quant_type} != {"NONE"}:
+        return None
     given = tuple(at for at, x in enumerate(inputs) if x is not None)
     if given[-1] >= _COVERED or scoring.smooth_softmax == 1 or scoring.local_window_size == 0:
         return None

@@ -65,7 +65,11 @@ def rotary_embedding_by_position(
     interleaved: int = 0,
     num_heads: int = 0,
     rotary_embedding_dim: int = 0,
+    is_packed_batching: int = 0,
+    scale: float = 1.0,
 ) -> Prepared | None:
+    if is_packed_batching or scale != 1:
+        return None
     if positions.dtype.kind != "i" or cos.ndim != 2 or (rotary_embedding_dim and not num_heads):
         return None
     count = num_heads if rotary_embedding_dim else x.shape[-1] // (2 * cos.shape[1])

@@ -112,7 +112,7 @@ def group_query(rng, queries, ends, total, held):
 def test_group_query_attention(bench, sizes):
     inputs = group_query(np.random.default_rng(5), *sizes)
     for names, attributes in (
-        ("qkv _ _", {"do_rotary": 1}),
+        ("qkv _ _", {"do_rotary": 1, "qk_output": 0, "k_quant_type": "NONE"}),
         ("q k v", {"do_rotary": 1, "rotary_interleaved": 1, "local_window_size": 3}),
         ("q k v", {"scale": 0.1, "causal": 0, "local_window_size": 1}),
     ):
@@ -120,6 +120,20 @@ def test_group_query_attention(bench, sizes):
         attributes |= {"num_heads": 4, "kv_num_heads": 2}
         each = node("com.microsoft.GroupQueryAttention", names, "y k2 v2", **attributes)
         bench.check([each], inputs)
+
+
+def test_group_query_attention_on_views_and_without_a_past(bench):
+    rng = np.random.default_rng(8)
+    for case in range(24):
+        inputs = group_query(rng, *[(1, (8, 5), 8, 7), (6, (6, 2), 6, 0)][case % 2])
+        changed = ["q", "k", "v", "pk", "pv", "cos"][case // 4]
+        if inputs[changed].size:
+            inputs[changed] = any_view(rng, with_specials(rng, inputs[changed]))
+        names = f"q k v {'_ _' if case % 2 else 'pk pv'} last total cos sin"
+        attributes = {"num_heads": 4, "kv_num_heads": 2, "do_rotary": 1}
+        each = node("com.microsoft.GroupQueryAttention", names, "y k2 v2", **attributes)
+        bench.check([each], inputs, compiled=None)
+    assert bench.launches > 48
 
 
 def test_rotary_embedding(bench):

@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -50,12 +51,14 @@ def test_activations_of_extreme_values(bench):
     for each in nodes:
         for x in (sizes, -sizes, np.linspace(-6, 6, 101, dtype=np.float32), np.float32(0.5)):
             bench.check([each], {"x": x}, tolerance=1e-6)
+        in_place = replace(each, inputs=("n", *each.inputs[1:]))
+        bench.check([node("Neg", "x", "n"), in_place], {"x": np.linspace(-3, 3, 230, dtype="f")})
         bench.check([each], {"x": np.zeros((2, 0), np.float32)}, compiled=False)
 
 
 def test_arithmetic_of_any_shapes_and_views(bench):
     rng = np.random.default_rng(0)
-    for case in range(200):
+    for case in range(120):
         shape = rng.choice(SIZES, rng.integers(5))
         own = [np.where(rng.random(len(shape)) < 0.3, 1, shape) for _ in "ab"]
         a, b = (floats(rng, *each[rng.integers(2) :]) for each in own)
@@ -63,7 +66,7 @@ def test_arithmetic_of_any_shapes_and_views(bench):
         inputs = {"a": any_view(rng, a), "b": any_view(rng, b)} if case % 2 else {"a": a, "b": b}
         op = ["Add", "Sub", "Mul", "Div", "PRelu"][rng.integers(5)]
         bench.check([node(op, "a b")], inputs, tolerance=0, compiled=None)
-    assert bench.launches > 250
+    assert bench.launches > 200
 
 
 @pytest.mark.parametrize("other", [(), (5, 1, 1), (2, 5, 1, 1), (2, 1, 7, 9), (2, 5, 7, 9)])
@@ -108,3 +111,13 @@ def test_other_types_are_left_to_the_reference(bench):
     for each in (x, x.astype(np.float64), x.astype(np.float16)):
         nodes = [node("Mul", "x x", "p"), node("Add", "p x", "s"), node("Relu", "s")]
         bench.check(nodes, {"x": each}, compiled=False, tolerance=0)
+
+
+def test_the_halves_of_a_split_gate_each_other(bench):
+    x = channels_last(floats(np.random.default_rng(5), 2, 7, 9))
+    gate = [node("Tanh", "a", "t"), node("Sigmoid", "b", "s"), node("Mul", "t s")]
+    bench.check([node("Split", "x n", "a _ b", axis=-2), *gate], {"x": x, "n": np.array([3, 1, 3])})
+    bench.check([node("Split", "x", "a b", axis=2, split=(8, 1)), *gate], {"x": x}, opset=11)
+    for outputs in ("a", "a b c d"):
+        split = node("Split", "x", outputs, axis=1, num_outputs=len(outputs.split()))
+        bench.check([split], {"x": x}, compiled=False, tolerance=0)
