@@ -53,6 +53,15 @@ def test_matmul_n_bits(integer_bench, bits, block_size, level, names):
         integer_bench.check(nodes, inputs, tensors, steps=1)
 
 
+@pytest.mark.parametrize(("level", "block_size", "z"), [(0, 48, "z"), (0, 256, "_"), (4, 32, "_")])
+def test_matmul_n_bits_in_many_tasks(bench, level, block_size, z):
+    rng = np.random.default_rng(4)
+    attributes, tensors = n_bits(rng, 300, 150, 4, block_size, accuracy_level=level)
+    product = node("com.microsoft.MatMulNBits", f"x w s {z} _ b", "p", **attributes)
+    inputs = {"x": floats(rng, 270, 300), "r": floats(rng, 270, 150)}
+    bench.check([product, node("Add", "p r", "q"), node("Relu", "q")], inputs, tensors, steps=1)
+
+
 def test_the_largest_codes_and_inputs_do_not_saturate(integer_bench):
     attributes, _ = n_bits(np.random.default_rng(0), 64, 4200, accuracy_level=4)
     weights = {"w": np.full((4200, 2, 16), 255, np.uint8), "s": np.ones((4200, 2), np.float32)}

@@ -9,11 +9,9 @@ import ml_dtypes
 import numpy as np
 
 from passlens.runtime.kernels.compiled.epilogue import sort_addends
-from passlens.runtime.kernels.compiled.integer.block_product import (
-    BlockFormat,
-    block_product,
-    pack_blocks,
-)
+from passlens.runtime.kernels.compiled.integer.block_format import BlockFormat, pack_blocks
+from passlens.runtime.kernels.compiled.integer.block_panels import tall_block_product
+from passlens.runtime.kernels.compiled.integer.block_product import block_product
 from passlens.runtime.kernels.compiled.integer.finish import BYTE_TYPES
 from passlens.runtime.kernels.compiled.integer.scaling import Scaling
 from passlens.runtime.kernels.compiled.jit.cpus import Cpu
@@ -24,6 +22,8 @@ from passlens.runtime.kernels.narrow import NARROW_INTEGERS
 from passlens.runtime.kernels.registry import Array
 
 _WEIGHT_TYPES = {*NARROW_INTEGERS, *BYTE_TYPES}
+_TALL = 12
+"""From this many rows, it pays to store the unpacked floats."""
 _ANY_BLOCK = 128
 """For weights that have one scale for a whole column."""
 
@@ -34,7 +34,9 @@ def _layer(
     """A function of the input, the packed weights and the addends."""
     shape = (*a.shape[:-1], columns)
     new, arrange = allocator(shape), sort_addends(addends, shape)
-    launch = block_product(site, form, a.size // a.shape[-1], a.shape[-1], columns)
+    rows = a.size // a.shape[-1]
+    method = block_product if rows < _TALL or form.rounds_input else tall_block_product
+    launch = method(site, form, rows, a.shape[-1], columns)
 
     def run(a: Array, weights: Array, *addends: Array | None) -> Array:
         launch(np.ascontiguousarray(a), weights, *arrange(*addends), y := new())
@@ -93,7 +95,7 @@ def _pack_n_bits(
     return pack_blocks(b.reshape(*scales.shape, -1), scales, zero_points, cpu)
 
 
-def block_format(w: Array, scaling: Scaling, depth_axis: int) -> BlockFormat | None:
+def stored_format(w: Array, scaling: Scaling, depth_axis: int) -> BlockFormat | None:
     """Of the matrix that a DequantizeLinear reads, if its scales are for blocks of the depth."""
     zero_point, size = scaling.zero_point, scaling.node.attributes.get("block_size", 0)
     if w.dtype not in _WEIGHT_TYPES or w.ndim != 2 or not w.size:

@@ -1,4 +1,4 @@
-"""Floats times weights of 2, 4 or 8 bits that have a scale for each block of their depth.
+"""Floats times the weights of block_format.py.
 
 The weights stay packed in memory. The kernel unpacks a *chunk* of a panel into eight registers for
 each vector of columns, multiplies all its rows by those, and goes on to the next. With one row, as
@@ -10,23 +10,24 @@ as deep, and its sums are scaled when they are complete.
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import numpy as np
 
 from passlens.runtime.kernels.compiled.epilogue import activate, activation_arguments, summed_biases
+from passlens.runtime.kernels.compiled.integer.block_format import (
+    BlockFormat,
+    packed_width,
+    read_header,
+)
 from passlens.runtime.kernels.compiled.integer.dot import dot_codes, input_type
 from passlens.runtime.kernels.compiled.integer.finish import ROUNDER
 from passlens.runtime.kernels.compiled.jit.code import Code
 from passlens.runtime.kernels.compiled.jit.cpus import Cpu
 from passlens.runtime.kernels.compiled.jit.launch import Launch
-from passlens.runtime.kernels.compiled.jit.memory import aligned
 from passlens.runtime.kernels.compiled.jit.routine import Float, Floats, Int, Int32s, Task
 from passlens.runtime.kernels.compiled.jit.team import TEAM
 from passlens.runtime.kernels.compiled.jit.values import Pointer, Value
 from passlens.runtime.kernels.compiled.product import even_pieces
 from passlens.runtime.kernels.compiled.registry import Site
-from passlens.runtime.kernels.registry import Array
 
 _MOST_ROWS, _MOST_COLUMNS = 48, 4096
 """Of a task."""
@@ -34,64 +35,28 @@ _LINE, _AHEAD = 16, 1024
 """In words: a cache line, and how far ahead the weights are fetched."""
 
 
-class BlockFormat(NamedTuple):
-    """A weight is (code - zero point) * scale."""
-
-    bits: int
-    size: int
-    """Of a block: a multiple of 16."""
-    has_zero_points: bool
-    """Otherwise they are the middle code."""
-    rounds_input: bool = False
-    """To 255 steps for each block."""
-
-    @property
-    def per_word(self) -> int:
-        return 32 // self.bits
-
-    def in_integers(self, cpu: Cpu) -> bool:
-        """Only VNNI multiplies codes that need a whole unsigned byte."""
-        return self.rounds_input and (self.bits < 8 or input_type(cpu) == np.uint8)
-
-    def chunk(self, cpu: Cpu) -> tuple[int, int]:
-        """Its depth, and the words that one row of the input takes for it."""
-        if not self.in_integers(cpu):
-            return (max(8, self.per_word),) * 2
-        depth = 16 if self.size % 32 else 32
-        return depth, depth // 4 + 2
+def _in_integers(form: BlockFormat, cpu: Cpu) -> bool:
+    """Only VNNI multiplies codes that need a whole unsigned byte."""
+    return form.rounds_input and (form.bits < 8 or input_type(cpu) == np.uint8)
 
 
-def _panel_width(cpu: Cpu) -> int:
-    return cpu.lanes * cpu.registers // 16
-
-
-def pack_blocks(codes: Array, scales: Array, zero_points: Array | None, cpu: Cpu) -> Array:
-    """[panel, block, word, column], from [column, block, byte] and two of [column, block].
-
-    A block's first word is its scale, and the next its zero point if there are any, as floats.
-    """
-    columns, blocks = scales.shape
-    headers = [x.astype(np.float32, copy=False) for x in (scales, zero_points) if x is not None]
-    parts = [*(x[..., None] for x in headers), np.ascontiguousarray(codes)]
-    width, words = _panel_width(cpu), len(headers) + codes.shape[-1] // 4
-    packed = aligned((-(-columns // width), blocks, words, width), np.int32)
-    packed[-1] = 0
-    whole, rest = divmod(columns, width)
-    for at, part in enumerate(x.view(np.int32) for x in parts):
-        target = packed[:, :, at : at + part.shape[-1]].transpose(0, 3, 1, 2)
-        target[:whole] = part[: whole * width].reshape(whole, width, *part.shape[1:])
-        target[whole:, :rest] = part[whole * width :]
-    return packed
+def _chunk(form: BlockFormat, cpu: Cpu) -> tuple[int, int]:
+    """Its depth, and the words of the record that one row of the input has for it."""
+    if not _in_integers(form, cpu):
+        depth = max(8, form.per_word)
+        return depth, depth
+    depth = 16 if form.size % 32 else 32
+    return depth, depth // 4 + 2
 
 
 def block_product(site: Site, form: BlockFormat, rows: int, depth: int, columns: int) -> Launch:
     """A launch that takes the dense input, the weights, two biases, a residual and the result."""
-    cpu, width = site.cpu, _panel_width(site.cpu)
+    cpu, width = site.cpu, packed_width(site.cpu)
     block_rows = even_pieces(rows, _MOST_ROWS)
     # Each task arranges its rows of the input anew, so there are as few tasks as will do.
     share = -(-columns // TEAM.get().threads)
     block_columns = even_pieces(columns, min(share, _MOST_COLUMNS), width)
-    (chunk, record), blocks = form.chunk(cpu), -(-depth // form.size)
+    (chunk, record), blocks = _chunk(form, cpu), -(-depth // form.size)
     return Launch(
         cpu,
         _block_product,
@@ -130,7 +95,7 @@ def _block_product(
     *,
     form: BlockFormat,
 ) -> None:
-    lanes, width = code.lanes, _panel_width(code.cpu)
+    lanes, width = code.lanes, packed_width(code.cpu)
     row_blocks, blocks = (rows + block_rows - 1) // block_rows, (depth + form.size - 1) // form.size
     top, left = task % row_blocks * block_rows, task // row_blocks * block_columns
     height, count = code.min(rows - top, block_rows), code.min(columns - left, block_columns)
@@ -140,7 +105,7 @@ def _block_product(
         targets[row] = (top + row) * columns + left
         _arrange_row(code, form, x + (top + row) * depth, depth, inputs, row, height)
 
-    block_words = (1 + form.has_zero_points + form.size // form.per_word) * width
+    block_words = form.words * width
     for column, used in code.pieces(count, width):
         for at in code.range(0, height * width, lanes):
             (sums + at).store(code.floats())
@@ -168,7 +133,7 @@ def _arrange_row(
     rows: Value,
 ) -> None:
     """Into records by [chunk, row]. One has floats, or else bytes, their scale and their sum."""
-    chunk, record = form.chunk(code.cpu)
+    chunk, record = _chunk(form, code.cpu)
     planes = 8 // form.bits
     # The order in which `_multiply_block` finds the codes: a plane has one of each byte of a word.
     words = range(0, chunk, form.per_word)
@@ -185,7 +150,7 @@ def _arrange_row(
         for k in code.range(start, start + form.size, chunk):
             values = (x + k).load(chunk, count=depth - k)
             target = inputs + (k // chunk * rows + row) * record
-            if form.in_integers(code.cpu):
+            if _in_integers(form, code.cpu):
                 rounded = values * factor + ROUNDER
                 target.view(np.int8).store(rounded.view(np.int32).to(np.int8).shuffle(order))
                 target[record - 2], target[record - 1] = step, (rounded - ROUNDER).reduce()
@@ -204,17 +169,14 @@ def _multiply_block(
     rows: Value,
     sums: Pointer,
 ) -> None:
-    width, (chunk, record) = _panel_width(code.cpu), form.chunk(code.cpu)
-    columns, header = range(0, width, code.lanes), 1 + form.has_zero_points
+    width, (chunk, record) = packed_width(code.cpu), _chunk(form, code.cpu)
+    columns, header = range(0, width, code.lanes), form.header
     in_integers, chunks, words = (
-        form.in_integers(code.cpu),
+        _in_integers(form, code.cpu),
         form.size // chunk,
         chunk // form.per_word,
     )
-    floats = weights.view(np.float32)
-    scales = [(floats + c).load() for c in columns]
-    middle = code.floats(2 ** (form.bits - 1))
-    zeros = [(floats + (width + c)).load() if form.has_zero_points else middle for c in columns]
+    scales, zeros = zip(*[read_header(form, weights + c) for c in columns], strict=True)
     for line in range(0, header * width, _LINE):
         (weights + (_AHEAD + line)).prefetch(level=2)
 

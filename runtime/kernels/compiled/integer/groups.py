@@ -17,7 +17,10 @@ from onnx import TensorProto
 from passlens.runtime.graph.model import Node
 from passlens.runtime.kernels import quantization
 from passlens.runtime.kernels.compiled.fusion import Group, PlannedGraph, fusion, with_epilogue
-from passlens.runtime.kernels.compiled.integer.block_layers import block_format, dequantized_product
+from passlens.runtime.kernels.compiled.integer.block_layers import (
+    dequantized_product,
+    stored_format,
+)
 from passlens.runtime.kernels.compiled.integer.byte_windows import byte_max_pool
 from passlens.runtime.kernels.compiled.integer.conversions import byte_add
 from passlens.runtime.kernels.compiled.integer.finish import BYTE_TYPES, FLOATS, Finish, Levels
@@ -134,7 +137,7 @@ def dequantized_weights(node: Node, graph: PlannedGraph) -> Group | None:
     if not (scaling and node.inputs[0] and _is_plain_product(node)):
         return None
     w = graph.constants.get(scaling.node.inputs[0])
-    if w is None or not (form := block_format(w, scaling, int(transposed))):
+    if w is None or not (form := stored_format(w, scaling, int(transposed))):
         return None
     inputs = (node.inputs[0], *(scaling.node.input(at) for at in range(3)), node.input(2))
 
