@@ -44,6 +44,14 @@ class Depth(NamedTuple):
     length: Value | int
 
 
+class Upcoming(NamedTuple):
+    """The weights that come next. They are fetched bit by bit meanwhile, so nothing waits."""
+
+    address: Value | int = 0
+    pitch: Value | int = 0
+    """From one of their rows to the next, in floats. It is 0 for a packed panel."""
+
+
 @Routine
 def multiply_panel(
     code: Code,
@@ -59,24 +67,30 @@ def multiply_panel(
     addend: Floats,
     low: Float,
     high: Float,
-    upcoming: Floats,
+    upcoming: Upcoming,
     *,
     vectors: int,
 ) -> None:
     """y = clamp(input @ weights * scale + bias + addend, low, high), on `rows` by `columns`.
 
     Row r of `y`, and of `addend` if there is one, starts at `targets[r]`. `bias` has whole vectors.
-    `columns` reaches into the last vector. `upcoming` is the panel that comes next: it is fetched
-    bit by bit meanwhile, so that weights from main memory cost no waiting.
+    `columns` reaches into the last vector.
     """
     lanes, width = code.lanes, vectors * code.lanes
     tallest = tile_rows(code.cpu, vectors)
-    fetch_step = code.min(width // code.max(rows // tallest, 1) + 1, LINE)
-    fetch_step = code.select(upcoming.given, fetch_step, 0)
-    fetch_from, fetched = code.select(upcoming.given, upcoming, weights), code.variable(0)
+    # A packed panel is fetched evenly over all the tiles. Of rows that lie apart, each of the first
+    # tiles fetches one line.
+    next_weights, apart = code.pointer(upcoming.address, np.float32), upcoming.pitch
+    even_step = code.min(width // code.max(rows // tallest, 1) + 1, LINE)
+    is_apart, fetched = code.max(apart, 0) > 0, code.variable(0)
 
     def tile(top: Value, height: int) -> None:
         sums = [[code.variable(code.floats()) for _ in range(vectors)] for _ in range(height)]
+        line = top // tallest * LINE
+        is_fetching = next_weights.given & (~is_apart | (line <= width))
+        fetch_from = code.select(is_fetching, next_weights, weights)
+        fetch_step = code.select(is_fetching, code.select(is_apart, apart, even_step), 0)
+        fetched.set(code.select(is_apart, code.select(is_fetching, line, 0), fetched))
         for tap in code.range(depth.taps):
             table = sources + (tap * depth.pitch + top)
             inputs = [code.pointer(table[r], np.float32) + depth.start for r in range(height)]

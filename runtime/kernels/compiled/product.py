@@ -17,7 +17,7 @@ from passlens.runtime.kernels.compiled.jit.launch import Launch
 from passlens.runtime.kernels.compiled.jit.routine import Float, Floats, Int, Ints, Task
 from passlens.runtime.kernels.compiled.jit.values import Value
 from passlens.runtime.kernels.compiled.packing import Panels, panel_at, split_columns
-from passlens.runtime.kernels.compiled.panel import Depth, copy_matrix, multiply_panel
+from passlens.runtime.kernels.compiled.panel import Depth, Upcoming, copy_matrix, multiply_panel
 from passlens.runtime.kernels.compiled.registry import Site
 from passlens.runtime.kernels.compiled.windows import SLACK, Grid, N, locate
 from passlens.runtime.kernels.registry import Array
@@ -177,14 +177,16 @@ def _product(
                     )
 
                 # The next panel, or else the next chunk, or else the next task's first.
-                beside = (column + width < right) | is_last
-                upcoming = code.select(
-                    beside,
-                    (column + width) * whole_depth
-                    + code.select(column + width < right, start, 0) * width,
-                    left * whole_depth + end * panels.width,
+                is_beside = column + width < right
+                next_column = code.select(is_beside | is_last, column + width, left)
+                next_start = code.select(is_beside, start, code.select(is_last, 0, end))
+                upcoming = weights + code.select(
+                    is_packed,
+                    next_column * whole_depth + next_start * panels.width,
+                    next_column * across + next_start * down,
                 )
-                is_wanted = is_packed & ((blocks.column_blocks > 1) | top.equals(0))
+                is_cached = blocks.column_blocks.equals(1) & (top > 0)
+                is_wanted = ~is_cached & (is_packed | across.equals(1))
 
                 given = [code.select(is_first, b, None) for b in (bias, second_bias)]
                 for at in code.range(0, width, code.lanes):
@@ -202,7 +204,7 @@ def _product(
                     code.select(is_first, addend, result),  # Later chunks add to the first.
                     code.select(is_last, low, -math.inf),
                     code.select(is_last, high, math.inf),
-                    code.select(is_wanted, weights + upcoming, None),
+                    Upcoming(code.select(is_wanted, upcoming.address, 0), down),
                 )
                 with code.when(is_last & formula.differs(0)):
                     activate.call(code, formula, result, targets, rows, columns)

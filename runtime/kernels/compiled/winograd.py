@@ -23,7 +23,7 @@ from passlens.runtime.kernels.compiled.jit.routine import Float, Floats, Int, In
 from passlens.runtime.kernels.compiled.jit.team import TEAM
 from passlens.runtime.kernels.compiled.jit.values import Value
 from passlens.runtime.kernels.compiled.packing import Panels, pack, panel_at, split_columns
-from passlens.runtime.kernels.compiled.panel import LINE, Depth, multiply_panel
+from passlens.runtime.kernels.compiled.panel import LINE, Depth, Upcoming, multiply_panel
 from passlens.runtime.kernels.compiled.product import even_pieces
 from passlens.runtime.kernels.compiled.registry import Site
 from passlens.runtime.kernels.compiled.windows import SLACK, Grid, locate, window_grid, window_taps
@@ -222,7 +222,7 @@ def _winograd(
                 routine,
                 *(rows, Depth(1, 0, point * input_pitch, depth), panel),
                 *(products + point * product_pitch, places, count, width),
-                *(1.0, no_bias, None, -math.inf, math.inf, upcoming),
+                *(1.0, no_bias, None, -math.inf, math.inf, Upcoming(upcoming.address)),
             )
         for c in code.range(0, columns, lanes):
             part, channel = columns - c, column + c

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import ctypes
+import mmap
 import threading
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from llvmlite import binding, ir
@@ -57,6 +60,7 @@ def load(function: ir.Function, cpu: Cpu) -> int:
         engine.add_module(optimized(function.module, machine))
         engine.finalize_object()
         address: int = engine.get_function_address(function.name)
+        _release_llvm()
         return address
 
 
@@ -69,3 +73,19 @@ def _engine(cpu: Cpu) -> tuple[Any, Any]:
     # A daemon thread may still be inside a kernel while Python shuts down.
     engine._dispose = lambda: None
     return machine, engine
+
+
+def _release_llvm() -> None:
+    """LLVM's own code, 50 MB of it, need not stay resident. The next use maps it in again."""
+    for start, end in _llvm_code():
+        address, size = ctypes.c_void_p(start), ctypes.c_size_t(end - start)
+        ctypes.CDLL(None).madvise(address, size, mmap.MADV_DONTNEED)
+
+
+@cache
+def _llvm_code() -> list[tuple[int, int]]:
+    """The library's executable pages, which are never written to. Only Linux lists them."""
+    maps = Path("/proc/self/maps")
+    lines = maps.read_bytes().splitlines() if maps.exists() else []
+    spans = (line.split()[0] for line in lines if b" r-xp " in line and b"libllvmlite" in line)
+    return [(int(start, 16), int(end, 16)) for start, end in (span.split(b"-") for span in spans)]

@@ -6,7 +6,7 @@
             (x + at).store((x + at).load(count=part) * factor, count=part)
 
 Positional parameters are those of the native function, and have the types below. A NamedTuple of
-integers stands for its fields. Keywords choose a variant, and are constants in its code.
+integers stands for its fields, and None for their defaults. Keywords choose a variant, and are constants in its code.
 """
 
 from __future__ import annotations
@@ -62,6 +62,8 @@ class Parameter:
         return self.record(*taken) if self.record else taken[0]
 
     def give(self, code: Code, argument: Any) -> list[Value | Pointer]:
+        if self.record and argument is None:
+            argument = self.record()
         if not self.is_pointer:
             return [code.coerce(a, self.dtype) for a in (argument if self.record else [argument])]
         if argument is None:
