@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
-from functools import cached_property, partial
+from functools import cached_property
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
@@ -27,7 +27,7 @@ from passlens.runtime.kernels.interruption import ALLOWANCE
 from passlens.runtime.limits import RUN_SECONDS
 
 if TYPE_CHECKING:
-    from passlens.runtime.kernels.compiled.jit.team import Team
+    from passlens.runtime.execution.builtin.compiled_runner import CompiledRunner
 
 _OPTIONS = ("threads", KERNELS)
 _PLAIN, _WATCHED, _DRAWN = (False, False), (True, False), (True, True)
@@ -118,22 +118,18 @@ class BuiltinBackend:
             choice.before_run(arguments)
         plan = self._plan(cpu := choice.cpu, kind)
         with blas_threads(self._threads) if self._threads else nullcontext():
-            if not cpu:
-                start = monotonic()
-                results = plan.run(arguments)
-                choice.after_run(monotonic() - start)
-                return plan, results
-            team = self._hire(cpu)
-            try:
-                return plan, plan.run(arguments)
-            finally:
-                team.dismiss()
+            if cpu:
+                return plan, self._runner.run(plan, cpu, arguments)
+            start = monotonic()
+            results = plan.run(arguments)
+            choice.after_run(monotonic() - start)
+            return plan, results
 
     @cached_property
-    def _hire(self) -> Callable[[Cpu], Team]:
-        from passlens.runtime.kernels.compiled.jit.team import Team
+    def _runner(self) -> CompiledRunner:
+        from passlens.runtime.execution.builtin.compiled_runner import CompiledRunner
 
-        return partial(Team.hire, threads=self._threads or default_threads())
+        return CompiledRunner(self._threads or default_threads())
 
 
 def _copy(value: Any) -> Any:

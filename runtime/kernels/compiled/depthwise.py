@@ -21,6 +21,7 @@ from passlens.runtime.kernels.compiled.jit.memory import aligned, allocator
 from passlens.runtime.kernels.compiled.jit.routine import Float, Floats, Int, Ints, Task
 from passlens.runtime.kernels.compiled.jit.values import Value
 from passlens.runtime.kernels.compiled.layouts import dense_channels_last
+from passlens.runtime.kernels.compiled.panel import LINE
 from passlens.runtime.kernels.compiled.registry import Prepared, Site, all_float32, compiled
 from passlens.runtime.kernels.compiled.windows import SLACK, Grid, locate, window_grid, window_taps
 from passlens.runtime.kernels.pooling import PoolWindow
@@ -146,10 +147,16 @@ def _slide(
         biases = summed_biases(code, (bias, second_bias), at, channels - at)
         (initial + at).store(code.floats(-math.inf) if combine == "max" else biases)
 
+    # The next block of the result is fetched meanwhile, at about the pace of the writing.
+    ahead = code.variable(targets[0] + count * channels)
+    step = code.min((_ABREAST * 2 * lanes) // grid.taps + 1, LINE)
+
     def tile(top: Value, height: int, channel: Value, vectors: int, part: Value | None) -> None:
         columns = [channel + v * lanes for v in range(vectors)]
         totals = [[code.variable((initial + c).load()) for c in columns] for _ in range(height)]
         for tap in code.range(grid.taps):
+            (y + ahead).prefetch(level=2)
+            ahead.set(ahead + step)
             if combine == "weigh":
                 factors = [(weights + (tap * padded + c)).load() for c in columns]
             for r in range(height):
@@ -175,10 +182,11 @@ def _slide(
             (y + starts[r] + c).store(result, count=part)
 
     whole, pairs = count & -_ABREAST, channels & (-2 * lanes)
-    for top in code.range(0, whole, _ABREAST):
-        for channel in code.range(0, pairs, 2 * lanes):
+    for channel in code.range(0, pairs, 2 * lanes):
+        for top in code.range(0, whole, _ABREAST):
             tile(top, _ABREAST, channel, 2, None)
-        for channel in code.range(pairs, channels, lanes):
+    for channel in code.range(pairs, channels, lanes):
+        for top in code.range(0, whole, _ABREAST):
             tile(top, _ABREAST, channel, 1, channels - channel)
     for top in code.range(whole, count):
         for channel in code.range(0, channels, lanes):

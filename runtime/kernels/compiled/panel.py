@@ -45,11 +45,13 @@ class Depth(NamedTuple):
 
 
 class Upcoming(NamedTuple):
-    """The weights that come next. They are fetched bit by bit meanwhile, so nothing waits."""
+    """Memory that is needed next. It is fetched bit by bit meanwhile, so that nothing waits."""
 
     address: Value | int = 0
+    size: Value | int = 0
+    """In floats, if it is one stretch."""
     pitch: Value | int = 0
-    """From one of their rows to the next, in floats. It is 0 for a packed panel."""
+    """Or else from one row to the next, of weights that are not packed."""
 
 
 @Routine
@@ -78,17 +80,18 @@ def multiply_panel(
     """
     lanes, width = code.lanes, vectors * code.lanes
     tallest = tile_rows(code.cpu, vectors)
-    # A packed panel is fetched evenly over all the tiles. Of rows that lie apart, each of the first
-    # tiles fetches one line.
-    next_weights, apart = code.pointer(upcoming.address, np.float32), upcoming.pitch
-    even_step = code.min(width // code.max(rows // tallest, 1) + 1, LINE)
+    # A stretch is fetched evenly over all the tiles. Of rows that lie apart, each of the first tiles
+    # fetches one line.
+    ahead, apart = code.pointer(upcoming.address, np.float32), upcoming.pitch
+    steps = code.max(rows // tallest * depth.taps * depth.length, 1)
+    even_step = code.min((steps - 1 + upcoming.size) // steps, LINE)
     is_apart, fetched = code.max(apart, 0) > 0, code.variable(0)
 
     def tile(top: Value, height: int) -> None:
         sums = [[code.variable(code.floats()) for _ in range(vectors)] for _ in range(height)]
         line = top // tallest * LINE
-        is_fetching = next_weights.given & (~is_apart | (line <= width))
-        fetch_from = code.select(is_fetching, next_weights, weights)
+        is_fetching = ahead.given & (~is_apart | (line <= width))
+        fetch_from = code.select(is_fetching, ahead, weights)
         fetch_step = code.select(is_fetching, code.select(is_apart, apart, even_step), 0)
         fetched.set(code.select(is_apart, code.select(is_fetching, line, 0), fetched))
         for tap in code.range(depth.taps):
@@ -139,7 +142,11 @@ def copy_matrix(
     lanes = code.lanes
     with code.branch(down.equals(1) & across.differs(1)) as (by_columns, by_rows):
         with by_columns:
-            for at, width in code.pieces(filled, lanes):
+            few = code.select(filled.equals(columns) & (columns < lanes // 2), columns, 0)
+            for at in code.range(few):
+                for k in code.range(rows):
+                    copy[k * pitch + at] = matrix[at * across + k]
+            for at, width in code.pieces(filled - few, lanes):
                 for k, height in code.pieces(rows, lanes):
                     source, block = matrix + (at * across + k), []
                     for c in range(lanes):

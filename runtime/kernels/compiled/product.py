@@ -186,7 +186,17 @@ def _product(
                     next_column * across + next_start * down,
                 )
                 is_cached = blocks.column_blocks.equals(1) & (top > 0)
-                is_wanted = ~is_cached & (is_packed | across.equals(1))
+                # Where all the weights are in the cache, the next block of results is not.
+                results = y + (y_at + targets[rows - 1] + panels.columns + column * rows)
+                ahead = Upcoming(
+                    code.select(
+                        is_cached,
+                        results.address,
+                        code.select(is_packed | across.equals(1), upcoming.address, 0),
+                    ),
+                    code.select(is_cached, rows, tap_count * length) * width,
+                    code.select(is_cached, 0, down),
+                )
 
                 given = [code.select(is_first, b, None) for b in (bias, second_bias)]
                 for at in code.range(0, width, code.lanes):
@@ -204,7 +214,7 @@ def _product(
                     code.select(is_first, addend, result),  # Later chunks add to the first.
                     code.select(is_last, low, -math.inf),
                     code.select(is_last, high, math.inf),
-                    Upcoming(code.select(is_wanted, upcoming.address, 0), down),
+                    ahead,
                 )
                 with code.when(is_last & formula.differs(0)):
                     activate.call(code, formula, result, targets, rows, columns)

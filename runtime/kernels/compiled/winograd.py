@@ -9,7 +9,7 @@ weights grow fourfold, so where there are few pixels, tiles of 2x2 or the direct
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 
 import numpy as np
@@ -88,7 +88,7 @@ def winograd(
     shares = -(-TEAM.get().threads // blocks)
     block_columns = even_pieces(panels.padded, -(-panels.padded // shares), panels.width)
     padded_depth = -(-depth // cpu.lanes) * cpu.lanes
-    floats = points * (block * (padded_depth + panels.width) + 2 * LINE) + panels.width
+    floats = points * (block * (padded_depth + panels.width) + 3 * LINE)
     launch = Launch(
         cpu,
         _winograd,
@@ -128,21 +128,33 @@ def _pack(w: Array, size: int, cpu: Cpu) -> Array:
     return pack(at_points.reshape(-1, filters, depth).mT, cpu)
 
 
-def _transformed(matrix: Array, square: Sequence[Value]) -> list[Value]:
-    """`matrix @ square @ matrix.T`, row by row, without the products by zero and one."""
+def _transform(
+    code: Code, matrix: Array, element: Callable[[Value], Value], halfway: Floats
+) -> Iterator[tuple[Value, list[Value]]]:
+    """A loop over the columns of `matrix @ square @ matrix.T`, each with its number.
 
-    def dot(row: Array, values: Sequence[Value]) -> Value:
-        terms = sorted(zip(row.tolist(), values, strict=True), key=lambda term: term[0] != 1)
+    `element` gives the square's vectors, row by row. `halfway` has room for them all.
+    """
+    side, lanes = matrix.shape[1], code.lanes
+    for row in code.range(side):
+        for at, value in enumerate(
+            _times(matrix, [element(row * side + at) for at in range(side)])
+        ):
+            (halfway + (row + at * side) * lanes).store(value)
+    for column in code.range(len(matrix)):
+        values = [(halfway + (column * side + at) * lanes).load() for at in range(side)]
+        yield column, list(_times(matrix, values))
+
+
+def _times(matrix: Array, values: Sequence[Value]) -> Iterator[Value]:
+    """`matrix @ values`, without the products by zero and one."""
+    for row in matrix.tolist():
+        terms = sorted(zip(row, values, strict=True), key=lambda term: term[0] != 1)
         (factor, total), *others = [term for term in terms if abs(term[0]) > 1e-9]
-        total *= factor
+        total = total if factor == 1 else total * factor
         for factor, value in others:
             total = value.code.fma(value, factor, total)
-        return total
-
-    side = matrix.shape[1]
-    half = [[dot(row, square[at * side :][:side]) for row in matrix] for at in range(side)]
-    whole = [[dot(row, column) for row in matrix] for column in zip(*half, strict=True)]
-    return [value for row in zip(*whole, strict=True) for value in row]
+        yield total
 
 
 @Task
@@ -183,7 +195,7 @@ def _winograd(
     # A matrix of inputs and one of products for each point. The extra line keeps the points of a
     # tile from all falling into one set of the cache.
     input_pitch, product_pitch = block * padded_depth + LINE, block * panels.width + LINE
-    inputs, pitch = scratch, block + SLACK
+    halfway, inputs, pitch = scratch, scratch + points * lanes, block + SLACK
     products = inputs + points * input_pitch
     no_bias, overhang = zeros, products + points * product_pitch
     rows = (overhang + panels.padded).view(np.int64)
@@ -196,16 +208,34 @@ def _winograd(
             code, find, results, result_taps, residual, zeros, first, count, addends, pitch, unused
         )
 
-    def pixel(table: Ints, at: Value | int, tile: Value) -> Floats:
-        return code.pointer(table[at * pitch + tile], np.float32)
+    def pixel(table: Ints, at: Value, tile: Value, channel: Value) -> Floats:
+        return code.pointer(table[at * pitch + tile], np.float32) + channel
+
+    def transform_patch(tile: Value, channel: Value, part: Value) -> None:
+        def element(at: Value) -> Value:
+            return pixel(sources, at, tile, channel).load(count=part)
+
+        for column, values in _transform(code, to_points, element, halfway):
+            for row, value in enumerate(values):
+                point = column + row * (size + 2)
+                (inputs + (point * input_pitch + tile * padded_depth + channel)).store(value)
+
+    def finish_tile(tile: Value, sums: Floats, biases: Value, channel: Value, part: Value) -> None:
+        def element(at: Value) -> Value:
+            return (sums + at * product_pitch).load()
+
+        for column, values in _transform(code, to_tile, element, halfway):
+            zero_if_finite.set(code.fma(sum(values[1:], values[0]), 0, zero_if_finite))
+            for row, value in enumerate(values):
+                at, total = column + row * size, code.variable(value + biases)
+                with code.when(residual.given):
+                    total.set(total + pixel(addends, at, tile, channel).load(count=part))
+                pixel(targets, at, tile, channel).store(code.clamp(total, low, high), count=part)
 
     for tile in code.range(count):
-        row = inputs + tile * padded_depth
-        rows[tile], places[tile] = row.address, tile * panels.width
-        for c, part in code.pieces(depth, lanes):
-            patch = [(pixel(sources, at, tile) + c).load(count=part) for at in range(points)]
-            for at, value in enumerate(_transformed(to_points, patch)):
-                (row + (at * input_pitch + c)).store(value)
+        rows[tile], places[tile] = (inputs + tile * padded_depth).address, tile * panels.width
+        for channel, part in code.pieces(depth, lanes):
+            transform_patch(tile, channel, part)
 
     zero_if_finite = code.variable(code.floats())
     for column in code.range(left, code.min(left + block_columns, panels.padded), panels.width):
@@ -222,24 +252,20 @@ def _winograd(
                 routine,
                 *(rows, Depth(1, 0, point * input_pitch, depth), panel),
                 *(products + point * product_pitch, places, count, width),
-                *(1.0, no_bias, None, -math.inf, math.inf, Upcoming(upcoming.address)),
+                *(
+                    1.0,
+                    no_bias,
+                    None,
+                    -math.inf,
+                    math.inf,
+                    Upcoming(upcoming.address, depth * width),
+                ),
             )
         for c in code.range(0, columns, lanes):
             part, channel = columns - c, column + c
             biases = summed_biases(code, (bias, second_bias), channel, part)
             for tile in code.range(count):
-                row = products + (tile * panels.width + c)
-                values = _transformed(
-                    to_tile, [(row + at * product_pitch).load() for at in range(points)]
-                )
-                totals = [code.variable(value + biases) for value in values]
-                zero_if_finite.set(code.fma(sum(values[1:], values[0]), 0, zero_if_finite))
-                with code.when(residual.given):
-                    for at, total in enumerate(totals):
-                        total.set(total + (pixel(addends, at, tile) + channel).load(count=part))
-                for at, total in enumerate(totals):
-                    result = code.clamp(total, low, high)
-                    (pixel(targets, at, tile) + channel).store(result, count=part)
+                finish_tile(tile, products + (tile * panels.width + c), biases, channel, part)
         with code.when(formula.differs(0)):
             for place in code.range(pixels):
                 for tile in code.range(count):

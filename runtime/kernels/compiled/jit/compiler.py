@@ -45,7 +45,6 @@ def optimized(module: ir.Module, machine: Any) -> Any:
     parsed.verify()
     passes = binding.create_new_module_pass_manager()
     passes.add_sroa_pass()
-    passes.add_instruction_combine_pass()
     passes.add_simplify_cfg_pass()
     passes.add_loop_rotate_pass()
     tuning = binding.create_pipeline_tuning_options(speed_level=2)
