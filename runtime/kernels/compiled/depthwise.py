@@ -33,7 +33,6 @@ Combine = Literal["weigh", "max", "sum"]
 _ABREAST = 4
 _BLOCK = 64
 """Pixels of a task."""
-_MOST_TAPS = 1024
 
 
 def depthwise(site: Site, x: Array, w: Array, axes: Sequence[WindowAxis]) -> Callable[..., None]:
@@ -88,8 +87,6 @@ def _pool(
 def _launch(site: Site, x: Array, axes: Sequence[WindowAxis], combine: Combine) -> Launch:
     cpu, channels = site.cpu, x.shape[1]
     grid = window_grid(axes, 4 * channels, channels)
-    if grid.taps > _MOST_TAPS:
-        raise ValueError("the window is too large for a table")
     pixels, vectors = len(x) * grid.rows * grid.columns, -(-channels // cpu.lanes)
     block = min(_BLOCK, -(-pixels // (4 * _ABREAST)) * _ABREAST)
     padding = aligned((channels,))

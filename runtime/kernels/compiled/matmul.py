@@ -17,6 +17,9 @@ from passlens.runtime.kernels.compiled.single_row import single_row
 from passlens.runtime.kernels.compiled.windows import ONE_TAP, matrix_grid
 from passlens.runtime.kernels.registry import Array
 
+_MOST_MATRICES = 2**16
+"""Of a stack. Each has a row in a table."""
+
 
 @compiled(linear_algebra.matmul, fuses=True)
 def matmul(site: Site, a: Array, b: Array, *addends: Array) -> Prepared | None:
@@ -54,6 +57,8 @@ def prepare_product(
         return None
     depth, columns = right.shape[-2:]
     stack = () if b.ndim == 2 else np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    if math.prod(stack) > _MOST_MATRICES:
+        return None
     shape = (*(stack or a.shape[:-2]), a.shape[-2], columns)
     new, arrange = allocator(shape), sort_addends(addends, shape)
     rows = math.prod(shape[len(stack) : -1])  # Beside one matrix, a stack is one tall matrix.

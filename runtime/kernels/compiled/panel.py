@@ -80,8 +80,8 @@ def multiply_panel(
     """
     lanes, width = code.lanes, vectors * code.lanes
     tallest = tile_rows(code.cpu, vectors)
-    # A stretch is fetched evenly over all the tiles. Of rows that lie apart, each of the first tiles
-    # fetches one line.
+    # A stretch is fetched evenly over all the tiles. Of rows that lie apart, each of the first
+    # tiles fetches one line.
     ahead, apart = code.pointer(upcoming.address, np.float32), upcoming.pitch
     steps = code.max(rows // tallest * depth.taps * depth.length, 1)
     even_step = code.min((steps - 1 + upcoming.size) // steps, LINE)

@@ -21,6 +21,7 @@ N = TypeVar("N", int, Value)
 
 SLACK = 8
 """A table's pitch is at least this much more than its rows, as it is written in whole vectors."""
+_MOST_TAPS = 4096
 _FARTHEST = 2**30
 """No stride, dilation or pad may be larger, so that 64 bits hold every address."""
 
@@ -58,6 +59,8 @@ def planar(axes: Sequence[WindowAxis]) -> tuple[WindowAxis, WindowAxis]:
     vertical, horizontal = axes if len(axes) > 1 else (WindowAxis(1, 1, 1, 1, 0, 0, 1), *axes)
     if max(*vertical, *horizontal) > _FARTHEST or not vertical.windows * horizontal.windows:
         raise ValueError("the windows are too large, or there are none")
+    if vertical.kernel * horizontal.kernel > _MOST_TAPS:
+        raise ValueError("a window is too large for a table")
     return vertical, horizontal
 
 
