@@ -152,6 +152,7 @@ def copy_matrix(
                     for c in range(lanes):
                         count = code.select(at + c < columns, height, 0)
                         block.append((source + across * c).load(count=count))
+                        (source + across * (c + lanes)).prefetch(level=2)
                     for r, row in enumerate(code.transpose(block)):
                         count = code.select(height > r, width, 0)
                         (copy + ((k + r) * pitch + at)).store(row, count=count)

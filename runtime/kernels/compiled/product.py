@@ -161,6 +161,20 @@ def _product(
     locate.call(code, find, grid, taps, image, padding, top, rows, sources, pitch, targets)
 
     whole_depth = grid.taps * blocks.depth
+    next_results = y + (y_at + targets[rows - 1] + panels.columns)
+
+    def upcoming(column: Value, start: Value, size: Value, results: Upcoming) -> Upcoming:
+        """The weights from that column and depth on, unless the block before left all in the
+        cache. Then what is not there yet is the memory for the next block's `results`."""
+        packed, unpacked = (
+            column * whole_depth + start * panels.width,
+            column * across + start * down,
+        )
+        address = (weights + code.select(is_packed, packed, unpacked)).address
+        own = Upcoming(code.select(is_packed | across.equals(1), address, 0), size, down)
+        is_cached = blocks.column_blocks.equals(1) & (top > 0)
+        return Upcoming(*[code.select(is_cached, *pair) for pair in zip(results, own, strict=True)])
+
     for tap in code.range(0, code.max(grid.taps, 1), blocks.chunk_taps):
         tap_count = code.min(grid.taps - tap, blocks.chunk_taps)
         for k, length in code.pieces(blocks.depth, blocks.chunk_depth):
@@ -176,28 +190,14 @@ def _product(
                         code, copy, source, down, across, length, columns, own_panel, width, width
                     )
 
-                # The next panel, or else the next chunk, or else the next task's first.
+                # Next comes the panel beside this one, the next chunk, or the next task's first.
                 is_beside = column + width < right
-                next_column = code.select(is_beside | is_last, column + width, left)
-                next_start = code.select(is_beside, start, code.select(is_last, 0, end))
-                upcoming = weights + code.select(
-                    is_packed,
-                    next_column * whole_depth + next_start * panels.width,
-                    next_column * across + next_start * down,
+                ahead = upcoming(
+                    code.select(is_beside | is_last, column + width, left),
+                    code.select(is_beside, start, code.select(is_last, 0, end)),
+                    tap_count * length * width,
+                    Upcoming(next_results.address + 4 * column * rows, rows * width),
                 )
-                is_cached = blocks.column_blocks.equals(1) & (top > 0)
-                # Where all the weights are in the cache, the next block of results is not.
-                results = y + (y_at + targets[rows - 1] + panels.columns + column * rows)
-                ahead = Upcoming(
-                    code.select(
-                        is_cached,
-                        results.address,
-                        code.select(is_packed | across.equals(1), upcoming.address, 0),
-                    ),
-                    code.select(is_cached, rows, tap_count * length) * width,
-                    code.select(is_cached, 0, down),
-                )
-
                 given = [code.select(is_first, b, None) for b in (bias, second_bias)]
                 for at in code.range(0, width, code.lanes):
                     total = summed_biases(code, given, bias_at + column + at, columns - at)

@@ -6,7 +6,8 @@
             (x + at).store((x + at).load(count=part) * factor, count=part)
 
 Positional parameters are those of the native function, and have the types below. A NamedTuple of
-integers stands for its fields, and None for their defaults. Keywords choose a variant, and are constants in its code.
+integers stands for its fields, and None for their defaults. Keywords choose a variant, and are
+constants in its code.
 """
 
 from __future__ import annotations
