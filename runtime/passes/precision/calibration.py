@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias, TypeVar
 
 from passlens.runtime.checking.seeding import with_seeds
+from passlens.runtime.checking.sessions import open_model
+from passlens.runtime.checking.settings import CheckSettings
+from passlens.runtime.checking.trials import Evaluate
 from passlens.runtime.errors import LimitError, PasslensError
 from passlens.runtime.execution.onnxruntime_options import as_deployed
 from passlens.runtime.execution.providers import BUILTIN
@@ -57,11 +61,16 @@ class Calibration:
             self.on_progress(done / len(items), text)
             yield item
 
-    def open(self, model: Model, *, deployed: bool = False) -> Session:
+    def open(self, model: Model) -> Session:
         if self.provider == BUILTIN:
             return Session(with_seeds(model, self.seeds))
-        options = as_deployed(_NO_SPINNING) if deployed else _NO_SPINNING
-        return Session(model, self.provider, options)
+        return Session(model, self.provider, _NO_SPINNING)
+
+    def open_deployed(self, model: Model) -> AbstractContextManager[Evaluate]:
+        """With all of onnxruntime's optimizations. They can crash, so it runs in a worker."""
+        options = None if self.provider == BUILTIN else as_deployed(_NO_SPINNING)
+        settings = CheckSettings(provider=self.provider, options=options, cancel=self.cancel)
+        return open_model(with_seeds(model, self.seeds), settings)
 
     def run(self, session: Session, sample: Sample, **more: Any) -> list[Any]:
         feeds = sample.read()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -138,8 +139,8 @@ class Quantizer:
     def _ranked(self) -> dict[Layer, Layer]:
         layers = self._plan.layers
         if not (able := [layer for layer in layers if layer.method]):
-            why = f" {layers[0].nodes[0]}: {layers[0].reason}" if layers else ""
-            raise PasslensError(f"The model has no layer to quantize to {self.settings.to}.{why}")
+            why = _why_no_layer(self.start.model, layers)
+            raise PasslensError(f"The model has no layer to quantize to {self.settings.to}. {why}")
         model = self.start.model
         samples = affordable(model, self._calibration.samples, runs=len(able))
         found = measure_harm(model, self._plan, able, self._calibration, samples)
@@ -169,6 +170,14 @@ class Quantizer:
             return measured[key]
 
         return within_budget(layers, budget, measure)
+
+
+def _why_no_layer(model: Model, layers: Sequence[Layer]) -> str:
+    if layers:
+        return f"{layers[0].nodes[0]}: {layers[0].reason}"
+    if any(re.search("Quantize|Integer|QLinear|NBits", op) for op in model.op_counts()):
+        return "It is quantized already. Start from its float version."
+    return "It has no convolution, matrix product or table with float weights."
 
 
 def _doubts(chosen: Sequence[Layer], sqnr: float) -> list[str]:

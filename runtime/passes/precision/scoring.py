@@ -34,6 +34,10 @@ _MOST_HELD_BACK = 64
 _ONLY_SAMPLE = (
     "The only sample both calibrated and scored, so the figures are too good. Give more samples."
 )
+_SELECTS = (
+    "NonMaxSuppression selects and orders boxes, so a small error can move whole rows and count "
+    "as a large one. The model cut before it gives more telling figures."
+)
 _WORK = 8e11
 """Multiply-adds that ranking may take: about 20 seconds of one core."""
 _FEWEST, _ENOUGH, _MOST = 2, 12, 256
@@ -70,6 +74,7 @@ class Scorer:
         self.calibration = replace(runner, samples=rest or self.samples)
         """With the other samples, and a provider that runs the model."""
         self.notes = (_ONLY_SAMPLE,) * (not rest and not runner.generated)
+        self.notes += (_SELECTS,) * ("NonMaxSuppression" in original.op_counts())
         self.runtime = CheckSettings(provider=runner.provider).judge
         self._folder = tempfile.TemporaryDirectory(prefix="passlens-", ignore_cleanup_errors=True)
         for at, sample in enumerate(runner.each(self.samples, "Running the original")):
@@ -77,9 +82,17 @@ class Scorer:
 
     def score(self, model: Model, runner: Calibration, text: str = "Scoring") -> Accuracy:
         runner.on_progress(0.0, text)
-        session, meter = runner.open(model, deployed=True), AccuracyMeter(self.original)
-        for at, sample in enumerate(runner.each(self.samples, text)):
-            meter.add(pickle.loads(self._file(at).read_bytes()), runner.run(session, sample))
+        meter = AccuracyMeter(self.original)
+        try:
+            with runner.open_deployed(model) as run:
+                for at, sample in enumerate(runner.each(self.samples, text)):
+                    meter.add(pickle.loads(self._file(at).read_bytes()), run(sample.read()))
+        except (Interrupted, LimitError):
+            raise
+        except PasslensError as error:
+            raise PasslensError(
+                f"The quantized model does not run. {error}"
+            ) from error
         return meter.result()
 
     def latency(self, model: Model, runner: Calibration) -> Latency:

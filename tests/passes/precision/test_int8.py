@@ -216,3 +216,14 @@ def test_an_old_opset_is_raised_in_an_exact_step():
     ]
     with pytest.raises(passlens.PasslensError, match="needs opset 13, but the target is 11"):
         passlens.quantize(model, opset=11)
+
+
+def test_a_subgraph_may_capture_a_moved_result():
+    model = network(
+        """g (float[1,4,6,6] x, bool c) => (float[1,4,6,6] y) {
+            a = Conv(x, w) b = Transpose<perm = [0,1,3,2]>(a)
+            y = If(c) <then_branch = t () => (float[1,4,6,6] n) { n = Neg(b) },
+                       else_branch = e () => (float[1,4,6,6] r) { r = Relu(b) }> }""",
+        w=(4, 4, 1, 1),
+    )
+    assert "crash" in quantized(model, 25).steps[-1].rewrites[-1].reason

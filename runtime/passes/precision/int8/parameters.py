@@ -61,7 +61,7 @@ class Int8Weight:
     def nbytes(self) -> int:
         """Of the weight and what comes with it: scales, zero points, factors and bias scales."""
         forms, channels = self.forms.values(), len(self.scales)
-        zeros = channels * ("static" in forms or "weight only" in forms)
+        zeros = channels * ("static" in forms)
         factors = self.smoothing.factors.nbytes if self.smoothing else 0
         biases = sum(
             bool(use.node.input(2)) or bool(np.any(self.drift)) for use in self.input_ranges

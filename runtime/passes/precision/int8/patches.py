@@ -14,11 +14,12 @@ from passlens.runtime.graph.tensor import Array, Tensor
 from passlens.runtime.passes.precision.int8.parameters import Int8Weight, bias_of
 from passlens.runtime.passes.precision.int8.ranges import Range
 from passlens.runtime.passes.precision.int8.regions import (
+    FENCED,
     MOVING,
     last_node,
+    needs_fence,
     operands,
     quantized_results,
-    would_be_quantized,
 )
 from passlens.runtime.passes.precision.weights import Use
 from passlens.runtime.rewriting.known_graph import KnownGraph
@@ -54,7 +55,7 @@ class Writer:
                 self._static(chosen, use, node)
             case "weight only":
                 inputs = list(node.inputs)
-                inputs[use.position] = self.dequantized(chosen, use.transposed)
+                inputs[use.position] = self.expanded(chosen, use.transposed)
                 self._nodes.append(replace(node, inputs=tuple(inputs)))
 
     def _table(self, chosen: Int8Weight, use: Use, node: Node) -> None:
@@ -96,7 +97,7 @@ class Writer:
             if not self.graph.home(self._copies.get(x, "")):
                 self._copies[x] = self.round_trip(x, own, self.graph.fresh(f"{x}_dequantized"))
             x = self._copies[x]
-        inputs = [x, self.dequantized(chosen, use.transposed)]
+        inputs = [x, self._dequantized(chosen, use.transposed)]
         bias, attributes = bias_of(use), dict(node.attributes)
         if bias is not None or np.any(chosen.drift):
             scales = np.float32(self.uint8.get(x, own).scale) * chosen.scales
@@ -126,13 +127,23 @@ class Writer:
         self._nodes.append(Node("DequantizeLinear", (whole, scale, zero), (result,), name=name))
         return result
 
-    def dequantized(self, chosen: Int8Weight, transposed: bool = False, name: str = "") -> str:
-        """The weight as floats. A smoothed one stays smoothed."""
+    def _dequantized(self, chosen: Int8Weight, transposed: bool) -> str:
         zeros = self._shared(chosen, "zero_point", np.zeros(len(chosen.scales), np.int8))
         inputs = [self._values(chosen, transposed), self._scales(chosen), zeros]
         hint = f"{chosen.weight.name}_dequantized"
-        name = name or self.graph.fresh(hint)
-        self._add("DequantizeLinear", inputs, hint, axis=chosen.axis ^ transposed)
+        return self._add("DequantizeLinear", inputs, hint, axis=chosen.axis ^ transposed)
+
+    def expanded(self, chosen: Int8Weight, transposed: bool = False, name: str = "") -> str:
+        """The weight as floats. onnxruntime computes a Cast and a Mul once, as it loads the model,
+        but a DequantizeLinear at each run."""
+        stem, rank = chosen.weight.name, len(chosen.values.shape)
+        name = name or self.graph.fresh(f"{stem}_expanded")
+        floats = self._add("Cast", [self._values(chosen, transposed)], stem, to=TensorProto.FLOAT)
+        scales = self._scales(chosen)
+        if later := rank - 1 - (chosen.axis ^ transposed):
+            axes = self._constant(np.arange(1, later + 1, dtype=np.int64), f"{stem}_axes")
+            scales = self._add("Unsqueeze", [scales, axes], f"{stem}_scales")
+        self._add("Mul", [floats, scales], stem)
         return self._finish(chosen, name)
 
     def _finish(self, chosen: Int8Weight, name: str) -> str:
@@ -202,12 +213,12 @@ class Int8Patches:
             yield from self._fences(graph)
 
     def _fences(self, graph: Workspace) -> Iterator[Patch]:
-        for node in graph.find(("Conv", "ConvTranspose", "Gemm", "MatMul")):
-            if node.id not in self.static and would_be_quantized(graph, node):
+        for node in graph.find(FENCED):
+            if node.id not in self.static and (danger := needs_fence(graph, node)):
                 copy = Node("Sum", node.inputs[:1], (graph.fresh(f"{node.inputs[0]}_fenced"),))
                 yield Patch(
-                    f"{node} computes in float between int8 layers, where onnxruntime would "
-                    "quantize it unasked. A Sum of one value, a mere copy, keeps it from that.",
+                    f"{node} works in float behind an int8 layer, where onnxruntime would "
+                    f"{danger}. A Sum of one value, a mere copy, keeps it from that.",
                     add=[copy, replace(node, inputs=(*copy.outputs, *node.inputs[1:]))],
                 )
 
@@ -229,12 +240,12 @@ class Int8Patches:
         return writer.patch(reason)
 
     def _for_subgraphs(self, graph: Workspace) -> Iterator[Patch]:
-        """A weight that several graphs share is stored in their common one. The DequantizeLinear
-        only holds it there until its last reader has been rewritten."""
+        """A weight that several graphs share is stored in their common one. Its expansion to
+        float only holds it there until its last reader has been rewritten."""
         for chosen in self.chosen:
             name, scopes = chosen.weight.name, {use.graph.scope for use in chosen.forms}
             if chosen.weight.home.scope == graph.scope and len(scopes) > 1:
-                self.writer.dequantized(chosen, name=name)
+                self.writer.expanded(chosen, name=name)
                 producer = graph.producer(name)
                 yield self.writer.patch(
                     f'The weight "{name}" is stored once in int8, for all the graphs that read it.',

@@ -15,6 +15,8 @@ COMPUTING = frozenset(
     {"Add", "Mul", "Concat", "AveragePool", "GlobalAveragePool", "Sigmoid", "LeakyRelu"}
 )
 """Those without weights for which onnxruntime has integer kernels."""
+_CARRYING = MOVING | {"Slice"}
+FENCED = _CARRYING | {"Conv", "ConvTranspose", "Gemm"}
 
 
 def operands(node: Node) -> tuple[str, ...]:
@@ -54,27 +56,27 @@ def quantized_results(graph: KnownGraph, layers: Collection[int]) -> dict[int, s
     return results
 
 
-def would_be_quantized(graph: KnownGraph, node: Node) -> bool:
-    """Whether onnxruntime would turn this float node into an integer one by itself.
+def needs_fence(graph: KnownGraph, node: Node) -> str:
+    """Why this float node must not read a dequantized value directly, if it does.
 
-    It does so to a Conv or Gemm between a DequantizeLinear and a QuantizeLinear, with one scale for
-    the whole weight, and to a MatMul of two dequantized values. It looks through MOVING nodes.
+    onnxruntime carries a DequantizeLinear forwards and a QuantizeLinear backwards through nodes
+    that only move values. It quantizes any Conv or Gemm that it then finds between the two.
     """
-
-    def is_dequantized(name: str) -> bool:
-        while (maker := graph.producer(name)) and maker.op in MOVING:
-            name = maker.inputs[0]
-        return maker is not None and maker.op == "DequantizeLinear"
-
-    if not is_dequantized(node.inputs[0]):
-        return False
-    if node.op in ("MatMul", "Gemm") and is_dequantized(node.inputs[1]):
-        return True
+    name = node.inputs[0]
+    while (maker := graph.producer(name)) and maker.op in _CARRYING:
+        name = maker.inputs[0]
+    if maker is None or maker.op != "DequantizeLinear":
+        return ""
+    if node.op in _CARRYING:
+        result = node.outputs[0]
+        bodies = (body for reader in graph.consumers(result) for body in reader.subgraphs.values())
+        is_captured = any(result in body.captures for body in bodies)
+        return "crash as it carries the quantization into a subgraph" * is_captured
     last = node
     while len(readers := graph.consumers(last.outputs[0])) == 1:
-        if (last := readers[0]).op not in (*MOVING, "Relu", "Clip"):
+        if (last := readers[0]).op not in (*_CARRYING, "Relu", "Clip"):
             break
-    return node.op != "MatMul" and last.op == "QuantizeLinear"
+    return "quantize it unasked, with one scale for its weight" * (last.op == "QuantizeLinear")
 
 
 def _can_join(graph: KnownGraph, node: Node) -> bool:
