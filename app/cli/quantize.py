@@ -34,6 +34,9 @@ def quantize(
     level: shared.Level = "extended",
     skip: shared.Skip = None,
     opset: shared.Opset = None,
+    no_verify: Annotated[
+        bool, typer.Option("--no-verify", help="Do not check the optimization that comes first.")
+    ] = False,
     explain: Annotated[
         bool, typer.Option("--explain", help="Print every layer, with its reason.")
     ] = False,
@@ -46,7 +49,7 @@ def quantize(
     """Lower a model's precision, measure what that costs layer by layer, and save it."""
     from passlens.runtime.checking.settings import CheckSettings
     from passlens.runtime.formats.reading import load
-    from passlens.runtime.passes.blame import verify_trace
+    from passlens.runtime.passes.blame import verdict_without_running, verify_trace
     from passlens.runtime.passes.manager import run_pipeline
 
     if output:
@@ -60,8 +63,11 @@ def quantize(
     with progress("Quantizing") as report:
         report(None, "Optimizing")
         trace = run_pipeline(original, pipeline, samples=samples, on_progress=report)
-        own = samples.for_verifying() if samples else []
-        verdict = verify_trace(trace, CheckSettings(own, {} if own else sizes), on_progress=report)
+        verdict = verdict_without_running(trace)
+        if not (no_verify or verdict.refuses):
+            own = samples.for_verifying() if samples else []
+            checking = CheckSettings(own, {} if own else sizes)
+            verdict = verify_trace(trace, checking, on_progress=report)
     record = trace.quantization
     assert record
     written = None if verdict.refuses else output

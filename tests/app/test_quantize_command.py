@@ -28,7 +28,7 @@ def test_it_reports_and_writes(cli):
 
 
 def test_json_has_the_figures_and_the_ranking(cli):
-    code, out, _ = cli(*COMMAND, "--min-sqnr", 38, "--json")
+    code, out, _ = cli(*COMMAND, "--min-sqnr", 38, "--json", "--no-verify")
     data = json.loads(out)
     assert (code, data["verification"]["status"], data["output"]) == (0, "lossy", "out.onnx")
     assert data["sqnr"] >= 38

@@ -13,6 +13,7 @@ from passlens.runtime.checking.sessions import open_model
 from passlens.runtime.checking.settings import CheckSettings
 from passlens.runtime.checking.trials import Evaluate
 from passlens.runtime.errors import LimitError, PasslensError
+from passlens.runtime.execution.builtin.kernel_choice import REFERENCE
 from passlens.runtime.execution.onnxruntime_options import as_deployed
 from passlens.runtime.execution.providers import BUILTIN
 from passlens.runtime.execution.session import Session
@@ -63,7 +64,7 @@ class Calibration:
 
     def open(self, model: Model) -> Session:
         if self.provider == BUILTIN:
-            return Session(with_seeds(model, self.seeds))
+            return Session(with_seeds(model, self.seeds), BUILTIN, REFERENCE)
         return Session(model, self.provider, _NO_SPINNING)
 
     def open_deployed(self, model: Model) -> AbstractContextManager[Evaluate]:

@@ -29,6 +29,7 @@ from passlens.runtime.operators.cost import multiply_accumulates
 from passlens.runtime.passes.precision.calibration import Calibration
 from passlens.runtime.passes.precision.records import Latency
 from passlens.runtime.timing.benchmarking import time_runs
+from passlens.runtime.wording import show_kernels
 
 _MOST_HELD_BACK = 64
 _ONLY_SAMPLE = (
@@ -90,9 +91,7 @@ class Scorer:
         except (Interrupted, LimitError):
             raise
         except PasslensError as error:
-            raise PasslensError(
-                f"The quantized model does not run. {error}"
-            ) from error
+            raise PasslensError(f"The quantized model does not run. {error}") from error
         return meter.result()
 
     def latency(self, model: Model, runner: Calibration) -> Latency:
@@ -104,7 +103,8 @@ class Scorer:
         seconds = min(max(work_of(self.original, self.samples[0]) / _TIMED_WORK, 0.02), 1.0)
         timings = time_runs(runs, seconds, cancel=runner.cancel).timings
         before, after = (float(np.median(timing.samples)) for timing in timings)
-        return Latency(before, after, self.runtime)
+        kernels = f" with {show_kernels(timings[0].kernels)}" if timings[0].kernels else ""
+        return Latency(before, after, self.runtime + kernels)
 
     def _file(self, at: int) -> Path:
         return Path(self._folder.name, str(at))
