@@ -139,6 +139,7 @@ def ones(*shape, dtype=np.uint8):
         ("MatMulInteger", [ones(2, 3), ones(3)]),
         ("MatMulInteger", [ones(2, 3), ones(4, 3, 2)]),
         ("MatMulInteger", [ones(2, 3), ones(3, 2), np.array([0, 5], np.uint8)]),
+        ("MatMulInteger", [ones(1, 34000), ones(34000, 1)]),
         ("ConvInteger", [ones(0, 2, 3), ones(2, 2, 1)]),
         ("ConvInteger", [ones(1, 2, 3, 3, 3), ones(2, 2, 1, 1, 1)]),
         ("QuantizeLinear", [ones(2, 3, dtype="f"), ones(3, dtype="f")]),

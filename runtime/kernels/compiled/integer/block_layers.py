@@ -59,8 +59,9 @@ def matmul_n_bits(
     block_size: int,
     accuracy_level: int = 0,
     bits: int = 4,
+    weight_prepacked: int = 0,
 ) -> Prepared | None:
-    if not all_float32(a, scales) or a.shape[-1:] != (K,) or g_idx is not None:
+    if not all_float32(a, scales) or a.shape[-1:] != (K,) or g_idx is not None or weight_prepacked:
         return None
     if bits not in (2, 4, 8) or block_size < 1 or block_size % 16 or b.dtype != np.uint8:
         return None

@@ -73,10 +73,8 @@ def _tall_product(
 ) -> None:
     each = (panels.padded + panels.width - 1) // panels.width
     top, column = task // each * block_rows, task % each * panels.width
-    height, (width, columns, routine) = (
-        code.min(rows - top, block_rows),
-        panel_at(code, panels, column),
-    )
+    height = code.min(rows - top, block_rows)
+    width, columns, routine = panel_at(code, panels, column)
     panel_bias, panel = scratch, scratch + width
     sources = (panel + _CHUNK * width).view(np.int64)
     targets = sources + height

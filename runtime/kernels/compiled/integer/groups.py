@@ -45,7 +45,7 @@ _PLAIN_GEMM = {"alpha": [1], "beta": [1], "transA": [0], "transB": [0, 1]}
 def quantized_layer(node: Node, graph: PlannedGraph) -> Group | None:
     """DQ, DQ -> layer -> bias -> Relu or Clip -> Q. Without such a Q it gives floats."""
     x, w = (dequantizer(node.input(at), graph) for at in (0, 1))
-    if not (x and w and x.is_per_tensor and len(node.outputs) == 1):
+    if not (x and w and x.is_per_tensor and len(node.outputs) == 1) or x.node is w.node:
         return None
     weights = graph.constants.get(w.node.inputs[0])
     if weights is None or weights.dtype not in BYTE_TYPES or weights.ndim < 2:
@@ -94,7 +94,9 @@ def _bias(name: str, channels: int, graph: PlannedGraph) -> tuple[tuple[Node, ..
         return (), np.zeros(channels, np.float32)
     scaling = dequantizer(name, graph)
     values = graph.constants.get(scaling.node.inputs[0] if scaling else name)
-    if values is None or values.shape != (channels,):
+    if values is None or values.shape != (channels,) or values.dtype.kind not in "iuf":
+        return None
+    if not np.isfinite(values).all():
         return None
     if scaling and values.dtype.kind in "iu" and scaling.per_channel(values, 0):
         values = quantization.dequantize(values, scaling.scale, scaling.zero_point, axis=0)
@@ -206,7 +208,7 @@ def quantized_add(node: Node, graph: PlannedGraph) -> Group | None:
     a, b = (dequantizer(node.input(at), graph) for at in (0, 1))
     if not (a and b and len(node.inputs) == 2) or node.attributes:
         return None
-    if not (rounding := rounding_after(node, graph)):
+    if not (a.is_per_tensor and b.is_per_tensor and (rounding := rounding_after(node, graph))):
         return None
     after_a = (a.scale, a.zero_point)
     after_b = (b.scale, b.zero_point, rounding.scale, rounding.zero_point)

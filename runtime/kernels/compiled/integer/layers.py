@@ -77,6 +77,7 @@ def byte_matmul(
         or (stack and stack != a.shape[:-2])
     ):
         raise ValueError("the matrices do not pair up")
+    _check_depth(depth)
     if stack and finish.dtype != np.int32 and finish.dtype not in BYTE_TYPES:
         raise ValueError("the biases of a stack would have to be repeated")
     shape, groups, steps = (*a.shape[:-1], columns), math.prod(stack), steps_for(cpu, depth)
@@ -116,6 +117,7 @@ def byte_conv(
     _check_bytes(x, x_zero_point, w)
     cpu, groups, (filters, depth) = site.cpu, window.group, w.shape[:2]
     check_weights(x, w.view(x.dtype), None, window, depth * groups, filters)
+    _check_depth(w[0].size)
     axes = slide(x.shape[2:], w.shape[2:], window)
     shape = (len(x), filters, *[axis.windows for axis in axes])
     new = allocator(shape, finish.dtype, channels_last=True)
@@ -163,6 +165,11 @@ def _check_bytes(x: Array, zero_point: Array | None, weights: Array) -> None:
         raise ValueError("they are not bytes, or empty")
     if zero_point is not None:
         for_each_column(zero_point, 1, x.dtype)
+
+
+def _check_depth(depth: int) -> None:
+    if depth * 255 * 255 >= 2**31:
+        raise ValueError("a sum might not fit in int32")
 
 
 def _zero_points(given: Array | None, weights: Array, columns: int) -> Array:
