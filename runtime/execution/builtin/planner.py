@@ -120,6 +120,10 @@ class Planner:
     ) -> list[Group]:
         from passlens.runtime.kernels.compiled.fusion import PlannedGraph, find_groups
 
+        for node in nodes:  # One that joins a group is never bound, so its faults must show now.
+            if kernel := self._kernel(node):
+                check_inputs(node, opset := self.opsets.get(node.domain, 0))
+                kernel.bind(node, opset)
         model = replace(self.model, graph=replace(graph, nodes=tuple(nodes)), opsets=self.opsets)
         return find_groups(PlannedGraph(model, constants), nodes, fuse=self.fuse)
 

@@ -9,6 +9,7 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -135,18 +136,25 @@ def _group_around(node: Node, graph: PlannedGraph) -> Group | None:
     reference, group = graph.reference(node), alone(node, graph)
     if not (reference and group.prepare and COMPILED[reference.function].fuses):
         return None
-    parameters = inspect.signature(reference.function).parameters.values()
-    omitted = sum(p.kind is p.POSITIONAL_OR_KEYWORD for p in parameters) - len(node.inputs)
+    omitted = _most_inputs(reference.function) - len(node.inputs)
     return with_epilogue(replace(group, inputs=(*node.inputs, *[""] * omitted)), graph)
 
 
 def alone(node: Node, graph: PlannedGraph) -> Group:
     reference = graph.reference(node)
     if reference and (kernel := COMPILED.get(reference.function)):
+        if kernel.fuses and len(node.inputs) > _most_inputs(reference.function):
+            return Group.of(node)  # The surplus would pass for addends.
         with suppress(ModelError):
             prepare = kernel.prepare.bind(node, graph.opset(node))
             return replace(Group.of(node), prepare=prepare, by_value=kernel.by_value)
     return Group.of(node)
+
+
+@cache
+def _most_inputs(reference: Callable[..., Any]) -> int:
+    parameters = inspect.signature(reference).parameters.values()
+    return sum(p.kind is p.POSITIONAL_OR_KEYWORD for p in parameters)
 
 
 def with_epilogue(group: Group, graph: PlannedGraph) -> Group:

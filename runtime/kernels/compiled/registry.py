@@ -30,6 +30,8 @@ F = TypeVar("F", bound=Callable[..., "Prepared | None"])
 T = TypeVar("T")
 
 _MOST_SIGNATURES = 32
+_BAD_INPUT = (ValueError, IndexError, ZeroDivisionError, LimitError, TypeError, AttributeError)
+"""The last two come of an attribute of the wrong type, and of an omitted input."""
 
 
 @dataclass(frozen=True)
@@ -101,7 +103,7 @@ def specialize(
     def learn(key: Any, inputs: Sequence[Any]) -> Prepared:
         try:
             prepared = prepare(*inputs) or reference
-        except (ValueError, IndexError, ZeroDivisionError, LimitError):
+        except _BAD_INPUT:
             prepared = reference
         if len(known) >= _MOST_SIGNATURES:
             known.clear()

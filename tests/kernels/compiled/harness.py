@@ -108,9 +108,9 @@ class Bench:
         """The reference refuses these inputs, and the compiled plan says the same."""
         with pytest.raises(PasslensError) as expected:
             self.reference(nodes, inputs, constants)
-        plan = plan_model(_model(nodes, inputs, constants or {}), cpu=self.cpu)
+        model, arguments = _model(nodes, inputs, constants or {}), list(inputs.values())
         with pytest.raises(type(expected.value)) as actual:
-            QUIET.copy().run(self._run, plan, list(inputs.values()), 1)
+            QUIET.copy().run(self._run, plan_model(model, cpu=self.cpu), arguments, 1)
         assert str(actual.value) == str(expected.value)
 
     def _run(self, plan, arguments, threads):

@@ -142,3 +142,24 @@ def test_a_group_gives_the_error_of_its_node(bench):
     _, constants = square_layer()
     for shape in ((5, 4), (2, 5, 5)):
         bench.check_error(nodes, {"x": np.ones(shape, np.uint8)}, constants)
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        [node("MatMul", "X W W")],
+        [node("MatMul", "_ W", "p"), node("Relu", "p")],
+        [node("MatMul", "X W", "p"), node("Add", "p _")],
+        [node("MatMul", "X W", "p"), node("Relu", "p", axis=1)],
+        [node("MatMul", "X W", "p"), node("Clip", "p xs xs xs")],
+        [node("com.microsoft.DynamicQuantizeMatMul", "X w ws wz ws ws")],
+        [node("com.microsoft.DynamicQuantizeMatMul", "X _ ws")],
+    ],
+)
+def test_a_malformed_node_does_not_hide_in_a_group(bench, rest):
+    bench.check_error([dequantize("x"), dequantize("w"), *rest], *square_layer())
+
+
+def test_scales_of_another_type_never_reach_a_kernel(bench):
+    gemm = node("com.microsoft.QGemm", "x xs xz w ws wz", alpha=(2,))
+    bench.check([gemm], *square_layer(), compiled=False)

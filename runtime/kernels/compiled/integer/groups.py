@@ -37,7 +37,6 @@ from passlens.runtime.kernels.registry import Array
 
 MakeLayer = Callable[..., ByteLayer]
 """`byte_conv` or `byte_matmul`, with the node's attributes filled in."""
-_MOST_INPUTS = {"MatMul": 2, "Gemm": 3, "Conv": 3, "MatMulInteger": 4, "ConvInteger": 4}
 _PLAIN_GEMM = {"alpha": [1], "beta": [1], "transA": [0], "transB": [0, 1]}
 
 
@@ -58,7 +57,7 @@ def quantized_layer(node: Node, graph: PlannedGraph) -> Group | None:
     bias_name, add = node.input(2), graph.follower(node)
     if node.op == "MatMul" and add and add.op == "Add" and not add.attributes:
         other = add.input(add.inputs[0] == node.outputs[0])
-        if len(add.inputs) == 2 and _bias(other, weights.shape[axis], graph):
+        if _bias(other, weights.shape[axis], graph):
             nodes, bias_name = (*nodes, add), other
     if not (found := _bias(bias_name, weights.shape[axis], graph)):
         return None
@@ -73,7 +72,7 @@ def quantized_layer(node: Node, graph: PlannedGraph) -> Group | None:
 
 def _layer_of(node: Node, graph: PlannedGraph) -> tuple[MakeLayer | None, int]:
     """Also the axis of the weights that has the result's channels."""
-    if node.op.startswith("Conv") and len(node.inputs) <= _MOST_INPUTS[node.op]:
+    if node.op.startswith("Conv"):
         return graph.bind(byte_conv, node), 0
     if not _is_plain_product(node):
         return None, 0
@@ -85,7 +84,7 @@ def _is_plain_product(node: Node) -> bool:
     """It may transpose its weights, but it scales nothing."""
     allowed = _PLAIN_GEMM if node.op == "Gemm" else {}
     fits = all(value in allowed.get(name, ()) for name, value in node.attributes.items())
-    return fits and len(node.inputs) <= _MOST_INPUTS[node.op] and len(node.outputs) == 1
+    return fits and len(node.outputs) == 1
 
 
 def _bias(name: str, channels: int, graph: PlannedGraph) -> tuple[tuple[Node, ...], Array] | None:
@@ -136,7 +135,7 @@ def _prepare_layer(
 def dequantized_weights(node: Node, graph: PlannedGraph) -> Group | None:
     """DQ -> product, of an input that stays in floats, and then an epilogue."""
     scaling, transposed = dequantizer(node.input(1), graph), bool(node.attributes.get("transB"))
-    if not (scaling and node.inputs[0] and _is_plain_product(node)):
+    if not (scaling and _is_plain_product(node)):
         return None
     w = graph.constants.get(scaling.node.inputs[0])
     if w is None or not (form := stored_format(w, scaling, int(transposed))):
@@ -159,9 +158,7 @@ def scaled_sums(node: Node, graph: PlannedGraph) -> Group | None:
     if not (cast and cast.op == "Cast" and cast.attributes.get("to") == TensorProto.FLOAT):
         return None
     mul, (make, _) = graph.follower(cast), _layer_of(node, graph)
-    if not (make and mul and mul.op == "Mul" and len(mul.inputs) == 2 and not mul.attributes):
-        return None
-    if cast.attributes.keys() - {"to", "saturate"} or len(cast.inputs) != 1:
+    if not (make and mul and mul.op == "Mul" and not mul.attributes):
         return None
     nodes, (x, w, *zero_points) = (node, cast, mul), map(node.input, range(4))
     # A weight that is tied to an embedding is stored as that, and read through a view.
@@ -169,11 +166,9 @@ def scaled_sums(node: Node, graph: PlannedGraph) -> Group | None:
     before: tuple[Node, ...] = ()
     if view and node.op == "MatMulInteger" and view.attributes == {"perm": (1, 0)}:
         stored = graph.constants.get(view.input(0))
-        if stored is not None and stored.ndim == 2 and len(view.inputs) == 1:
+        if stored is not None and stored.ndim == 2 and len(view.outputs) == 1:
             before, w, make = (view,), view.inputs[0], partial(make, transposed=True)
     inputs = (x, w, *zero_points, mul.inputs[mul.inputs[0] == cast.outputs[0]])
-    if not (x and w):
-        return None
     prepare = partial(_prepare_scaled_sums, make)
     return with_epilogue(Group((*before, *nodes), node, inputs, prepare, by_value=(3,)), graph)
 
@@ -206,7 +201,7 @@ def _prepare_scaled_sums(
 def quantized_add(node: Node, graph: PlannedGraph) -> Group | None:
     """DQ, DQ -> Add -> Relu or Clip -> Q."""
     a, b = (dequantizer(node.input(at), graph) for at in (0, 1))
-    if not (a and b and len(node.inputs) == 2) or node.attributes:
+    if not (a and b) or node.attributes:
         return None
     if not (a.is_per_tensor and b.is_per_tensor and (rounding := rounding_after(node, graph))):
         return None
@@ -227,7 +222,7 @@ def quantized_max_pool(node: Node, graph: PlannedGraph) -> Group | None:
     """DQ -> MaxPool -> Q, where the Q undoes the DQ."""
     x, rounding = dequantizer(node.input(0), graph), rounding_after(node, graph)
     pool = graph.bind(byte_max_pool, node)
-    if not (x and rounding and pool and x.is_per_tensor and len(node.inputs) == 1):
+    if not (x and rounding and pool and x.is_per_tensor):
         return None
     dtype, zero_point = rounding.zero_point.dtype, 0 if x.zero_point is None else x.zero_point
     if len(rounding.nodes) > 1 or (x.scale, zero_point) != (rounding.scale, rounding.zero_point):

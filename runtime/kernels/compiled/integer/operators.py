@@ -124,7 +124,7 @@ def _scaled(layer: ByteLayer, scales: Array) -> Prepared:
     """For the operators whose inputs start with x, its scale, its zero point and the weights."""
     if not np.isfinite(scales).all():
         raise ValueError("a scale is not finite")
-    scales = np.resize(scales, layer.channels)
+    scales = np.resize(_per_column(scales, layer), layer.channels)
     bias = np.zeros_like(scales)
     return lambda x, _, zero, w, *__: layer.run(x, zero, w, scales, bias, None, None)
 
