@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from passlens.runtime.passes.precision.int4.plan import INT4
 from passlens.runtime.passes.precision.int8.plan import INT8
 from passlens.runtime.passes.precision.scheme import Scheme
 
 SCHEMES: dict[str, Scheme] = {
     "int8": INT8,
+    "int4": INT4,
 }

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -33,11 +33,17 @@ _SHOWN_WEIGHTS = 2**20
 
 
 class Int8Plan:
-    def __init__(self, model: Model, calibration: Calibration, settings: QuantizeSettings) -> None:
+    def __init__(
+        self,
+        model: Model,
+        calibration: Calibration,
+        settings: QuantizeSettings,
+        only: Callable[[Weight], bool] = lambda weight: True,
+    ) -> None:
         if settings.activations == "static" and calibration.generated:
             raise PasslensError("Static activations need calibration samples. Give some.")
         self._graph = Workspace(model)
-        weights = find_weights(self._graph)
+        weights = list(filter(only, find_weights(self._graph)))
         self._obstacles = {weight: why for weight in weights if (why := obstacle(weight))}
         self._chosen = {
             weight: choose_forms(weight, settings.activations, not calibration.generated)

@@ -1,0 +1,1 @@
+"""Weights in 4 bits, in blocks that each have a scale and a zero point."""
