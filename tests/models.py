@@ -1,11 +1,14 @@
 """Models that tests in several folders use."""
 
+from dataclasses import replace
+
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from passlens.runtime.formats.text import parse_model
 from passlens.runtime.graph.model import Graph, Model, Node, Value
+from passlens.runtime.graph.tensor import Tensor
 
 AWKWARD = (
     '<img src=x onerror="throw 1">![x](http://127.0.0.1:9/a.png) **b** $x$ :red[r] :smile: '
@@ -17,6 +20,16 @@ def text_model(body, opset=18, *, ir_version=9, domains=("other",)):
     """A model from ONNX text without its header. `domains` are imported at version 1."""
     imports = ", ".join([f'"" : {opset}', *(f'"{domain}" : 1' for domain in domains)])
     return parse_model(f"<ir_version: {ir_version}, opset_import: [{imports}]>\n{body}")
+
+
+def with_weights(model, **weights):
+    tensors = {name: Tensor.of(values) for name, values in weights.items()}
+    graph = replace(model.graph, initializers={**model.graph.initializers, **tensors})
+    return replace(model, graph=graph)
+
+
+def normal(*shape, seed=0, scale=1.0):
+    return np.random.default_rng(seed).normal(0, scale, shape).astype("f")
 
 
 def awkward_model():

@@ -20,19 +20,8 @@ from passlens.app.cli import build
 from passlens.runtime.checking.quantized import pairing
 from passlens.runtime.checking.quantized.analysis import errors_by_layer
 from passlens.runtime.execution.runs import Run
-from passlens.runtime.graph.tensor import Tensor
 from tests.disguise import renamed_inside
-from tests.models import text_model
-
-
-def with_weights(model, **weights):
-    tensors = {name: Tensor.of(values) for name, values in weights.items()}
-    graph = replace(model.graph, initializers={**model.graph.initializers, **tensors})
-    return replace(model, graph=graph)
-
-
-def normal(*shape, seed=0, scale=1.0):
-    return np.random.default_rng(seed).normal(0, scale, shape).astype("f")
+from tests.models import normal, text_model, with_weights
 
 
 def uneven(*shape, seed):

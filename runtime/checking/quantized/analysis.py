@@ -28,6 +28,7 @@ from passlens.runtime.checking.quantized.pairing import PairedRuns
 from passlens.runtime.checking.quantized.power import comparable
 from passlens.runtime.checking.quantized.ranges import Misfit, with_range_faults, worst_misfit
 from passlens.runtime.checking.quantized.segments import flattened
+from passlens.runtime.checking.seeding import seeded, seeded_like
 from passlens.runtime.errors import PasslensError
 from passlens.runtime.execution.runs import Run
 from passlens.runtime.graph.model import Graph, Node
@@ -54,7 +55,8 @@ def errors_by_layer(
     """`wide` is the float model's run and `narrow` the quantized one's, on the same inputs."""
     on_progress(None, "Pairing the layers")
     formats = tuple(name for name, _ in narrow_formats(narrow.model).most_common())
-    wide, narrow = flattened(wide), flattened(narrow)
+    narrow = flattened(replace(narrow, model=seeded_like(wide.model, narrow.model)))
+    wide = flattened(replace(wide, model=seeded(wide.model)))
     runs = PairedRuns(wide, narrow)
     wide_outputs, narrow_outputs, meter = (
         wide.outputs(),
@@ -167,7 +169,7 @@ class _Search:
 
     def _record(self, trial: LayerTrial) -> None:
         want, got = trial.results
-        if math.isfinite(trial.error):
+        if math.isfinite(trial.error) and want.shape == self.runs.originals[trial.tensor].shape:
             dtype = self.runs.originals[trial.tensor].dtype
             self.errors[trial.tensor] = (got - want).astype(dtype)
         if trial.negligible:

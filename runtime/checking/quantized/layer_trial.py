@@ -20,6 +20,7 @@ from passlens.runtime.checking.quantized.power import (
     power,
 )
 from passlens.runtime.checking.quantized.skeleton import Grid
+from passlens.runtime.errors import PasslensError
 from passlens.runtime.graph.model import Value
 from passlens.runtime.graph.tensor import Array
 
@@ -133,14 +134,18 @@ class LayerTrial:
         if not self._dither.rounds(self.narrow):
             return total
         draws = min(_MOST_DRAWS, -(-_ENOUGH // max(got.size, 1)))
+        usable = 0
         for _ in range(draws):
             graph = self._dither.graph(self.narrow, self._inner_inputs)
             moved = self.runs.real(self.partner, self.runs.narrow.run(graph, self.runs.stored))
             if moved.shape == got.shape:  # Else a step has changed what is selected.
+                usable += 1
                 # Both are 0 in masked places and where a Relu cut them, and no noise is there.
                 counts = np.isfinite(moved) & ((got != 0) | (want != 0))
                 total += np.square(np.where(counts, moved, got) - got, dtype=np.float64)
-        return np.asarray(np.sqrt(total / (draws * STEP_POWER)))
+        if not usable:
+            raise PasslensError("Rounding changes the shape of its result.")
+        return np.asarray(np.sqrt(total / (usable * STEP_POWER)))
 
     @cached_property
     def _inner_inputs(self) -> dict[str, Array]:

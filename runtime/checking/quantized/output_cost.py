@@ -39,11 +39,11 @@ def output_costs(
     for node in graph.nodes:
         nodes.append(replace(node, outputs=renamed(node.outputs, exact)))
         nodes += (Node("Add", (exact[y], added[y]), (y,)) for y in node.outputs if y in errors)
-    fed = [Value(added[n], TensorType(to_elem_type(e.dtype), e.shape)) for n, e in errors.items()]
+    fed = [Value(added[n], TensorType(to_elem_type(e.dtype), None)) for n, e in errors.items()]
     graph = replace(graph, nodes=tuple(nodes), inputs=(*graph.inputs, *fed))
     model = replace(run.model, graph=graph)
     session = replace(run, model=model).open()
-    feeds = {**run.feeds, **{added[n]: np.zeros(e.shape, e.dtype) for n, e in errors.items()}}
+    feeds = {**run.feeds, **{added[n]: np.zeros([1] * e.ndim, e.dtype) for n, e in errors.items()}}
     want = session.run(None, feeds, cancel=run.cancel)
     costs = {}
     for done, (name, error) in enumerate(errors.items()):

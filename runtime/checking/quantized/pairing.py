@@ -98,11 +98,18 @@ class PairedRuns:
         """
         cuts = {a: b for a, b in self.outputs.items() if a in self.originals and b in self.stored}
         by_place = {(a, b) for a in self.originals for b in placed.get(a, ()) if b in self.stored}
+        # Where values decide sizes, as a duration does, rounding changes the shapes that follow.
+        resized = any(self.originals[a].shape != self.stored[b].shape for a, b in cuts.items())
         scored = []
         for ours, theirs in by_place.union(self._valued_alike()):
             want, got = self.originals[ours], self.real(theirs)
-            if want.shape == got.shape and is_float(want.dtype) and is_float(got.dtype):
-                fit = _likeness(*comparable(want, got))
+            alike = want.shape == got.shape
+            if (
+                is_float(want.dtype)
+                and is_float(got.dtype)
+                and (alike or (resized and _is_resized(want, got)))
+            ):
+                fit = _likeness(*comparable(want, got)) if alike else 0
                 rank = round(fit) + _PLACE_BONUS * ((ours, theirs) in by_place)
                 readers = sum(node.op != "Shape" for node in self.wide.wiring.consumers(ours))
                 moments = readers, self.wide.moment(ours), self.narrow.moment(theirs)
@@ -122,6 +129,12 @@ def _varying(segments: Segments) -> set[str]:
         if found.intersection(node.uses):
             found.update(node.outputs)
     return found
+
+
+def _is_resized(want: Array, got: Array) -> bool:
+    """Whether the shapes differ as by a few steps more or less, and not as another layout does."""
+    sizes = zip(want.shape, got.shape, strict=False)
+    return want.ndim == got.ndim and all(abs(a - b) <= max(a, b) / 4 + 1 for a, b in sizes)
 
 
 def _likeness(want: Array, got: Array) -> float:

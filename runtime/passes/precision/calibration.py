@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias, TypeVar
 
@@ -75,8 +75,14 @@ class Calibration:
 
     def run(self, session: Session, sample: Sample, **more: Any) -> list[Any]:
         feeds = sample.read()
-        try:
+        with self.blaming(sample):
             return session.run(None, {**feeds, **more}, cancel=self.cancel)
+
+    @contextmanager
+    def blaming(self, sample: Sample) -> Iterator[None]:
+        """A run that fails in the block names its sample."""
+        try:
+            yield
         except (Interrupted, LimitError):
             raise
         except PasslensError as error:

@@ -177,6 +177,8 @@ def _rounded(weight: Weight, seen: _Inputs | None) -> tuple[Layer, Int4Weight]:
             f" It is stored once for its {len(weight.uses)} readers, so onnxruntime expands it at "
             "each run: that saves bytes and no time."
         )
+    if values.dtype == np.float16:
+        reason += " onnxruntime 1.32 gives zeros for it at its extended level: use the default."
     stored = (
         Tensor.of(blocks.steps.view(ml_dtypes.uint4)),
         Tensor.of(blocks.scales),

@@ -21,8 +21,6 @@ _CHUNK = 2**17
 _PANEL = 64
 _DOUBT = 0.2
 """How far correlations are discounted when there are as many rows of samples as inputs."""
-_FLOOR = 0.01
-"""An input that was silent on the samples may not be on others, so each counts a little."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,10 +40,10 @@ class Blocks:
 def round_to_nearest(weights: Array, moments: Moments | None = None) -> Blocks:
     """Each block gets the range with the least error, weighted by its inputs' power if known."""
     count, width = weights.shape
-    importance = np.ones(count, np.float32)
+    importance: Array = np.ones(count, np.float32)
     if moments:
         importance = np.concatenate([total.diagonal() for total in moments.sums])
-        importance = importance / importance.mean() + np.float32(_FLOOR)
+        importance = importance / importance.mean() + np.float32(_floor(moments.rows))
     padding = -count % BLOCK
     importance = np.pad(importance, (0, padding)).reshape(-1, 1, BLOCK)
     steps = np.empty((count, width), np.uint8)
@@ -93,6 +91,11 @@ def result_power(matrix: Array, moments: Moments | None) -> float:
     )
 
 
+def _floor(rows: int) -> float:
+    """An input that was quiet on the samples may not be on others, the more so if they are few."""
+    return 0.005 + 2 / rows
+
+
 def _nearest(values: Array, scale: Array, zero: Array) -> Array:
     whole: Array = np.rint(values / scale)
     whole += zero
@@ -131,6 +134,6 @@ def _feedback(total: Array, rows: int) -> Array:
     moments = total.astype(np.float64)
     power = moments.diagonal()
     doubt = _DOUBT * len(total) / rows
-    np.fill_diagonal(moments, power * (1 + doubt) + (_FLOOR * power.mean() or 1))
+    np.fill_diagonal(moments, power * (1 + doubt) + (_floor(rows) * power.mean() or 1))
     factor = np.linalg.cholesky(moments[::-1, ::-1])[::-1, ::-1]
     return np.ascontiguousarray((factor / factor.diagonal()).T, np.float32)

@@ -1,0 +1,1 @@
+"""Weights and values in float16, wherever that is safe."""
