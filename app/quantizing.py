@@ -14,6 +14,7 @@ from passlens.app.jobs import Job
 from passlens.app.workbench import KEPT_TRACES, Workbench
 from passlens.runtime.checking.settings import CheckSettings
 from passlens.runtime.checking.verdict import Verdict
+from passlens.runtime.formats.tokenizer_file import tokenizer_finder
 from passlens.runtime.inputs.images import ImageOptions
 from passlens.runtime.inputs.samples import Samples, SampleSource, generated_samples, read_samples
 from passlens.runtime.inputs.tokenizer import Tokenizer
@@ -79,6 +80,8 @@ class Quantizing:
     def reading(self) -> Job[Samples]:
         model, choice = self.bench.model, self.choice
         dims = self.bench.values.check_settings(model).dims
+        # An edited model keeps the tokenizer that came with the original.
+        tokenizer_finder.known[model] = tokenizer_finder(self.bench.editor.original)
 
         def work(job: Job[Samples]) -> Samples:
             def on_progress(fraction: float | None, text: str) -> None:

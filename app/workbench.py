@@ -133,13 +133,11 @@ class Workbench:
 
         return self.jobs.get("edits", model, work, KEPT_TRACES)
 
-    def checking_deployment(self) -> Job[list[Caution]]:
-        tracing = self.tracing()
-
+    def checking_deployment(self, trace: Trace) -> Job[list[Caution]]:
         def work(job: Job[list[Caution]]) -> list[Caution]:
-            return check_deployment(tracing.result(), cancel=job.cancel)
+            return check_deployment(trace, cancel=job.cancel)
 
-        return self.jobs.get("cautions", tracing, work, KEPT_TRACES)
+        return self.jobs.get("cautions", trace, work, KEPT_TRACES)
 
 
 @lru_cache(maxsize=64)

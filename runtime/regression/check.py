@@ -151,11 +151,11 @@ class Checker:
         return replace(outcome, seconds=time.perf_counter() - start)
 
     def _check(self, case: Case) -> CheckResult:
-        model = in_canonical_order(load(case.source))
+        model = in_canonical_order(loaded := load(case.source))
         digest, expected = _digest(case.baseline), self._expected(case.baseline)
         pipeline = self.pipeline_for(expected)
         dims = {name: size for name, size in self.dims.items() if name in symbolic_axes(model)}
-        samples = self._samples(case, model, dims, expected) if pipeline.quantization else None
+        samples = self._samples(case, loaded, dims, expected) if pipeline.quantization else None
         trace = manager.run_pipeline(
             model,
             pipeline,
@@ -195,6 +195,7 @@ class Checker:
     def _samples(
         self, case: Case, model: Model, dims: Mapping[str, int], expected: Baseline | None
     ) -> Samples:
+        """`model` is as it was loaded, when it still knows its tokenizer."""
         if source := self.calibration or samples_beside(case.source):
             return read_samples(
                 source, model, dims=dims, image=self.image, sample_rate=self.sample_rate

@@ -128,6 +128,12 @@ class Explorer:
             step, number = query["rewrite"]
             reason = self.trace.steps[step].rewrites[number].reason[:LONGEST_REASON]
         scene, exact = self._build(view, query)
+        target, heats = (
+            view.target,
+            {box.key: box.heat["amount"] for box in scene.boxes if box.heat},
+        )
+        if heats and "scope" in query and "reveal" not in query:
+            target = max(heats, key=heats.__getitem__)
         return {
             "boxes": [
                 vars(box) | {"faces": [face and vars(face) for face in box.faces]}
@@ -139,7 +145,7 @@ class Explorer:
             "moments": [view.start, view.end],
             "scope": view.scope,
             "crumbs": view.crumbs,
-            "target": view.target,
+            "target": target,
             "host": view.comparison.hosts.get(query.get("reveal", "")),
             "context": [part for part in view.parts if part in view.context],
             "omitted": view.omitted,

@@ -118,7 +118,7 @@ def _explorer(bench: Workbench, state: ExploreState) -> None:
     shown = _explorer_of(trace or Trace(bench.model), bench, state)
     state.trace, state.cautions = trace, []
     if trace and state.verdict is not None:
-        if (checking := bench.checking_deployment()).wait(0.1):
+        if (checking := bench.checking_deployment(trace)).wait(0.1):
             state.cautions = checking.result()
         else:
             news |= _busy("Looking for lost fusions")

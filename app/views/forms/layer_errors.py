@@ -59,7 +59,7 @@ def show_layer_errors(
     with graph:
         shown = layer_graph(model, layers, replace(harm_heat(layers), tags=tags), key, height)
     with listing:
-        ranking(layers, shown, key, [layer.method for layer in layers], form_title="Cause")
+        ranking(layers, shown, key, [layer.method for layer in layers], room=13, form_title="Cause")
         csv = to_csv(*layer_error_table(errors))
         st.download_button("Layers as CSV", csv, "layers.csv", "text/csv", on_click="ignore")
     error = found[shown]

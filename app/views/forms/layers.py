@@ -31,7 +31,6 @@ _COLUMNS_CSS = """
 .st-key-layer_figures [data-testid="stMetricValue"] { font-size: 1.05rem; }
 """
 _HISTOGRAM_HEIGHT = 108
-_FEW_LAYERS = 7
 
 
 class ShownLayers(dict[str, tuple[int, ...]]):
@@ -84,10 +83,14 @@ def ranking(
     key: str,
     forms: Sequence[str],
     *,
+    room: int,
     on_form: Callable[[Layer], None] | None = None,
     form_title: str = "Stored as",
 ) -> None:
-    """`forms` has a word for each layer, which is a button if there is an `on_form`."""
+    """`forms` has a word for each layer, which is a button if there is an `on_form`.
+
+    With more layers than there is surely `room` for, the table fills its place and scrolls.
+    """
 
     def clicked(column: str, then: Callable[[Layer], None] | None = None) -> None:
         layer = layers[st.session_state[column]["row"]]
@@ -137,7 +140,7 @@ def ranking(
             form_title: form_column,
         },
         hide_index=True,
-        height="stretch" if len(layers) > _FEW_LAYERS else "content",
+        height="stretch" if len(layers) > room else "content",
         row_height=30,
         placeholder="",
         key="ranking",

@@ -26,6 +26,7 @@ from passlens.viz.quantization import FLOAT, figures_of, harm_heat
 
 SMALL_BYTES = 2**20
 """A model with fewer is quantized so soon that the page does not wait to be asked."""
+_CURVE_HEIGHT = 200
 _PRECISIONS = {
     "float16": "Half the size, with little error. It is faster on a GPU, and seldom on a CPU.",
     "int8": "A quarter of the size, and often faster on a CPU. Ranges are chosen from the samples.",
@@ -153,10 +154,17 @@ def _layers(quantizing: Quantizing, quantizer: Quantizer, record: Quantization |
             shown,
             "harm",
             list(map(form, layers)),
+            room=7,
             on_form=lambda layer: keep(layer, layer.name not in pinned),
         )
+        with st.container(horizontal=True, vertical_alignment="center", height=24, border=False):
+            st.caption("Click a point to keep its layers in float." * bool(record), width="stretch")
+            if pinned:
+                st.button("Keep none", type="tertiary", on_click=setattr, args=(state, "keep", ()))
         if record:
             _curve(quantizing, record)
+        else:  # The table must not jump while the curve is away.
+            st.space(_CURVE_HEIGHT)
     with panel:
         sizes = " → ".join(map(show_bytes, (shown.float_bytes, shown.quantized_bytes)))
         harm = shown.method and f"{show_sqnr(shown.sqnr)} alone"
@@ -177,12 +185,8 @@ def _curve(quantizing: Quantizing, record: Quantization) -> None:
                 at = point["customdata"]
                 state.keep, state.min_sqnr = record.curve[at].kept, None
 
-    with st.container(horizontal=True, vertical_alignment="center", height=24, border=False):
-        st.caption("Click a point to keep its layers in float.", width="stretch")
-        if state.keep:
-            st.button("Keep none", type="tertiary", on_click=setattr, args=(state, "keep", ()))
     st.plotly_chart(
-        tradeoff_chart(record, 200),
+        tradeoff_chart(record, _CURVE_HEIGHT),
         config={"displayModeBar": False},
         key=key,
         on_select=choose,

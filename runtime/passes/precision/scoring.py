@@ -43,6 +43,7 @@ _WORK = 8e11
 """Multiply-adds that ranking may take: about 20 seconds of one core."""
 _FEWEST, _ENOUGH, _MOST = 2, 12, 256
 """Samples for ranking. More than enough are used only where that takes an eighth of the work."""
+_FEWEST_TIMINGS = 9
 _TIMED_WORK = 2e8
 """A model that does this much is timed for a whole second, and a smaller one for less."""
 
@@ -102,6 +103,9 @@ class Scorer:
         runs = {name: Run(timed, feeds, provider, options) for name, timed in models.items()}
         seconds = min(max(work_of(self.original, self.samples[0]) / _TIMED_WORK, 0.02), 1.0)
         timings = time_runs(runs, seconds, cancel=runner.cancel).timings
+        if seconds < 1 and len(timings[0].samples) < _FEWEST_TIMINGS:
+            # Another thread took the short budget, and the median of so few would be its doing.
+            timings = time_runs(runs, 1.0, cancel=runner.cancel).timings
         before, after = (float(np.median(timing.samples)) for timing in timings)
         kernels = f" with {show_kernels(timings[0].kernels)}" if timings[0].kernels else ""
         return Latency(before, after, self.runtime + kernels)
