@@ -17,6 +17,7 @@ from passlens.runtime.graph.value_types import TensorType
 from passlens.runtime.passes.pipeline import Pipeline
 from passlens.viz.labels import short_names
 from tests.app.pages import labelled, open_page, press, texts
+from tests.language_models import save_with_tokenizer, successor
 
 RANDOM = np.random.default_rng(0)
 SCALES = TensorType(TensorProto.FLOAT, (48,))
@@ -147,3 +148,12 @@ def test_short_names_keep_what_tells_layers_apart():
     short = short_names(names, 28)
     assert len(set(short)) == len(names)
     assert max(map(len, short)) <= 28
+
+
+def test_an_edited_model_reads_text_samples_with_the_originals_tokenizer(tmp_path):
+    model = passlens.load(save_with_tokenizer(successor(), tmp_path))
+    bench = Workbench(new_document(model, "words.onnx"))
+    bench.editor.rename_node(model.graph.nodes[0], "first")
+    bench.page(QuantizeState).samples = SampleChoice("text", [("a.txt", b"the cat\nsat")])
+    samples = Quantizing(bench).reading().result().samples
+    assert [sample.read()["ids"].tolist() for sample in samples] == [[[5, 6]], [[7]]]

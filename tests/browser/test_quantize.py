@@ -9,9 +9,7 @@ from tests.browser.driving import settle, upload
 
 def test_a_layer_is_kept_in_float_from_the_graph_and_another_tab_is_left_alone(new_page, app_url):
     page = new_page()
-    page.goto(f"{app_url}/?sample=digits_cnn")
-    settle(page)
-    page.get_by_role("link", name="Quantize").click()
+    page.goto(f"{app_url}/quantize")
     page.get_by_role("button", name="Samples").click()
     upload(page, "mine.zip", sample_calibration("digits_cnn").read_bytes())
     page.get_by_role("button", name="Use these samples").click()
