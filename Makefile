@@ -7,6 +7,9 @@ INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt --ed
 BIOME = npx --yes @biomejs/biome@2.6.11
 TSC = npx --yes --package typescript@7.1.2 tsc
 
+# Some images set this. Each of the many processes that the tests start would compile passlens anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: run test lint wheel
 
 run: $(VENV)/.app
