@@ -11,6 +11,15 @@ from tests.serving import WINDOW, find_chromium, launch_chromium, running_app
 PATIENCE_MS = 1000 * PATIENCE_SECONDS
 ONLY_LOOPBACK = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
 """Routing would do that too, but holds up each request for Python, and turns off the cache."""
+DISABLED_FEATURES = (
+    # Parts of a window that nobody sees here, and that cost a CPU-second for each visitor.
+    "WebUIOmniboxPopup,WebUIOmniboxAimPopup,WebUIOmniboxFullPopup,InitialWebUI,"
+    "PreloadTopChromeWebUI,"
+    # This list replaces Playwright's own, so it repeats what matters of that.
+    "AvoidUnnecessaryBeforeUnloadCheckSync,DestroyProfileOnBrowserClose,PaintHolding,HttpsUpgrades,"
+    "ThirdPartyStoragePartitioning,MediaRouter,LensOverlay,OptimizationHints,"
+    "NetworkTimeServiceQuerying,AimEnabled,PreconnectToSearch"
+)
 expect.set_options(timeout=PATIENCE_MS)
 
 
@@ -19,7 +28,7 @@ def browser():
     if not find_chromium():
         (pytest.fail if os.environ.get("CI") else pytest.skip)("There is no Chromium on PATH.")
     with sync_playwright() as playwright:
-        yield launch_chromium(playwright, ONLY_LOOPBACK)
+        yield launch_chromium(playwright, ONLY_LOOPBACK, f"--disable-features={DISABLED_FEATURES}")
 
 
 @pytest.fixture(scope="session")
