@@ -58,13 +58,10 @@ def errors_by_layer(
     narrow = flattened(replace(narrow, model=seeded_like(wide.model, narrow.model)))
     wide = flattened(replace(wide, model=seeded(wide.model)))
     runs = PairedRuns(wide, narrow)
-    wide_outputs, narrow_outputs, meter = (
-        wide.outputs(),
-        narrow.outputs(),
-        AccuracyMeter(wide.model),
-    )
+    wide_outputs, narrow_outputs = wide.outputs(), narrow.outputs()
     if wide_outputs.keys() - runs.outputs.keys():
         raise PasslensError("The quantized model lacks some of the outputs.")
+    meter = AccuracyMeter(wide.model)
     meter.add([*wide_outputs.values()], [narrow_outputs[runs.outputs[n]] for n in wide_outputs])
     search = _Search(runs, lambda share: on_progress(share / 2, "Measuring each layer's error"))
 

@@ -15,6 +15,7 @@ from passlens.runtime.checking.quantized.power import comparable, gain, power
 from passlens.runtime.checking.quantized.segments import Segments
 from passlens.runtime.checking.quantized.skeleton import Skeleton
 from passlens.runtime.checking.tensor_pairs import HELD_BYTES, counterparts_in
+from passlens.runtime.diff.matching import pair_values
 from passlens.runtime.diff.structure import diff_models
 from passlens.runtime.execution.runs import Run
 from passlens.runtime.graph.model import Node
@@ -37,7 +38,7 @@ class PairedRuns:
         self.wide, self.narrow = Segments(wide), Segments(narrow)
         self.skeleton = Skeleton(narrow.model)
         self.diff = diff_models(wide.model, self.skeleton.model)
-        self.outputs = dict(self.diff.matching.outputs)
+        self.outputs = pair_values(wide.model.graph.outputs, narrow.model.graph.outputs)
         placed = self._placed_alike()
         ours = _Holder(wide, _varying(self.wide), self.outputs.keys())
         carriers = set(filter(None, map(self.skeleton.carrier, _varying(self.narrow))))

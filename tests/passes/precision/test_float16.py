@@ -214,3 +214,22 @@ def test_tied_layers_around_another_and_a_kept_one():
     assert result.graph.initializers["v"] is model.graph.initializers["v"]
     assert weight_bytes(result) == weight_bytes(model) * 3 // 4
     assert least_sqnr(model, result, {"x": X}) > 55
+
+
+def test_a_cast_does_not_come_between_an_input_and_its_transposed_product():
+    model = model_of(
+        "t = Transpose<perm = [1, 0, 2]>(x) y = MatMul(t, w)",
+        "float[2, 4, 64] x",
+        "float[4, 2, 64] y",
+    )
+    # The figure comes from onnxruntime with its fusions on, which would crash.
+    assert halved(model, {"x": X.reshape(2, 4, 64)}).quantization.accuracy.sqnr > 55
+
+
+def test_a_variance_that_only_a_tiny_epsilon_guards_stays():
+    model = model_of(
+        "a = MatMul(x, w) y = BatchNormalization<epsilon = 1e-12>(a, scale, scale, scale, variance)"
+    )
+    variance = np.where(np.arange(64), 1, 1e-9).astype("f")
+    model = with_weights(model, scale=np.sqrt(variance) + 1e-4, variance=variance)
+    assert least_sqnr(model, halved(model, {"x": X}).model, {"x": X}) > 55

@@ -53,7 +53,7 @@ _CARRYING_MASKS = _ops(
     "Add Sub Mul Where Max Min Cast Expand Reshape Unsqueeze Squeeze Slice Concat Identity Tile "
     "Transpose Trilu"
 )
-_POLES = {"Div": 1, "Reciprocal": 0, "Log": 0}
+_POLES = {"Div": 1, "Reciprocal": 0, "Log": 0, "BatchNormalization": 4}
 _MASK_INPUTS = {"Softmax": 0, "Attention": 3}
 
 
@@ -190,7 +190,9 @@ class Hazards:
         if not is_float32(graph, name) or name in self._values:
             return []
         tensor = graph.tensor(name)
-        return [] if tensor and np.abs(tensor.array).min(initial=1) >= SMALLEST else [name]
+        # The default epsilon of 1e-5 is over a hundred of float16's smallest steps.
+        guard = 8 * graph.attribute(node, "epsilon", 0.0)
+        return [] if tensor and np.abs(tensor.array).min(initial=1) + guard >= SMALLEST else [name]
 
     def _given_masks(self, root: Workspace) -> None:
         """An input that is added to attention scores may be a mask, whatever the samples hold."""

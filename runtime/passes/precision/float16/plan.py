@@ -69,6 +69,7 @@ class Float16Plan:
             else:
                 self._signatures[node_id] = signature
         self._drop_islands()
+        self._transpose_before_casting()
         self._halves, self._counted = Halves(), set[Tensor]()
         layers = [self._layer(nodes) for nodes in calibration.each(self._groups(), "Rounding")]
         layers += self._layers_in_float()
@@ -147,6 +148,17 @@ class Float16Plan:
                 for node_id in island:
                     del self._signatures[node_id]
                     self._reasons[node_id] = "Its neighbours stay in float32, and casts cost more."
+
+    def _transpose_before_casting(self) -> None:
+        """onnxruntime 1.32 may crash as it fuses a Cast, a Transpose and a MatMul in a row."""
+        for node in (self._nodes[node_id] for node_id in list(self._signatures)):
+            graph = self._graphs[node.id]
+            if node.op != "Transpose" or graph.tensor(node.inputs[0]):
+                continue
+            follows_cast = not any(maker.id in self._signatures for maker in self._makers(node))
+            if follows_cast and any(n.op == "MatMul" for n in graph.consumers(node.outputs[0])):
+                del self._signatures[node.id]
+                self._reasons[node.id] = "It only moves float32 values, which are cast after it."
 
     def _is_heavy(self, node: Node) -> bool:
         return self._is_head(node) or any(t.size > 1024 for t in self._constants(node))

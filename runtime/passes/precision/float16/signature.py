@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from onnx import TensorProto
 from onnx.defs import OpSchema
 
-from passlens.runtime.checking.quantized.forms import form_of
+from passlens.runtime.checking.quantized.forms import NARROW_FLOATS, form_of
 from passlens.runtime.graph.model import Node
 from passlens.runtime.graph.value_types import TensorType
 from passlens.runtime.operators.schema import schema_of
@@ -35,6 +35,8 @@ def is_float32(graph: KnownGraph, name: str) -> bool:
 def signature_of(graph: KnownGraph, node: Node) -> Signature | str | None:
     """A sentence if the node must stay as it is, and None if it does no float32 arithmetic."""
     floats = [at for at, name in enumerate(node.inputs) if is_float32(graph, name)]
+    if graph.elem_type(node.input(0)) in NARROW_FLOATS:
+        return None  # Its other inputs were left in float32 on purpose.
     if not floats or node.op in _NO_ARITHMETIC or node.subgraphs:
         return None
     schema = schema_of(node, graph.opsets)
@@ -42,7 +44,8 @@ def signature_of(graph: KnownGraph, node: Node) -> Signature | str | None:
         return "It calls a function that was not inlined."
     if schema is None:
         return f"It is not known which types {node.op} takes."
-    if form_of(node):
+    makers = filter(None, map(graph.producer, node.inputs))
+    if form_of(node) or any(maker.op_type == "DequantizeLinear" for maker in makers):
         return "It belongs to a part of the model that is already quantized."
     values = [name for name in (*node.inputs, *node.outputs) if name]
     if not all(isinstance(graph.type_of(n), TensorType) and graph.elem_type(n) for n in values):
