@@ -132,6 +132,16 @@ def test_scales_that_do_not_factor_out_keep_floats(bench, axis, attributes, chan
     bench.check(nodes, *square_layer(**changes), steps=steps)
 
 
+@pytest.mark.parametrize("across", [0, 1])
+def test_a_tied_weight_is_read_through_its_transpose(bench, across):
+    inputs, constants = square_layer()
+    constants["table"] = constants.pop("w")
+    weights = [node("Transpose", "table", "w", perm=(1, 0)), dequantize("w", axis=1 - across)]
+    nodes = [*weights, node("Gemm", "X W", transB=across)]
+    bench.check([dequantize("x"), *nodes], inputs, constants, steps=1)
+    bench.check(nodes, {"X": inputs["x"].astype(np.float32)}, constants, steps=1)
+
+
 def test_a_dequantized_value_that_others_read_is_still_made(bench):
     nodes = [dequantize("x"), dequantize("w"), node("MatMul", "X W", "p"), node("Max", "p X")]
     bench.check(nodes, *square_layer(), steps=3)

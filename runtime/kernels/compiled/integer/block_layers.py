@@ -13,7 +13,7 @@ from passlens.runtime.kernels.compiled.integer.block_format import BlockFormat, 
 from passlens.runtime.kernels.compiled.integer.block_panels import tall_block_product
 from passlens.runtime.kernels.compiled.integer.block_product import block_product
 from passlens.runtime.kernels.compiled.integer.finish import BYTE_TYPES
-from passlens.runtime.kernels.compiled.integer.scaling import Scaling
+from passlens.runtime.kernels.compiled.integer.scaling import Scaling, Weights
 from passlens.runtime.kernels.compiled.jit.cpus import Cpu
 from passlens.runtime.kernels.compiled.jit.memory import allocator
 from passlens.runtime.kernels.compiled.registry import Prepared, Site, all_float32, compiled
@@ -120,18 +120,20 @@ def stored_format(w: Array, scaling: Scaling, depth_axis: int) -> BlockFormat | 
 def dequantized_product(
     site: Site,
     a: Array,
-    w: Array,
+    w: Weights,
     addends: Sequence[Array | None],
     scaling: Scaling,
     form: BlockFormat,
     transposed: bool,
 ) -> Callable[..., Array]:
-    """A function of `a` and the addends. `w` is a constant, of which `form` is the format."""
-    columns, depth = w.shape if transposed else w.shape[::-1]
+    """A function of `a` and the addends. `form` is the `stored_format` of the weights."""
+    columns, depth = w.values.shape if transposed else w.values.shape[::-1]
     if not all_float32(a) or a.shape[-1:] != (depth,):
         raise ValueError("the input does not fit the weights")
     layer = _layer(site, form, a, columns, addends)
-    weights = site.once(_pack_dequantized, w, scaling, form, transposed, site.cpu)
+    weights = site.once(
+        _pack_dequantized, w.stored, bool(w.nodes), scaling, form, transposed, site.cpu
+    )
     return lambda a, *addends: layer(a, weights, *addends)
 
 
@@ -146,8 +148,10 @@ def _zero_codes(w: Array, scaling: Scaling) -> Array:
 
 
 def _pack_dequantized(
-    w: Array, scaling: Scaling, form: BlockFormat, transposed: bool, cpu: Cpu
+    stored: Array, is_view: bool, scaling: Scaling, form: BlockFormat, transposed: bool, cpu: Cpu
 ) -> Array:
+    w = stored.T if is_view else stored
+
     def by_column(x: Array) -> Array:
         return x.reshape(-1, 1) if x.ndim < 2 else x if transposed else x.T
 

@@ -101,24 +101,28 @@ def finish_sums(
     dtype: np.dtype[Any],
     activation: Activation | None,
 ) -> None:
-    """Row r of the sums, which has whole vectors, goes to `y[start + targets[r]]`.
+    """Row r of the sums goes to `y[start + targets[r]]`.
 
     Floats are `sums * scales` plus the addends that are given. Bytes take just the first bias.
     """
-    for row in code.range(rows):
-        source, target = sums + row * pitch, start + targets[row]
-        for at, part in code.vectors(columns):
-            value, column = (source + at).load(), first_column + at
-            if dtype != np.int32:
-                value, scale = value.to(np.float32), (scales + column).load(count=part)
+    # Narrow vectors turn into bytes sooner when several do so together.
+    lanes = max(code.lanes, 16) if dtype == np.uint8 else code.lanes
+    for at, part in code.vectors(columns, lanes):
+        if dtype != np.int32:
+            scale = (scales + (first_column + at)).load(lanes, count=part)
+        if activation:
+            addend = summed_biases(code, (bias, second_bias), first_column + at, part)
+        elif dtype == np.uint8:
+            addend = (bias + (first_column + at)).load(lanes, count=part)
+        for row in code.range(rows):
+            value = (sums + at + row * pitch).load(lanes, count=part)
+            target = targets[row] + (start + at)
             if activation:
-                total = code.variable(
-                    value * scale + summed_biases(code, (bias, second_bias), column, part)
-                )
+                total = code.variable(value.to(np.float32) * scale + addend)
                 with code.when(residual.given):
-                    total.set(total + (residual + (target + at)).load(count=part))
+                    total.set(total + (residual + target).load(count=part))
                 value = activation(total.get())
             elif dtype == np.uint8:
-                steps = code.fma(value, scale, (bias + column).load(count=part))
+                steps = code.fma(value.to(np.float32), scale, addend)
                 value = as_bytes(bounded(steps, levels), levels)
-            (y.view(dtype) + (target + at)).store(value, count=part)
+            (y.view(dtype) + target).store(value, count=part)

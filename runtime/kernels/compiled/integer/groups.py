@@ -28,6 +28,7 @@ from passlens.runtime.kernels.compiled.integer.layers import ByteLayer, byte_con
 from passlens.runtime.kernels.compiled.integer.scaling import (
     Rounding,
     Scaling,
+    Weights,
     dequantizer,
     read_from_outside,
     rounding_after,
@@ -46,14 +47,14 @@ def quantized_layer(node: Node, graph: PlannedGraph) -> Group | None:
     x, w = (dequantizer(node.input(at), graph) for at in (0, 1))
     if not (x and w and x.is_per_tensor and len(node.outputs) == 1) or x.node is w.node:
         return None
-    weights = graph.constants.get(w.node.inputs[0])
-    if weights is None or weights.dtype not in BYTE_TYPES or weights.ndim < 2:
+    stored = Weights.of(w.node.inputs[0], graph)
+    if not stored or (weights := stored.values).dtype not in BYTE_TYPES or weights.ndim < 2:
         return None
-    make, axis = _layer_of(node, graph)
+    make, axis = _layer_of(node, stored, graph)
     if not (make and w.per_channel(weights, axis)) or (node.op != "Conv" and weights.ndim > 2):
         return None
 
-    nodes: tuple[Node, ...] = (x.node, w.node, node)
+    nodes: tuple[Node, ...] = (x.node, *stored.nodes, w.node, node)
     bias_name, add = node.input(2), graph.follower(node)
     if node.op == "MatMul" and add and add.op == "Add" and not add.attributes:
         other = add.input(add.inputs[0] == node.outputs[0])
@@ -64,20 +65,21 @@ def quantized_layer(node: Node, graph: PlannedGraph) -> Group | None:
     nodes = (*found[0], *nodes)
     rounding = rounding_after(nodes[-1], graph)
     nodes = (*nodes, *rounding.nodes) if rounding else nodes
-    inputs = read_from_outside(nodes, x.node.inputs[0], w.node.inputs[0])
+    inputs = read_from_outside(nodes, x.node.inputs[0], stored.name)
     prepare = partial(_prepare_layer, make, x, w, found[1], rounding, len(inputs))
     group = Group(nodes, node, inputs, prepare)
     return group if rounding else with_epilogue(group, graph)
 
 
-def _layer_of(node: Node, graph: PlannedGraph) -> tuple[MakeLayer | None, int]:
+def _layer_of(node: Node, w: Weights | None, graph: PlannedGraph) -> tuple[MakeLayer | None, int]:
     """Also the axis of the weights that has the result's channels."""
+    is_view = bool(w and w.nodes)
     if node.op.startswith("Conv"):
-        return graph.bind(byte_conv, node), 0
+        return None if is_view else graph.bind(byte_conv, node), 0
     if not _is_plain_product(node):
         return None, 0
     transposed, rank = bool(node.attributes.get("transB")), 2 if node.op == "Gemm" else None
-    return partial(byte_matmul, transposed=transposed, rank=rank), 0 if transposed else 1
+    return partial(byte_matmul, transposed=transposed != is_view, rank=rank), 0 if transposed else 1
 
 
 def _is_plain_product(node: Node) -> bool:
@@ -137,10 +139,10 @@ def dequantized_weights(node: Node, graph: PlannedGraph) -> Group | None:
     scaling, transposed = dequantizer(node.input(1), graph), bool(node.attributes.get("transB"))
     if not (scaling and _is_plain_product(node)):
         return None
-    w = graph.constants.get(scaling.node.inputs[0])
-    if w is None or not (form := stored_format(w, scaling, int(transposed))):
+    w = Weights.of(scaling.node.inputs[0], graph)
+    if not (w and (form := stored_format(w.values, scaling, int(transposed)))):
         return None
-    inputs = (node.inputs[0], *(scaling.node.input(at) for at in range(3)), node.input(2))
+    inputs = (node.inputs[0], w.name, scaling.node.input(1), scaling.node.input(2), node.input(2))
 
     def prepare(site: Site, a: Array, *others: Any) -> Prepared | None:
         if node.op == "Gemm" and a.ndim != 2:
@@ -148,7 +150,7 @@ def dequantized_weights(node: Node, graph: PlannedGraph) -> Group | None:
         run = dequantized_product(site, a, w, others[3:], scaling, form, transposed)
         return lambda a, *others: run(a, *others[3:])
 
-    return with_epilogue(Group((scaling.node, node), node, inputs, prepare), graph)
+    return with_epilogue(Group((*w.nodes, scaling.node, node), node, inputs, prepare), graph)
 
 
 @fusion("MatMulInteger ConvInteger")
@@ -157,20 +159,15 @@ def scaled_sums(node: Node, graph: PlannedGraph) -> Group | None:
     cast = graph.follower(node)
     if not (cast and cast.op == "Cast" and cast.attributes.get("to") == TensorProto.FLOAT):
         return None
-    mul, (make, _) = graph.follower(cast), _layer_of(node, graph)
+    w, mul = Weights.of(node.inputs[1], graph), graph.follower(cast)
+    make, _ = _layer_of(node, w, graph)
     if not (make and mul and mul.op == "Mul" and not mul.attributes):
         return None
-    nodes, (x, w, *zero_points) = (node, cast, mul), map(node.input, range(4))
-    # A weight that is tied to an embedding is stored as that, and read through a view.
-    view = graph.source(w, "Transpose")
-    before: tuple[Node, ...] = ()
-    if view and node.op == "MatMulInteger" and view.attributes == {"perm": (1, 0)}:
-        stored = graph.constants.get(view.input(0))
-        if stored is not None and stored.ndim == 2 and len(view.outputs) == 1:
-            before, w, make = (view,), view.inputs[0], partial(make, transposed=True)
-    inputs = (x, w, *zero_points, mul.inputs[mul.inputs[0] == cast.outputs[0]])
+    nodes = (*(w.nodes if w else ()), node, cast, mul)
+    scales = mul.inputs[mul.inputs[0] == cast.outputs[0]]
+    inputs = (node.inputs[0], w.name if w else node.inputs[1], node.input(2), node.input(3), scales)
     prepare = partial(_prepare_scaled_sums, make)
-    return with_epilogue(Group((*before, *nodes), node, inputs, prepare, by_value=(3,)), graph)
+    return with_epilogue(Group(nodes, node, inputs, prepare, by_value=(3,)), graph)
 
 
 def _prepare_scaled_sums(

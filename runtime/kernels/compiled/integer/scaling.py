@@ -107,6 +107,29 @@ def _is(node: Node, graph: PlannedGraph, function: Any) -> bool:
     return reference is not None and reference.function is function and graph.is_free(node)
 
 
+@dataclass(frozen=True)
+class Weights:
+    """A constant, or the Transpose of one: so a weight that is tied to an embedding is read."""
+
+    name: str
+    stored: Array
+    nodes: tuple[Node, ...] = ()
+    """The Transpose, if there is one."""
+
+    @property
+    def values(self) -> Array:
+        return self.stored.T if self.nodes else self.stored
+
+    @classmethod
+    def of(cls, name: str, graph: PlannedGraph) -> Weights | None:
+        view = graph.source(name, "Transpose")
+        if view and view.attributes == {"perm": (1, 0)} and len(view.outputs) == 1:
+            stored = graph.constants.get(view.inputs[0])
+            if stored is not None and stored.ndim == 2:
+                return cls(view.inputs[0], stored, (view,))
+        return cls(name, graph.constants[name]) if name in graph.constants else None
+
+
 def read_from_outside(nodes: tuple[Node, ...], *first: str) -> tuple[str, ...]:
     """The inputs of a group: the `first` ones, and then the others."""
     known = {"", *first, *(name for node in nodes for name in node.outputs)}
