@@ -36,7 +36,7 @@ def bench(request, monkeypatch):
     return _bench(request.param, monkeypatch)
 
 
-@pytest.fixture(params=_variants(CPUS))
+@pytest.fixture(params=list(CPUS))
 def integer_bench(request, monkeypatch):
-    """Also with and without the instructions for products of bytes."""
+    """Also with and without the instructions for products of bytes, compiled if they cannot run."""
     return _bench(request.param, monkeypatch)

@@ -59,7 +59,7 @@ class Bench:
     cpu: Cpu
     guards: Guards
     runs: bool
-    """False for another architecture, whose code is only compiled."""
+    """False for a CPU with instructions that this one lacks, whose code is only compiled."""
     launches: int = 0
 
     def cross_compile(self, function, cpu, load=compiler.load):
@@ -67,7 +67,7 @@ class Bench:
             return load(function, cpu)
         binding.initialize_all_targets()
         binding.initialize_all_asmprinters()
-        machine = compiler.target_machine(cpu, "aarch64-unknown-linux-gnu")
+        machine = compiler.target_machine(cpu, f"{cpu.architecture}-unknown-linux-gnu")
         assembly = machine.emit_assembly(compiler.optimized(function.module, machine))
         assert "\tbl\t" not in assembly, "A kernel calls a library function."
         return 1
