@@ -38,7 +38,7 @@ def figures_of(record: Quantization) -> list[Figure]:
     able = [layer for layer in record.layers if layer.method]
     done = sum(layer.quantized for layer in able)
     kept = f"{len(able) - done:,} kept in float" * (done < len(able))
-    layers = Figure(f"Layers in {record.settings.to}", f"{done:,} of {len(able):,}", kept)
+    layers = Figure("Layers quantized", f"{done:,} of {len(able):,}", kept)
     return [*figures, *accuracy_figures(record.accuracy), layers]
 
 

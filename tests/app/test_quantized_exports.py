@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import passlens
 from passlens.sample_models import sample_calibration
 
 LOSSY = ("sample:digits_cnn", "--quantize", "int8", "--keep", "conv1", "--level", "none")
@@ -31,3 +32,8 @@ def test_the_options_of_a_quantization_need_a_precision(cli):
     for option in (("--keep", "conv1"), ("--calibration", "."), ("--harm",)):
         code, _, error = cli("render", "sample:digits_cnn", *option, "-o", "a.svg")
         assert (code, "--quantize" in error) == (2, True)
+
+
+def test_the_fusions_that_float16_changes_are_not_reported_as_lost():
+    trace = passlens.quantize("sample:tiny_transformer", "float16", level="none")
+    assert passlens.check_deployment(trace) == []

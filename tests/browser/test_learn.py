@@ -81,14 +81,15 @@ def test_presenting_hides_the_controls_and_enlarges_the_text(learn):
     expect(page.get_by_text("Try it")).to_be_visible()
 
 
-def test_every_lesson_opens_and_the_last_one_measures(learn):
+def test_every_lesson_opens_and_the_one_on_latency_measures(learn):
     page = learn("lesson=nonsense")
     expect(page.get_by_text("There is no lesson")).to_be_visible()
     for lesson in list(lessons().values())[1:]:
         press(page, "Next lesson")
         expect(page.get_by_role("heading", name=lesson.title)).to_be_visible()
-    press(page, "Measure")
-    expect(page.locator(".js-plotly-plot")).to_be_visible()
+        if lesson.latency:
+            press(page, "Measure")
+            expect(page.locator(".js-plotly-plot")).to_be_visible()
 
 
 def test_the_explorer_takes_over_the_model_with_its_edit_and_passes(learn):

@@ -123,6 +123,8 @@ def _box_attributes(box: Box, side: int | None) -> dict[str, str]:
     family = FAMILIES.get(face.family, Family("", 222, 22))
     is_value = box.kind in ("input", "output")
     ink, soft = ("#ffffff", "#cbd2df") if is_value else (_shade(family, 0.28), "#566070")
+    if box.heat:
+        ink = soft = _INK
     mark = MARKS.get(box.change, "") if not box.inside else ""
     title = _font(f"{mark} {face.title}".strip(), TITLE_SIZE - 1, ink, bold=True)
     if box.kind == "qdq":

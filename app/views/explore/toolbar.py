@@ -54,7 +54,8 @@ def toolbar(
             reduce_menu(bench.name, (trace, bench.values.revision), search)
         model = trace.model if trace else None
         change = record.settings.to if record else "optimized"
-        download_model(f"Download {change} model", model, verdict, bench.name, change)
+        label = f"Download {change}" if record else "Download optimized model"
+        download_model(label, model, verdict, bench.name, change)
 
 
 def _passes_menu(bench: Workbench) -> None:

@@ -141,7 +141,7 @@ def _layers(quantizing: Quantizing, quantizer: Quantizer, record: Quantization |
 
     def form(layer: Layer) -> str:
         by_budget = layer in kept and layer.name not in pinned
-        return FLOAT + "*" * by_budget if layer in kept else state.to * bool(layer.method)
+        return FLOAT + "*" * by_budget if layer in kept else layer.method.partition(",")[0]
 
     graph, listing, panel = view.layer_columns(view.HEIGHT)
     with graph:

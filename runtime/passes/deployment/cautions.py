@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import takewhile
 from typing import Literal
 
 from passlens.runtime.errors import PasslensError
@@ -57,7 +58,7 @@ def check_deployment(
         and not for_device
         and CPU in available_providers()
     ):
-        cautions += _lost_fusions(trace, cancel)
+        cautions += _lost_fusions(_before_lossy(trace), cancel)
     if _has_attention(trace.model) and not _has_attention(trace.original):
         reason = (
             "onnxruntime's quantize_dynamic mistakes the standard Attention for its own, and "
@@ -83,6 +84,14 @@ def unsupported_operators(trace: Trace) -> list[Caution]:
 
 def _has_attention(model: Model) -> bool:
     return any(node.op == "Attention" for node in model.graph.walk())
+
+
+def _before_lossy(trace: Trace) -> Trace:
+    """Narrow types have other fusions, and a quantization's latency is measured anyway."""
+    if not (trace.pipeline and trace.pipeline.quantization):
+        return trace
+    steps = (*takewhile(lambda step: not step.lossy, trace.steps),)
+    return replace(trace, steps=steps, pipeline=trace.pipeline.before_quantizing())
 
 
 def _lost_fusions(trace: Trace, cancel: threading.Event | None) -> list[Caution]:

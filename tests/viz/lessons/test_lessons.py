@@ -135,6 +135,7 @@ def test_the_lesson_on_quantization_tells_what_its_run_measured():
     assert f"{figures.accuracy.sqnr:.1f} dB" in whole.fill(lessons()["quantization"].text)
     assert kept.trace.quantization.accuracy.sqnr > figures.accuracy.sqnr
     assert kept.trace.quantization.bytes_after > figures.bytes_after
+    assert tour("quantization", "int4").trace.quantization.accuracy.sqnr < figures.accuracy.sqnr
     assert kept.fill("{lossy.kept}") == "2 layers"
     assert "DynamicQuantizeLinear" in dynamic.trace.model.op_counts()
     assert "DynamicQuantizeLinear" not in whole.trace.model.op_counts()
