@@ -4,7 +4,7 @@ import pytest
 import passlens
 from passlens.runtime.passes.blame import verdict_without_running
 from passlens.runtime.passes.precision.histogram import Distribution
-from passlens.runtime.passes.precision.int8 import plan
+from passlens.runtime.passes.precision.int8 import activations as calibrating
 from passlens.runtime.passes.precision.int8.ranges import choose_range
 from passlens.runtime.passes.precision.int8.rounding import round_rows
 from tests.decoders import cached_decoder, merged_decoder
@@ -73,7 +73,7 @@ def test_smoothing_rescues_the_channels_beside_an_outlier(activations, monkeypat
     model = network("g (float[n,64] x) => (float[n,32] y) { y = MatMul(x, w) }", w=weight)
     feeds = [{"x": (feed["x"] * loud).astype("f")} for feed in samples(model, 16, n=16)]
     smoothed = passlens.quantize(model, calibration=feeds[:12], activations=activations)
-    monkeypatch.setattr(plan, "choose_smoothing", lambda *_: None)
+    monkeypatch.setattr(calibrating, "choose_smoothing", lambda *_: None)
     plain = passlens.quantize(model, calibration=feeds[:12], activations=activations)
     assert sqnr(model, smoothed.model, feeds[12:]) > sqnr(model, plain.model, feeds[12:]) + 15
     assert "Smoothing at strength" in smoothed.steps[-1].rewrites[0].reason
@@ -227,3 +227,29 @@ def test_a_subgraph_may_capture_a_moved_result():
         w=(4, 4, 1, 1),
     )
     assert "crash" in quantized(model, 25).steps[-1].rewrites[-1].reason
+
+
+@pytest.mark.parametrize(
+    ("between", "keep", "muls"),
+    [
+        ("r = Relu(a) h = MaxPool<kernel_shape = [1,1]>(r)", [], 0),
+        ("h = Relu(a)", ["a"], 1),
+        ("h = Relu(a)", ["b"], 1),
+        ("r = Neg(a) h = Abs(r)", [], 2),
+    ],
+)
+def test_a_loud_channel_between_convolutions_is_smoothed(between, keep, muls, monkeypatch):
+    rng, loud = np.random.default_rng(1), np.array([200] + [1] * 7).reshape(8, 1, 1, 1)
+    model = network(
+        f"""g (float[8,4,6,6] x) => (float[8,8,4,4] y) {{
+            a = Conv(x, w, bias) {between} b = Conv<group = 8>(h, depthwise) y = Neg(b) }}""",
+        w=rng.normal(size=(8, 4, 1, 1)) * loud,
+        bias=(8,),
+        depthwise=rng.normal(size=(8, 1, 3, 3)) / loud,
+    )
+    how, others = {"calibration": samples(model), "keep": keep}, samples(model, start=100)
+    smoothed = passlens.quantize(model, level="none", **how).model
+    monkeypatch.setattr(calibrating, "choose_smoothing", lambda *_: None)
+    plain = passlens.quantize(model, level="none", **how).model
+    assert smoothed.op_counts()["Mul"] == muls
+    assert sqnr(model, smoothed, others) > sqnr(model, plain, others) + 10

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
@@ -72,39 +71,50 @@ class Int8Weight:
     def products(self) -> list[Use]:
         return [use for use, form in self.forms.items() if form in ("static", "dynamic")]
 
-    def rows(self) -> Array:
-        """As [output channels, inputs], in the order in which onnxruntime sums the inputs."""
-        array = np.moveaxis(self.weight.tensor.array, self.axis, 0)
-        return np.moveaxis(array, 1, -1).reshape(len(array), -1)
+    @property
+    def factors(self) -> Array:
+        """Those of the smoothing, in a shape that multiplies `blocks`."""
+        if not self.smoothing:
+            return np.ones(1, np.float32)
+        return self.smoothing.factors.reshape(self._groups, 1, 1, -1)
+
+    def blocks(self) -> Array:
+        """As [groups, outputs, taps, channels]: onnxruntime sums the last two in that order."""
+        array = np.moveaxis(np.moveaxis(self.weight.tensor.array, self.axis, 0), 1, -1)
+        return array.reshape(self._groups, len(array) // self._groups, -1, array.shape[-1])
 
     def round(self) -> None:
-        rows, shape = self.rows(), self.weight.tensor.shape
+        blocks, shape = self.blocks(), self.weight.tensor.shape
+        groups, outputs, taps, channels = blocks.shape
         factors = self.smoothing.factors if self.smoothing else None
-        is_depthwise = self.is_convolution and shape[1] == 1 and shape[0] == self._groups > 1
         power = None
-        if self.seen and self._groups == 1:
-            power = np.tile(self.seen.power, math.prod(shape[2:]))
-            power = power if factors is None else power / np.square(factors, dtype=np.float64)
+        if self.seen and groups == 1:
+            power = np.tile(
+                self.seen.power / np.square(self.factors.reshape(-1), dtype=float), taps
+            )
+        if self.is_convolution:  # A matrix may be huge, so it is smoothed part by part instead.
+            blocks, factors = blocks * self.factors, None
+        is_depthwise = groups > 1 and outputs == channels == 1  # Its kernels sum in 32 bits.
         rounded = round_rows(
-            rows,
+            blocks.reshape(groups * outputs, -1),
             paired=bool(self.products) and not is_depthwise,
             factors=factors,
             power=power,
             least_scales=self._least_scales(),
         )
         others = [size for axis, size in enumerate(shape) if axis != self.axis]
-        values = rounded.values.reshape(len(rows), *others[1:], others[0])
+        values = rounded.values.reshape(-1, *others[1:], others[0])
         values = np.moveaxis(np.moveaxis(values, -1, 1), 0, self.axis)
         self.values, self.scales = Tensor.of(np.ascontiguousarray(values)), rounded.scales
         self.sqnr = decibels(rounded.signal, rounded.noise)
         if self.seen and self.is_convolution and len(self.forms) == 1:
-            errors = (rounded.values * self.scales[:, None] - rows).reshape(shape[0], -1, shape[1])
-            means = np.repeat(self.seen.mean.reshape(self._groups, -1), shape[0] // self._groups, 0)
-            self.drift = (errors.sum(1) * means).sum(1)
+            errors = (rounded.values * self.scales[:, None]).reshape(blocks.shape) - blocks
+            means = self.seen.mean.reshape(groups, 1, 1, -1) / self.factors
+            self.drift = (errors * means).sum((2, 3)).reshape(-1)
 
     @property
     def _groups(self) -> int:
-        return int(self.weight.uses[0].node.attributes.get("group", 1))
+        return self.weight.uses[0].node.attributes.get("group", 1) if self.is_convolution else 1
 
     def _least_scales(self) -> Array | None:
         """A bias is int32 with the product of two scales, so tiny weights would overflow it."""

@@ -32,9 +32,9 @@ class Writer:
 
     def __init__(self, graph: KnownGraph) -> None:
         self.graph = graph
-        self.uint8: dict[str, Range] = {}
-        """The values that already come out of a DequantizeLinear."""
-        self._copies: dict[str, str] = {}
+        self.results: dict[str, tuple[Range, str]] = {}
+        """Those that are uint8, each with the value that its DequantizeLinear gives."""
+        self._copies: dict[tuple[str, Range], str] = {}
         self._stored: dict[tuple[object, str], str] = {}
         self._nodes: list[Node] = []
         self._initializers: dict[str, Tensor | Array] = {}
@@ -44,7 +44,7 @@ class Writer:
         self._nodes, self._initializers = [], {}
         return patch
 
-    def layer(self, chosen: Int8Weight, use: Use, node: Node) -> None:
+    def layer(self, chosen: Int8Weight, use: Use, node: Node, result: Range | None) -> None:
         """Adds what takes the place of `node`. One of the nodes keeps its id and name."""
         match chosen.forms[use]:
             case "table":
@@ -52,7 +52,7 @@ class Writer:
             case "dynamic":
                 self._dynamic(chosen, use, node)
             case "static":
-                self._static(chosen, use, node)
+                self._static(chosen, use, node, result)
             case "weight only":
                 inputs = list(node.inputs)
                 inputs[use.position] = self.expanded(chosen, use.transposed)
@@ -91,47 +91,55 @@ class Writer:
             self._add("Add", [y, self._constant(bias.astype(np.float32), f"{stem}_bias")], stem)
         self._finish(chosen, node.outputs[0])
 
-    def _static(self, chosen: Int8Weight, use: Use, node: Node) -> None:
-        x, own = self._smoothed(chosen, node.inputs[0]), chosen.input_ranges[use]
-        if x not in self.uint8:
-            if not self.graph.home(self._copies.get(x, "")):
-                self._copies[x] = self.round_trip(x, own, self.graph.fresh(f"{x}_dequantized"))
-            x = self._copies[x]
-        inputs = [x, self._dequantized(chosen, use.transposed)]
+    def _static(self, chosen: Int8Weight, use: Use, node: Node, result: Range | None) -> None:
+        own, x = self._uint8(node.inputs[0], chosen.input_ranges[use])
+        scales = chosen.scales
+        if result and result.factors is not None:  # The result is smoothed by its scales alone.
+            scales = scales / result.factors.reshape(-1)
+        zeros = self._shared(chosen, "zero_point", np.zeros(len(scales), np.int8))
+        parts = [self._values(chosen, use.transposed), self._shared(chosen, "scale", scales), zeros]
+        hint, axis = f"{chosen.weight.name}_dequantized", chosen.axis ^ use.transposed
+        inputs = [x, self._add("DequantizeLinear", parts, hint, axis=axis)]
         bias, attributes = bias_of(use), dict(node.attributes)
         if bias is not None or np.any(chosen.drift):
-            scales = np.float32(self.uint8.get(x, own).scale) * chosen.scales
-            steps = np.rint(((0 if bias is None else bias) - chosen.drift) / scales)
+            steps = ((0 if bias is None else bias) - chosen.drift) / own.scale / chosen.scales
             stem = f"{node.outputs[0]}_bias"
-            stored = self._constant(steps.astype(np.int32), f"{stem}_int32")
-            scale = self._constant(scales, f"{stem}_scale")
+            stored = self._constant(np.rint(steps).astype(np.int32), f"{stem}_int32")
+            scale = self._constant(np.float32(own.scale) * scales, f"{stem}_scale")
             inputs.append(self._add("DequantizeLinear", [stored, scale], stem, axis=0))
             attributes.pop("beta", None)
         self._nodes.append(replace(node, inputs=tuple(inputs), attributes=attributes))
 
+    def _uint8(self, x: str, chosen: Range) -> tuple[Range, str]:
+        """`x` out of a DequantizeLinear, smoothed as in `chosen`. One that exists will do."""
+        if x in self.results and self.results[x][0].factors is chosen.factors:
+            return self.results[x]
+        if not self.graph.home(self._copies.get((x, chosen), "")):
+            source = x
+            if chosen.factors is not None:
+                factors = self._constant(1 / chosen.factors, f"{x}_smoothing")
+                source = self._add("Mul", [x, factors], f"{x}_smoothed")
+            self._copies[x, chosen] = self._round_trip(source, chosen, source)
+        return chosen, self._copies[x, chosen]
+
     def quantize_result(self, node: Node, chosen: Range) -> None:
-        """The pair takes over the result's name, so no reader changes."""
+        """What follows takes over the result's name, so no reader changes. A Mul that undoes the
+        smoothing is swept away once its readers take the smoothed value."""
         (name,) = node.outputs
         if self._nodes and self._nodes[-1].id == node.id:
             node = self._nodes.pop()
         self._nodes.append(replace(node, outputs=(exact := self.graph.fresh(f"{name}_exact"),)))
-        self.round_trip(exact, chosen, name, stem=name)
-        self.uint8[name] = chosen
+        dequantized = self._round_trip(exact, chosen, name)
+        if chosen.factors is not None:
+            self._add("Mul", [dequantized, self._constant(chosen.factors, f"{name}_factors")], name)
+        self._nodes[-1] = replace(self._nodes[-1], outputs=(name,))
+        self.results[name] = chosen, name if chosen.factors is None else dequantized
 
-    def round_trip(self, x: str, chosen: Range, result: str, stem: str = "") -> str:
-        stem = stem or x
+    def _round_trip(self, x: str, chosen: Range, stem: str) -> str:
         scale = self._constant(np.array(chosen.scale, np.float32), f"{stem}_scale")
         zero = self._constant(np.array(chosen.zero_point, np.uint8), f"{stem}_zero_point")
         whole = self._add("QuantizeLinear", [x, scale, zero], f"{stem}_uint8")
-        name = f"{stem}_dequantize"
-        self._nodes.append(Node("DequantizeLinear", (whole, scale, zero), (result,), name=name))
-        return result
-
-    def _dequantized(self, chosen: Int8Weight, transposed: bool) -> str:
-        zeros = self._shared(chosen, "zero_point", np.zeros(len(chosen.scales), np.int8))
-        inputs = [self._values(chosen, transposed), self._scales(chosen), zeros]
-        hint = f"{chosen.weight.name}_dequantized"
-        return self._add("DequantizeLinear", inputs, hint, axis=chosen.axis ^ transposed)
+        return self._add("DequantizeLinear", [whole, scale, zero], f"{stem}_dequantized")
 
     def expanded(self, chosen: Int8Weight, transposed: bool = False, name: str = "") -> str:
         """The weight as floats. onnxruntime computes a Cast and a Mul once, as it loads the model,
@@ -226,12 +234,13 @@ class Int8Patches:
         writer, chosen = self.writer, self.ranges.get(result)
         if node.id in self.uses:
             weight, use = self.uses[node.id]
-            writer.layer(weight, use, node)
+            writer.layer(weight, use, node, chosen)
             reason = weight.reason(use, chosen)
-        elif not chosen or not all(name in writer.uint8 for name in operands(node)):
+        elif not chosen or not all(name in writer.results for name in operands(node)):
             return None
         elif node.op in MOVING:
-            chosen = writer.uint8[node.inputs[0]]
+            chosen, x = writer.results[node.inputs[0]]
+            node = replace(node, inputs=(x, *node.inputs[1:]))
             reason = f"{node} only moves uint8 values between int8 layers, and keeps their scale."
         else:
             reason = f"{node} lies between int8 layers. Its result {chosen}."

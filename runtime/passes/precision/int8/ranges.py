@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from passlens.runtime.checking.accuracy import decibels
+from passlens.runtime.graph.tensor import Array
 from passlens.runtime.passes.precision.histogram import Distribution
 
 STEPS = 255
@@ -17,21 +18,24 @@ _CLIPPING_WEIGHT = 4.0
 and other samples reach further than these."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Range:
     scale: float
     zero_point: int
     seen: tuple[float, float]
     sqnr: float
+    factors: Array | None = None
+    """If the activation is smoothed, it is divided by these before it is quantized."""
 
     @property
     def ends(self) -> tuple[float, float]:
         return -self.zero_point * self.scale, (STEPS - self.zero_point) * self.scale
 
     def __str__(self) -> str:
+        smoothed = "" if self.factors is None else "is smoothed, then "
         return (
-            f"ranged over {span(*self.seen)}, and is uint8 over {span(*self.ends)} with scale "
-            f"{self.scale:.3g} and zero point {self.zero_point} ({self.sqnr:.0f} dB)"
+            f"{smoothed}ranged over {span(*self.seen)}, and is uint8 over {span(*self.ends)} "
+            f"with scale {self.scale:.3g} and zero point {self.zero_point} ({self.sqnr:.0f} dB)"
         )
 
 
@@ -39,7 +43,7 @@ def span(low: float, high: float) -> str:
     return f"[{low + 0:.3g}, {high + 0:.3g}]"
 
 
-def choose_range(seen: Distribution) -> Range:
+def choose_range(seen: Distribution, headroom: float = 1.0) -> Range:
     """The range holds zero exactly, as padding and Relu need."""
     low, high = min(seen.low, 0.0), max(seen.high, 0.0)
     used = np.flatnonzero(seen.counts)
@@ -50,8 +54,9 @@ def choose_range(seen: Distribution) -> Range:
     clipping = below[:, None] + above
     rounding = np.square((highs - lows) / STEPS) / 12 * counts.sum()
     best = np.unravel_index(np.argmin(rounding + _CLIPPING_WEIGHT * clipping), rounding.shape)
-    start, end = float(lows[best[0], 0]), float(highs[best[1]])
+    start, end = headroom * float(lows[best[0], 0]), headroom * float(highs[best[1]])
     # Rounded down, so that a range that ends at a Clip's bound does not pass it.
     scale = float(np.nextafter(np.float32(max((end - start) / STEPS, 1e-12)), np.float32(0)))
-    sqnr = decibels(float(np.square(values) @ counts), float((rounding + clipping)[best]))
+    noise = rounding[best] * headroom**2 + clipping[best]
+    sqnr = decibels(float(np.square(values) @ counts), float(noise))
     return Range(scale, min(round(-start / scale), STEPS), (seen.low, seen.high), sqnr)

@@ -1,47 +1,50 @@
-"""What the inputs of layers were like on the samples, channel by channel."""
+"""What an activation was like on the samples, channel by channel."""
 
 from __future__ import annotations
+
+from dataclasses import dataclass
 
 import numpy as np
 
 from passlens.runtime.graph.tensor import Array
 
-_GROUPS = 32
+_MOST_RUNS = 32
 
 
+@dataclass(frozen=True, eq=False)
 class ChannelStatistics:
-    def __init__(self, channels: int) -> None:
-        self._lows = np.zeros((_GROUPS, channels), np.float32)
-        self._highs = np.zeros((_GROUPS, channels), np.float32)
-        self._sums, self._squares = np.zeros(channels), np.zeros(channels)
-        self._runs = self.rows = 0
+    lows: Array
+    highs: Array
+    """The extremes, with zero, as [runs, channels]. Late runs join earlier ones."""
+    sums: Array
+    squares: Array
+    rows: int
+    runs: int = 1
 
-    def add(self, values: Array, axis: int) -> None:
-        if not values.size:
-            return
+    @classmethod
+    @np.errstate(all="ignore")
+    def of(cls, values: Array, axis: int) -> ChannelStatistics:
         rest = tuple(other for other in range(values.ndim) if other != axis % values.ndim)
-        group = self._runs % _GROUPS
-        np.minimum(self._lows[group], values.min(rest), out=self._lows[group])
-        np.maximum(self._highs[group], values.max(rest), out=self._highs[group])
-        with np.errstate(all="ignore"):
-            self._sums += values.sum(rest)
-            self._squares += np.square(values).sum(rest)
-        self._runs += 1
-        self.rows += values.size // values.shape[axis]
+        lows, highs = values.min(rest, initial=0), values.max(rest, initial=0)
+        sums, squares = (x.sum(rest).astype(np.float64) for x in (values, np.square(values)))
+        return cls(lows[None], highs[None], sums, squares, values.size // values.shape[axis])
 
-    @property
-    def extremes(self) -> tuple[Array, Array]:
-        """The lowest and highest values of each run, with zero. Late runs join earlier ones."""
-        return self._lows[: self._runs], self._highs[: self._runs]
+    @np.errstate(all="ignore")
+    def joined(self, run: ChannelStatistics) -> ChannelStatistics:
+        lows, highs = np.vstack([self.lows, run.lows]), np.vstack([self.highs, run.highs])
+        at = self.runs % _MOST_RUNS
+        lows[at], highs[at] = np.minimum(lows[at], lows[-1]), np.maximum(highs[at], highs[-1])
+        totals = (self.sums + run.sums, self.squares + run.squares, self.rows + run.rows)
+        return ChannelStatistics(lows[:_MOST_RUNS], highs[:_MOST_RUNS], *totals, self.runs + 1)
 
     @property
     def mean(self) -> Array:
-        return self._sums / self.rows
+        return self.sums / self.rows
 
     @property
     def power(self) -> Array:
-        return self._squares / self.rows
+        return self.squares / self.rows
 
     @property
     def is_finite(self) -> bool:
-        return bool(np.isfinite(self._squares).all())
+        return bool(np.isfinite(self.squares).all())
