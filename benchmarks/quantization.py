@@ -71,20 +71,21 @@ CASES = (
 )
 
 
-def run_ours(case: Case, model: Path, samples: Path, result: Path) -> tuple[float, int]:
-    """Seconds and peak bytes."""
+def run_ours(case: Case, model: Path, samples: Path, result: Path) -> tuple[float, float, int]:
+    """Seconds, CPU seconds and peak bytes."""
     command = [sys.executable, "-m", "passlens", "quantize", model, "-o", result, "--to", case.to]
     command += ["--calibration", samples, *["--min-sqnr", case.min_sqnr] * bool(case.min_sqnr)]
-    start, peak = time.perf_counter(), 0
+    start, peak, busy = time.perf_counter(), 0, {}
     process = psutil.Popen([str(part) for part in command], stdout=subprocess.DEVNULL)
     while process.poll() is None:
         with suppress(psutil.Error):
             family = (process, *process.children(recursive=True))
             peak = max(peak, sum(member.memory_full_info().pss for member in family))
+            busy |= {member.pid: sum(member.cpu_times()[:2]) for member in family}
         time.sleep(0.2)
     if process.returncode:
         raise SystemExit(f"{case.name}: passlens exited with {process.returncode}.")
-    return time.perf_counter() - start, peak
+    return time.perf_counter() - start, sum(busy.values()), peak
 
 
 def run_peer(case: Case, model: Path, samples: Path, result: Path) -> None:
@@ -152,7 +153,7 @@ def measure(case: Case, options: argparse.Namespace, folder: Path) -> dict[str, 
     root = options.samples or options.models / "samples"
     calibration, evaluation = (sample_folder(root, part, kind, model) for part in PARTS)
     results, files = [folder / f"{case.name}.onnx"], sorted(evaluation.iterdir())
-    seconds, peak = run_ours(case, model, calibration, results[0])
+    seconds, busy, peak = run_ours(case, model, calibration, results[0])
     if case.to != "float16" and not case.min_sqnr:
         results.append(folder / f"{case.name}-peer.onnx")
         if not results[1].exists():
@@ -176,6 +177,7 @@ def measure(case: Case, options: argparse.Namespace, folder: Path) -> dict[str, 
         "MB": pair(sizes, 1),
         "Latency over float32": pair(latencies, 2),
         "Seconds": f"{seconds:.0f}",
+        "CPU seconds": f"{busy:.0f}",
         "Peak MB": f"{peak / 1e6:,.0f} of {allowed / 1e6:,.0f}",
         "Targets": ""
         if case.lead is None and not case.min_sqnr
