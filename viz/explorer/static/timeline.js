@@ -88,7 +88,10 @@ class Timeline {
       const mark = verdictMark(at === "all" ? verdicts?.overall : verdicts?.steps[at]);
       if (!mark.isEqualNode(entry.lastChild)) entry.lastChild.replaceWith(mark);
     }
+    const room = this.list.clientHeight;
     this.renderStatus();
+    // A long verdict takes room from the list, which may push the step on show out of it.
+    if (this.list.clientHeight < room) scrollToCurrent(this.list);
   }
 
   /** @param {boolean} hasWork */
