@@ -34,7 +34,9 @@ _ALIGNED_MARGIN = 2
 """Noise points in all directions, so hardly any of it should be a multiple of the signal."""
 _ENOUGH = 512
 """With fewer values than this, one draw of the noise says too little."""
-_MOST_DRAWS = 12
+_MOST_DRAWS, _SECOND_LOOK = 12, 6
+_SWAMPED = 0.1
+"""Steps this coarse flatten whole channels, so only the total error can be predicted."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,6 +83,8 @@ class LayerTrial:
         self.narrow = runs.narrow.leading_to(self.partner, set(cuts.values()))
         self.inputs = [value.name for value in self.wide.inputs if value.name in cuts]
         self.grid = runs.skeleton.grid_of(self.partner)
+        self._moves: Array = np.zeros(())
+        self._draws = 0
 
     @cached_property
     def raw_results(self) -> tuple[Array, Array]:
@@ -126,26 +130,28 @@ class LayerTrial:
         want = self.results[0]
         return want.clip(*self.grid.range) if self.grid and self.grid.range else want
 
-    @cached_property
+    @property
     def noise(self) -> Array:
         """For each element of the result, the typical size of what rounding does to it."""
+        if not self._draws:
+            self._draw(min(_MOST_DRAWS, -(-_ENOUGH // max(self.results[1].size, 1))))
+        return np.asarray(np.sqrt(self._moves / (self._draws * STEP_POWER)))
+
+    def _draw(self, count: int) -> None:
         want, got = self.results
-        total = np.zeros(got.shape, np.float64)
         if not self._dither.rounds(self.narrow):
-            return total
-        draws = min(_MOST_DRAWS, -(-_ENOUGH // max(got.size, 1)))
-        usable = 0
-        for _ in range(draws):
+            self._moves, self._draws = np.zeros(got.shape), 1
+            return
+        for _ in range(count):
             graph = self._dither.graph(self.narrow, self._inner_inputs)
             moved = self.runs.real(self.partner, self.runs.narrow.run(graph, self.runs.stored))
             if moved.shape == got.shape:  # Else a step has changed what is selected.
-                usable += 1
                 # Both are 0 in masked places and where a Relu cut them, and no noise is there.
                 counts = np.isfinite(moved) & ((got != 0) | (want != 0))
-                total += np.square(np.where(counts, moved, got) - got, dtype=np.float64)
-        if not usable:
+                moves = np.square(np.where(counts, moved, got) - got, dtype=np.float64)
+                self._moves, self._draws = self._moves + moves, self._draws + 1
+        if not self._draws:
             raise PasslensError("Rounding changes the shape of its result.")
-        return np.asarray(np.sqrt(total / (usable * STEP_POWER)))
 
     @cached_property
     def _inner_inputs(self) -> dict[str, Array]:
@@ -213,9 +219,17 @@ class LayerTrial:
             return True
         if not np.isfinite(self.error):
             return False
+        if not self._is_like_noise():
+            self._draw(_SECOND_LOOK)  # In a small filter, one draw of steps may cancel by chance.
+            return self._is_like_noise()
+        return True
+
+    def _is_like_noise(self) -> bool:
         want, got = self.within_range, self.results[1]
         expected = power(self.noise) + self._unplaced * self.signal
         margin = _MARGIN if got.size >= _ENOUGH // _MOST_DRAWS else _CHANNEL_MARGIN
+        if expected > _SWAMPED * self.signal:
+            return power(got - want) <= margin * expected
         aligned = (gain(want, got) - 1) ** 2 * power(want) if got.size >= _ENOUGH else 0
         return (
             power(got - want) <= margin * expected
@@ -227,7 +241,7 @@ class LayerTrial:
     def channel_axis(self) -> int:
         return 1 if any("Conv" in node.op_type for node in self.wide.nodes) else -1
 
-    @cached_property
+    @property
     def wrong_channels(self) -> Array:
         """Those of the result whose error rounding does not explain."""
         want, got, axis = self.within_range, self.results[1], self.channel_axis

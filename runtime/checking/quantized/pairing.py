@@ -11,6 +11,7 @@ import numpy as np
 
 from passlens.runtime.checking.accuracy import decibels
 from passlens.runtime.checking.comparer import is_float
+from passlens.runtime.checking.quantized.forms import form_of
 from passlens.runtime.checking.quantized.power import comparable, gain, power
 from passlens.runtime.checking.quantized.segments import Segments
 from passlens.runtime.checking.quantized.skeleton import Skeleton
@@ -27,6 +28,7 @@ _UNRELATED = 3.0
 _IDENTICAL = 200.0
 _PLACE_BONUS, _SAME_SIZE_BONUS = 6, 3
 """In decibels: a tensor in the matching place, or of the same size, wins a close call."""
+_FUSED = 4
 _SAMPLED = 256
 _ROOM = 4 * HELD_BYTES
 
@@ -91,6 +93,18 @@ class PairedRuns:
                     (names[at], theirs) for at in np.argsort(shares)[:3] if shares[at] < 0.1
                 )
 
+    def _made_alike(self, ours: str, theirs: str) -> bool:
+        """Whether the operator that makes `theirs` is among the last few that make `ours`."""
+        maker = self.skeleton.wiring.producer(self.skeleton.origin(theirs))
+        op = maker and (form.float_op if (form := form_of(maker)) else maker.op)
+        names = [ours]
+        for _ in range(_FUSED):
+            nodes = list(filter(None, map(self.wide.wiring.producer, names)))
+            if any(node.op == op or {node.op, op} == {"Gemm", "MatMul"} for node in nodes):
+                return True
+            names = [name for node in nodes for name in node.inputs[:2]]
+        return False
+
     def _chosen(self, placed: dict[str, set[str]]) -> dict[str, str]:
         """The closest values pair first.
 
@@ -111,6 +125,8 @@ class PairedRuns:
                 and (alike or (resized and _is_resized(want, got)))
             ):
                 fit = _likeness(*comparable(want, got)) if alike else 0
+                if fit < 2 * _UNRELATED and not self._made_alike(ours, theirs):
+                    continue
                 rank = round(fit) + _PLACE_BONUS * ((ours, theirs) in by_place)
                 readers = sum(node.op != "Shape" for node in self.wide.wiring.consumers(ours))
                 moments = readers, self.wide.moment(ours), self.narrow.moment(theirs)

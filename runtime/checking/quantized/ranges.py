@@ -64,7 +64,7 @@ def with_range_faults(
     """
     sound = sum(layer.noise for layer in layers if layer.cause == "noise")
     ranged = sum(layer.range is not None or layer.tensor in misfits for layer in layers)
-    typical = 4 * (len(misfits) - 1) <= ranged
+    typical = 8 * (len(misfits) - 1) <= ranged
     judged, suited_so_far = [], True
     for layer in layers:
         misfit = misfits.get(layer.tensor)

@@ -125,6 +125,7 @@ class Skeleton:
             domain, _, op_type = form.float_op.rpartition(".")
             inputs = tuple(operand.data for operand in operands_of(node))
             node = replace(node, op_type=op_type, domain=domain, inputs=inputs)
+            node = replace(node, name=node.name.removesuffix("_quant"))  # onnxruntime's mark.
         self._nodes.append(rename_uses(node, self._origin))
 
     def _converted(self, node: Node) -> str | None:

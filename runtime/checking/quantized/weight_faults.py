@@ -43,14 +43,17 @@ class _Weight:
 
 def weight_faults(trial: LayerTrial) -> Iterator[str]:
     """Yields nothing where the weights were changed on purpose, as by folding or smoothing."""
-    wiring = trial.runs.skeleton.wiring
+    wiring, constants = trial.runs.skeleton.wiring, weights_of(trial.wide).keys()
+    may_be_folded = any(
+        n.op in ("Mul", "Div") and constants & {*n.inputs} for n in trial.wide.nodes
+    )
     for node in trial.narrow.nodes:
         for at, operand in enumerate(operands_of(node)):
             if weight := _stored_weight(wiring, trial, node, operand, is_bias=at == 2):
                 originals = list(_originals(trial.wide, node, weight.steps.shape))
                 if not any(map(weight.fits, originals)):
                     for original in originals:
-                        yield from _mistakes(weight, original, node)
+                        yield from _mistakes(weight, original, node, may_be_folded)
 
 
 def show_channels(channels: Array, count: int) -> str:
@@ -59,7 +62,8 @@ def show_channels(channels: Array, count: int) -> str:
     return f"channel{'s' * (channels.size > 1)} {listed([str(at) for at in channels])}"
 
 
-def _mistakes(weight: _Weight, original: Array, node: Node) -> Iterator[str]:
+def _mistakes(weight: _Weight, original: Array, node: Node, may_be_folded: bool) -> Iterator[str]:
+    """Where a constant factor `may_be_folded` into the weight, another scale is no mistake."""
     subject, shape = f'"{weight.name}"', weight.steps.shape
     axes = [at for at, size in enumerate(weight.scale.shape) if size > 1]
     if len(axes) == 1:
@@ -68,7 +72,7 @@ def _mistakes(weight: _Weight, original: Array, node: Node) -> Iterator[str]:
             if replace(weight, scale=scale, zero=zero).fits(original):
                 yield f"Wrong axis: the scales of {subject} belong to axis {axis}, not {axes[0]}."
     factor = gain(original, weight.real)
-    if factor and replace(weight, scale=weight.scale / factor).fits(original):
+    if factor and not may_be_folded and replace(weight, scale=weight.scale / factor).fits(original):
         yield f"Wrong scale: that of {subject} is {factor:.3g} times what the float weights need."
     with np.errstate(all="ignore"):
         offsets = np.nan_to_num(weight.steps - original / weight.scale - weight.zero)

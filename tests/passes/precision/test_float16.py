@@ -233,3 +233,14 @@ def test_a_variance_that_only_a_tiny_epsilon_guards_stays():
     variance = np.where(np.arange(64), 1, 1e-9).astype("f")
     model = with_weights(model, scale=np.sqrt(variance) + 1e-4, variance=variance)
     assert least_sqnr(model, halved(model, {"x": X}).model, {"x": X}) > 55
+
+
+def test_onnxruntime_can_still_fuse_a_normalization_of_the_input():
+    model = model_of(
+        """m = ReduceMean(x, last) d = Sub(x, m) s = Pow(d, two) v2 = ReduceMean(s, last)
+        e = Add(v2, eps) r = Sqrt(e) n = Div(d, r) g = Mul(n, gamma) b = Add(g, beta)
+        y = MatMul(b, w)""",
+        constants=CONSTANTS,
+    )
+    model = with_weights(model, gamma=normal(64), beta=normal(64, seed=1))
+    assert halved(model, {"x": X}).quantization.accuracy.sqnr > 55

@@ -147,3 +147,19 @@ def test_a_convolution_says_why_it_stays_and_diff_sees_only_noise():
     found = errors_by_layer(Run(model, feeds), Run(trace.model, feeds), generated=True)
     assert found.formats == ("int4",)
     assert {layer.cause for layer in found.layers} == {"noise"}
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "a = MatMul(x, w) y = MatMul(a, w)",
+        """y = If(c) <then_branch = t () => (float[n, 64] p) { p = MatMul(x, w) },
+            else_branch = e () => (float[n, 64] q) { r = Relu(x) q = MatMul(r, w) }>""",
+    ],
+)
+def test_onnxruntime_loads_a_shared_weight_with_its_fusions_on(body, tmp_path):
+    text = f"g (float[n, 64] x, bool c) => (float[n, 64] y) {{ {body} }}"
+    model = with_weights(text_model(text, domains=()), w=normal(64, 64))
+    session, _ = deployed(quantized(model).model, tmp_path)
+    feeds = {"x": normal(20, 64, seed=3), "c": np.array(True)}
+    assert sqnr(Run(model, feeds).outputs()["y"], session.run(None, feeds)[0]) > 17

@@ -92,6 +92,8 @@ class Hazards:
         self._products, self._peaks = products, peaks
         self._values: dict[str, _Hazard] = {}
         self._exact: dict[str, str] = {}
+        self._normalized: dict[str, str] = {}
+        """For a value near the end of a normalization, the operator that may come next."""
         self._given_masks(root)
         self._forward(root)
         self._backward(root)
@@ -134,11 +136,20 @@ class Hazards:
         hazard = min(found, key=lambda it: it.kind.value, default=None)
         if reason := (hazard.reason if hazard else _alone(node) or self._seen(graph, node)):
             self.reasons[node.id] = reason
+        if self._is_affine(graph, node) and not hazard:
+            self.reasons[node.id] = "It ends a normalization, which runtimes fuse in one type."
+            self._normalized[node.outputs[0]] = "Add" if node.op == "Mul" else ""
+        elif hazard and node.op in ("Div", "Mul") and hazard.kind is _Kind.WIDE:
+            self._normalized[node.outputs[0]] = "Mul"
         if hazard and not self._ends(graph, node, hazard, None in varying):
             outputs = (name for name in node.outputs if is_float32(graph, name))
             self._values.update(dict.fromkeys(outputs, hazard))
         elif own and own.kind is _Kind.WIDE and node.op == "Exp":
             self._values[node.outputs[0]] = own
+
+    def _is_affine(self, graph: Workspace, node: Node) -> bool:
+        follows = any(self._normalized.get(name) == node.op for name in node.inputs)
+        return follows and any(map(graph.tensor, node.inputs))
 
     def _ends(self, graph: Workspace, node: Node, hazard: _Hazard, meets_ordinary: bool) -> bool:
         if node.id in self._products or node.op_type in _BOUNDING:
