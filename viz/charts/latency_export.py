@@ -69,7 +69,7 @@ def _timing(timing: Timing, run: Run, gain: Speedup | None) -> dict[str, Any]:
         "name": timing.name,
         "provider": resolve_provider(run.provider),
         "options": str(ProviderOptions(run.options)),
-        "kernels": timing.kernels,
+        **({"kernels": timing.kernels} if timing.kernels else {}),
         "inputs": {name: describe(value) for name, value in run.feeds.items()},
         "mean": timing.mean,
         "error": timing.error,
