@@ -91,7 +91,10 @@ def test_run_marks_generated_inputs_shows_all_outputs_and_names_each_provider():
     assert texts(app.info) == ["Some inputs are generated, not real data."]
     assert list(app.dataframe[0].value["Values"]) == ["generated", "typed"]
     assert [list(table.value["Output"]) for table in app.dataframe[1:]] == [names, names]
-    assert [text.split(":")[0] for text in texts(app.success)] == ["**On builtin", "**On CPU"]
+    assert [text.split(":")[0] for text in texts(app.success)] == [
+        "**On builtin with NumPy kernels",
+        "**On CPU",
+    ]
 
     press(app, "Time every pass")
     timed, deployed = (t.value.iloc[:, 0] for t in open_page("run.page", bench).dataframe[-2:])
