@@ -62,7 +62,9 @@ def fit(
     `flattened` values come from a form that cannot hold their whole shape, such as a table.
     """
     wanted = tensor_type(declared)
-    if not values.size and 0 not in (wanted.shape or ()):
+    # A decoder's cache starts so: with all its axes, and nothing along one in the middle.
+    is_empty_cache = values.ndim == len(wanted.shape or ()) and 0 in values.shape[1:-1]
+    if not values.size and 0 not in (wanted.shape or ()) and not is_empty_cache:
         raise TensorError(f"It is empty: its shape is {format_shape(values.shape)}.")
     TENSOR_MB.check(values.size * wanted.dtype.itemsize / MB, f'The value of "{declared.name}"')
     shape = fitted_shape(values.shape, wanted.shape, flattened)

@@ -105,3 +105,9 @@ def test_inputs_that_samples_lack_are_generated_and_told():
     found = read_samples([{"x": np.ones((2, 3), "f")}] * 2, model)
     assert found.samples[0].read()["z"].shape == (2, 3)
     assert '"z"' in found.notes[0]
+
+
+def test_a_decoders_sample_may_hold_an_empty_cache(tmp_path):
+    model = text_model("g (float[1,2,p,4] x) => (float[1,2,p,4] y) { y = Neg(x) }")
+    np.savez(tmp_path / "a.npz", x=np.zeros((1, 2, 0, 4), "f"))
+    assert read_samples(tmp_path, model).samples[0].read()["x"].shape == (1, 2, 0, 4)
