@@ -6,6 +6,7 @@ import asyncio
 import secrets
 from urllib.parse import urlsplit
 
+import streamlit as st
 from starlette.datastructures import MutableHeaders
 from starlette.requests import HTTPConnection
 from starlette.responses import PlainTextResponse
@@ -13,6 +14,11 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from passlens.app.visitors import COOKIE, VISITORS
 from passlens.runtime.limits import VISITOR_SECONDS
+
+
+def base_path() -> str:
+    """The prefix of the app's paths, such as "/passlens". Empty if there is none."""
+    return f"/{st.get_option('server.baseUrlPath').strip('/')}".rstrip("/")
 
 
 class VisitorMiddleware:
@@ -67,7 +73,8 @@ def _is_foreign(connection: HTTPConnection) -> bool:
 def _with_cookie(send: Send) -> Send:
     async def send_with_cookie(message: Message) -> None:
         if message["type"] == "http.response.start":
-            cookie = f"{COOKIE}={secrets.token_urlsafe(24)}; Path=/; HttpOnly; SameSite=Lax"
+            path = base_path() or "/"  # Other apps behind the same proxy must not get it.
+            cookie = f"{COOKIE}={secrets.token_urlsafe(24)}; Path={path}; HttpOnly; SameSite=Lax"
             MutableHeaders(scope=message).append("set-cookie", cookie)
         await send(message)
 

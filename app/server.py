@@ -21,10 +21,11 @@ from threadpoolctl import threadpool_limits
 
 from passlens.app.cli.console import say
 from passlens.app.main import main
-from passlens.app.middleware import VisitorMiddleware
+from passlens.app.middleware import VisitorMiddleware, base_path
 from passlens.app.settings import Settings, configure
 from passlens.app.tabs import first_document
 from passlens.app.theme import THEME
+from passlens.app.window import Window
 from passlens.runtime.errors import PasslensError
 from passlens.runtime.limits import FILE_MB, MB, RUN_SECONDS
 
@@ -39,14 +40,23 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
-def serve(settings: Settings, host: str, port: int, *, open_browser: bool) -> None:
-    """Serve until Ctrl-C."""
+def serve(
+    settings: Settings,
+    host: str,
+    port: int,
+    *,
+    open_browser: bool,
+    in_window: bool = False,
+    prefix: str | None = None,
+) -> None:
+    """Serve until Ctrl-C, or until the window is closed."""
     # Python drops a KeyboardInterrupt that is raised inside a finalizer, and imports run many.
     # So a Ctrl-C before the server has its own handler is noted, and passed on to it.
     interrupts: list[int] = []
     signal.signal(signal.SIGINT, lambda number, _: interrupts.append(number))
     configure(settings)
     port = free_port(host, port)
+    window = Window() if in_window else None
     threading.Thread(target=_prepare_first_picture, daemon=True).start()
     if settings.shared:
         _share_fairly()
@@ -55,12 +65,22 @@ def serve(settings: Settings, host: str, port: int, *, open_browser: bool) -> No
     async def lifespan(_: st.App) -> AsyncIterator[None]:
         if interrupts:
             signal.raise_signal(signal.SIGINT)
+        elif window:
+            url = _announce(host, port, "closing the window")
+            window.open(url, on_closed=lambda: signal.raise_signal(signal.SIGINT))
         else:
-            _announce(host, port, open_browser)
+            url = _announce(host, port, "Ctrl-C")
+            if open_browser:  # A text browser would not return until it is closed.
+                threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()
         yield
 
     app = st.App(main, lifespan=lifespan, middleware=[Middleware(VisitorMiddleware)])
-    app.run(config=streamlit_config(settings, host, port))
+    config = streamlit_config(settings, host, port)
+    if prefix is not None:  # Else Streamlit's own setting holds.
+        config["server.baseUrlPath"] = prefix.strip("/")
+    app.run(config=config)
+    if window:
+        window.close()
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Another Ctrl-C ends a slow exit.
 
 
@@ -95,7 +115,9 @@ def free_port(host: str, first: int) -> int:
             with socket.create_server((host, port), family=family):
                 return port
         except OSError as error:
-            if error.errno != errno.EADDRINUSE:
+            # Windows denies the ports that Hyper-V has reserved, or that a program holds alone.
+            is_reserved = sys.platform == "win32" and isinstance(error, PermissionError)
+            if error.errno != errno.EADDRINUSE and not is_reserved:
                 raise PasslensError(f"Cannot serve on {host}:{port}: {error.strerror}.") from error
     raise PasslensError(f"The ports from {first} on are all busy. Choose another with --port.")
 
@@ -115,9 +137,8 @@ def _prepare_first_picture() -> None:
         prepare(first_document().editor.model)
 
 
-def _announce(host: str, port: int, open_browser: bool) -> None:
+def _announce(host: str, port: int, stopper: str) -> str:
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-    say(f"passlens is at {url} (Ctrl-C stops it)")
-    if open_browser:  # A text browser would not return until it is closed.
-        threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()
+    url = f"http://{f'[{host}]' if ':' in host else host}:{port}{base_path()}"
+    say(f"passlens is at {url} ({stopper} stops it)")
+    return url

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias, TypeVar
 
 import streamlit as st
-from streamlit.navigation.page import StreamlitPage
 
 from passlens.app.workbench import Workbench
 
@@ -27,7 +26,7 @@ class SessionState:
     """The little that a reload may lose."""
 
     tab_id: str = ""
-    pages: dict[str, StreamlitPage] = field(default_factory=dict)
+    pages: dict[str, st.Page] = field(default_factory=dict)
     link: dict[str, str] = field(default_factory=dict)
     """The query that the page was loaded with, or that Back led to, until it has been followed.
 

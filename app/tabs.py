@@ -8,11 +8,11 @@ from typing import Any
 from urllib.parse import parse_qsl
 
 import streamlit as st
-from streamlit.runtime.scriptrunner import get_script_run_ctx
 
 from passlens.app.document import Document, new_document, new_id, sample_document
 from passlens.app.settings import settings
 from passlens.app.state import session, workbench
+from passlens.app.streamlit_internals import current_session
 from passlens.app.visitors import COOKIE, VISITORS, Tab, Visitor
 from passlens.app.widgets import reporting_errors
 from passlens.app.workbench import Workbench
@@ -38,8 +38,7 @@ def enter_tab() -> Workbench:
 
     Only the tab's own storage can tell it from the others, which share its cookies.
     """
-    context, token = get_script_run_ctx(), st.context.cookies.get(COOKIE)
-    session_id = context.session_id if context else ""
+    session_id, token = current_session(), st.context.cookies.get(COOKIE)
     visitor = VISITORS.get(token) if isinstance(token, str) else Visitor()
     key, place = f"tab {session_id}", st.container(key="tab_script")
     messages = st.empty()

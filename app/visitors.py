@@ -7,11 +7,10 @@ import threading
 from dataclasses import dataclass, field
 from functools import cache
 
-from streamlit import runtime
-
 from passlens.app.saved_work import SavedWork, work_folder
 from passlens.app.settings import settings
 from passlens.app.shelf import Shelf
+from passlens.app.streamlit_internals import close_session, is_connected
 from passlens.app.workbench import Workbench
 
 COOKIE = "passlens_visitor"
@@ -33,11 +32,11 @@ class Tab:
 
     @property
     def is_open(self) -> bool:
-        return any(runtime.get_instance().is_active_session(id) for id in self.sessions)
+        return any(map(is_connected, self.sessions))
 
     def release(self) -> None:
         while self.sessions:
-            runtime.get_instance().close_session(self.sessions.pop())
+            close_session(self.sessions.pop())
         self.workbench.release()
 
 

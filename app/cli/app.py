@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -17,6 +18,9 @@ from passlens.app.cli.options import (
     Skip,
     pipeline_of,
 )
+from passlens.runtime.errors import PasslensError
+
+_PREFIX = re.compile(r"/|(/?[\w~-][\w.~-]*+)+/?", re.ASCII)
 
 
 def app(
@@ -32,6 +36,12 @@ def app(
         bool, typer.Option("--shared", help="Keep visitors from the server's files and each other.")
     ] = False,
     no_browser: Annotated[bool, typer.Option("--no-browser", help="Open no browser.")] = False,
+    window: Annotated[
+        bool, typer.Option("--window", help="Open a window of its own. Needs the desktop extra.")
+    ] = False,
+    base_path: Annotated[
+        str | None, typer.Option(metavar="PATH", help="Serve under this prefix, behind a proxy.")
+    ] = None,
     level: Level = "extended",
     skip: Skip = None,
     opset: Opset = None,
@@ -45,12 +55,16 @@ def app(
         Path | None, typer.Option(metavar="DIR", help="The baselines for the Review page.")
     ] = None,
 ) -> None:
-    """Open the app in the browser."""
+    """Open the app in the browser, or in a window of its own."""
     from passlens.app.server import is_loopback, serve
     from passlens.app.settings import Settings
     from passlens.runtime.formats.reading import load
     from passlens.runtime.passes.manager import stages_of
 
+    if base_path and not _PREFIX.fullmatch(base_path):
+        raise PasslensError(
+            f'--base-path takes the path of a URL, such as /tools/passlens, not "{base_path}".'
+        )
     settings = Settings(
         pipeline=pipeline_of(level, None, rules, skip, opset, operators, optimizer),
         model=load(model) if model else None,
@@ -60,4 +74,4 @@ def app(
         baselines=baselines,
     )
     stages_of(settings.pipeline)  # A missing optimizer is reported before the server starts.
-    serve(settings, host, port, open_browser=not no_browser)
+    serve(settings, host, port, open_browser=not no_browser, in_window=window, prefix=base_path)

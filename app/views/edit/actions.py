@@ -7,9 +7,9 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 
 import streamlit as st
-from streamlit.delta_generator import DeltaGenerator
 
 from passlens.app.state import workbench
+from passlens.app.streamlit_internals import Container
 from passlens.app.widgets import plain
 from passlens.runtime.editing.editor import Editor
 from passlens.runtime.errors import PasslensError
@@ -32,7 +32,7 @@ class EditState:
     """The model whose text was refused, why, and the lines at fault."""
     replays: int = 0
     tried_recipe: str = ""
-    messages: DeltaGenerator = field(init=False)
+    messages: Container = field(init=False)
 
 
 def edit_state() -> EditState:

@@ -6,10 +6,10 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import streamlit as st
-from streamlit.delta_generator import DeltaGenerator
 
 from passlens.app.canvas import graph_canvas
 from passlens.app.state import workbench
+from passlens.app.streamlit_internals import Container
 from passlens.app.widgets import chart, plain
 from passlens.runtime.graph.model import Model
 from passlens.runtime.passes.precision.histogram import Histogram
@@ -47,7 +47,7 @@ def show_figures(figures: Sequence[Figure]) -> None:
         )
 
 
-def layer_columns(height: int | str) -> tuple[DeltaGenerator, DeltaGenerator, DeltaGenerator]:
+def layer_columns(height: int | str) -> tuple[Container, Container, Container]:
     """The places of the graph, the ranking and the panel. `height` is in pixels, or CSS."""
     length = f"{height}px" if isinstance(height, int) else height
     st.html(f"<style>:root {{ --view: {length}; }}{_COLUMNS_CSS}</style>")
@@ -153,7 +153,7 @@ def layer_heading(layer: Layer, facts: Collection[str]) -> None:
     st.caption(plain(" · ".join([layer.nodes[0].op_type + others, *filter(None, facts)])))
 
 
-def histograms(layer: Layer, places: Sequence[DeltaGenerator]) -> None:
+def histograms(layer: Layer, places: Sequence[Container]) -> None:
     """Of its input and its weights, each in its place."""
     found = {"Input": layer.activation, "Weights": layer.weight}
     for place, (title, histogram) in zip(places, found.items(), strict=True):

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import streamlit as st
-from streamlit.runtime.scriptrunner import get_script_run_ctx
-from streamlit.runtime.uploaded_file_manager import UploadedFile
 
 from passlens.app.document import Document, new_document, sample_document
 from passlens.app.jobs import Job
 from passlens.app.settings import settings
+from passlens.app.streamlit_internals import release_uploads
 from passlens.app.widgets import await_job, plain, reporting_errors
 from passlens.app.workbench import Workbench
 from passlens.runtime.editing.editor import Editor
@@ -82,13 +79,6 @@ def _upload(key: str) -> Document | None:
     st.session_state[f"{key}_uploads"] = (count + 1, {})  # An empty uploader takes over.
     release_uploads(files)
     return Document(name, Editor(model), is_upload=True)
-
-
-def release_uploads(files: Sequence[UploadedFile]) -> None:
-    """Streamlit would hold a second copy of each until the session ends."""
-    if context := get_script_run_ctx():
-        for file in files:
-            context.uploaded_file_mgr.remove_file(context.session_id, file.file_id)  # type: ignore[attr-defined]
 
 
 def _sample(key: str) -> Document | None:

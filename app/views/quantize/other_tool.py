@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 import streamlit as st
-from streamlit.delta_generator import DeltaGenerator
 
 from passlens.app.document import Document
 from passlens.app.jobs import Job
 from passlens.app.quantizing import Quantizing
+from passlens.app.streamlit_internals import Container
 from passlens.app.views.forms.layer_errors import show_layer_errors
 from passlens.app.views.forms.layers import HEIGHT, show_figures, show_histogram
 from passlens.app.views.forms.model_picker import model_picker
@@ -29,7 +29,7 @@ from passlens.viz.labels import clip
 from passlens.viz.quantization import accuracy_figures, latency_figure, size_figure
 
 
-def show_other_tool(quantizing: Quantizing, bar: DeltaGenerator) -> None:
+def show_other_tool(quantizing: Quantizing, bar: Container) -> None:
     bench, state = quantizing.bench, quantizing.state
     if state.other is None:
         with st.columns([1, 1])[0], st.container(border=True):

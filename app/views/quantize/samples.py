@@ -9,7 +9,7 @@ import streamlit as st
 from passlens.app.jobs import Job
 from passlens.app.quantizing import NO_SAMPLES, Quantizing, SampleChoice, own_samples
 from passlens.app.settings import settings
-from passlens.app.views.forms.model_picker import release_uploads
+from passlens.app.streamlit_internals import release_uploads
 from passlens.app.widgets import reporting_errors
 from passlens.runtime.errors import PasslensError
 from passlens.runtime.formats.tokenizer_file import TOKENIZER_NAME, TokenizerFile
