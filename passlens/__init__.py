@@ -6,6 +6,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from passlens.runtime.blocks.finding import find_blocks as find_blocks
     from passlens.runtime.checking.gate import verify as verify
     from passlens.runtime.checking.model_comparison import compare_models as compare_models
     from passlens.runtime.checking.provider_comparison import compare_providers as compare_providers
@@ -57,6 +58,7 @@ _MODULES = {
     "compare_models": "checking.model_comparison",
     "compare_optimizers": "passes.contest",
     "compare_providers": "checking.provider_comparison",
+    "find_blocks": "blocks.finding",
     "load": "formats.reading",
     "load_tokenizer": "inputs.api",
     "op": "passes.pattern",

@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
+from passlens.runtime.blocks.finding import Block, find_blocks
 from passlens.runtime.graph.model import Model, Value
 from passlens.runtime.graph.statistics import operator_counts, parameter_count, weight_bytes
 from passlens.runtime.operators.problems import find_problems
+from passlens.runtime.wording import counted
+from passlens.viz.labels import some_of
+from passlens.viz.name_scopes import instance_names
+
+BLOCK_HEADER = ("Repeated block", "Instances", "Operators, or how an instance differs")
 
 
 def summarize(model: Model) -> dict[str, Any]:
@@ -29,7 +36,42 @@ def summarize(model: Model) -> dict[str, Any]:
         "weight_bytes": weight_bytes(model),
         "op_counts": _commonest_first(counts),
         "operators": _commonest_first(operator_counts(model)),
+        "blocks": [_block(block) for block in find_blocks(model)],
         "problems": [problem.message for problem in find_problems(model)],
+    }
+
+
+def block_rows(blocks: list[dict[str, Any]], depth: int = 0) -> list[tuple[str, str, str]]:
+    """The outline of a summary's blocks, under `BLOCK_HEADER`. Inner ones are indented."""
+    rows = []
+    for block in blocks:
+        names = [instance["name"] for instance in block["instances"]]
+        title = f"{'· ' * depth}{block['count']} × {counted(block['nodes'], 'node')}"
+        ops = [f"{count} {op}" for op, count in block["operators"].items()]
+        where = f"{names[0]} to {names[-1]}" + ", in a subgraph" * block["in_subgraph"]
+        rows.append((title, where, some_of(ops)))
+        alike: dict[str, list[str]] = {}
+        for instance in block["instances"]:
+            if instance["difference"]:
+                alike.setdefault(instance["difference"], []).append(instance["name"])
+        rows += [("", f"≠ {some_of(names, 3)}", how) for how, names in alike.items()]
+        rows += block_rows(block["blocks"], depth + 1)
+    return rows
+
+
+def _block(block: Block) -> dict[str, Any]:
+    described = zip(instance_names(block), block.instances, block.differences, strict=True)
+    return {
+        "count": block.count,
+        "nodes": len(block.usual),
+        "covers": block.covered,
+        "in_subgraph": bool(block.scope),
+        "operators": _commonest_first(Counter(node.op for node in block.usual)),
+        "instances": [
+            {"name": name, "last_node": nodes[-1].label, "difference": difference}
+            for name, nodes, difference in described
+        ],
+        "blocks": [_block(inner) for inner in block.inner()],
     }
 
 

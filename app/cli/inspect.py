@@ -20,10 +20,10 @@ def inspect(
     options: ProviderOptions = None,
     as_json: Json = False,
 ) -> None:
-    """Show a model's inputs, outputs, op counts, parameters and problems."""
+    """Show a model's inputs, outputs, repeated blocks, op counts, parameters and problems."""
     from passlens.runtime.formats.reading import load
     from passlens.runtime.wording import show_bytes
-    from passlens.viz.model_summary import summarize
+    from passlens.viz.model_summary import BLOCK_HEADER, block_rows, summarize
 
     if options and not provider:
         raise PasslensError("--options are for a provider. Name it with --provider.")
@@ -52,6 +52,8 @@ def inspect(
     ]
     print_table(["Input", "Type"], inputs)
     print_table(["Output", "Type"], [(value["name"], value["type"]) for value in facts["outputs"]])
+    if facts["blocks"]:
+        print_table(BLOCK_HEADER, block_rows(facts["blocks"]))
     print_table(["Operator", "Count"], [*facts["operators"].items(), ("Total", facts["nodes"])])
     say("Problems" if facts["problems"] else "No problems found.", "bold")
     for problem in facts["problems"]:

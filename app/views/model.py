@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Literal
 
 import streamlit as st
 
@@ -12,7 +12,7 @@ from passlens.app.views.forms.saved_list import saved_list
 from passlens.app.widgets import await_job, columns_of, plain
 from passlens.app.workbench import Workbench
 from passlens.runtime.wording import show_bytes
-from passlens.viz.model_summary import summarize
+from passlens.viz.model_summary import BLOCK_HEADER, block_rows, summarize
 
 LISTED_PROBLEMS = 5
 
@@ -49,6 +49,9 @@ def _describe(bench: Workbench) -> None:
         st.metric("Weights", show_bytes(facts["weight_bytes"]), border=True)
         st.metric("Opset", bench.model.opset or "none", border=True)
     _list_problems(facts["problems"])
+    if rows := block_rows(facts["blocks"]):
+        height: int | Literal["content"] = "content" if len(rows) <= 6 else 250
+        st.dataframe(columns_of(BLOCK_HEADER, rows), hide_index=True, height=height)
 
     interface, operators = st.columns([1.5, 1], gap="medium")
     with interface:

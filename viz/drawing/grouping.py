@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeAlias
 
-from passlens.runtime.graph.model import Node
 from passlens.viz.drawing.comparison import Comparison
+from passlens.viz.name_scopes import Path, scope_path
 
 MAX_BOXES = 300
 """Layout time grows much faster than the number of boxes, so a view holds about this many."""
@@ -19,15 +19,10 @@ MAX_BOXES = 300
 GROUP_PREFIX = "g:"
 """A group's key is this and the labels from the root down to it."""
 
-_MAX_DEPTH = 8
 _MAX_CHILDREN = 100
 _BANDS_PER_GROUP = 24
 _OVERVIEW_GROUPS = 14
-_NO_MODULE = "_empty_nn_module_stack_from_metadata_hook"
-"""What PyTorch's exporter writes for a node that came from no module."""
 _INTERFACE = {"i:": "inputs", "o:": "outputs"}
-
-Path: TypeAlias = tuple[str, ...]
 
 
 @dataclass(eq=False)
@@ -140,19 +135,6 @@ def _opened(parts: list[Part], groups: set[Group]) -> list[Part]:
     for part in parts:
         opened += part.children if isinstance(part, Group) and part in groups else [part]
     return opened
-
-
-def scope_path(node: Node) -> Path:
-    """The modules that the exporter says the node came from, outermost first."""
-    for name, text in node.metadata:
-        if name == "pkg.torch.onnx.name_scopes":
-            modules = [m for m in re.findall(r"'([^']*)'", text) if m not in ("", _NO_MODULE)][:-1]
-            outers = ["", *modules]
-            short = (m.removeprefix(f"{o}.") for o, m in zip(outers, modules, strict=False))
-            return tuple(short)[:_MAX_DEPTH]
-    if "/" not in node.label:
-        return ()
-    return tuple(filter(None, node.label.split("/")[:-1]))[:_MAX_DEPTH]
 
 
 def _scope_paths(comparison: Comparison) -> dict[str, Path]:

@@ -5,10 +5,11 @@ import pytest
 import passlens
 from passlens.runtime.graph.model import Node
 from passlens.runtime.passes.trace import Trace
-from passlens.viz.drawing.grouping import MAX_BOXES, Group, scope_path
+from passlens.viz.drawing.grouping import MAX_BOXES, Group
 from passlens.viz.drawing.keys import node_key
 from passlens.viz.drawing.snapshots import Snapshots
 from passlens.viz.drawing.view import step_view
+from passlens.viz.name_scopes import scope_path
 from tests.viz.drawn_models import chain, layers, model_of
 
 MODELS = {

@@ -1,0 +1,110 @@
+"""How the instances of a block differ from the commonest. The values of weights do not count."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from statistics import median
+from typing import Any, NamedTuple
+
+from passlens.runtime.graph.model import Graph, Node
+from passlens.runtime.graph.tensor import Tensor
+from passlens.runtime.graph.wiring import Wiring
+from passlens.runtime.wording import counted, listed
+
+_MOST_LISTED = 3
+
+
+class _Makeup(NamedTuple):
+    """What an instance consists of, each as a multiset."""
+
+    ops: frozenset[tuple[str, int]]
+    settings: frozenset[tuple[tuple[str, str, str], int]]
+    """An operator, the name of an attribute or "weight", and its value or shape."""
+    edges: frozenset[tuple[tuple[str, str], int]]
+
+
+def operators_of(wiring: Wiring, nodes: Sequence[Node]) -> list[Node]:
+    """Without Constants, and the Identity nodes by which exporters share equal weights."""
+    return [
+        node
+        for node in nodes
+        if node.op_type != "Constant"
+        if node.op_type != "Identity" or wiring.stored(node.input(0)) is None
+    ]
+
+
+def find_differences(wiring: Wiring, instances: Sequence[Sequence[Node]]) -> list[str]:
+    """A phrase for each instance, such as "adds 1 Conv". It is "" for those of the usual kind."""
+    makeups = [_makeup(wiring, operators_of(wiring, nodes)) for nodes in instances]
+    ops, whole = Counter(makeup.ops for makeup in makeups), Counter(makeups)
+    sizes = {makeup: sum(count for _, count in makeup.ops) for makeup in whole}
+    middling = median(sizes[makeup] for makeup in makeups)
+    usual = max(whole, key=lambda m: (ops[m.ops], whole[m], -abs(sizes[m] - middling)))
+    phrases = {makeup: _difference(makeup, usual) for makeup in whole}
+    return [phrases[makeup] for makeup in makeups]
+
+
+def _makeup(wiring: Wiring, nodes: Sequence[Node]) -> _Makeup:
+    makers = {name: node.op_type for node in nodes for name in node.outputs if name}
+    settings, edges = [], []
+    for node in nodes:
+        op = node.op_type
+        settings += [(op, name, _text(value)) for name, value in node.attributes.items()]
+        for name in filter(None, node.inputs):
+            if name in makers:
+                edges.append((makers[name], op))
+            elif (tensor := _weight(wiring, name)) is not None:
+                settings.append((op, "weight", _text(tensor)))
+    return _Makeup(
+        frozenset(Counter(node.op_type for node in nodes).items()),
+        frozenset(Counter(settings).items()),
+        frozenset(Counter(edges).items()),
+    )
+
+
+def _weight(wiring: Wiring, name: str) -> Tensor | None:
+    producer = wiring.producer(name)
+    return wiring.stored(producer.input(0) if producer and producer.op == "Identity" else name)
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, Tensor):
+        return str(value.type)
+    if isinstance(value, Graph):
+        return f"of {len(value.nodes)} nodes"
+    if isinstance(value, tuple):
+        return f"[{', '.join(map(_text, value[:8]))}]"
+    return f"{value:g}" if isinstance(value, float) else str(value)[:40]
+
+
+def _difference(own: _Makeup, usual: _Makeup) -> str:
+    if own.ops != usual.ops:
+        ours, theirs = Counter(dict(own.ops)), Counter(dict(usual.ops))
+        extra, lacking = _counts(ours - theirs), _counts(theirs - ours)
+        if extra and lacking:
+            return f"has {extra} in place of {lacking}"
+        return f"adds {extra}" if extra else f"lacks {lacking}"
+    if own.settings != usual.settings:
+        mine, others = Counter(dict(own.settings)), Counter(dict(usual.settings))
+        new, old = sorted(mine - others, key=_telling), sorted(others - mine, key=_telling)
+        op, name, text = (new or old)[0]
+        if not new:
+            return f"lacks {op} {name} {text}"
+        was = next((f", not {s[2]}" for s in old if s[:2] == (op, name)), "")
+        more = f", and {counted(len(new) - 1, 'more difference')}" * (len(new) > 1)
+        return f"has {op} {name} {text}{was}{more}"
+    return "is wired differently" if own.edges != usual.edges else ""
+
+
+def _telling(setting: tuple[str, str, str]) -> tuple[bool, int, tuple[str, str, str]]:
+    """Attributes come first, and then the weights of most axes."""
+    return setting[1] == "weight", -setting[2].count(","), setting
+
+
+def _counts(ops: Counter[str]) -> str:
+    ranked = sorted(ops, key=lambda op: (-ops[op], op))
+    if len(ranked) <= _MOST_LISTED + 1:
+        return listed([f"{ops[op]} {op}" for op in ranked]) if ranked else ""
+    rest = sum(ops[op] for op in ranked[_MOST_LISTED:])
+    return listed([*(f"{ops[op]} {op}" for op in ranked[:_MOST_LISTED]), f"{rest} others"])
