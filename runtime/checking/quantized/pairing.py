@@ -25,9 +25,11 @@ from passlens.runtime.graph.value_types import to_elem_type
 
 _UNRELATED = 3.0
 """Below this SQNR, values say nothing about which tensor is which."""
+_ALIKE = 12.0
+"""From here on, values outweigh a producer that does not match."""
 _IDENTICAL = 200.0
-_PLACE_BONUS, _SAME_SIZE_BONUS = 6, 3
-"""In decibels: a tensor in the matching place, or of the same size, wins a close call."""
+_PLACE_BONUS, _SAME_SIZE_BONUS, _NAME_BONUS = 6, 3, 3
+"""In decibels: a tensor with the same place, size or name wins a close call."""
 _FUSED = 4
 _SAMPLED = 256
 _ROOM = 4 * HELD_BYTES
@@ -125,9 +127,10 @@ class PairedRuns:
                 and (alike or (resized and _is_resized(want, got)))
             ):
                 fit = _likeness(*comparable(want, got)) if alike else 0
-                if fit < 2 * _UNRELATED and not self._made_alike(ours, theirs):
+                if fit < _ALIKE and not self._made_alike(ours, theirs):
                     continue
                 rank = round(fit) + _PLACE_BONUS * ((ours, theirs) in by_place)
+                rank += _NAME_BONUS * (self.skeleton.origin(theirs) == ours)
                 readers = sum(node.op != "Shape" for node in self.wide.wiring.consumers(ours))
                 moments = readers, self.wide.moment(ours), self.narrow.moment(theirs)
                 scored.append((rank, moments, ours, theirs))
@@ -160,7 +163,7 @@ def _likeness(want: Array, got: Array) -> float:
         return _UNRELATED
     factor = gain(want, got)
     fit = min(max(decibels(power(got), power(got - factor * want)), _UNRELATED), _IDENTICAL)
-    return fit + _SAME_SIZE_BONUS * (abs(factor - 1) < 0.05)
+    return fit + _SAME_SIZE_BONUS * max(1 - abs(math.log2(factor)), 0) if factor > 0 else fit
 
 
 def _sample(values: Array) -> Array:
