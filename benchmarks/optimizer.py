@@ -49,7 +49,7 @@ MB = 2**20
 TOOLS = ("original", "passlens extended", "passlens all", "onnxsim", "onnxslim", "onnxruntime")
 TARGETS = {
     "passlens extended": dict(zip(NAMES, (323, 458, 300, 440, 122, 100, 2613), strict=True)),
-    "passlens all": {"minilm": 110, "distilgpt2": 115, "vit": 200, "piper": 2300}
+    "passlens all": {"minilm": 112, "distilgpt2": 117, "vit": 200, "piper": 2300}
     | {"smollm2": 530, "llama_tiny": 75, "llama_tiny_fp16": 90},
 }
 GROUPS = {"classic": NAMES, "recent": RECENT}
