@@ -11,6 +11,7 @@ from passlens.runtime.execution.options import ProviderOptions
 from passlens.runtime.execution.providers import available_providers, import_onnxruntime
 from passlens.runtime.execution.session import Session
 from passlens.runtime.formats.text import parse_model
+from tests.models import text_model
 
 MODEL = parse_model(
     '<ir_version: 10, opset_import: ["" : 21]>g (float[n,m] x) => (float[n,m] y) {y = MatMul(x, x)}'
@@ -130,7 +131,8 @@ def test_wrong_options_are_refused(provider, options, message):
         Session(MODEL, provider, options)
 
 
-def test_threads_hold_for_the_run_and_are_put_back():
+@pytest.mark.parametrize("kernels", ["numpy", "compiled"])
+def test_threads_hold_for_the_run_and_are_put_back(kernels):
     def counts():
         return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
 
@@ -138,6 +140,8 @@ def test_threads_hold_for_the_run_and_are_put_back():
         pytest.skip("This NumPy's BLAS has no thread setting.")
     during = []
     with threadpool_limits(2, "blas"):
-        Session(MODEL, options="threads=1").observe(FEEDS, lambda *step: during.append(counts()))
+        model = text_model("g (double[2,2] x) => (double[2,2] y) { y = MatMul(x, x) }")
+        session = Session(model, options={"threads": 1, "kernels": kernels})
+        session.observe({"x": np.eye(2)}, lambda *step: during.append(counts()))
         assert 1 in during[0]
         assert counts() == {2}

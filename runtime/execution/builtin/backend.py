@@ -18,7 +18,7 @@ from passlens.runtime.execution.builtin.observers import NodeEvent, ObserverFail
 from passlens.runtime.execution.builtin.ownership import VIEWS
 from passlens.runtime.execution.builtin.plan import QUIET, WATCHER, Plan
 from passlens.runtime.execution.builtin.planner import plan_model
-from passlens.runtime.execution.builtin.threads import blas_threads, default_threads
+from passlens.runtime.execution.builtin.threads import blas_threads
 from passlens.runtime.execution.feeds import FeedChecker
 from passlens.runtime.execution.options import ProviderOptions
 from passlens.runtime.graph.model import Model
@@ -117,9 +117,9 @@ class BuiltinBackend:
         if choice.is_open:
             choice.before_run(arguments)
         plan = self._plan(cpu := choice.cpu, kind)
+        if cpu:
+            return plan, self._runner.run(plan, cpu, arguments)
         with blas_threads(self._threads) if self._threads else nullcontext():
-            if cpu:
-                return plan, self._runner.run(plan, cpu, arguments)
             start = monotonic()
             results = plan.run(arguments)
             choice.after_run(monotonic() - start)
@@ -129,7 +129,7 @@ class BuiltinBackend:
     def _runner(self) -> CompiledRunner:
         from passlens.runtime.execution.builtin.compiled_runner import CompiledRunner
 
-        return CompiledRunner(self._threads or default_threads())
+        return CompiledRunner(self._threads)
 
 
 def _copy(value: Any) -> Any:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from typing import Any
 
 from numpy import ndarray
 
 from passlens.runtime.execution.builtin.plan import Plan
+from passlens.runtime.execution.builtin.threads import DEFERRED, blas_threads, default_threads
 from passlens.runtime.kernels.compiled.jit.cpus import Cpu
 from passlens.runtime.kernels.compiled.jit.memory import POOL, Pool
 from passlens.runtime.kernels.compiled.jit.team import Team
@@ -20,8 +22,8 @@ _WORTH_A_KERNEL = 2**18
 class CompiledRunner:
     """It belongs to one session, and its memory goes with that."""
 
-    def __init__(self, threads: int) -> None:
-        self._threads = threads
+    def __init__(self, threads: int | None) -> None:
+        self._threads, self._sets_blas = threads or default_threads(), bool(threads)
         self._idle_pools: list[Pool] = []
 
     def run(self, plan: Plan, cpu: Cpu, arguments: Sequence[Any]) -> Sequence[Any]:
@@ -29,7 +31,9 @@ class CompiledRunner:
             pool = self._idle_pools.pop()
         except IndexError:
             pool = Pool()
-        team = Team.hire(cpu, self._threads)
+        team, blas = Team.hire(cpu, self._threads), ExitStack()
+        if self._sets_blas:
+            DEFERRED.set(lambda: blas.enter_context(blas_threads(self._threads)))
         try:
             # A watcher keeps tensors, or tells their lifetimes by their memory's.
             POOL.set(None if plan.watched else pool)
@@ -38,6 +42,7 @@ class CompiledRunner:
             results = [_for_keeping(y) if type(y) is ndarray else y for y in results]
         finally:
             team.dismiss()
+            blas.close()
         pool.keep_free_blocks()
         self._idle_pools.append(pool)
         return results

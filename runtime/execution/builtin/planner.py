@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 from passlens.runtime.errors import ModelError
 from passlens.runtime.execution.builtin.fast_paths import UFUNCS, shortcut
 from passlens.runtime.execution.builtin.function_calls import inlined, standard_body, type_of
-from passlens.runtime.execution.builtin.ownership import Ownership
+from passlens.runtime.execution.builtin.ownership import VIEWS, Ownership
 from passlens.runtime.execution.builtin.plan import (
     DISCARDED,
     FIRST_ARGUMENT,
@@ -27,6 +27,7 @@ from passlens.runtime.execution.builtin.plan import (
     Plan,
 )
 from passlens.runtime.execution.builtin.support import check_inputs, check_support
+from passlens.runtime.execution.builtin.threads import setting_blas_first
 from passlens.runtime.graph.constants import constant_tensor
 from passlens.runtime.graph.model import Function, Graph, Model, Node, Scope, Value
 from passlens.runtime.graph.order import sort_nodes
@@ -136,6 +137,8 @@ class Planner:
     ) -> BoundKernel:
         from passlens.runtime.kernels.compiled.registry import Site, specialize
 
+        if group.main.op not in VIEWS:
+            reference = setting_blas_first(reference)
         if not (group.prepare and self.cpu):
             return reference
         once = Once(constants[name] for name in group.inputs if name in constants)

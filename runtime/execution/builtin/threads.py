@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
@@ -43,6 +44,20 @@ def blas_threads(count: int) -> Iterator[None]:
         with _lock:
             _requests.remove(count)
             _apply()
+
+
+DEFERRED: ContextVar[Callable[[], object] | None] = ContextVar("deferred", default=None)
+"""Sets BLAS's threads for the rest of the run. A run of compiled kernels may never need to."""
+
+
+def setting_blas_first(kernel: Callable[..., Any]) -> Callable[..., Any]:
+    def call(*inputs: Any) -> Any:
+        if set_threads := DEFERRED.get():
+            DEFERRED.set(None)
+            set_threads()
+        return kernel(*inputs)
+
+    return call
 
 
 def _apply() -> None:
