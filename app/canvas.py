@@ -152,7 +152,7 @@ def mount(
         data["start"] = opening = start()
         place = opening["place"]
         span = {} if "rewrite" in place else {"from": opening["from"], "to": opening["to"]}
-        queries = [{"kind": "scene", **span, **place}]
+        queries = [{"kind": "scene", **span, **place, **opening.get("style", {})}]
         if options.get("timeline") and explorer.trace.steps:
             span = {"from": opening["from"], "to": opening["to"]}
             queries += ({"kind": kind, **span} for kind in ("changes", "counts"))

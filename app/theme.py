@@ -33,4 +33,12 @@ PAGE_CSS = """
 [data-testid="stElementToolbarButton"]:has([aria-label="Download as CSV"]) { display: none; }
 /* This Stop would end the page's script and leave the work running. Long work has its own. */
 [data-testid="stStatusWidget"] button { display: none; }
+/* Streamlit writes white on the primary colour, which in the dark theme is a light one. */
+[data-testid^="stBaseButton-primary"]:enabled,
+[data-testid="stMultiSelect"] :is([data-tag], [data-baseweb="tag"]) {
+  color: light-dark(#ffffff, #0b0e14) !important;
+}
+[data-testid^="stBaseButton-primary"]:enabled:is(:hover, :active, :focus-visible) {
+  background-color: light-dark(#2f49af, #93aaff) !important;
+}
 """

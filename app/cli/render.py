@@ -47,6 +47,20 @@ def render(
     harm: Annotated[
         bool, typer.Option("--harm", help="With --quantize, colour each layer by its harm.")
     ] = False,
+    colour: Annotated[
+        str | None,
+        typer.Option(
+            "--colour",
+            "--color",
+            metavar="BY",
+            help="Colour the graph by time, parameters, multiply-adds or error.",
+        ),
+    ] = None,
+    provider: options.Provider = "builtin",
+    provider_options: options.ProviderOptions = None,
+    archive: options.InputArchive = None,
+    files: options.InputFiles = None,
+    dims: options.Dims = None,
     overlay: Annotated[
         bool, typer.Option("--overlay", help="Before and after in one graph, not side by side.")
     ] = False,
@@ -65,6 +79,7 @@ def render(
     from passlens.runtime.formats.atomic import write_file
     from passlens.runtime.formats.reading import load
     from passlens.runtime.passes.trace import Step, Trace
+    from passlens.viz.colouring import Colouring, check_colour
     from passlens.viz.drawing.picture import FORMATS, Panel, draw, scene_of
     from passlens.viz.drawing.snapshots import Snapshots
     from passlens.viz.drawing.view import views_with_bodies
@@ -83,10 +98,16 @@ def render(
     )
     if other and optimizes:
         raise PasslensError("Give either a second model or the passes to draw, not both.")
+    if colour and check_colour(colour) and harm:
+        raise PasslensError("Colour the graph with --colour or with --harm, not with both.")
+    if colour == "error" and not (other or optimizes):
+        raise PasslensError("An error is against the original: give a second model, or --level.")
     options.check_output(output)
 
     trace = Trace(original := load(model))
-    samples = precision.samples_of(original, lossy, calibration, {}, normalization)
+    sizes = options.parse_dims(dims)
+    given = options.given_feeds(original, archive, files, dims, normalization)
+    samples = precision.samples_of(original, lossy, calibration, sizes, normalization)
     if other:
         aligned = diff_models(original, load(other)).aligned
         trace = Trace(original, (Step("diff", original, aligned),))
@@ -99,7 +120,13 @@ def render(
     if harm and record:
         trace, heat = Trace(record.float_model), record_heat(record)
     first, last = find_span(trace, step or "all")
-    views = list(views_with_bodies(Snapshots(trace, boxes, qdq_nodes), first, last))
+    snapshots = Snapshots(trace, boxes, qdq_nodes)
+    if colour:
+        if samples and not given:
+            given = dict(next(iter(samples.for_verifying()), {}))
+        colouring = Colouring(original, given, sizes, provider, provider_options)
+        heat = colouring.heat(colour, [snapshots.models[first], snapshots.models[last]])
+    views = list(views_with_bodies(snapshots, first, last))
     totals = accumulate(len(view.parts) for view in views)
     drawn = views[: max(sum(total <= boxes for total in totals), 1)]
     has_titles = len(drawn) > 1 or len(drawn[0].crumbs) > 1
@@ -107,6 +134,9 @@ def render(
     write_file(output, draw(panels, form, "overlay" if overlay else "side-by-side"))
 
     say(f"Wrote {output}.")
+    if colour and heat:
+        totals_text = (side.show(side.total) for side in (heat.before, heat) if side)
+        say(f"{heat.title}: {', then '.join(totals_text)} in all.")
     if record:
         say(f"Lossy: {record.accuracy}{', on generated inputs' * record.generated}.")
     if first != last and not drawn[0].comparison.changes:

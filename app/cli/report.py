@@ -40,6 +40,15 @@ def report(
     seconds: Annotated[
         float, typer.Option("--seconds", metavar="S", help="The time budget for --latency.")
     ] = 3.0,
+    colours: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--colour",
+            "--color",
+            metavar="BY",
+            help="Colour the graph by time, parameters, multiply-adds or error. Repeat for more.",
+        ),
+    ] = None,
     provider: shared.Provider = "builtin",
     options: shared.ProviderOptions = None,
     kernels: Annotated[
@@ -64,9 +73,11 @@ def report(
     from passlens.runtime.formats.reading import load
     from passlens.runtime.passes.blame import verdict_without_running, verify_trace
     from passlens.runtime.timing.workload import AUTOMATIC, WorkloadChoice, each_choice
+    from passlens.viz.colouring import Colouring, check_colour
     from passlens.viz.reports.optimization import trace_report
 
     shared.check_output(output, ".html", ".htm")
+    colours = list(map(check_colour, colours or ()))
     lossy = precision.quantize_settings(quantize, min_sqnr, keep, activations)
     model = load(source)
     tokenizer = shared.tokenizer_of(model, texts, tokenizer_path)
@@ -102,10 +113,13 @@ def report(
         timings = [result for result, _ in measured]
     with progress("Drawing"):
         name = PurePath(source.removeprefix("sample:")).name  # A shared file names no folder.
-        write_file(
-            output,
-            trace_report(trace, name, verification, timings, pipeline.loaded_rules, cautions),
+        given = next(iter(settings.inputs), {})
+        colouring = Colouring(trace.original, given, settings.dims, provider, timed_with)
+        loaded = pipeline.loaded_rules
+        page = trace_report(
+            trace, name, verification, timings, loaded, cautions, colours, colouring
         )
+        write_file(output, page)
 
     say(f"Wrote {output} ({show_bytes(output.stat().st_size)}).")
     if verification is not None:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 from passlens.runtime.checking.quantized.layer_errors import QuantizationErrors
 from passlens.runtime.checking.tensor_pairs import TensorPair, compare_tensors
@@ -91,6 +92,44 @@ def first_divergence(diff: ModelDiff, first: Run, second: Run) -> Divergence | N
             if source.node in search.changes and (suspect := search.describe(source)).jumps:
                 return suspect
     return divergence
+
+
+def errors_added(diff: ModelDiff, first: Run, second: Run) -> dict[int, float]:
+    """By node id in the second model: by how much the square of the relative error grows there.
+
+    Errors that never reach an output are left out. A wrong shape or a NaN counts as an error of 1.
+    """
+    tensors = compare_tensors(diff.matching, first, second)
+    reaching = _Search(diff, tensors).unmended(diff.matching.a.outputs)
+    squares: dict[Source, float] = {}
+    for source, pair in sorted(
+        tensors.items(), key=lambda item: -item[1].difference.relative_error
+    ):
+        error = pair.difference.relative_error
+        if source in reaching or not error:  # Of a value's counterparts, the closest comes last.
+            squares[pair.partner] = error**2 if math.isfinite(error) else 1.0
+    added: dict[int, float] = {}
+    for value, square in squares.items():
+        if value.node is not None:
+            growth = square - _incoming(diff.matching.b.sources, value.node, squares)
+            if growth > added.get(value.node, 0.0):
+                added[value.node] = growth
+    return added
+
+
+def _incoming(
+    sources: Mapping[int, Mapping[Any, Source]], node: int, squares: Mapping[Source, float]
+) -> float:
+    """The largest of `squares` among the nearest values upstream that have one."""
+    waiting, seen, largest = [node], {node}, 0.0
+    for at in waiting:
+        for source in sources[at].values():
+            if source in squares:
+                largest = max(largest, squares[source])
+            elif source.node is not None and source.node not in seen:
+                seen.add(source.node)
+                waiting.append(source.node)
+    return largest
 
 
 def first_layer_error(errors: QuantizationErrors) -> Divergence:

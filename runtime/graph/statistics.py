@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from passlens.runtime.graph.constants import constant_tensor
@@ -25,6 +25,25 @@ def stored_tensors(model: Model) -> Iterator[Tensor]:
 
 def parameter_count(model: Model) -> int:
     return sum(tensor.size for tensor in stored_tensors(model))
+
+
+def parameters_by_node(model: Model) -> dict[int, float]:
+    """By node id. The readers of one initializer share it equally, so that it counts once."""
+    counts: defaultdict[int, float] = defaultdict(float)
+    for _, graph in model.graph.scopes():
+        sparse = {name: tensor.values for name, tensor in graph.sparse_initializers.items()}
+        stored = {**graph.initializers, **sparse}
+        readers: defaultdict[str, set[int]] = defaultdict(set)
+        for node in graph.walk() if stored else ():
+            for name in stored.keys() & node.inputs:
+                readers[name].add(node.id)
+        for name, ids in readers.items():
+            for node_id in ids:
+                counts[node_id] += stored[name].size / len(ids)
+        for node in graph.nodes:
+            if tensor := constant_tensor(node):
+                counts[node.id] += tensor.size
+    return dict(counts)
 
 
 def weight_bytes(model: Model) -> int:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from passlens.runtime.graph.model import Model
 from passlens.runtime.graph.value_types import TensorType, ValueType
@@ -20,6 +20,7 @@ class Cost:
     """How many products were left out because their shapes are unknown."""
     assumed: tuple[str, ...] = ()
     """The symbolic sizes that were taken as 1."""
+    by_node: Mapping[int, int] = field(default_factory=dict, compare=False, repr=False)
 
 
 def multiply_accumulates(
@@ -34,7 +35,7 @@ def multiply_accumulates(
     declared = (value.type for value in model.graph.inputs)
     symbols = [d for t in declared if isinstance(t, TensorType) for d in t.shape or ()]
     assumed = {d: 1 for d in symbols if isinstance(d, str) and d not in (dims or {})}
-    total = uncounted = 0
+    counts, uncounted = list[tuple[int, int]](), 0
     for scope, graph in model.graph.scopes():
         visible, sizes = visible_in(types, scope), {**assumed, **(dims or {})}
         for node in graph.nodes:
@@ -42,10 +43,11 @@ def multiply_accumulates(
                 inputs = [_fixed(visible.get(name), sizes) for name in node.inputs]
                 try:
                     result = _fixed(visible.get(node.outputs[0]), sizes)
-                    total += rule(Call(node, inputs, model.opsets.get(node.domain, 0), result))
+                    call = Call(node, inputs, model.opsets.get(node.domain, 0), result)
+                    counts.append((node.id, rule(call)))
                 except FAILURES:
                     uncounted += 1
-    return Cost(total, uncounted, tuple(assumed))
+    return Cost(sum(count for _, count in counts), uncounted, tuple(assumed), dict(counts))
 
 
 def _fixed(value_type: ValueType | None, dims: Mapping[str, int]) -> Facts:

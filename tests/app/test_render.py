@@ -61,3 +61,16 @@ def test_bad_usage_writes_nothing(args, message, tmp_path, monkeypatch, capsys):
     assert run("sample:digits_cnn", *args) == 2
     assert message in capsys.readouterr().err
     assert not list(tmp_path.iterdir())
+
+
+def test_colours(tmp_path, capsys):
+    picture, model = tmp_path / "graph.svg", "sample:lesson_reading"
+    assert run(model, "-o", picture, "--level", "extended", "--colour", "parameters") == 0
+    assert "Parameters: 8, then 8 in all." in capsys.readouterr().out
+    svg = picture.read_text(encoding="utf-8")
+    assert [svg.count(text) for text in (">6 · 75%<", ">2 · 25%<", ">8 · 100%<")] == [1, 1, 1]
+    assert run(model, "-o", picture, "--colour", "multiply-adds", "--dim", "batch=7") == 0
+    assert "Multiply-adds: 42 in all." in capsys.readouterr().out
+    for colour, words in ("error", "give a second model"), ("tim", '"time"'):
+        assert run(model, "-o", picture, "--colour", colour) == 2
+        assert words in capsys.readouterr().err

@@ -26,6 +26,15 @@ HOLD_THE_NEXT_TRACE = """() => {
         window.deliver = () => delete host.receive && host.receive(component, data);
     };
 }"""
+CONTRAST = r"""(element) => {
+    const { color, backgroundColor } = getComputedStyle(element);
+    const linear = (level) => ((level / 255 + 0.055) / 1.055) ** 2.4;
+    const [one, other] = [color, backgroundColor].map((text) => {
+        const [r, g, b] = text.match(/[\d.]+/g).map(linear);
+        return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05;
+    });
+    return Math.max(one / other, other / one);
+}"""
 
 
 def visit(page, url, query=""):
@@ -176,6 +185,34 @@ def test_switching_passes_and_downloading(page, app_url):
     close_passes(page)
     page.locator(".st-key-level").get_by_text("none", exact=True).click()
     expect(page.locator("[data-step]")).to_have_count(1)
+
+
+def test_a_small_dark_window_with_colours_from_a_link(new_page, app_url):
+    page = new_page(color_scheme="dark")
+    page.set_viewport_size({"width": 1280, "height": 720})
+    visit(
+        page, app_url, "sample=tiny_transformer&level=all&step=all&view=overlay&colour=parameters"
+    )
+    expect(page.locator("[data-pane]")).to_have_count(1)
+    expect(page.locator(".heat-scale")).to_contain_text("Parameters")
+    page.keyboard.press("1")
+    page.get_by_label("Colour by (C)").click()
+    page.get_by_role("button", name="error").click()
+    expect(page.locator(".heat-scale")).to_contain_text("Relative error")
+    expect(page).to_have_url(re.compile("step=all&colour=error$"))
+
+    assert page.locator("[data-pane=after]").bounding_box()["width"] > 380
+    expect(page.locator(".caption")).to_be_in_viewport(ratio=1)  # So the toolbar is one row.
+    expect(page.locator(".counts tbody tr").nth(6)).to_be_in_viewport(ratio=1)
+    button = page.get_by_role("button", name="Download optimized model")
+    expect(button).to_be_enabled()
+    assert button.evaluate(CONTRAST) > 4.5
+
+    page.locator("[data-step=result]").click()
+    page.locator("summary[aria-label='Download this view']").click()
+    with page.expect_download() as saving:
+        page.get_by_role("button", name="DOT").click()
+    assert saving.value.suggested_filename == "tiny_transformer-result-error.dot"
 
 
 def test_a_subgraph_opens_with_breadcrumbs(page, app_url):

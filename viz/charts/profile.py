@@ -16,7 +16,7 @@ from passlens.runtime.timing.profile import NodeCost, Profile
 from passlens.runtime.timing.statistics import fitting_unit
 from passlens.runtime.wording import show_bytes, show_kernels
 from passlens.viz.charts.latency import COLOURS, literal
-from passlens.viz.drawing.heat import Heat
+from passlens.viz.drawing.heat import Heat, brief_time
 from passlens.viz.labels import some_of
 from passlens.viz.tables import Table
 
@@ -176,8 +176,4 @@ def chrome_trace(profiles: Mapping[str, Profile]) -> str:
 
 
 def time_heat(profile: Profile) -> Heat:
-    return Heat("Time", profile.heat, _brief_time)
-
-
-def _brief_time(seconds: float) -> str:
-    return f"{seconds * 1e3:,.1f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.0f} µs"
+    return Heat("Time", profile.heat, brief_time)

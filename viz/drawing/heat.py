@@ -25,6 +25,8 @@ class Heat:
     """A number, or a sum of them, as text."""
     tags: Mapping[int, str] = field(default_factory=dict)
     """A word on some nodes, which a group counts."""
+    before: Heat | None = None
+    """Where two models are compared: the numbers of the first, if it has its own."""
 
     @cached_property
     def total(self) -> float:
@@ -65,6 +67,10 @@ def draw_heat(heat: Heat, amount: float, most: float) -> DrawnHeat:
     text = heat.show(amount) + f" · {share:.0%}" * (share >= _SLIGHT)
     level = (amount / most) ** 0.5 if most else 0.0
     return DrawnHeat(amount=amount, level=round(level, 3), text=text, slight=share < _SLIGHT)
+
+
+def brief_time(seconds: float) -> str:
+    return f"{seconds * 1e3:,.1f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.0f} µs"
 
 
 def heat_legend(heat: Heat, most: float) -> HeatLegend:

@@ -100,10 +100,11 @@ def _draw_pane(
             names[box.key] = f"{prefix}{number}"
             centre = place((box.x + box.width / 2, box.y + box.height / 2))
             attributes = _box_attributes(box, side)
+            heat = box.heats[side] if box.heats and side is not None else box.heat
             if scene.legend and box.kind in ("node", "group"):
-                attributes["fillcolor"] = _heat_colour(box.heat["level"] if box.heat else 0)
+                attributes["fillcolor"] = _heat_colour(heat["level"] if heat else 0)
             dot.node(names[box.key], pos=centre, **attributes)
-            if label := " · ".join(filter(None, (box.tag, box.heat and box.heat["text"]))):
+            if label := " · ".join(filter(None, (box.tag, heat and heat["text"]))):
                 x = corner[0] + box.x + box.width + 3 + text_width(label, 9) / 2
                 y = corner[1] + box.y + box.height
                 _note(dot, f"{prefix}{number}heat", _font(label, 9, _INK), x, y)
@@ -123,7 +124,7 @@ def _box_attributes(box: Box, side: int | None) -> dict[str, str]:
     family = FAMILIES.get(face.family, Family("", 222, 22))
     is_value = box.kind in ("input", "output")
     ink, soft = ("#ffffff", "#cbd2df") if is_value else (_shade(family, 0.28), "#566070")
-    if box.heat:
+    if any(box.heats):
         ink = soft = _INK
     mark = MARKS.get(box.change, "") if not box.inside else ""
     title = _font(f"{mark} {face.title}".strip(), TITLE_SIZE - 1, ink, bold=True)

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypedDict
 
-from passlens.runtime.graph.model import Graph, Node, Scope
+from passlens.runtime.graph.model import Graph, Scope
 from passlens.runtime.graph.value_types import ValueType
 from passlens.runtime.wording import counted
 from passlens.viz.drawing.badges import Badge, DrawnBadge, draw_badge
@@ -55,13 +55,19 @@ class Box:
     """The subgraphs that open from it: the name in a scope, and a label."""
     leads_to: Address | None = None
     """For a port, what lies beyond it."""
-    heat: DrawnHeat | None = None
+    heats: list[DrawnHeat | None] = field(default_factory=list)
+    """As `faces`. Empty in a scene without colours."""
     tag: str = ""
     badge: DrawnBadge | None = None
     x: float = 0
     y: float = 0
     width: int = 0
     height: int = 0
+
+    @property
+    def heat(self) -> DrawnHeat | None:
+        """That of the last side that has the box."""
+        return self.heats[-1 if self.faces[-1] else 0] if self.heats else None
 
 
 @dataclass
@@ -197,25 +203,30 @@ def _colour(
     badges: Mapping[int, Badge],
 ) -> HeatLegend | None:
     """Give each box the heat and the badges of all the nodes that it stands for."""
-    nodes: dict[str, list[Node]] = {box.key: [] for box in boxes}
-    for key in (*drawn_in, *comparison.hosts):
-        box_key = drawn_in.get(comparison.hosts.get(key, key))
-        if box_key and (node := comparison.node(key)):
-            nodes[box_key].append(node)
-    amounts = {}
+    keys: dict[str, list[str]] = {box.key: [] for box in boxes}
+    for key in dict.fromkeys((*drawn_in, *comparison.hosts)):
+        if box_key := drawn_in.get(comparison.hosts.get(key, key)):
+            keys[box_key].append(key)
     for box in boxes:
-        if worn := [badges[node.id] for node in nodes[box.key] if node.id in badges]:
+        nodes = filter(None, map(comparison.node, keys[box.key]))
+        if worn := [badges[node.id] for node in nodes if node.id in badges]:
             box.badge = draw_badge(worn)
-        if heat:
-            ids = [node.id for node in Graph(nodes=tuple(nodes[box.key])).walk()]
-            box.tag = heat.tag_of(ids, counts=box.kind == "group" or bool(box.bodies))
-            amounts[box.key] = heat.sum_of(ids)
     if not heat:
         return None
-    most = max(filter(None, amounts.values()), default=0.0)
+    heats = [heat.before or heat, heat][-len(comparison.sides) :]
+    amounts: dict[str, list[float | None]] = {box.key: [] for box in boxes}
+    for side, own in zip(comparison.sides, heats, strict=True):
+        for box in boxes:
+            held = tuple(side.by_key[key] for key in keys[box.key] if key in side.by_key)
+            ids = [node.id for node in Graph(nodes=held).walk()]
+            box.tag = own.tag_of(ids, counts=box.kind == "group" or bool(box.bodies)) or box.tag
+            amounts[box.key].append(own.sum_of(ids))
+    most = max((amount or 0.0 for pair in amounts.values() for amount in pair), default=0.0)
     for box in boxes:
-        if (amount := amounts[box.key]) is not None:
-            box.heat = draw_heat(heat, amount, most)
+        box.heats = [
+            None if amount is None else draw_heat(own, amount, most)
+            for own, amount in zip(heats, amounts[box.key], strict=True)
+        ]
     return heat_legend(heat, most)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-from passlens.runtime.errors import PasslensError
+from passlens.runtime.errors import PasslensError, unknown_name
 from passlens.runtime.graph.model import Model, Node, Scope
 from passlens.runtime.graph.wiring import FUNCTION_BODY
 from passlens.runtime.operators.shapes.model_types import Types
@@ -35,6 +35,8 @@ from passlens.viz.labels import LONGEST_REASON
 from passlens.viz.tables import op_count_table, pipeline_table, to_csv
 
 Json = dict[str, Any]
+Measure = Callable[[str, Sequence[Model]], Heat | None]
+"""As `Colouring.heat`, but None for as long as that is at work."""
 
 _TYPES_WAIT = 0.2
 
@@ -44,6 +46,7 @@ class Explorer:
 
     With `offline`, responses wait for the inferred types and tell nothing of large weights.
     Otherwise a response that lacks types says `provisional`, and the page asks again.
+    `heat` colours every scene. With `measure`, the visitor can choose among `colours`.
     """
 
     def __init__(
@@ -55,9 +58,11 @@ class Explorer:
         badges: Mapping[int, Badge] | None = None,
         offline: bool = False,
         boxes: int = MAX_BOXES,
+        colours: Sequence[str] = (),
+        measure: Measure | None = None,
     ) -> None:
         self.trace, self.rules, self.heat, self.offline = trace, rules, heat, offline
-        self.badges = badges
+        self.badges, self.colours, self.measure = badges, colours, measure
         self.snapshots = Snapshots(trace, boxes)
         self.serial = "" if offline else secrets.token_hex(6)
         """Tells the page that the trace is another one, even after the server has restarted."""
@@ -72,6 +77,7 @@ class Explorer:
             "converged": self.trace.converged,
             "families": FAMILIES,
             "qdq": self.has_qdq,
+            "colours": list(self.colours),
         }
 
     @cached_property
@@ -127,7 +133,14 @@ class Explorer:
         if "rewrite" in query:
             step, number = query["rewrite"]
             reason = self.trace.steps[step].rewrites[number].reason[:LONGEST_REASON]
-        scene, exact = self._build(view, query)
+        try:
+            heat, problem = self._heat(view, query), None
+        except PasslensError as error:  # The graph is still worth drawing.
+            heat, problem = None, str(error)
+        measuring = "colour" in query and not heat and not problem
+        if measuring and query.get("again"):
+            return {"provisional": True}
+        scene, exact = self._build(view, query, heat)
         target, heats = (
             view.target,
             {box.key: box.heat["amount"] for box in scene.boxes if box.heat},
@@ -151,7 +164,9 @@ class Explorer:
             "omitted": view.omitted,
             "reason": reason,
             "legend": scene.legend,
-            "provisional": not exact,
+            "measuring": measuring,
+            "uncoloured": problem,
+            "provisional": measuring or not exact,
         }
 
     def changes(self, query: Mapping[str, Any]) -> Json:
@@ -204,7 +219,11 @@ class Explorer:
             draw,
         )
 
-        scene, _ = self._build(self._view(query), query)
+        view = self._view(query)
+        heat = self._heat(view, query)
+        if "colour" in query and not heat:
+            raise PasslensError("The colours are still being measured.")
+        scene, _ = self._build(view, query, heat)
         picture = draw([Panel(scene)], query["format"], query["mode"])
         return {"base64": base64.b64encode(picture).decode()}
 
@@ -216,7 +235,16 @@ class Explorer:
             query = {**query, "reveal": f"n{self._hottest}"}
         return view_for(self._with_qdq_nodes if query.get("qdqNodes") else self.snapshots, query)
 
-    def _build(self, view: View, query: Mapping[str, Any]) -> tuple[Scene, bool]:
+    def _heat(self, view: View, query: Mapping[str, Any]) -> Heat | None:
+        """A model midway through a step takes the numbers of the step's nearer end."""
+        if "colour" not in query:
+            return self.heat
+        if not self.measure or query["colour"] not in self.colours:
+            raise unknown_name("colouring", str(query["colour"])[:80], self.colours)
+        models = [self.snapshots.models[view.start[0]], self._nearest(view.end)]
+        return self.measure(query["colour"], models)
+
+    def _build(self, view: View, query: Mapping[str, Any], heat: Heat | None) -> tuple[Scene, bool]:
         """The scene, and whether it has all the types that it ever will."""
         # A model midway through a step is not worth inferring: it borrows from both its ends.
         models = [self.snapshots.models[view.start[0]], self._nearest(view.end)]
@@ -230,7 +258,7 @@ class Explorer:
         sides = len(view.comparison.sides)
         ports = "rewrite" not in query
         scene = build_scene(
-            view.comparison, view.parts, types[:sides], self.heat, badges=self.badges, ports=ports
+            view.comparison, view.parts, types[:sides], heat, badges=self.badges, ports=ports
         )
         if hold_back and query.get("again"):
             self._inference.request(*models)

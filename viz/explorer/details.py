@@ -17,6 +17,7 @@ from passlens.runtime.passes.history import Event, node_histories
 from passlens.runtime.passes.trace import Trace
 from passlens.viz.drawing.keys import KeyedGraph, node_key
 from passlens.viz.drawing.node_labels import input_name, node_family
+from passlens.viz.explorer.timeline import only_waits
 from passlens.viz.explorer.weights import weight_statistics
 from passlens.viz.labels import LONGEST_REASON, attribute_text, clip, tensor_text, type_text
 from passlens.viz.tables import step_label
@@ -147,8 +148,11 @@ class Histories:
         self._misses: defaultdict[int, dict[str, str]] = defaultdict(dict)
         for step in trace.steps:
             for miss in step.refusals:
-                if miss.node:
+                if miss.node and not only_waits(miss, trace):
                     self._misses[miss.node.id][miss.rule] = miss.reason[:LONGEST_REASON]
+            for rewrite in step.rewrites:  # The rule did what it had refused.
+                for node in rewrite.removed:
+                    self._misses.get(node.id, {}).pop(rewrite.rule, None)
 
     def of(self, node_id: int) -> Json:
         events = list(map(self._describe, self._events.get(node_id, ())))

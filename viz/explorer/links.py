@@ -7,7 +7,7 @@ from contextlib import suppress
 from itertools import chain
 from typing import Any
 
-from passlens.runtime.errors import PasslensError
+from passlens.runtime.errors import PasslensError, unknown_name
 from passlens.runtime.graph.model import Scope
 from passlens.viz.drawing.comparison import Comparison
 from passlens.viz.drawing.grouping import GROUP_PREFIX
@@ -17,7 +17,11 @@ from passlens.viz.explorer.api import Explorer, Json
 from passlens.viz.explorer.timeline import find_span, most_telling_step
 from passlens.viz.labels import clip
 
-LINK_FIELDS = ("step", "from", "rewrite", "body", "group", "node", "input", "output")
+LINK_FIELDS = (
+    *("step", "from", "rewrite", "body", "group", "node", "input", "output"),
+    *("view", "colour", "qdq"),
+)
+VIEWS = ("side-by-side", "overlay", "animate")
 
 
 def link_to(explorer: Explorer, view: Mapping[str, Any]) -> dict[str, str]:
@@ -49,6 +53,13 @@ def link_to(explorer: Explorer, view: Mapping[str, Any]) -> dict[str, str]:
             scope = found[1]
     if body := _path_of(explorer.snapshots.compare((first, 0), (last, 0)), scope):
         link["body"] = body
+    style = view.get("style") or {}
+    if view.get("mode") in VIEWS[1:]:
+        link["view"] = view["mode"]
+    if "colour" in style:
+        link["colour"] = style["colour"]
+    if style.get("qdqNodes"):
+        link["qdq"] = "nodes"
     return link
 
 
@@ -60,6 +71,12 @@ def start_at(explorer: Explorer, link: Mapping[str, str]) -> Json:
         with suppress(PasslensError):
             first, last = find_span(explorer.trace, link["step"], link.get("from"))
     start: Json = {"from": first, "to": last, "place": {}}
+    if link.get("view") in VIEWS:
+        start["mode"] = link["view"]
+    if link.get("colour") in explorer.colours:
+        start["style"] = {"colour": link["colour"]}
+    if link.get("qdq") == "nodes":
+        start["style"] = start.get("style", {}) | {"qdqNodes": True}
     comparison = explorer.snapshots.compare((first, 0), (last, 0))
     if body := link.get("body"):
         comparison = _body_at(comparison, body)
@@ -85,6 +102,9 @@ def unknown_in(explorer: Explorer, link: Mapping[str, str]) -> list[str]:
             find_span(explorer.trace, link["step"], link.get("from"))
         except PasslensError as error:
             found.append(str(error))
+    for field, kind, known in ("view", "view", VIEWS), ("colour", "colouring", explorer.colours):
+        if field in link and link[field] not in known:
+            found.append(str(unknown_name(kind, clip(link[field], 80), known)))
     start = start_at(explorer, {name: link[name] for name in link if name != "rewrite"})
     comparison = explorer.snapshots.compare((start["from"], 0), (start["to"], 0))
     lacking = [name for name in ("node", "input", "output") if "selection" not in start]

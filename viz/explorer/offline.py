@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 from passlens.runtime.graph.model import Graph
 from passlens.runtime.passes.rule import Rule
 from passlens.runtime.passes.trace import Trace
+from passlens.viz.colouring import Colouring, check_colour
 from passlens.viz.drawing.heat import Heat
 from passlens.viz.drawing.keys import all_graphs, node_key
 from passlens.viz.explorer.api import Explorer, Json
@@ -50,13 +51,22 @@ def explorer_element(
     rules: Sequence[Rule] = (),
     budget: int = BOX_BUDGET,
     heat: Heat | None = None,
+    colours: Sequence[str] = (),
+    colouring: Colouring | None = None,
 ) -> str:
     """Without `timeline` it is a canvas that compares the trace's first model with its last.
 
     It is light or dark as its page's `color-scheme` is. With `page_keys` it hears keys even
-    without the focus.
+    without the focus. It can be coloured by each of `colours`, and opens with the first.
     """
-    explorer = Explorer(trace, rules=rules, heat=heat, offline=True)
+    measure = (colouring or Colouring(trace.original)).heat
+    colours = list(dict.fromkeys(map(check_colour, colours)))
+    for colour in colours:  # Now, so that a model that cannot run is an error and not a blank.
+        measure(colour, [trace.original, trace.model])
+    explorer = Explorer(
+        trace, rules=rules, heat=heat, offline=True, colours=colours, measure=measure
+    )
+    link = ({} if timeline else {"step": "all"}) | ({"colour": colours[0]} if colours else {})
     last = len(trace.steps)
     spans = [(0, last)]
     if timeline:
@@ -80,7 +90,7 @@ def explorer_element(
         "name": name,
         "outline": explorer.outline,
         "verdicts": verdicts(trace, verification),
-        "start": start_at(explorer, {} if timeline else {"step": "all"}),
+        "start": start_at(explorer, link),
         "spans": recording.spans,
         "queries": recording.queries,
         "details": recording.details,
@@ -124,10 +134,11 @@ class _Recording:
         self.details: dict[str, list[tuple[int, int]]] = {}
         """For each box, its response from each snapshot on at which that changes."""
         self.drawn: set[str] = set()
-        self.styles: list[Json] = [{}, {"qdqNodes": True}] if explorer.has_qdq else [{}]
+        forms: list[Json] = [{}, {"qdqNodes": True}] if explorer.has_qdq else [{}]
+        self.styles = forms + [f | {"colour": name} for name in explorer.colours for f in forms]
         for style in self.styles:
-            self._add_scenes(budget // len(self.styles), style)
-            self._add_rewrites(budget * _REPLAYED_NODES_PER_BOX // len(self.styles), style)
+            self._add_scenes(budget // len(forms), style)
+            self._add_rewrites(budget * _REPLAYED_NODES_PER_BOX // len(forms), style)
 
     def add_timeline(self) -> None:
         """The tables, and the steps that changed nothing: their near misses and first scene."""

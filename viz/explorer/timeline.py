@@ -118,7 +118,8 @@ def rewrite_groups(trace: Trace, first: int, last: int, limit: int, rules: Seque
     misses: defaultdict[tuple[str, str], list[Json]] = defaultdict(list)
     for miss in standing_misses(trace.steps[first:last]):
         subject = clip(str(miss.node), 80) if miss.node else ""
-        item = _item(miss.reason, miss.node)
+        waiting = f"It waits for opset {miss.needs_opset}, which a later step brings."
+        item = _item(waiting if only_waits(miss, trace) else miss.reason, miss.node)
         misses[miss.rule, _words(miss.rule)].append(item | {"subject": subject})
 
     def group(rule: str, title: str, items: list[Json]) -> Json:
@@ -143,6 +144,11 @@ def standing_misses(steps: Sequence[Step]) -> list[NearMiss]:
     latest = {(miss.rule, miss.node.id if miss.node else None): miss for miss in misses}
     left = {node.id for node in steps[-1].after.graph.walk()} if latest else set()
     return [miss for miss in latest.values() if not miss.node or miss.node.id in left]
+
+
+def only_waits(miss: NearMiss, trace: Trace) -> bool:
+    """Whether all that the rule lacked was an opset that the result has."""
+    return miss.needs_opset is not None and miss.needs_opset <= trace.model.opset
 
 
 def _item(reason: str, node: Node | None) -> Json:

@@ -9,6 +9,7 @@ from passlens.runtime.checking.quantized.layer_errors import show_sqnr
 from passlens.runtime.graph.statistics import parameter_count
 from passlens.runtime.passes.rule import Rule
 from passlens.runtime.passes.trace import Trace
+from passlens.viz.colouring import Colouring
 from passlens.viz.explorer.offline import explorer_element, explorer_script
 from passlens.viz.quantization import figures_of, layer_table, record_heat
 from passlens.viz.reports.rendering import render
@@ -28,10 +29,19 @@ def trace_report(
     latency: Sequence[Benchmark] = (),
     rules: Sequence[Rule] = (),
     cautions: Sequence[Caution] = (),
+    colours: Sequence[str] = (),
+    colouring: Colouring | None = None,
 ) -> str:
     """The tables repeat some of the explorer, for printing and for viewers that run no script."""
     explorer = explorer_element(
-        trace, verification, name=name, height="calc(100vh - 130px)", page_keys=True, rules=rules
+        trace,
+        verification,
+        name=name,
+        height="calc(100vh - 130px)",
+        page_keys=True,
+        rules=rules,
+        colours=colours,
+        colouring=colouring,
     )
     return render(
         "optimization.html",

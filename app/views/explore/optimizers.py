@@ -30,7 +30,7 @@ def optimizer_menu(bench: Workbench) -> None:
     st.selectbox(
         "Optimizer",
         label_visibility="collapsed",
-        width=215,
+        width=215 if len(bench.pipeline.optimizers) > 1 else 140,
         **bound_option(
             "optimizer", _choices(bench), bench.pipeline.optimizer_label, partial(_choose, bench)
         ),

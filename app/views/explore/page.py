@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cache
 
 import streamlit as st
 
 from passlens.app.canvas import mount, page_state
 from passlens.app.quantizing import Quantizing
+from passlens.app.settings import settings
 from passlens.app.state import go_to, session, workbench
 from passlens.app.views.edit.actions import edit_state
 from passlens.app.views.explore.address import address_of, follow
@@ -19,10 +22,13 @@ from passlens.app.workbench import Workbench
 from passlens.runtime.checking.verdict import Cause, Verdict
 from passlens.runtime.errors import PasslensError, one_line
 from passlens.runtime.graph.model import Model
+from passlens.runtime.limits import RUN_SECONDS
 from passlens.runtime.passes.deployment.cautions import Caution
 from passlens.runtime.passes.trace import Trace
+from passlens.viz.colouring import COLOURS, Colouring
+from passlens.viz.drawing.heat import Heat
 from passlens.viz.drawing.inferred import QUICK_NODES, types_of
-from passlens.viz.explorer.api import Explorer, Json
+from passlens.viz.explorer.api import Explorer, Json, Measure
 from passlens.viz.explorer.links import LINK_FIELDS, link_to, start_at, unknown_in
 from passlens.viz.explorer.timeline import verdicts
 
@@ -54,6 +60,8 @@ class ExploreState:
     cautions: list[Caution] = field(default_factory=list)
     failed: bool = False
     logged: str = ""
+    measured_with: object = None
+    """The inputs and the provider that the explorer's colours are for."""
 
 
 def show() -> None:
@@ -135,12 +143,38 @@ def _explorer(bench: Workbench, state: ExploreState) -> None:
 
 def _explorer_of(trace: Trace, bench: Workbench, state: ExploreState) -> Explorer:
     earlier = state.explorer
-    if earlier and _shows(earlier, trace):
+    setup = bench.values.revision, bench.providers, dict(bench.provider_options)
+    if earlier and _shows(earlier, trace) and state.measured_with == setup:
         return earlier
     stood_in = earlier and not state.trace and earlier.trace.original is trace.original
     state.follows = earlier.serial if earlier and stood_in else None
-    state.explorer = Explorer(trace, rules=bench.pipeline.loaded_rules)
+    state.measured_with, measure = setup, _measuring(bench, state, trace.original)
+    rules = bench.pipeline.loaded_rules
+    state.explorer = Explorer(trace, rules=rules, colours=COLOURS, measure=measure)
     return state.explorer
+
+
+def _measuring(bench: Workbench, state: ExploreState, original: Model) -> Measure:
+    """In the background, on the inputs and the first provider of the Run page."""
+
+    @cache
+    def colouring() -> Colouring:
+        chosen, provider = bench.values.check_settings(original), next(iter(bench.providers), None)
+        options = bench.provider_options.get(provider or "")
+        limit = RUN_SECONDS.value if settings().shared else None
+        given = next(iter(chosen.inputs), {})
+        return Colouring(original, given, chosen.dims, provider, options, limit)
+
+    def measure(colour: str, models: Sequence[Model]) -> Heat | None:
+        if colour == "time" and state.verdict is None:
+            return None  # The passes or their verification still have the processor.
+        source = colouring()
+        job = bench.jobs.get(
+            "colours", (source, colour, models), lambda job: source.heat(colour, models, job.cancel)
+        )
+        return job.result() if job.wait(0.2) else None
+
+    return measure
 
 
 def _shows(explorer: Explorer, trace: Trace) -> bool:

@@ -36,7 +36,7 @@ def toolbar(
     bench: Workbench, trace: Trace | None, verdict: Verdict | None, cautions: Sequence[Caution]
 ) -> None:
     """`trace` is the one on show and `verdict` is on its result. Each is None until it is ready."""
-    with st.container(horizontal=True, vertical_alignment="center"):
+    with st.container(horizontal=True, vertical_alignment="center", gap="xsmall"):
         model_menu(bench, "explore")
         optimizer_menu(bench)
         st.caption("Level", width="content")

@@ -22,7 +22,7 @@ from passlens.viz.labels import clip
 
 def model_menu(bench: Workbench, key: str) -> None:
     """The open model's name, as a button that opens another."""
-    label = plain(clip(bench.name, 40))
+    label = plain(clip(bench.name, 28))
     menu = st.popover(label, icon=":material/folder_open:", key="model_menu", on_change="rerun")
     if menu.open:
         with menu, st.container(width=420):

@@ -161,11 +161,11 @@ def test_groups_sum_their_heat_and_count_their_changes():
     explorer = Explorer(trace, heat=heat)
     boxes = request(explorer, "scene", (0, 1), scope=[])["boxes"]
     groups = {box["name"]: box for box in boxes if box["kind"] == "group"}
-    assert groups["net/layer.7"]["heat"]["text"].startswith("40 s · ")
+    assert groups["net/layer.7"]["heats"][0]["text"].startswith("40 s · ")
     assert groups["net/layer.7"]["tag"] == "80 slow"
     late = Explorer(trace, heat=Heat("Time", {ids[-5]: 1}, str))
     overview = request(late, "scene", (0, 0), scope=[])
-    assert [box["key"] for box in overview["boxes"] if box["heat"]] == [overview["target"]]
+    assert [box["key"] for box in overview["boxes"] if any(box["heats"])] == [overview["target"]]
     assert {name: g["inside"] for name, g in groups.items() if g["inside"]} == {
         "net/layer.5": {"removed": 1}
     }

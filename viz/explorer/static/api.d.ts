@@ -26,7 +26,7 @@ type Box = Bounds & {
   inside: Partial<Record<Change, number>>;
   bodies: Pair[];
   leads_to: Address | null;
-  heat: { amount: number; level: number; text: string; slight: boolean } | null;
+  heats: ({ amount: number; level: number; text: string; slight: boolean } | null)[];
   tag: string;
   badge: { text: string; hue: number; fallback: boolean } | null;
 };
@@ -46,6 +46,9 @@ type Scene = {
   omitted: number;
   reason: string | null;
   legend: { title: string; ticks: string[] } | null;
+  /** The colours are still to come, or else why they will not. */
+  measuring: boolean;
+  uncoloured: string | null;
 };
 
 // timeline.py, totals.py and search_index.py
@@ -57,6 +60,7 @@ type Outline = Record<"converged" | "qdq", boolean> & {
   serial: string;
   steps: Step[];
   families: Families;
+  colours: string[];
 };
 type Verdict = [status: "equal" | "different" | "failed" | "lossy" | "not checked", reason: string];
 type Verdicts = {
@@ -99,10 +103,10 @@ type Details = Record<"title" | "name" | "family", string> & {
 
 /** `{}` for the first change, `{scope, group}`, `{rewrite}` or `{reveal, scope}`. */
 type Place = { scope?: Scope; group?: string; rewrite?: RewriteId; reveal?: string };
-type Style = { qdqNodes?: true };
+type Style = { qdqNodes?: true; colour?: string };
 type Between = { from: number; to: number };
 type Selected = Address & { pane: string; host?: string };
-type View = Between & { place: Place; selection?: Selected | null };
+type View = Between & { place: Place; selection?: Selected | null; mode?: string; style?: Style };
 
 /** api.py: the parameters and the response of each kind of query. */
 type Endpoints = {

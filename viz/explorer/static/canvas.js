@@ -34,6 +34,7 @@ class Canvas {
   get isDiff() {
     const { boxes, edges } = this.scene;
     if ([...boxes, ...edges].some((part) => part.change !== "kept")) return true;
+    if (boxes.some(({ heats }) => heats[0]?.text !== heats.at(-1)?.text)) return true;
     const nodes = boxes.filter((box) => box.kind === "node");
     return nodes.some(({ faces }) => !same(faces[0]?.rows, faces.at(-1)?.rows));
   }

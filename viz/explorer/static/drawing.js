@@ -92,13 +92,14 @@ class Drawing {
     const { width, height } = box;
     const face = this.face(box);
     const other = this.side === 0 ? box.faces.at(-1) : box.faces[0];
+    const heat = box.heats.at(this.side ?? (box.faces.at(-1) ? -1 : 0));
     const isRound = ["input", "output", "port", "qdq"].includes(box.kind);
     const rx = isRound ? Math.min(height / 2, 18) : 7;
     element.classList.add("box", box.kind);
     element.classList.toggle("context", context.includes(box.key));
     element.classList.toggle("heated", Boolean(legend));
     element.style.cssText = familyStyle(this.families, face.family);
-    if (legend) element.style.setProperty("--heat", String(box.heat?.level ?? 0));
+    if (legend) element.style.setProperty("--heat", String(heat?.level ?? 0));
     if (box.badge) {
       element.classList.add(box.badge.fallback ? "fallback" : "taken");
       element.style.setProperty("--provider", String(box.badge.hue));
@@ -114,8 +115,7 @@ class Drawing {
         : drawText(box, face, other, isRound),
       box.bodies.map(([name, label], at) => drawBodyButton(box, name, label, at)),
       drawMarks(box),
-      box.heat &&
-        drawPill(box, `g.mark.heat${box.heat.slight ? ".slight" : ""}`, box.heat.text, 5.2),
+      heat && drawPill(box, `g.mark.heat${heat.slight ? ".slight" : ""}`, heat.text, 5.2),
       box.tag && drawTag(box.tag),
       box.badge && drawPill(box, "g.mark.provider", box.badge.text),
     );

@@ -6,6 +6,8 @@ const spanOfStep = (at) => [Math.max(at - 1, 0), at];
 /** @type {(steps: number) => Moment} */
 const afterSteps = (steps) => [steps, 0];
 
+const LOW_WINDOW = 720;
+
 class Explorer {
   from = 0;
   to = 0;
@@ -35,6 +37,16 @@ class Explorer {
       this.counts.dialog,
     );
     listenToKeys(this);
+    if (options.timeline && options.inspector)
+      new ResizeObserver(() => this.placeCounts()).observe(this.root);
+  }
+
+  /** In a low window the steps need all of the left, so the op counts go below the rewrites. */
+  placeCounts() {
+    const column = this.root.clientHeight < LOW_WINDOW ? "aside.right" : "aside.left";
+    const { element } = this.counts;
+    if (this.root.clientHeight && !element.closest(column))
+      this.root.querySelector(column).append(element);
   }
 
   /** A new `outline` is another trace, which opens at `start`.
@@ -49,8 +61,12 @@ class Explorer {
     }
     // The server cannot know this: the visitor's last click may still be on its way there.
     const stays = this.outline && follows === this.outline.serial && this.isInUse;
+    if (!this.outline) {
+      this.style = start.style ?? {};
+      this.canvas.mode = start.mode ?? this.canvas.mode;
+    }
     this.outline = outline;
-    if (!outline.qdq) this.style = {};
+    if (!outline.qdq) this.style.qdqNodes = undefined;
     this.span = null;
     this.api.forget();
     for (const [query, response] of known) this.api.remember(query, response);
@@ -141,12 +157,25 @@ class Explorer {
     this.canvas.mode = mode;
     this.canvas.draw();
     this.toolbar.render();
+    this.report();
+  }
+
+  /** By one of `outline.colours`, or without one by operator family.
+   * @param {string} [colour] */
+  setColour(colour) {
+    this.style = { ...this.style, colour };
+    this.show(this.from, this.to, this.place, "stay");
+  }
+
+  nextColour() {
+    const { colours } = this.outline;
+    if (colours.length) this.setColour(colours[colours.indexOf(this.style.colour) + 1]);
   }
 
   /** Between Q/DQ pairs as marks, and as the nodes that they are. */
   toggleQdq() {
     if (!this.outline.qdq) return;
-    this.style = this.style.qdqNodes ? {} : { qdqNodes: true };
+    this.style = { ...this.style, qdqNodes: this.style.qdqNodes ? undefined : true };
     this.show(this.from, this.to, this.place, "stay");
   }
 
@@ -171,7 +200,8 @@ class Explorer {
     this.canvas.say("Laying out", "busy");
     this.api.follow(this.sceneQuery(), (scene, isRepeat) => {
       this.root.setAttribute("aria-busy", "false");
-      this.canvas.say(scene.error ?? "", "error");
+      if (scene.measuring) this.canvas.say(`Measuring ${this.style.colour}`, "busy");
+      else this.canvas.say(scene.error ?? scene.uncoloured ?? "", "error");
       this.canvas.element.classList.toggle("failed", Boolean(scene.error));
       if (scene.error) return;
       if (place.reveal && this.selection?.key === place.reveal) this.selection.host = scene.host;
@@ -179,6 +209,7 @@ class Explorer {
       this.root.dataset.showing = `${this.outline.steps[from].label}..${this.outline.steps[to].label}`;
       this.root.dataset.provisional = String(scene.provisional);
       if (!isRepeat) this.toolbar.render();
+      else if (scene.legend) this.toolbar.renderCaption();
       this.select(this.selection);
     });
     if (!same(this.span, [from, to])) {
@@ -203,7 +234,7 @@ class Explorer {
       const { scope, group } = this.canvas.scene.crumbs.at(-1);
       place = { scope, group };
     }
-    this.host.moved({ from, to, place, selection });
+    this.host.moved({ from, to, place, selection, mode: this.canvas.mode, style: this.style });
   }
 
   /** What follows "Before" and "After" above the panes. */
@@ -219,8 +250,19 @@ class Explorer {
     });
   }
 
-  /** @param {string} extension */
-  fileName(extension, subject = this.options.timeline && this.outline.steps[this.to].label) {
-    return `${[this.name || "graph", subject].filter(Boolean).join("-")}.${extension}`;
+  /** What is on show, in the words of a link: a step that changed nothing names no model. */
+  get subject() {
+    const { from, to, end, outline } = this;
+    /** @param {number} at */
+    const model = (at) =>
+      at === end && at ? "result" : outline.steps[lastChange(outline.steps, at)].label;
+    if (from === to) return model(to);
+    if (this.isStep) return outline.steps[to].label;
+    return from === 0 && to === end ? "all-passes" : `${model(from)}-to-${model(to)}`;
+  }
+
+  /** @param {string} extension @param {string} [detail] */
+  fileName(extension, subject = this.options.timeline && this.subject, detail = "") {
+    return `${[this.name || "graph", subject, detail].filter(Boolean).join("-")}.${extension}`;
   }
 }

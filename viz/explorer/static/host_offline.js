@@ -50,23 +50,24 @@ class OfflineHost {
 
   /** A rewrite that has no view of its own is shown in its step.
    * @param {Place & Style} query */
-  rewrite({ rewrite, qdqNodes }) {
+  rewrite({ rewrite, qdqNodes, colour }) {
+    const style = { qdqNodes, colour };
     const span = { from: rewrite[0], to: rewrite[0] + 1 };
-    const own = this.recorded({ kind: "scene", rewrite, qdqNodes });
+    const own = this.recorded({ kind: "scene", rewrite, ...style });
     // The inspector's responses are recorded for whole steps only.
     if (own) return { ...own, moments: [span.from, span.to].map(afterSteps) };
     const groups = this.recorded({ kind: "changes", ...span })?.rewrites ?? [];
     const items = groups.flatMap((group) => group.items);
     const { key, reason } = items.find((item) => same(item.rewrite, rewrite)) ?? {};
     const scene =
-      (key && this.reveal({ ...span, reveal: key, qdqNodes })) ||
-      this.recorded({ kind: "scene", ...span, qdqNodes });
+      (key && this.reveal({ ...span, reveal: key, ...style })) ||
+      this.recorded({ kind: "scene", ...span, ...style });
     return scene && { ...scene, reason };
   }
 
   /** Any recorded scene of these steps that has the box, or for a node without one that of its reader.
    * @param {Partial<Between> & Place & Style} query */
-  reveal({ from, to, reveal, scope, qdqNodes }) {
+  reveal({ from, to, reveal, scope, qdqNodes, colour }) {
     /** @param {string} key */
     const readerOf = (key) =>
       key && this.details({ key, at: [from, 0], scope })?.outputs?.[0]?.links[0]?.key;
@@ -76,7 +77,7 @@ class OfflineHost {
         const query = /** @type {Query<"scene">} */ (Object.fromEntries(JSON.parse(key)));
         const text = this.data.responses[number];
         if (query.kind !== "scene" || query.from !== from || query.to !== to) continue;
-        if (query.qdqNodes !== qdqNodes) continue;
+        if (query.qdqNodes !== qdqNodes || query.colour !== colour) continue;
         if (target[0] === "n" && !text.includes(`"key":"${target}"`)) continue;
         /** @type {Scene} */
         const scene = JSON.parse(text);

@@ -21,6 +21,7 @@ function listenToKeys(explorer) {
     p: () => explorer.rewrites.move(-1),
     h: () => explorer.togglePanels(),
     q: () => explorer.toggleQdq(),
+    c: () => explorer.nextColour(),
     f: () => canvas.fit(),
     "+": () => canvas.viewport.zoomBy(ZOOM_STEP),
     "=": () => canvas.viewport.zoomBy(ZOOM_STEP),
@@ -38,6 +39,10 @@ function listenToKeys(explorer) {
     action();
   };
   root.addEventListener("keydown", (event) => {
+    // A canvas with no rewrites to step through leaves these to its page, such as a lesson.
+    const isStepping = ["ArrowLeft", "ArrowRight"].includes(event.key);
+    const isIdle = !explorer.options.timeline && !explorer.rewrites.count;
+    if (isStepping && isIdle && !isInside(event.composedPath()[0], "input")) return;
     event.stopPropagation(); // Streamlit and Jupyter have shortcuts of their own.
     pressed(event);
   });

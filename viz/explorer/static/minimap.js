@@ -35,7 +35,7 @@ class Minimap {
     this.scaleX = Math.min(across, this.scaleY * 6, 0.25);
     this.left = (width - scene.width * this.scaleX) / 2;
     /** @param {Box} box */
-    const kind = (box) => (box.heat && !box.heat.slight ? "hot" : box.change);
+    const kind = (box) => (box.heats.some((heat) => heat && !heat.slight) ? "hot" : box.change);
     const rectangles = scene.boxes.map((box) =>
       svg(`rect.${kind(box)}`, {
         x: this.left + box.x * this.scaleX,

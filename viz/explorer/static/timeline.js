@@ -158,7 +158,8 @@ class Timeline {
         event.shiftKey ? explorer.compare(explorer.to, at) : explorer.showStep(at),
     };
     if (at === 0) return stepButton(attributes, "Original", plainFigure(number(step.nodes)));
-    const aside = step.lossy ? "lossy" : step.round > 1 && `round ${step.round}`;
+    const round = step.round > 1 && [html("i.word", "round "), String(step.round)];
+    const aside = step.lossy ? "lossy" : round;
     const label = [step.name, aside && html("small", aside)];
     const misses = step.misses > 0 && nearMisses(step.misses);
     const figure = step.changed ? delta(step.delta) : plainFigure(misses);

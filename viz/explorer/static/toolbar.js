@@ -7,11 +7,20 @@ const KEY_HELP = [
   ["Wheel, + −", "Zoom"],
   ["Drag, ↑ ↓, Shift wheel", "Pan"],
   ["F", "Fit"],
+  ["C", "Next colouring"],
   ["Q", "Q/DQ as marks or as nodes"],
   ["H", "Hide the side panels"],
   ["/", "Search"],
   ["Esc", "Deselect, then go up"],
 ];
+
+/** @type {Record<string, string>} */
+const COLOUR_HELP = {
+  time: "Runs the model, and times each node",
+  parameters: "The weights that each node reads",
+  "multiply-adds": "Of convolutions, matrix products, attention and recurrent layers",
+  error: "Runs the model and the original, and shows where their difference grows",
+};
 
 class Toolbar {
   /** @param {Explorer} explorer */
@@ -20,6 +29,9 @@ class Toolbar {
     this.crumbs = html("nav.crumbs", { "aria-label": "Breadcrumbs" });
     this.modes = html("div.segments", { role: "group", "aria-label": "View" });
     this.qdq = html("div.segments");
+    this.choices = html("div", { role: "group", "aria-label": "Colour by" });
+    this.colourMenu = menu("colour", "Colour by (C)", html("h3", "Colour by"), this.choices);
+    this.colourMenu.setAttribute("hidden", "");
     this.legend = html("div.legend");
     this.caption = html("div.caption");
     const formats = ["svg", "png", "pdf", "dot"].map((format) =>
@@ -31,6 +43,7 @@ class Toolbar {
       this.qdq,
       this.modes,
       explorer.search.element,
+      this.colourMenu,
       explorer.host.drawsPictures && menu("download", "Download this view", formats),
       explorer.options.timeline &&
         iconButton("panels", "Hide or show the side panels (H)", () => explorer.togglePanels()),
@@ -58,7 +71,25 @@ class Toolbar {
     };
     fill(this.qdq, explorer.outline.qdq && html("button", attributes, "Q/DQ"));
     if (!this.legend.firstChild) this.renderLegend(explorer.outline.families);
+    this.renderColours();
     this.renderCaption();
+  }
+
+  renderColours() {
+    const { explorer, colourMenu } = this;
+    const { outline, style } = explorer;
+    const choices = [undefined, ...outline.colours].map((colour) => {
+      const onclick = () => {
+        colourMenu.removeAttribute("open");
+        explorer.root.focus({ preventScroll: true });
+        explorer.setColour(colour);
+      };
+      const marks = { "aria-pressed": String(colour === style.colour), title: COLOUR_HELP[colour] };
+      return html("button.choice", { ...marks, onclick }, colour ?? "operator");
+    });
+    fill(this.choices, choices);
+    colourMenu.toggleAttribute("hidden", !outline.colours.length);
+    colourMenu.classList.toggle("active", Boolean(style.colour));
   }
 
   /** @param {Families} families */
@@ -108,7 +139,13 @@ class Toolbar {
     const more = leftOut && html("span.quoted", { title: leftOut }, `+${number(omitted)}`);
     const showAll = html("button.small", { onclick: () => explorer.goTo({}) }, "Show all", more);
     const words = html("p", { title: text }, sentence(text, text.length > 160));
-    fill(this.caption, stepper, words, current < 0 ? marks : showAll);
+    fill(
+      this.caption,
+      stepper,
+      words,
+      (current < 0 || explorer.style.colour) && marks,
+      current >= 0 && showAll,
+    );
     this.caption.hidden = !stepper && !marks && !text;
   }
 
@@ -117,7 +154,7 @@ class Toolbar {
     const { legend, boxes } = this.explorer.canvas.scene;
     if (legend) {
       const ticks = legend.ticks.map((tick) => html("span", tick));
-      return html("div.marks", html("span", legend.title), html("div.ramp", ticks));
+      return html("div.heat-scale", html("span", legend.title), html("div.ramp", ticks));
     }
     const keys = Object.entries({ taken: "runs there", fallback: "falls back" }).flatMap(
       ([kind, label]) => {
@@ -137,6 +174,9 @@ class Toolbar {
     const query = explorer.sceneQuery();
     const response = await explorer.api.request({ ...query, kind: "picture", format, mode });
     if (response.error) return explorer.canvas.say(response.error, "error");
-    saveFile(explorer.fileName(format), fromBase64(response.base64));
+    saveFile(
+      explorer.fileName(format, undefined, explorer.style.colour),
+      fromBase64(response.base64),
+    );
   }
 }
