@@ -1,8 +1,13 @@
 # Each target makes its own environment in .venv. Only Python 3.11 or newer is needed,
 # and for `lint` also Node 18 or newer, to check the explorer's script.
-PYTHON ?= python3
 VENV ?= .venv
+ifeq ($(OS),Windows_NT)
+PYTHON ?= python
+BIN = $(VENV)/Scripts
+else
+PYTHON ?= python3
 BIN = $(VENV)/bin
+endif
 INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 BIOME = npx --yes @biomejs/biome@2.6.11
 TSC = npx --yes --package typescript@7.1.2 tsc
@@ -30,13 +35,13 @@ lint: $(VENV)/.dev
 wheel: $(VENV)/.dev
 	$(BIN)/python .ci/check_wheel.py
 
-$(BIN)/python:
+$(VENV)/pyvenv.cfg:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.app: pyproject.toml constraints.txt | $(BIN)/python
+$(VENV)/.app: pyproject.toml constraints.txt | $(VENV)/pyvenv.cfg
 	$(INSTALL) '.[onnxruntime,hub,text,audio]'
 	touch $@
 
-$(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/python
+$(VENV)/.dev: pyproject.toml constraints.txt | $(VENV)/pyvenv.cfg
 	$(INSTALL) '.[dev]'
 	touch $@

@@ -149,7 +149,7 @@ def small_subjects() -> Iterator[Subject]:
         if any("Random" in op or op == "Dropout" for op in model.op_counts()):
             continue  # Their results change by themselves.
         dtypes = {value.name: value.type.dtype for value in model.graph.inputs}
-        sets = json.loads(listed.read_text()) if listed.exists() else [plain_inputs(model)]
+        sets = json.loads(listed.read_text("utf-8")) if listed.exists() else [plain_inputs(model)]
         feeds = [{name: np.array(v, dtypes[name]) for name, v in one.items()} for one in sets]
         yield Subject(path.stem, model, feeds)
 

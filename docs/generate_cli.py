@@ -51,4 +51,4 @@ def _row(option):
 
 
 if __name__ == "__main__":
-    Path(__file__).with_name("cli.md").write_text(generate())
+    Path(__file__).with_name("cli.md").write_text(generate(), encoding="utf-8")

@@ -67,6 +67,10 @@ def run_program(
                 on_wait()
                 time.sleep(_POLL_SECONDS)
         finally:
+            if os.name == "nt" and process.poll() is None:  # With the programs that it started.
+                subprocess.run(
+                    ["taskkill", "/F", "/T", "/PID", str(process.pid)], capture_output=True
+                )
             process.kill()
             process.wait()
         log.seek(max(log.seek(0, os.SEEK_END) - _KEPT_BYTES, 0))

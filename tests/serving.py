@@ -22,7 +22,11 @@ WINDOW = {"width": 1440, "height": 900}
 
 
 def find_chromium():
-    names = ("chromium", "chromium-browser", "google-chrome")
+    names = (
+        *("chromium", "chromium-browser", "google-chrome"),
+        "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome",
+        "C:/Program Files/Google/Chrome/Application/chrome.exe",
+    )
     return next(filter(None, map(shutil.which, names)), None)
 
 
@@ -52,7 +56,8 @@ def running_app(*args, env=None, port=None):
         assert address, "The app ended before it served."
         yield address[0], process
     finally:
-        process.send_signal(signal.SIGINT)
+        # Windows can send Ctrl-C only to a whole console.
+        process.send_signal(signal.SIGTERM if os.name == "nt" else signal.SIGINT)
         try:
             process.wait(15)
         finally:

@@ -56,8 +56,8 @@ def command_line():
 
 
 def test_nothing_that_was_offered_is_gone_or_changed():
-    assert set(KEPT.read_text().splitlines()) - {*library(), *command_line()} == set()
+    assert set(KEPT.read_text("utf-8").splitlines()) - {*library(), *command_line()} == set()
 
 
 def test_all_that_is_offered_is_recorded():
-    assert {*library(), *command_line()} - set(KEPT.read_text().splitlines()) == set()
+    assert {*library(), *command_line()} - set(KEPT.read_text("utf-8").splitlines()) == set()

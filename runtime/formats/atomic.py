@@ -7,6 +7,7 @@ import secrets
 import shutil
 import stat
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -16,6 +17,7 @@ from passlens.runtime.errors import PasslensError
 from passlens.runtime.formats.external import models_reading
 
 _PARTIAL = ".passlens-{}.partial"
+_ABANDONED_SECONDS = 3600
 
 
 @contextmanager
@@ -88,7 +90,9 @@ def _remove_abandoned(folder: Path) -> None:
 
 @contextmanager
 def _locked(path: Path, *, wait: bool) -> Iterator[None]:
-    if sys.platform == "win32":  # There a file cannot be removed while it is being written.
+    if sys.platform == "win32":  # A file must be closed to be renamed there, so age has to do.
+        if not wait and time.time() - path.stat().st_mtime < _ABANDONED_SECONDS:
+            raise BlockingIOError
         yield
         return
     import fcntl

@@ -7,6 +7,7 @@ import mmap
 import os
 import re
 import sys
+import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
@@ -134,9 +135,18 @@ class DataFiles:
 
 def _map(path: Path) -> memoryview:
     with path.open("rb") as file:
-        if os.fstat(file.fileno()).st_size <= mmap.PAGESIZE:
+        if os.fstat(file.fileno()).st_size <= mmap.PAGESIZE or _would_be_left_behind(path):
             return memoryview(file.read())
         return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+
+
+def _would_be_left_behind(path: Path) -> bool:
+    """Windows cannot remove a mapped file, and so not the scratch folder of an upload or a zip."""
+    if sys.platform != "win32":
+        return False
+    temporary = Path(tempfile.gettempdir()).resolve()
+    folders = path.resolve().parents
+    return any(f.parent == temporary and f.name.startswith("passlens-") for f in folders)
 
 
 def _allow_more_open_files() -> bool:

@@ -7,6 +7,7 @@ import os
 import tempfile
 import zipfile
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 from typing import IO
 
@@ -94,7 +95,8 @@ def _save_with_data(model: Model, target: Path) -> None:
         raise
     for old in superseded:
         if not models_reading(old):  # A copy of the old model may be the one that was opened.
-            old.unlink(missing_ok=True)
+            with suppress(OSError):  # Windows keeps a file that is still mapped.
+                old.unlink()
 
 
 def _data_names(model: Model, model_name: str) -> Iterator[str]:

@@ -25,7 +25,7 @@ def test_bench_prints_a_table_a_histogram_and_a_verdict(cli, tmp_path):
     assert out.split()[:7] == ["Model", "Mean", "Error", "StdDev", "p50", "p90", "p99"]
     assert "█" in out
     assert "Optimized against Original: " in out
-    rows = list(csv.DictReader((tmp_path / "s.csv").read_text().splitlines()))
+    rows = list(csv.DictReader((tmp_path / "s.csv").read_text("utf-8").splitlines()))
     assert {row["model"] for row in rows} == {"Original", "Optimized"}
     assert "numpy" in rows[0]["versions"]
 
@@ -36,7 +36,7 @@ def test_bench_of_two_files_as_json(cli, tmp_path):
     first, second = json.loads(out)["timings"]
     assert (first["name"], first["provider"]) == ("a.onnxtxt", "CPUExecutionProvider")
     assert second["speedup"]["low"] < second["speedup"]["ratio"] < second["speedup"]["high"]
-    assert json.loads((tmp_path / "s.json").read_text()) == json.loads(out)
+    assert json.loads((tmp_path / "s.json").read_text("utf-8")) == json.loads(out)
 
 
 def test_bench_after_every_pass(cli):
@@ -90,7 +90,9 @@ def keeps(now, kept):
 
 
 def test_the_json_of_diff_keeps_to_version_1(cli):
-    kept = json.loads((Path(__file__).parent / "formats" / "diff_version_1.json").read_text())
+    kept = json.loads(
+        (Path(__file__).parent / "formats" / "diff_version_1.json").read_text("utf-8")
+    )
     assert keeps(json.loads(cli("diff", "a.onnxtxt", "b.onnxtxt", "--json")[1]), kept)
 
 

@@ -118,7 +118,7 @@ def test_a_wrong_model_fails_and_is_never_recorded(check, jobs):
     code, text = check("--update", "--rules", "wrong.py", "--jobs", jobs, "--report", "r.html")
     assert (code, text.count("first guilty pass is drop_relu")) == (1, 2)
     assert not Path("baselines").exists()
-    assert Path("r.html").read_text().count("<img") == 6
+    assert Path("r.html").read_text("utf-8").count("<img") == 6
 
 
 def test_bad_files_do_not_stop_the_rest(check):
@@ -144,7 +144,9 @@ def test_onnxruntime_as_the_pipeline(check):
     code, text = check("--update", "--onnxruntime", "basic,extended", "--json")
     assert code == 0
     assert {model["verification"]["status"] for model in json.loads(text)["models"]} == {"equal"}
-    assert "com.microsoft.Fused" in Path("baselines/vision/digits_cnn.onnx.baseline").read_text()
+    assert "com.microsoft.Fused" in Path("baselines/vision/digits_cnn.onnx.baseline").read_text(
+        "utf-8"
+    )
     assert check()[0] == 0
 
 
@@ -153,7 +155,9 @@ def test_a_command_as_the_pipeline(check):
     copy = python("import shutil, sys; shutil.copy(*sys.argv[1:])")
     merge = f"'{sys.executable}' -m passlens optimize {{input}} -o {{output}} --passes cse"
     assert check("--update", "--command", merge, **one)[0] == 0
-    assert "passlens optimize" not in Path("baselines/cse_basic.onnxtxt.baseline").read_text()
+    assert "passlens optimize" not in Path("baselines/cse_basic.onnxtxt.baseline").read_text(
+        "utf-8"
+    )
     code, text = check("--command", copy, **one)
     assert (code, '"command1" no longer changes' in text) == (1, True)
     code, text = check(**one)
@@ -193,7 +197,7 @@ def test_bad_usage(check, args, message):
 
 def test_names_stay_text_in_every_report(check):
     name = "a|`b` <i>&\x1b ![x](y).onnxtxt"
-    source = SAMPLES["cse_basic"].path.read_text()
+    source = SAMPLES["cse_basic"].path.read_text("utf-8")
     Path("models", name).write_text(source)
     check("--update")
     Path("models", name).write_text(
@@ -208,8 +212,8 @@ def test_names_stay_text_in_every_report(check):
     suite = ElementTree.parse("j.xml").find("testsuite")
     assert [suite.get(key) for key in ("tests", "failures", "errors", "skipped")] == list("4111")
     assert "<img src=x>" in suite.find("testcase/failure").text
-    rendered = MarkdownIt().enable("table").render(Path("m.md").read_text())
+    rendered = MarkdownIt().enable("table").render(Path("m.md").read_text("utf-8"))
     assert rendered.count("<td>") == 12
-    for html in (rendered, Path("r.html").read_text()):
+    for html in (rendered, Path("r.html").read_text("utf-8")):
         assert "&lt;i&gt;" in html
         assert not any(tag in html for tag in ("<i>", "<img src="))

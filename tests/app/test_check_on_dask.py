@@ -69,7 +69,7 @@ def test_results_and_reports_equal_those_of_jobs(check, cluster):
         reports = ("--junit", "r.xml", "--markdown", "r.md", "--report", "r.html")
         result = check("--rules", "wrong.py", "--level", "none", *reports, *flags)
         assert statuses(result) == (1, ["error", "missing", "failed"])
-        texts = [result[1], *(Path(name).read_text() for name in reports[1::2])]
+        texts = [result[1], *(Path(name).read_text("utf-8") for name in reports[1::2])]
         return [re.sub(r'(time="|"seconds": )[\d.e-]+', "", text) for text in texts]
 
     assert outputs("--dask", cluster.scheduler_address) == outputs("--jobs", 2)
@@ -79,7 +79,10 @@ def test_a_model_that_kills_its_process_is_tried_again_and_then_blamed(check, cl
     Path("fatal.py").write_text(FATAL_RULE)
     flags = ("--update", "--no-verify", "--level", "none", "--rules", "fatal.py")
     result = check(*flags, "--dask", cluster.scheduler_address)
-    assert (statuses(result), Path("tries").read_text()) == ((2, ["recorded", "error"]), "xx")
+    assert (statuses(result), Path("tries").read_text("utf-8")) == (
+        (2, ["recorded", "error"]),
+        "xx",
+    )
 
 
 @pytest.mark.parametrize(("deaths", "expected"), [(1, 2), (9, None)])

@@ -1,4 +1,3 @@
-import resource
 import subprocess
 import sys
 import zipfile
@@ -17,6 +16,10 @@ TERABYTES = "<int64[2] s = {1000000, 1000000}>"
 
 def capped(*args, **variables):
     """Run a command in a process that cannot take more than the cap."""
+    if sys.platform != "linux":
+        pytest.skip("Only Linux enforces a cap on the address space.")
+    import resource
+
     return subprocess.run(
         [sys.executable, "-m", "passlens", *map(str, args)],
         capture_output=True,

@@ -22,7 +22,7 @@ def test_each_command_takes_another_optimizer(cli, tmp_path):
     assert (code, json.loads(out)["steps"][-1]["name"]) == (0, "ConvActivationFusion")
     assert passlens.load("o.onnx").op_counts()["FusedConv"] == 2
     assert cli("render", CNN, *THEIRS, "--step", "MatMulAddFusion", "-o", "p.dot")[0] == 0
-    assert "Gemm" in (tmp_path / "p.dot").read_text()
+    assert "Gemm" in (tmp_path / "p.dot").read_text("utf-8")
     assert cli("report", CNN, *THEIRS, "-o", "r.html", "--no-verify")[0] == 0
     assert "ConvActivationFusion" in (tmp_path / "r.html").read_text(encoding="utf-8")
     timed = cli("bench", CNN, *THEIRS, "--each-pass", "--provider", "cpu", "--seconds", 0.01)
@@ -43,8 +43,8 @@ def test_a_baseline_keeps_its_optimizers_but_no_command(cli, tmp_path):
     check = ("check", "m.onnx", "--baselines", "kept", "--no-verify")
     assert cli(*check, *THEIRS, "--update")[0] == 0
     (baseline,) = tmp_path.rglob("*.baseline")
-    assert "pipeline level=extended optimizers=onnxruntime\n" in baseline.read_text()
-    assert "step MatMulAddFusion\n" in baseline.read_text()
+    assert "pipeline level=extended optimizers=onnxruntime\n" in baseline.read_text("utf-8")
+    assert "step MatMulAddFusion\n" in baseline.read_text("utf-8")
     assert cli(*check)[0] == 0
     assert cli(*check, "--optimizer", WRONG, "--update")[0] == 0
     assert cli(*check, "--optimizer", WRONG)[0] == 0

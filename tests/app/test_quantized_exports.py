@@ -9,7 +9,7 @@ LOSSY = ("sample:digits_cnn", "--quantize", "int8", "--keep", "conv1", "--level"
 def test_a_report_marks_the_quantization_lossy_and_lists_its_layers(cli):
     samples = sample_calibration("digits_cnn")
     code, out, _ = cli("report", *LOSSY, "--calibration", samples, "--no-verify", "-o", "r.html")
-    report = Path("r.html").read_text()
+    report = Path("r.html").read_text("utf-8")
     assert (code, report.count('data-status="lossy">'), 'data-status="equal">' in report) == (
         0,
         3,
@@ -25,7 +25,7 @@ def test_a_picture_is_coloured_by_harm(cli):
     code, out, _ = cli("render", *LOSSY, "--harm", "-o", "harm.svg")
     assert code == 0
     assert "on generated inputs" in out
-    assert all(words in Path("harm.svg").read_text() for words in ("Harm", " dB", "float ·"))
+    assert all(words in Path("harm.svg").read_text("utf-8") for words in ("Harm", " dB", "float ·"))
 
 
 def test_the_options_of_a_quantization_need_a_precision(cli):

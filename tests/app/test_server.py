@@ -60,6 +60,7 @@ def test_the_defaults_are_private():
     assert [host for host in hosts if is_loopback(host)] == ["localhost", "127.0.0.1", "::1"]
 
 
+@pytest.mark.skipif(os.name == "nt", reason="Windows sends Ctrl-C only to a whole console.")
 def test_a_busy_port_picks_the_next_and_ctrl_c_leaves_nothing(address):
     with running_app(port=address.port) as (url, process):
         assert urlsplit(url).port > address.port

@@ -22,6 +22,6 @@ def test_a_baseline_keeps_its_target(cli, tmp_path):
     check = ("check", "m.onnx", "--baselines", "kept")
     assert cli(*check, "--opset", 12, "--update", "--no-verify")[0] == 0
     (baseline,) = tmp_path.rglob("*.baseline")
-    assert "pipeline level=extended opset=12\n" in baseline.read_text()
+    assert "pipeline level=extended opset=12\n" in baseline.read_text("utf-8")
     assert cli(*check, "--no-verify")[0] == 0
     assert cli(*check, "--opset", 13, "--no-verify")[0] == 1

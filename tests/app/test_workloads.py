@@ -51,7 +51,7 @@ def test_bench_times_every_workload_and_the_export_keeps_them_apart(cli, tmp_pat
     _, out, _ = cli("bench", "d.onnx", "--level", "all", *SMALL, *QUICK, "-o", "s.csv")
     assert [line for line in out.splitlines() if line in NAMES] == NAMES
     assert "Optimized generates the same tokens as Original." in out
-    rows = csv.DictReader((tmp_path / "s.csv").read_text().splitlines())
+    rows = csv.DictReader((tmp_path / "s.csv").read_text("utf-8").splitlines())
     assert {row["workload"] for row in rows} == set(NAMES)
 
     record = json.loads(cli("bench", "d.onnx", *SMALL, *QUICK, "--json")[1])
@@ -62,7 +62,7 @@ def test_bench_times_every_workload_and_the_export_keeps_them_apart(cli, tmp_pat
 
 def test_a_report_has_a_section_for_each_workload(cli, tmp_path):
     assert cli("report", "d.onnx", "-o", "r.html", "--no-verify", *SMALL, *QUICK)[0] == 0
-    page = (tmp_path / "r.html").read_text()
+    page = (tmp_path / "r.html").read_text("utf-8")
     assert all(f"<h2>Latency: {name}</h2>" in page for name in NAMES)
     assert "<th>First token</th>" in page
 

@@ -29,7 +29,7 @@ def test_a_pair_differs_in_either_order(name):
 def test_an_optimized_model_raises_no_alarm(name):
     model, listed = passlens.load(FAULTS / f"{name}.onnxtxt"), FAULTS / f"{name}.feeds.json"
     dtypes = {value.name: value.type.dtype for value in model.graph.inputs}
-    sets = json.loads(listed.read_text()) if listed.exists() else []
+    sets = json.loads(listed.read_text("utf-8")) if listed.exists() else []
     inputs = [{key: np.array(feeds[key], dtypes[key]) for key in feeds} for feeds in sets]
     verdict = passlens.verify(model, passlens.optimize(model, "all").model, inputs=inputs)
     assert verdict.status == "equal", verdict.reason

@@ -26,7 +26,7 @@ def test_a_version_1_file_replays_and_has_every_edit():
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_recipe_saved_on_windows(encoding):
     editing = Editor()
-    editing.replay(VERSION_1.read_text().replace("\n", "\r\n").encode(encoding))
+    editing.replay(VERSION_1.read_text("utf-8").replace("\n", "\r\n").encode(encoding))
     assert len(editing.steps) == 23
 
 
@@ -113,7 +113,7 @@ def test_a_mutated_recipe_replays_or_is_refused(seed):
             content = bytearray(VERSION_1.read_bytes())
             content[rng.randrange(len(content))] = rng.randrange(256)
         else:
-            document = json.loads(VERSION_1.read_text())
+            document = json.loads(VERSION_1.read_text("utf-8"))
             mutate(rng.choice(document["steps"]), rng)
             content = json.dumps(document).encode()
         editing = Editor(verify=False)

@@ -94,6 +94,7 @@ def test_what_is_no_model_is_explained_in_one_line(content, message, tmp_path):
     assert "\n" not in str(caught.value)
 
 
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="Windows has no pipes among its files.")
 def test_what_is_no_file_is_explained(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     for source, message in [

@@ -53,7 +53,11 @@ def test_text_of_supplement_version_1_opens_whole():
 
 
 def test_an_indented_supplement_still_counts():
-    text = (FORMATS / "supplement_v1.onnxtxt").read_text().replace("\n#passlens", "\n\t# passlens")
+    text = (
+        (FORMATS / "supplement_v1.onnxtxt")
+        .read_text("utf-8")
+        .replace("\n#passlens", "\n\t# passlens")
+    )
     assert by_meaning(parse_model(text).to_proto()) == by_meaning(everything_model())
 
 

@@ -16,7 +16,7 @@ def listed_feeds(path, model):
     if not (listed := path.with_suffix(".feeds.json")).exists():
         return None
     dtypes = {value.name: value.type.dtype for value in model.graph.inputs}
-    feeds = json.loads(listed.read_text())
+    feeds = json.loads(listed.read_text("utf-8"))
     return [{name: np.array(value, dtypes[name]) for name, value in f.items()} for f in feeds]
 
 

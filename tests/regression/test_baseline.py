@@ -29,7 +29,7 @@ from passlens.runtime.regression.canonical import Labeller, same_form
 from passlens.runtime.regression.canonical_diff import diff_forms
 
 FORMATS = Path(__file__).with_name("formats")
-VERSION_1 = (FORMATS / "version1.baseline").read_text()
+VERSION_1 = (FORMATS / "version1.baseline").read_text("utf-8")
 TRAPS = sorted((Path(__file__).parents[1] / "traps").glob("*.onnxtxt"))
 
 

@@ -94,7 +94,7 @@ def test_the_numbers_in_made_up_dimension_names_do_not_show():
     ],
 )
 def test_a_change_shows_and_is_described(old, new, said):
-    text = EVERY_LINE.read_text()
+    text = EVERY_LINE.read_text("utf-8")
     assert old in text
     expected, actual = form(load(text.encode())), form(load(text.replace(old, new).encode()))
     assert not same_form(expected, actual)
@@ -105,7 +105,10 @@ def test_an_attribute_at_its_default_is_the_same_as_none():
     def gemm(attributes):
         return form(
             load(
-                SAMPLES["gemm_clip"].path.read_text().replace("<alpha = 2.0>", attributes).encode()
+                SAMPLES["gemm_clip"]
+                .path.read_text("utf-8")
+                .replace("<alpha = 2.0>", attributes)
+                .encode()
             )
         )
 

@@ -10,7 +10,7 @@ from passlens.runtime.passes.precision.settings import QuantizeSettings
 from passlens.runtime.regression.baseline import BaselineError, format_baseline, parse_baseline
 from passlens.runtime.regression.check import Case, Checker
 
-VERSION_2 = (Path(__file__).parent / "formats" / "version2.baseline").read_text()
+VERSION_2 = (Path(__file__).parent / "formats" / "version2.baseline").read_text("utf-8")
 
 
 def test_version_2_still_reads_whole():
@@ -46,7 +46,7 @@ def test_a_quantized_baseline_holds_the_graph_and_the_accuracy(tmp_path):
     same = Checker().check(case)
     assert (same.status, same.verification[0]) == ("same", "lossy")
 
-    text = case.baseline.read_text()
+    text = case.baseline.read_text("utf-8")
     assert "int8[48,48]{?}" in text
     sqnr = parse_baseline(text).lossy.sqnr
     for more, status in ((0.3, "same"), (1, "changed")):

@@ -91,7 +91,7 @@ def _speedup(gain: Speedup) -> dict[str, Any]:
 def _machine() -> dict[str, Any]:
     processor = platform.processor() or platform.machine()
     with suppress(OSError, StopIteration):  # Linux names its processor only here.
-        lines = Path("/proc/cpuinfo").read_text().splitlines()
+        lines = Path("/proc/cpuinfo").read_text("utf-8").splitlines()
         processor = next(line for line in lines if "model name" in line).partition(": ")[2]
     return {"system": platform.platform(), "processor": processor, "cores": os.cpu_count()}
 

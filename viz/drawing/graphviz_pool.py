@@ -48,7 +48,7 @@ def run_graphviz(source: str, form: str, program: str = "dot") -> bytes:
 
 def _draw(source: str, form: str, program: str) -> bytes | None:
     """None if the Graphviz that pygraphviz bundles cannot be loaded."""
-    with Path(os.devnull).open("w") as nowhere:
+    with Path(os.devnull).open("wb") as nowhere:
         os.dup2(nowhere.fileno(), 2)  # Its warnings are no use to anyone.
     try:
         import pygraphviz

@@ -61,7 +61,7 @@ class FailingCommand:
         return False
 
     def _run(self, case: Reproducer) -> Ending:
-        with tempfile.TemporaryDirectory(prefix="passlens-") as folder:
+        with tempfile.TemporaryDirectory(prefix="passlens-", ignore_cleanup_errors=True) as folder:
             paths = {"input": Path(folder, "model.onnx"), "inputs": Path(folder, "inputs.npz")}
             case.model.save(paths["input"])
             if self.reads_inputs:

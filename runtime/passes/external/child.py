@@ -36,7 +36,7 @@ def call_in_child(
 
 def log_of(source: Path) -> str:
     log = _log_file(source)
-    return log.read_text(errors="replace") if log.exists() else ""
+    return log.read_text("utf-8", errors="replace") if log.exists() else ""
 
 
 def _log_file(source: Path) -> Path:

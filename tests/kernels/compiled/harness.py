@@ -34,9 +34,12 @@ class Guards:
         end = -(-(size + _BAND) // mmap.PAGESIZE) * mmap.PAGESIZE
         block = np.frombuffer(mmap.mmap(-1, end + mmap.PAGESIZE), np.uint8)
         block[:] = _CANARY
-        if os.name == "posix":
-            page = ctypes.c_void_p(block.ctypes.data + end)
-            assert ctypes.CDLL(None).mprotect(page, ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
+        page = ctypes.c_void_p(block.ctypes.data + end), ctypes.c_size_t(mmap.PAGESIZE)
+        if os.name == "nt":
+            no_access, before = 1, ctypes.c_ulong()
+            assert ctypes.windll.kernel32.VirtualProtect(*page, no_access, ctypes.byref(before))
+        else:
+            assert ctypes.CDLL(None).mprotect(*page, 0) == 0
         self._bands.append(block[: end - size])
         return np.ndarray(shape, dtype, block[end - size : end], offset, strides)
 

@@ -22,7 +22,7 @@ def test_every_version_of_every_operator_has_been_considered():
         if not schema.domain:
             versions[schema.name].append(schema.since_version)
     changes = {(op, v) for op, all_ in versions.items() for v in sorted(all_)[1:] if v > 11}
-    lines = Path(__file__).with_name("additive_versions.txt").read_text().splitlines()
+    lines = Path(__file__).with_name("additive_versions.txt").read_text("utf-8").splitlines()
     rows = (line.split() for line in lines if not line.startswith("#"))
     assert changes == {(op, int(v)) for v, *ops in rows for op in ops} | CONVERSIONS.keys()
     assert downgrade.NEWEST == upgrade.NEWEST == NEWEST_OPSET

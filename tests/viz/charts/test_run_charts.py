@@ -72,7 +72,7 @@ def test_version_1_of_the_export():
     record = benchmark_record(result, {"=slow": run, "fast": run})
     assert record["versions"]["numpy"] == np.__version__
 
-    kept = json.loads((Path(__file__).parent / "benchmark_v1.json").read_text())
+    kept = json.loads((Path(__file__).parent / "benchmark_v1.json").read_text("utf-8"))
     rounded = json.loads(json.dumps(record), parse_float=lambda text: round(float(text), 2))
     assert rounded["machine"].keys() == kept["machine"].keys()
     assert rounded | {"machine": kept["machine"], "versions": kept["versions"]} == kept

@@ -46,4 +46,4 @@ def test_a_wrong_result_is_reported_and_exits_1(tmp_path):
     )
     with pytest.raises(SystemExit, match="1"):
         main(["report", "sample:cse_basic", "-o", str(tmp_path / "r.html"), "--rules", str(rules)])
-    assert "first guilty pass is to_abs" in (tmp_path / "r.html").read_text()
+    assert "first guilty pass is to_abs" in (tmp_path / "r.html").read_text("utf-8")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import mmap
+import sys
 import threading
 from functools import cache
 from pathlib import Path
@@ -28,6 +29,8 @@ def host_cpus() -> tuple[Cpu, ...]:
     except RuntimeError:  # LLVM cannot list them on every system.
         present = set()
     present.add("neon")  # Every aarch64 CPU has it.
+    if sys.platform == "darwin":
+        present.add("dotprod")  # As does every one of Apple's.
     native = (cpu for cpu in CPUS.values() if cpu.architecture == architecture)
     return tuple(cpu for cpu in native if present.issuperset(cpu.features))
 
