@@ -1,14 +1,15 @@
-"""Installs passlens in two new environments, and runs every command in each, away from the checkout.
+"""Installs passlens in two new environments away from the checkout, and runs every command.
 
 One gets the wheel, the extras and the lowest version of everything that pyproject.toml allows. The
-main job is then driven in Chromium there, under a path prefix. The other gets the last commit by its
-git URL, with no extra, and as on Windows: without symlinks, and in a locale that is not UTF-8.
+main job is then driven in Chromium there, under a path prefix. The other gets the last commit by
+its git URL, with no extra, and as on Windows: without symlinks, and in a locale that is not UTF-8.
 """
 
 import os
 import re
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -88,7 +89,7 @@ class Installation:
                 address = re.search(r"http://127\.0\.0\.1:\d+/a/b", app.stdout.readline())[0]
                 urllib.request.build_opener(urllib.request.ProxyHandler({})).open(address).close()
             finally:
-                app.terminate()
+                app.send_signal(signal.SIGTERM if os.name == "nt" else signal.SIGINT)
 
 
 def check_contents(wheel):
