@@ -1,14 +1,33 @@
 import re
 import runpy
+import shlex
+import shutil
 from pathlib import Path
 
 import pytest
+import typer
 
 import passlens
+from passlens.app.cli import build, main
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
+COOKBOOK = ROOT / "docs" / "cookbook.md"
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """The current folder, with the files that the cookbook has its reader make."""
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "models").mkdir()
+    page = COOKBOOK.read_text("utf-8")
+    for names, sample in re.findall(r"^\| (`.*`) \| `(.*)` \|$", page, re.MULTILINE):
+        for name in re.findall(r"`(.*?)`", names):
+            shutil.copy(ROOT / "sample_models" / sample, name)
+    for name, text in re.findall(r"`([\w.]+)`:\n\n```onnx\n(.*?)```", page, re.DOTALL):
+        Path(name).write_text(text, "utf-8")
+    return tmp_path
 
 
 @pytest.mark.parametrize(
@@ -16,12 +35,41 @@ EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
     [page for page in PAGES if EXAMPLE.search(page.read_text("utf-8"))],
     ids=lambda p: p.name,
 )
-def test_the_examples_run(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (script := tmp_path / "examples.py").write_text(
+def test_the_examples_run(page, folder):
+    (script := folder / "examples.py").write_text(
         "\n".join(EXAMPLE.findall(page.read_text("utf-8")))
     )
     runpy.run_path(str(script))
+
+
+@pytest.mark.parametrize(
+    "job", COOKBOOK.read_text("utf-8").split("\n## ")[1:], ids=lambda job: job.splitlines()[0]
+)
+def test_the_cookbook_prints_what_it_shows(job, folder, capsys):
+    """A line that is shown must be printed, with anything in place of "..."."""
+    commands = re.findall(r"^\$ passlens (.*)\n((?:[^$`].*\n)*)", job, re.MULTILINE)
+    assert commands
+    for command, shown in commands:
+        with pytest.raises(SystemExit) as ended:
+            main(shlex.split(command, comments=True))
+        printed = capsys.readouterr().out
+        assert ended.value.code == command.endswith("# exits with 1"), printed
+        for line in shown.splitlines():
+            pattern = ".*".join(map(re.escape, line.split("...")))
+            assert re.search(f"^{pattern}", printed, re.MULTILINE), f"{line}\nis not in\n{printed}"
+
+
+def test_every_flag_that_a_page_gives_a_command_exists():
+    commands = typer.main.get_command(build()).commands
+    flags = {name: {f for p in c.params for f in p.opts} for name, c in commands.items()}
+    unknown = [
+        (page.name, name, flag)
+        for page in PAGES
+        for name, rest in re.findall(r"\bpasslens (\w+) ([^`\n#]*)", page.read_text("utf-8"))
+        for flag in re.findall(r" (--?[a-z][\w-]*)", " " + re.sub(r'".*?"', "", rest))
+        if name in flags and flag not in flags[name]
+    ]
+    assert unknown == []
 
 
 def anchors(page):
