@@ -65,6 +65,7 @@ def graph_canvas(
     rewrites: Sequence[Rewrite] = (),
     heat: Heat | None = None,
     badges: Mapping[int, Badge] | None = None,
+    mentioned: frozenset[str] = frozenset(),
     focus: int | None = None,
     focus_cause: object = None,
     height: int | str = 560,
@@ -74,17 +75,20 @@ def graph_canvas(
 ) -> Selection | None:
     """Draw a model, or two whose nodes are matched by id, and return the selected node.
 
-    `heat` colours the nodes by a number, and `badges` by where each runs.
+    `heat` colours the nodes by a number, and `badges` by where each runs. The nodes and values
+    that are `mentioned` show their names.
     A new `focus`, a node id, is brought into view and selected,
     and so is the same one for a new `focus_cause`. `height` is in pixels, or a CSS length. With
     `overlay`, it opens on both models in one picture. Only a change of selection reruns the caller.
     """
     state = canvas_state(key)
-    subject = (before, after, tuple(rewrites), heat, badges)
+    subject = (before, after, tuple(rewrites), heat, badges, mentioned)
     if state.subject != subject:
         steps = () if after is None else (Step("after", before, after, tuple(rewrites)),)
         state.subject = subject
-        state.explorer = Explorer(Trace(before, steps), heat=heat, badges=badges, boxes=boxes)
+        state.explorer = Explorer(
+            Trace(before, steps), heat=heat, badges=badges, mentioned=mentioned, boxes=boxes
+        )
     explorer = state.explorer
     focused = None if focus is None else f"n{focus}"
     if state.focus != (focused, focus_cause) and focused:

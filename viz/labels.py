@@ -81,9 +81,12 @@ def _brief_dim(dim: str) -> str:
     return dim if len(dim) <= 14 or dim.isdigit() else dim[:11] + "…"
 
 
-def tensor_text(tensor: Tensor, inline: int = INLINE_ELEMENTS) -> str:
-    """The values of a small tensor, else its type."""
-    if tensor.size <= inline and len(tensor.shape) <= 1:
+def tensor_text(tensor: Tensor, inline: int = INLINE_ELEMENTS, *, any_rank: bool = False) -> str:
+    """The values of a small scalar or list, else its type.
+
+    With `any_rank`, axes of size 1 do not count, so that a 1×1 convolution's weight is a list.
+    """
+    if tensor.size <= inline and sum(size != 1 or not any_rank for size in tensor.shape) <= 1:
         try:
             values = ", ".join(map(_element_text, tensor.array.reshape(-1)))
         except PasslensError:

@@ -90,7 +90,7 @@ def test_run_marks_generated_inputs_shows_all_outputs_and_names_each_provider():
     app = open_page("run.page", bench)
     assert texts(app.info) == ["Some inputs are generated, not real data."]
     assert list(app.dataframe[0].value["Values"]) == ["generated", "typed"]
-    assert [list(table.value["Output"]) for table in app.dataframe[1:]] == [names, names]
+    assert [list(table.value["Output"]) for table in app.dataframe[1:3]] == [names, names]
     assert [text.split(":")[0] for text in texts(app.success)] == [
         "**On builtin with NumPy kernels",
         "**On CPU",
@@ -100,6 +100,14 @@ def test_run_marks_generated_inputs_shows_all_outputs_and_names_each_provider():
     timed, deployed = (t.value.iloc[:, 0] for t in open_page("run.page", bench).dataframe[-2:])
     assert list(deployed) == list(timed)[2:]
     assert [name.rpartition(" on ")[2] for name in timed] == ["builtin"] * 2 + ["CPU"] * 2
+
+
+@pytest.mark.parametrize(("limit", "is_timed"), [(1e9, True), (0, False)])
+def test_run_opens_on_a_first_histogram_only_where_a_run_is_cheap(monkeypatch, limit, is_timed):
+    monkeypatch.setattr("passlens.app.views.run.page.CHEAP_SECONDS", limit)
+    app = open_page("run.page", bench_of("g (float[2] x) => (float[2] y) { y = Relu(x) }"))
+    assert any("A first look" in text for text in texts(app.caption)) == is_timed
+    assert len(app.get("plotly_chart")) == is_timed
 
 
 @pytest.mark.parametrize(("name", "value"), [("i:v", 12), ("o:next", 24), ("i:i", 2)])

@@ -96,6 +96,7 @@ def measure_latency(page, seconds):
         page.get_by_label("Time budget (s)").fill(str(seconds))
         page.keyboard.press("Enter")
     page.get_by_role("button", name="Measure latency").click()
+    expect(page.get_by_text("A first look")).to_have_count(0)
 
 
 def wait_until(page, condition, complaint):

@@ -75,8 +75,14 @@ def test_presenting_hides_the_controls_and_enlarges_the_text(learn):
     expect(page.get_by_text("Try it")).to_have_count(0)
     settle(page)
     assert text.evaluate(size) > 1.25 * usual
+    page.locator(".panes").click(position={"x": 8, "y": 60})  # The canvas takes the focus.
     page.keyboard.press("ArrowRight")
     expect(page.get_by_text("Rewrite 1 of 2")).to_be_visible()
+    press(page, "Play")
+    expect(page.get_by_text("Rewrite 2 of 2")).to_be_visible()
+    press(page, "Next lesson")
+    expect(page.get_by_role("heading", name="Common subexpressions")).to_be_visible()
+    expect(page.locator("[data-name=add_2]")).to_contain_text("add_2")
     press(page, "Leave")
     expect(page.get_by_text("Try it")).to_be_visible()
 

@@ -52,6 +52,13 @@ def test_outputs_latency_profile_and_tensors(page, app_url, best_kernels):
     page.goto(f"{app_url}/run")
     expect(page.get_by_text("The outputs agree")).to_be_visible()
 
+    expect(page.locator(".st-key-latency_chart .barlayer .trace")).to_have_count(2)
+    with page.expect_download() as download:
+        button(page, "Table").click()
+    header, *rows = download.value.path().read_text(encoding="utf-8-sig").splitlines()
+    assert header.startswith("model,mean_seconds,")
+    assert [row.split(",")[0] for row in rows] == ["Original", "Optimized"]
+
     measure_latency(page, 0.3)
     expect(page.locator(".st-key-latency_chart .barlayer .trace")).to_have_count(2)
     expect(page.get_by_text("99% interval:")).to_be_visible()

@@ -41,13 +41,31 @@ def benchmark_csv(record: Mapping[str, Any]) -> str:
     rows = []
     for part in (record, *record.get("other_workloads", ())):
         last = [*common, part["workload"]] if "workload" in part else common
-        deployed = part.get("as_deployed", {}).get("timings", ())
-        renamed = [timing | {"name": f"{timing['name']} as deployed"} for timing in deployed]
-        for timing in (*part["timings"], *renamed):
+        for timing in _named_timings(part):
             setup = [timing[key] for key in ("batch", "provider", "options")]
             setup += [_flat(timing["inputs"]), *last, timing.get("kernels", "")]
             rows += [[timing["name"], *sample, *setup] for sample in enumerate(timing["samples"])]
     return to_csv(header, rows)
+
+
+def summary_csv(record: Mapping[str, Any]) -> str:
+    """The latency table: a row for each model, as numbers. Times are in seconds."""
+    times = ("mean", "error", "stddev", "p50", "p90", "p99", "planning")
+    header = ["model", *(f"{name}_seconds" for name in times), "calls_per_second", "samples"]
+    header += ["provider", "options", "kernels", "workload"]
+    rows = []
+    for part in (record, *record.get("other_workloads", ())):
+        for timing in _named_timings(part):
+            figures = [timing[key] for key in ("name", *times, "throughput")]
+            setup = [timing.get(key, "") for key in ("provider", "options", "kernels")]
+            rows.append([*figures, len(timing["samples"]), *setup, part.get("workload", "")])
+    return to_csv(header, rows)
+
+
+def _named_timings(part: Mapping[str, Any]) -> list[dict[str, Any]]:
+    deployed = part.get("as_deployed", {}).get("timings", ())
+    renamed = [timing | {"name": f"{timing['name']} as deployed"} for timing in deployed]
+    return [*part["timings"], *renamed]
 
 
 def _workload(result: Benchmark, runs: Mapping[str, Run]) -> dict[str, Any]:

@@ -51,22 +51,33 @@ def node_face(
     types: Mapping[str, ValueType],
     other: Node | None,
     marks: Mapping[str, QdqMark],
+    mentioned: frozenset[str] = frozenset(),
 ) -> Face:
-    """`other` is the node on the other side. Attributes that differ from it are always shown."""
+    """`other` is the node on the other side. Attributes that differ from it are always shown.
+
+    Beside a text, the names that are `mentioned` in it are drawn, and more weights by value.
+    """
     node = side.by_key[key]
-    texts = (_constant_text(side, name, marks) for name in node.inputs)
-    rows = [(input_name(side, node, at), text) for at, text in enumerate(texts) if text]
+    rows = [
+        (name if name in mentioned else input_name(side, node, at), text)
+        for at, name in enumerate(node.inputs)
+        if (text := _constant_text(side, name, marks, any_rank=bool(mentioned)))
+    ]
     if len(rows) > 2 and len({text for _, text in rows}) == 1:
         rows = [(f"{len(rows)} constants", rows[0][1])]
     if len(rows) > _MAX_CONSTANTS:
         rows[_MAX_CONSTANTS - 1 :] = [("", f"and {len(rows) - _MAX_CONSTANTS + 1} more")]
     if node.domain:  # In the title, a long one would crowd out the name.
         rows.insert(0, ("domain", node.domain))
+    if node.name in mentioned:
+        rows.insert(0, ("name", node.name))
     rows += (("undefined", name) for name in node.inputs[:8] if name and not side.home(name))
     shown = _attributes_to_show(side, node, other)
     rows += ((name, attribute_text(node, name, node.attributes[name])) for name in shown)
     results = [name for name in node.outputs if name]
     footer = type_text(types.get(results[0]), brief=True) if results else ""
+    if results and results[0] in mentioned and results[0] not in side.outputs:
+        footer = f"{results[0]}: {footer}"
     if len(results) > 1:
         footer = f"{footer}, {len(results) - 1} more" if footer else f"{len(results)} outputs"
     return Face(
@@ -77,10 +88,12 @@ def node_face(
     )
 
 
-def _constant_text(side: KeyedGraph, name: str, marks: Mapping[str, QdqMark]) -> str:
+def _constant_text(
+    side: KeyedGraph, name: str, marks: Mapping[str, QdqMark], *, any_rank: bool
+) -> str:
     if marks and (mark := marks.get(side.source(name))) and mark.weight is not None:
         return f"{tensor_text(mark.weight)} {'as ' * bool(mark.quantize)}{mark.text}"
-    return tensor_text(tensor) if name and (tensor := side.stored(name)) else ""
+    return tensor_text(tensor, any_rank=any_rank) if name and (tensor := side.stored(name)) else ""
 
 
 def node_family(side: KeyedGraph, key: str) -> str:

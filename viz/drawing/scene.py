@@ -102,10 +102,11 @@ def build_scene(
     heat: Heat | None = None,
     *,
     badges: Mapping[int, Badge] | None = None,
+    mentioned: frozenset[str] = frozenset(),
     ports: bool = True,
 ) -> Scene:
     """`types` has one mapping for each of `comparison.sides`."""
-    boxes = [_box(comparison, part, types) for part in parts]
+    boxes = [_box(comparison, part, types, mentioned) for part in parts]
     drawn_in = {k: box.key for p, box in zip(parts, boxes, strict=True) for k in members_of(p)}
     legend = _colour(comparison, boxes, drawn_in, heat, badges or {}) if heat or badges else None
     wiring = _Wiring(comparison, drawn_in, types, ports)
@@ -162,7 +163,12 @@ def _presence(present: Sequence[object]) -> str:
     return "kept" if all(present) else "removed" if present[0] else "added"
 
 
-def _box(comparison: Comparison, part: Part, types: Sequence[Mapping[str, ValueType]]) -> Box:
+def _box(
+    comparison: Comparison,
+    part: Part,
+    types: Sequence[Mapping[str, ValueType]],
+    mentioned: frozenset[str],
+) -> Box:
     sides, changes = comparison.sides, comparison.changes
     faces: list[Face | None] = []
     if isinstance(part, Group):
@@ -177,7 +183,7 @@ def _box(comparison: Comparison, part: Part, types: Sequence[Mapping[str, ValueT
         if part in marks:
             faces.append(Face(marks[part].text, "quantization"))
         elif part in side.by_key:
-            faces.append(node_face(side, part, known, other.by_key.get(part), marks))
+            faces.append(node_face(side, part, known, other.by_key.get(part), marks, mentioned))
         else:
             faces.append(value_face(side, part, known) if side.has(part) else None)
     kind = "qdq" if any(part in marks for marks in comparison.marks.values()) else _KINDS[part[0]]

@@ -56,6 +56,7 @@ class Explorer:
         rules: Sequence[Rule] = (),
         heat: Heat | None = None,
         badges: Mapping[int, Badge] | None = None,
+        mentioned: frozenset[str] = frozenset(),
         offline: bool = False,
         boxes: int = MAX_BOXES,
         colours: Sequence[str] = (),
@@ -63,6 +64,7 @@ class Explorer:
     ) -> None:
         self.trace, self.rules, self.heat, self.offline = trace, rules, heat, offline
         self.badges, self.colours, self.measure = badges, colours, measure
+        self.mentioned = mentioned
         self.snapshots = Snapshots(trace, boxes)
         self.serial = "" if offline else secrets.token_hex(6)
         """Tells the page that the trace is another one, even after the server has restarted."""
@@ -258,7 +260,13 @@ class Explorer:
         sides = len(view.comparison.sides)
         ports = "rewrite" not in query
         scene = build_scene(
-            view.comparison, view.parts, types[:sides], heat, badges=self.badges, ports=ports
+            view.comparison,
+            view.parts,
+            types[:sides],
+            heat,
+            badges=self.badges,
+            mentioned=self.mentioned,
+            ports=ports,
         )
         if hold_back and query.get("again"):
             self._inference.request(*models)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import tomllib
 from dataclasses import dataclass
 from functools import cache
@@ -10,8 +11,24 @@ from pathlib import Path
 from typing import Any
 
 from passlens.runtime.editing.recipe import FORMAT, VERSION
+from passlens.runtime.passes.external.catalog import OURS
 from passlens.runtime.passes.precision.settings import QuantizeSettings
 from passlens.sample_models import FOLDER, SAMPLES
+
+
+@dataclass(frozen=True)
+class Variant:
+    """What is run: a lesson as it stands, or as an experiment changes it."""
+
+    recipe: str
+    """Edits to the model. An experiment's recipe starts with the lesson's."""
+    sizes: tuple[tuple[str, int], ...]
+    """The symbolic sizes that are fixed."""
+    optimizer: str
+    level: str
+    passes: tuple[str, ...] | None
+    """None for all those of the level."""
+    quantization: QuantizeSettings | None
 
 
 @dataclass(frozen=True)
@@ -21,27 +38,28 @@ class Experiment:
     name: str
     title: str
     explanation: str
-    recipe: str
-    passes: tuple[str, ...]
-    quantization: QuantizeSettings | None
+    variant: Variant
 
 
 @dataclass(frozen=True)
 class Lesson:
-    """`text`, and each experiment's explanation, have fields that a `Tour` fills in."""
+    """Its texts, and each experiment's explanation, have fields that a `Tour` fills in."""
 
     name: str
     number: int
     title: str
     text: str
+    """It holds under every experiment."""
+    outcome: str
+    """It holds only for the lesson as it stands."""
     model: Path
-    recipe: str
-    """Edits to the model. An experiment's recipe starts with them too."""
-    passes: tuple[str, ...]
-    quantization: QuantizeSettings | None
+    variant: Variant
     rules: Path | None
     latency: bool
+    colour: str | None
     experiments: tuple[Experiment, ...]
+    mentioned: frozenset[str]
+    """The words that it writes as code, and the names in its edits. The graph shows those."""
 
     def experiment(self, name: str | None) -> Experiment | None:
         return next((known for known in self.experiments if known.name == name), None)
@@ -58,35 +76,43 @@ def read_lesson(path: Path) -> Lesson:
     _, header, markdown = path.read_text(encoding="utf-8").split("+++\n", 2)
     settings = tomllib.loads(header)
     heading, _, text = markdown.partition("\n")
-    edits = settings.get("edits", [])
+    text, _, outcome = text.partition("\n---\n")
+    entries = settings["experiments"]
     experiments = (
-        Experiment(
-            entry["name"],
-            entry["title"],
-            entry["explanation"],
-            _recipe(edits + entry.get("edits", [])),
-            tuple(entry.get("passes", settings["passes"])),
-            _quantization(entry.get("quantize", settings.get("quantize"))),
-        )
-        for entry in settings["experiments"]
+        Experiment(entry["name"], entry["title"], entry["explanation"], _variant(settings, entry))
+        for entry in entries
     )
+    edits = (edit for entry in entries for edit in entry.get("edits", ()))
+    edited = {edit[field] for edit in edits for field in edit.keys() & {"node", "name", "value"}}
     return Lesson(
         name=path.stem.removeprefix("lesson_"),
         number=settings["number"],
         title=heading.removeprefix("# "),
         text=text.strip(),
+        outcome=outcome.strip(),
         model=SAMPLES[settings.get("sample", path.stem)].path,
-        recipe=_recipe(edits),
-        quantization=_quantization(settings.get("quantize")),
-        passes=tuple(settings["passes"]),
+        variant=_variant(settings, {}),
         rules=path.with_name(settings["rules"]) if "rules" in settings else None,
         latency=settings.get("latency", False),
+        colour=settings.get("colour"),
         experiments=tuple(experiments),
+        mentioned=frozenset(edited | set(re.findall("`([^`]+)`", header + markdown))),
     )
 
 
-def _recipe(edits: list[Any]) -> str:
-    return json.dumps({"format": FORMAT, "version": VERSION, "steps": edits})
+def _variant(lesson: dict[str, Any], experiment: dict[str, Any]) -> Variant:
+    settings = lesson | experiment
+    sizes = settings.get("sizes", {})
+    edits = [*lesson.get("edits", ()), *experiment.get("edits", ())]
+    edits += ({"edit": "set_dim", "dim": name, "size": size} for name, size in sizes.items())
+    return Variant(
+        recipe=json.dumps({"format": FORMAT, "version": VERSION, "steps": edits}),
+        sizes=tuple(sizes.items()),
+        optimizer=settings.get("optimizer", OURS),
+        level=settings.get("level", "extended"),
+        passes=tuple(settings["passes"]) if "passes" in settings else None,
+        quantization=_quantization(settings.get("quantize")),
+    )
 
 
 def _quantization(table: dict[str, Any] | None) -> QuantizeSettings | None:

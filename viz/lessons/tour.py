@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import threading
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from types import SimpleNamespace
 
-from passlens.runtime.checking.gate import verify
-from passlens.runtime.checking.quantized.layer_errors import show_sqnr
+from passlens.runtime.checking.gate import Gate
+from passlens.runtime.checking.settings import CheckSettings
 from passlens.runtime.checking.verdict import Verdict
 from passlens.runtime.editing.editor import Editor
+from passlens.runtime.errors import PasslensError
 from passlens.runtime.execution.runs import Run
 from passlens.runtime.formats.hub import OnProgress
 from passlens.runtime.graph.model import Model
@@ -19,17 +21,20 @@ from passlens.runtime.inputs.generation import generate_inputs
 from passlens.runtime.inputs.samples import read_samples
 from passlens.runtime.passes.blame import verify_trace
 from passlens.runtime.passes.catalog import find_rule
+from passlens.runtime.passes.external.catalog import OURS
 from passlens.runtime.passes.manager import run_pipeline
 from passlens.runtime.passes.pipeline import make_pipeline
-from passlens.runtime.passes.precision.records import Layer, Quantization
+from passlens.runtime.passes.precision.records import Layer
 from passlens.runtime.passes.rule import Rule
 from passlens.runtime.passes.trace import NearMiss, Rewrite, Step, Trace
 from passlens.runtime.passes.user_rules import load_rules
 from passlens.runtime.timing.benchmarking import Benchmark, time_runs
-from passlens.runtime.wording import counted, show_bytes
 from passlens.sample_models import sample_calibration
+from passlens.viz.colouring import Colouring
+from passlens.viz.drawing.heat import Heat
 from passlens.viz.explorer.timeline import standing_misses
 from passlens.viz.lessons.catalog import Experiment, Lesson
+from passlens.viz.lessons.fields import fields_of
 from passlens.viz.quantization import layer_of
 
 MEASURING_SECONDS = 1.5
@@ -45,6 +50,7 @@ class Stop:
     after: Model | None = None
     rewrite: Rewrite | None = None
     step: Step | None = None
+    """The last that leads to `after`."""
     lossy: Trace | None = None
     """The whole trace, if a lossy step comes into this stop. It is judged as one."""
 
@@ -52,7 +58,10 @@ class Stop:
     def verification(self) -> Verdict | None:
         if self.lossy:
             return verify_trace(self.lossy)
-        return None if self.after is None else verify(self.before, self.after)
+        if self.after is None:
+            return None
+        settings = CheckSettings(allow_extensions=bool(self.step and self.step.optimizer))
+        return Gate(self.before, settings).check(self.after)
 
     @property
     def layer(self) -> Layer | None:
@@ -66,55 +75,40 @@ class Stop:
         return next((n.id for m in models for n in m.graph.walk() if n.label == label), None)
 
 
-@dataclass(frozen=True)
-class _Counts:
-    """Lets a lesson write `{before.nodes}` and `{before.Conv}`."""
-
-    model: Model
-
-    def __getattr__(self, name: str) -> int:
-        counts = self.model.op_counts()
-        return counts.total() if name == "nodes" else counts[name]
-
-
-def _lossy_fields(record: Quantization) -> SimpleNamespace:
-    quantized = sum(layer.quantized for layer in record.layers)
-    return SimpleNamespace(
-        sqnr=show_sqnr(record.accuracy.sqnr),
-        before=show_bytes(record.bytes_before),
-        after=show_bytes(record.bytes_after),
-        quantized=counted(quantized, "layer"),
-        kept=counted(len(record.layers) - quantized, "layer"),
-        worst=record.layers[0].name,
-        calibration=record.calibration_samples,
-        held_back=record.accuracy.samples,
-    )
-
-
 class Tour:
     def __init__(self, lesson: Lesson, experiment: Experiment | None) -> None:
+        self.lesson, self.experiment = lesson, experiment
+        self.variant = variant = (experiment or lesson).variant
         editor = Editor(lesson.model)
-        editor.replay((experiment or lesson).recipe)
-        self.passes = (experiment or lesson).passes
+        editor.replay(variant.recipe)
         self.rules = load_rules(lesson.rules) if lesson.rules else []
-        self.quantization = (experiment or lesson).quantization
-        pipeline = make_pipeline(passes=self.passes, rules=self.rules)
+        self.quantization = variant.quantization
         source = sample_calibration(lesson.model.stem) if self.quantization else None
-        self.trace = run_pipeline(
-            editor.model,
-            replace(pipeline, quantization=self.quantization),
-            samples=read_samples(source, editor.model) if source else None,
-        )
+        samples = read_samples(source, editor.model) if source else None
+        self.trace, self.unavailable = Trace(editor.model), ""
+        """Why the lesson's optimizer did not run, if it did not."""
+        try:
+            pipeline = make_pipeline(
+                variant.level, variant.passes, self.rules, optimizer=variant.optimizer
+            )
+            pipeline = replace(pipeline, quantization=self.quantization)
+            self.trace = run_pipeline(editor.model, pipeline, samples=samples)
+        except PasslensError as error:
+            if variant.optimizer == OURS:
+                raise
+            self.unavailable = str(error)
+        self.colouring = Colouring(self.trace.original)
         self.stops = [Stop("original", self.trace.original)]
         for step in self.trace.steps:
-            for done, rewrite in enumerate(step.rewrites):
+            for done, rewrite in enumerate([*_as_one(step)] if step.optimizer else step.rewrites):
                 models = step.after_rewrites(done), step.after_rewrites(done + 1)
                 lossy = self.trace if step.lossy else None
                 self.stops.append(Stop(str(len(self.stops)), *models, rewrite, step, lossy))
         self.fired = Counter(stop.rewrite.rule for stop in self.stops if stop.rewrite)
         if self.fired.total() > 1:
             lossy = self.trace if self.quantization else None
-            self.stops.append(Stop("all", self.trace.original, self.trace.model, lossy=lossy))
+            last = self.stops[-1].step
+            self.stops.append(Stop("all", self.trace.original, self.trace.model, None, last, lossy))
 
     def position(self, name: str | None) -> int:
         """Of the stop that a link names. A name that this tour lacks means the start."""
@@ -141,13 +135,39 @@ class Tour:
 
     def fill(self, text: str) -> str:
         """`text` with this tour's own figures in its fields."""
-        return text.format(
-            before=_Counts(self.trace.original),
-            after=_Counts(self.trace.model),
-            lossy=self.trace.quantization and _lossy_fields(self.trace.quantization),
-            rewrites=self.fired.total(),
-            rounds=max((step.round for step in self.trace.steps if step.changed), default=0),
+        usual = tour_of(self.lesson, None).fields if "{usual." in text else {}
+        verdict = self.stops[-1].verification if "{verdict}" in text else None
+        reason = "" if verdict is None else verdict.reason
+        return text.format(**self.fields, usual=SimpleNamespace(**usual), verdict=reason)
+
+    @cached_property
+    def fields(self) -> dict[str, object]:
+        return fields_of(self.trace, self.fired.total(), dict(self.variant.sizes))
+
+    @cached_property
+    def text(self) -> str:
+        """The lesson's. Under an experiment, what came of that takes the place of its outcome."""
+        outcome = "" if self.unavailable else self.lesson.outcome
+        if outcome and self.experiment:
+            outcome = "With the experiment on, no rule fires, and all {before.nodes} nodes stay."
+            if self.fired:
+                outcome = "With the experiment on, the graph goes from {before.nodes:node} to "
+                outcome += "{after.nodes} in {rewrites:rewrite}."
+        return self.fill(f"{self.lesson.text}\n\n{outcome}".strip())
+
+    def heat(self, stop: Stop) -> Heat | None:
+        colour = self.lesson.colour
+        return (
+            self.colouring.heat(colour, [stop.before, stop.after or stop.before])
+            if colour
+            else None
         )
+
+
+def _as_one(step: Step) -> Iterator[Rewrite]:
+    """Another optimizer's changes cannot be replayed one by one."""
+    if step.rewrites:
+        yield Rewrite(step.name, " ".join(rewrite.reason for rewrite in step.rewrites))
 
 
 @cache  # Lessons are few and small, and a tour never changes, so all visitors share them.

@@ -26,7 +26,7 @@ READING_CSS = """
 PRESENTING_CSS = """
 [data-testid="stHeader"] { display: none; }
 [data-testid="stMainBlockContainer"] { padding-top: 1rem; }
-.st-key-lesson_text { max-height: calc(100vh - 48px); }
+.st-key-lesson_text { max-height: calc(100vh - 100px); }
 .st-key-lesson_text h2 { font-size: 2.1rem; }
 .st-key-lesson_text :is(p, li), .st-key-lesson_reason p { font-size: 1.4rem; line-height: 1.4; }
 """
@@ -41,7 +41,8 @@ def show() -> None:
         link["lesson"] = name
     lesson, presenting = known[name], "present" in link
     experiment = lesson.experiment(link.get("try"))
-    tour = tour_of(lesson, experiment)
+    with st.spinner("Optimizing"):
+        tour = tour_of(lesson, experiment)
     _report_unknown(lesson, tour)
     st.html(f"<style>{READING_CSS}{PRESENTING_CSS * presenting}</style>")
 
@@ -52,12 +53,16 @@ def show() -> None:
         with st.container(key="lesson_text"):
             st.header(lesson.title, anchor=False)
             with st.container(key="lesson_prose"):
-                st.markdown(tour_of(lesson, None).fill(lesson.text))
+                st.markdown(tour.text)
             if not presenting:
                 _experiments(lesson, experiment, tour)
-                _open_elsewhere(lesson, experiment, tour)
-            elif experiment:
+                _open_elsewhere(lesson, tour)
+            elif experiment and not tour.unavailable:
                 st.info(f"**{experiment.title}.** {tour.fill(experiment.explanation)}")
+        if presenting:
+            with st.container(horizontal=True, vertical_alignment="center"):
+                _next_lesson(lesson)
+                st.caption(f"{lesson.number} of {len(known)}")
     with picture:
         stepper(lesson, tour, presenting)
 
@@ -78,9 +83,6 @@ def _choose_lesson(lesson: Lesson) -> None:
     known = lessons()
     names = list(known)
 
-    def open_lesson(name: str) -> None:
-        change_link({"lesson": name, "try": None, "rewrite": None})
-
     with st.container(horizontal=True, vertical_alignment="center", gap="small"):
         st.session_state["lesson"] = lesson.name
         st.selectbox(
@@ -88,16 +90,22 @@ def _choose_lesson(lesson: Lesson) -> None:
             names,
             format_func=lambda name: f"{known[name].number}. {known[name].title}",
             key="lesson",
-            on_change=lambda: open_lesson(st.session_state["lesson"]),
+            on_change=lambda: _open_lesson(st.session_state["lesson"]),
             label_visibility="collapsed",
         )
-        following = names[(names.index(lesson.name) + 1) % len(names)]
-        st.button(
-            "Next lesson",
-            on_click=open_lesson,
-            args=(following,),
-            disabled=lesson.name == names[-1],
-        )
+        _next_lesson(lesson)
+
+
+def _next_lesson(lesson: Lesson) -> None:
+    names = list(lessons())
+    following = names[(names.index(lesson.name) + 1) % len(names)]
+    st.button(
+        "Next lesson", on_click=_open_lesson, args=(following,), disabled=lesson.name == names[-1]
+    )
+
+
+def _open_lesson(name: str) -> None:
+    change_link({"lesson": name, "try": None, "rewrite": None})
 
 
 def _experiments(lesson: Lesson, current: Experiment | None, tour: Tour) -> None:
@@ -105,28 +113,36 @@ def _experiments(lesson: Lesson, current: Experiment | None, tour: Tour) -> None
         st.markdown("**Try it**")
         for experiment in lesson.experiments:
             link_toggle(experiment.title, "try", experiment.name, also={"rewrite": "all"})
-        if current:
+        if current and not tour.unavailable:
             st.markdown(tour.fill(current.explanation))
             usual = tour_of(lesson, None).fired
-            for rule in usual | tour.fired:
+            is_comparable = current.variant.optimizer == lesson.variant.optimizer
+            for rule in usual | tour.fired if is_comparable else ():
                 if (now := tour.fired[rule]) != usual[rule]:
                     st.caption(f"Rewrites by `{rule}`: **{now}**, instead of {usual[rule]}.")
 
 
-def _open_elsewhere(lesson: Lesson, experiment: Experiment | None, tour: Tour) -> None:
-    if lesson.rules:  # The other pages run only the built-in rules and the user's own.
+def _open_elsewhere(lesson: Lesson, tour: Tour) -> None:
+    if (
+        lesson.rules or tour.unavailable
+    ):  # The other pages run only the built-in rules and the user's own.
         return
     with st.container(horizontal=True, vertical_alignment="center", gap="small"):
         st.caption("Take this model to", width="content")
         for page in ("explore", "edit", "quantize" if tour.quantization else "run"):
             if st.button(page.capitalize(), key=f"lesson_to_{page}", type="tertiary"):
-                bench = workbench()
+                bench, variant = workbench(), tour.variant
                 bench.open(sample_document(lesson.model.stem))
-                bench.editor.replay((experiment or lesson).recipe)
+                bench.editor.replay(variant.recipe)
                 if lossy := tour.quantization:
                     state = bench.page(QuantizeState)
                     state.to, state.activations = lossy.to, lossy.activations
                     layers = tour.trace.quantization.layers if tour.trace.quantization else ()
                     state.keep = tuple(layer.name for layer in layers if not layer.quantized)
-                bench.pipeline = replace(bench.pipeline, passes=tour.passes)
+                bench.pipeline = replace(
+                    bench.pipeline,
+                    level=variant.level,
+                    passes=variant.passes,
+                    optimizers=(variant.optimizer,),
+                )
                 go_to(page)

@@ -10,6 +10,7 @@ from passlens.app.canvas import graph_canvas
 from passlens.app.state import workbench
 from passlens.app.views.learn.link import change_link, learn_state, link_toggle
 from passlens.app.widgets import chart, job_result, plain
+from passlens.runtime.passes.external.catalog import OURS
 from passlens.viz.lessons.catalog import Lesson
 from passlens.viz.lessons.tour import Stop, Tour
 from passlens.viz.quantization import figures_of
@@ -53,7 +54,7 @@ def stepper(lesson: Lesson, tour: Tour, presenting: bool) -> None:
     source = "source" in st.query_params
     taken = (204 if presenting else 222) + (PANEL_HEIGHT + 16) * (source or lesson.latency)
     taken += (140 if stop.layer else 96) * bool(stop.lossy and not source)
-    _canvas(stop, f"max(calc(100vh - {taken}px), 300px)", presenting)
+    _canvas(tour, stop, f"max(calc(100vh - {taken}px), 300px)", presenting)
     if source:
         _source(tour, at)
     elif lesson.latency:
@@ -79,13 +80,15 @@ def _buttons(tour: Tour, at: int, presenting: bool) -> None:
         st.button(
             "Pause",
             icon=":material/pause:",
+            type="tertiary" if presenting else "secondary",
             on_click=setattr,
             args=(learn_state(), "next_due", None),
         )
-    elif not presenting:
+    else:
         st.button(
             "Play",
             icon=":material/play_arrow:",
+            type="tertiary" if presenting else "secondary",
             disabled=not last,
             on_click=_go,
             args=(tour, at % max(last, 1) + 1, True),
@@ -113,13 +116,18 @@ def _play(tour: Tour, at: int) -> None:
 
 def _explain(tour: Tour, at: int) -> None:
     stop, count = tour.stops[at], tour.fired.total()
-    if stop.rewrite and stop.step:
+    if tour.unavailable:
+        st.warning(
+            f"Only the original can be shown. {plain(tour.unavailable)}",
+            icon=":material/extension_off:",
+        )
+    elif stop.rewrite and stop.step:
         rule = f"`{stop.rewrite.rule}`" + f", round {stop.step.round}" * (
             stop.step.label != stop.step.name
         )
         st.markdown(f"{rule}: {plain(stop.rewrite.reason)}")
     elif stop.after:
-        st.markdown(tour.fill("{rewrites} rewrites took {before.nodes} nodes to {after.nodes}."))
+        st.markdown(tour.fill("{rewrites:rewrite} took {before.nodes} nodes to {after.nodes}."))
     else:
         st.markdown("Step forward to see the first rewrite." if count else "No rule fires.")
     if (verdict := stop.verification) is not None and verdict.status not in ("equal", "lossy"):
@@ -129,7 +137,7 @@ def _explain(tour: Tour, at: int) -> None:
             st.markdown(f":orange-badge[Refused] `{miss.rule}`: {plain(miss.reason)}")
 
 
-def _canvas(stop: Stop, height: str, presenting: bool) -> None:
+def _canvas(tour: Tour, stop: Stop, height: str, presenting: bool) -> None:
     """A node in the address is selected when the page opens. After that the visitor selects."""
     linked = st.query_params.get("node")
     shown, focus, written = learn_state().selection
@@ -142,6 +150,8 @@ def _canvas(stop: Stop, height: str, presenting: bool) -> None:
         stop.before,
         stop.after,
         key=f"lesson_canvas_{inspector}_{presenting}",
+        heat=tour.heat(stop),
+        mentioned=tour.lesson.mentioned,
         focus=focus,
         height=height,
         inspector=inspector,
@@ -158,6 +168,8 @@ def _source(tour: Tour, at: int) -> None:
         st.code(rule.source, "python", height=PANEL_HEIGHT)
     elif tour.stops[at].lossy:
         st.caption("This is no rule: the quantizer chose the scales from samples.")
+    elif tour.variant.optimizer != OURS:
+        st.caption(f"These rules are part of {tour.variant.optimizer}, and not of passlens.")
     else:
         st.caption("No rule matches anything in this model.")
 

@@ -18,7 +18,7 @@ from passlens.runtime.timing.benchmarking import Benchmark, deployed_runs, time_
 from passlens.runtime.timing.statistics import CONFIDENCE, Timing, speedup
 from passlens.runtime.timing.table import generation_table, legend, timing_table, token_verdicts
 from passlens.viz.charts.latency import latency_histogram, step_chart
-from passlens.viz.charts.latency_export import benchmark_csv, benchmark_record
+from passlens.viz.charts.latency_export import benchmark_csv, benchmark_record, summary_csv
 from passlens.viz.charts.latency_steps import (
     baselines,
     models_after_each_pass,
@@ -26,15 +26,18 @@ from passlens.viz.charts.latency_steps import (
     on_providers,
 )
 
+FIRST_LOOK_SECONDS = 0.4
+
 
 @dataclass(frozen=True)
 class Measured:
     benchmark: Benchmark
     runs: dict[str, Run]
     stepwise: bool
+    first_look: bool
 
 
-def show_latency(setup: Setup) -> None:
+def show_latency(setup: Setup, *, is_cheap: bool) -> None:
     models, state = named_models(setup.trace), workbench().page(RunState)
     steps = [name for name in state.steps if name in models]
     with st.container(horizontal=True, vertical_alignment="bottom"):
@@ -58,6 +61,9 @@ def show_latency(setup: Setup) -> None:
         if st.button("Time every pass", icon=":material/stairs:"):
             _start(setup, models_after_each_pass(setup.trace), seconds, stepwise=True)
 
+    if is_cheap and chosen and not workbench().jobs.find("latency", setup):
+        first = {name: models[name] for name in chosen}
+        _start(setup, first, FIRST_LOOK_SECONDS, stepwise=False, first_look=True)
     job = workbench().jobs.find("latency", setup)
     if job is None:
         st.caption("The steps take turns, so that whatever else the machine does hits all alike.")
@@ -65,7 +71,14 @@ def show_latency(setup: Setup) -> None:
         _show(measured, stopped=job.cancel.is_set())
 
 
-def _start(setup: Setup, models: dict[str, Model], seconds: float, *, stepwise: bool) -> None:
+def _start(
+    setup: Setup,
+    models: dict[str, Model],
+    seconds: float,
+    *,
+    stepwise: bool,
+    first_look: bool = False,
+) -> None:
     runs = on_providers(models, [setup.feeds] * len(models), setup.providers)
     tokenizer = workbench().values.tokenizer
 
@@ -79,7 +92,7 @@ def _start(setup: Setup, models: dict[str, Model], seconds: float, *, stepwise: 
             round_limit=time_limit(),
             on_progress=job.report,
         )
-        return Measured(result, runs, stepwise)
+        return Measured(result, runs, stepwise, first_look)
 
     workbench().pause_verifying()
     workbench().jobs.start("latency", setup, work)
@@ -87,6 +100,10 @@ def _start(setup: Setup, models: dict[str, Model], seconds: float, *, stepwise: 
 
 def _show(measured: Measured, *, stopped: bool) -> None:
     result = measured.benchmark
+    if measured.first_look:
+        st.caption(
+            f"A first look, of {FIRST_LOOK_SECONDS} s. Measure for longer before you rely on it."
+        )
     if result.deployed:
         st.markdown(f"**{DRAWN}**, with onnxruntime's own optimizations off")
     _show_timings(measured, "")
@@ -145,16 +162,17 @@ def _where(by_provider: dict[str, list[Timing]]) -> str:
 
 def _downloads(measured: Measured, *, stopped: bool) -> None:
     record = benchmark_record(measured.benchmark, measured.runs)
-    with st.container(horizontal=True, vertical_alignment="center"):
+    with st.container(horizontal=True, vertical_alignment="center", wrap=False):
         st.caption("Stopped early. " * stopped + legend(measured.benchmark.timings))
-        for form, content in (
-            ("csv", lambda: benchmark_csv(record)),
-            ("json", lambda: json.dumps(record, indent=2)),
+        for label, name, content in (
+            ("Table", "latency-table.csv", lambda: summary_csv(record)),
+            ("Samples", "latency.csv", lambda: benchmark_csv(record)),
+            ("JSON", "latency.json", lambda: json.dumps(record, indent=2)),
         ):
             st.download_button(
-                form.upper(),
+                label,
                 content,
-                f"latency.{form}",
+                name,
                 icon=":material/download:",
                 on_click="ignore",
             )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Sized
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -30,6 +31,9 @@ from passlens.runtime.execution.tensor_summary import arrays_in, count_non_finit
 from passlens.runtime.timing.one_path import kernels_of, on_one_path
 from passlens.viz.charts.latency_steps import OPTIMIZED, ORIGINAL
 
+CHEAP_SECONDS = 1.5
+"""Models whose outputs came sooner than this are timed without being asked."""
+
 
 @dataclass(frozen=True)
 class Outputs:
@@ -37,6 +41,8 @@ class Outputs:
     optimized: dict[str, Any]
     verdict: Verdict
     kernels: str
+    seconds: float
+    """What it took to plan and run both models once."""
 
 
 def show() -> None:
@@ -83,7 +89,8 @@ def _results(setup: Setup) -> None:
     with results:
         found = [_outputs(setup, provider) for provider in setup.providers]
     if all(found):
-        show_latency(setup)
+        seconds = sum(outputs.seconds for outputs in found if outputs)
+        show_latency(setup, is_cheap=seconds < CHEAP_SECONDS and not setup.workload.new_tokens)
 
 
 def _inputs(setup: Setup) -> None:
@@ -106,10 +113,12 @@ def _outputs(setup: Setup, provider: str) -> Outputs | None:
         original, optimized = setup.trace.original, setup.trace.model
         first = setup.exact_run(seeded(original), job, provider)
         runs = on_one_path([first, replace(first, model=seeded_like(original, optimized))])
+        start = time.perf_counter()
         old, new = (run.outputs() for run in runs)
+        seconds = time.perf_counter() - start
         before, after = ([run[v.name] for v in original.graph.outputs] for run in (old, new))
         verdict = judge(original, [Trial(setup.feeds, before)], lambda _: after)
-        return Outputs(old, new, verdict, kernels_of(runs[0]))
+        return Outputs(old, new, verdict, kernels_of(runs[0]), seconds)
 
     where = short_provider(provider)
     if found := computed(f"outputs on {provider}", setup, work, f"Running on {where}"):

@@ -2,13 +2,18 @@
 
 import re
 
+import numpy as np
 import pytest
 
 import passlens
+from passlens.app.document import sample_document
+from passlens.app.workbench import Workbench
 from passlens.runtime.passes.blame import verify_trace
 from passlens.sample_models import SAMPLES
+from passlens.viz.explorer.api import Explorer
 from passlens.viz.lessons.catalog import lessons
-from passlens.viz.lessons.tour import tour_of
+from passlens.viz.lessons.tour import Tour, tour_of
+from tests.app.pages import open_page, texts
 from tests.oracle import assert_equivalent
 
 BLOCK = "LayerNormalization MatMul Split"
@@ -42,7 +47,18 @@ OUTCOMES = {
     ("wrong_rule", "repaired"): ("MaxPool Mul MaxPool Mul Add", "-0.5"),
     ("latency", None): ("Conv Relu", None),
     ("latency", "same"): ("Conv BatchNormalization Mul Add Relu", None),
+    ("kv_cache", None): ("MatMul MatMul MatMul Attention", None),
+    ("kv_cache", "uncached"): ("MatMul MatMul MatMul Attention", None),
+    ("kv_cache", "long"): ("MatMul MatMul MatMul Attention", None),
+    ("passing_check", None): ("Abs ReduceMax", None),
+    ("passing_check", "long"): ("Abs ReduceMax", None),
+    ("passing_check", "narrow"): ("Abs ReduceMax", None),
+    ("passing_check", "repaired"): ("Slice Abs ReduceMax", "may be longer"),
+    ("onnxruntime", None): ("FusedConv Flatten FusedGemm", None),
+    ("onnxruntime", "basic"): ("Conv Relu Flatten Gemm Tanh", None),
+    ("onnxruntime", "ours"): ("Conv Relu Flatten Gemm Tanh", None),
 }
+CAUGHT = {("wrong_rule", None), ("passing_check", "long"), ("passing_check", "narrow")}
 
 
 def tour(name, experiment=None):
@@ -65,9 +81,11 @@ def test_outcome(name, experiment):
     assert (shown.stops[-1].after or shown.stops[-1].before) is shown.trace.model
     for at, stop in enumerate(shown.stops):
         assert shown.position(stop.name) == at
-        if stop.rewrite:
+        if stop.rewrite and not stop.step.optimizer:
             assert f"def {stop.rewrite.rule}(" in shown.rule_at(at).source
-    if (name, experiment) != ("wrong_rule", None):
+    if (name, experiment) in CAUGHT:
+        assert shown.stops[-1].verification.status == "different"
+    else:
         assert {stop.verification.status for stop in shown.stops[1:]} <= {"equal"}
         if name != "cse":  # Its random nodes give other values on each run.
             assert_equivalent(shown.trace.original, shown.trace.model)
@@ -77,9 +95,10 @@ def test_outcome(name, experiment):
 def test_no_count_is_written_by_hand_and_every_field_is_filled(name):
     lesson = lessons()[name]
     for experiment in (None, *lesson.experiments):
-        text = experiment.explanation if experiment else lesson.text
+        text = experiment.explanation if experiment else lesson.text + lesson.outcome
         assert not re.search(r"\b(\d+|two|three|four|five|six) (nodes|rewrites|rounds|times)", text)
-        filled = tour_of(lesson, experiment).fill(text)
+        shown = tour_of(lesson, experiment)
+        filled = shown.fill(text) + shown.text
         assert not re.search(r"\b0 \w*\s?nodes", filled), "A field names an absent operator."
     assert SAMPLES[lesson.model.stem].path == lesson.model
 
@@ -88,7 +107,7 @@ def test_the_order_of_passes_decides_the_rounds():
     bad, good = tour("folding"), tour("folding", "order")
     assert (bad.fill("{rounds}"), good.fill("{rounds}")) == ("3", "1")
     assert bad.fired == good.fired
-    assert bad.trace.steps[len(bad.passes) - 1].after.op_counts()["Div"] == 2
+    assert bad.trace.steps[len(bad.variant.passes) - 1].after.op_counts()["Div"] == 2
     assert bad.trace.model.graph.initializers["scale_1"].array == 4
 
 
@@ -132,13 +151,62 @@ def test_the_lesson_on_quantization_tells_what_its_run_measured():
     assert [stop.layer.name for stop in whole.stops if stop.layer] == ["conv1", "conv2", "dense"]
     assert [whole.stops[at].verification.status for at in (1, -1)] == ["equal", "lossy"]
     figures = whole.trace.quantization
-    assert f"{figures.accuracy.sqnr:.1f} dB" in whole.fill(lessons()["quantization"].text)
+    assert f"{figures.accuracy.sqnr:.1f} dB" in whole.text
     assert kept.trace.quantization.accuracy.sqnr > figures.accuracy.sqnr
     assert kept.trace.quantization.bytes_after > figures.bytes_after
     assert tour("quantization", "int4").trace.quantization.accuracy.sqnr < figures.accuracy.sqnr
     assert kept.fill("{lossy.kept}") == "2 layers"
     assert "DynamicQuantizeLinear" in dynamic.trace.model.op_counts()
     assert "DynamicQuantizeLinear" not in whole.trace.model.op_counts()
+
+
+def test_an_experiment_puts_its_own_counts_into_the_text():
+    assert "2 rewrites take the graph from 6 nodes to 2" in tour("dead_code").text
+    assert "from 6 nodes to 5 in 1 rewrite." in tour("dead_code", "loss").text
+    assert "to 2" not in tour("dead_code", "loss").text
+    assert "no rule fires, and all 3 nodes stay" in tour("batch_norm", "input").text
+
+
+def test_the_graph_has_the_names_and_weights_that_the_text_mentions():
+    def rows(name, label):
+        explorer = Explorer(tour(name).trace, mentioned=lessons()[name].mentioned, offline=True)
+        boxes = explorer.respond({"kind": "scene", "from": 0, "to": 1})["boxes"]
+        (box,) = (box for box in boxes if box["name"] == label)
+        return [face and face["rows"] for face in box["faces"]]
+
+    assert ("name", "add_2") in rows("cse", "add_2")[0]
+    assert rows("cse", "total")[0] == ()
+    before, after = rows("batch_norm", "conv")
+    assert before == (("weights", "[1, -2]"), ("bias", "[0.5, 0]"))
+    assert [text for _, text in after] == ["[3, -2]", "[1, -1]"]
+    assert ("gamma", "[6, 1]") in rows("batch_norm", "norm")[0]
+
+
+def test_the_cache_saves_what_the_text_says():
+    # Each new token has three 2x2 projections, and two products of 2 with each of 64 keys.
+    assert "It takes 268\nmultiply-adds" in tour("kv_cache").text
+    told = tour("kv_cache", "uncached").fill(
+        "{before.macs} {usual.before.macs} {bytes.present_key}"
+    )
+    assert told == f"{64 * 268:,} 268 512 bytes"
+
+
+def test_the_model_that_passes_its_check_is_wrong():
+    trace, signal = tour("passing_check").trace, np.zeros((1, 4097), np.float32)
+    signal[0, 0] = 1
+    assert "1 to 4097" in tour("passing_check").text
+    assert passlens.verify(trace.original, trace.model, inputs={"signal": signal}).refuses
+
+
+def test_without_onnxruntime_its_lesson_shows_the_original_and_says_why(monkeypatch):
+    monkeypatch.setattr(
+        "passlens.runtime.passes.external.onnxruntime.import_onnxruntime", lambda: None
+    )
+    monkeypatch.setattr("passlens.app.views.learn.page.tour_of", Tour)
+    app = open_page("learn.page", Workbench(sample_document("digits_cnn")), lesson="onnxruntime")
+    assert "Install passlens[onnxruntime]" in texts(app.warning)[0]
+    (prose,) = (text for text in texts(app.markdown) if "transformers" in text)
+    assert "Together they take" not in prose
 
 
 def test_a_link_to_a_rewrite_that_is_gone_opens_the_start():
