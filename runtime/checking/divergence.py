@@ -97,16 +97,16 @@ def first_divergence(diff: ModelDiff, first: Run, second: Run) -> Divergence | N
 def errors_added(diff: ModelDiff, first: Run, second: Run) -> dict[int, float]:
     """By node id in the second model: by how much the square of the relative error grows there.
 
-    Errors that never reach an output are left out. A wrong shape or a NaN counts as an error of 1.
+    A rewrite's halfway states are left out. A wrong shape or a NaN counts as an error of 1.
     """
     tensors = compare_tensors(diff.matching, first, second)
-    reaching = _Search(diff, tensors).unmended(diff.matching.a.outputs)
+    genuine = _Search(diff, tensors).without_halfway_states()
     squares: dict[Source, float] = {}
     for source, pair in sorted(
         tensors.items(), key=lambda item: -item[1].difference.relative_error
     ):
         error = pair.difference.relative_error
-        if source in reaching or not error:  # Of a value's counterparts, the closest comes last.
+        if source in genuine or not error:  # Of a value's counterparts, the closest comes last.
             squares[pair.partner] = error**2 if math.isfinite(error) else 1.0
     added: dict[int, float] = {}
     for value, square in squares.items():
@@ -175,6 +175,26 @@ class _Search:
                 reached.add(source)
                 waiting += [(earlier, error) for earlier in self._leading_to(source)]
         return reached
+
+    def without_halfway_states(self) -> set[Source]:
+        """All compared values but those whose error a rewritten node makes all but vanish.
+
+        An error that an untouched node hides, as a saturated Softmax does, is still an error.
+        """
+        outputs = self.upstream(self.matching.a.outputs, lambda _: False)
+        waiting = [(source, math.inf) for source in outputs]
+        kept, seen = set(), set()
+        while waiting:
+            source, allowed = state = waiting.pop()
+            if state in seen or source in kept:
+                continue
+            seen.add(state)
+            if (error := self.tensors[source].difference.relative_error) <= allowed:
+                kept.add(source)
+                untouched = source.node in self.matching.pairs and source.node not in self.changes
+                allowed = math.inf if untouched else _MENDED * error
+            waiting += [(earlier, allowed) for earlier in self._leading_to(source)]
+        return kept
 
     def _leading_to(self, source: Source) -> list[Source]:
         """The nearest compared values upstream."""

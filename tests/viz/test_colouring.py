@@ -51,6 +51,21 @@ def test_an_error_is_charged_to_the_node_that_adds_it_and_not_to_those_that_pass
     assert by_name("error", model) == {}
 
 
+@pytest.mark.parametrize(
+    ("last", "weights", "charged"),
+    [
+        ("Softmax (r)", {"b": [1, 3.3]}, {"add"}),  # It saturates, and so hides the error.
+        ("Sub (r, c)", {"b": [1, 3], "c": [0, 2]}, set()),  # The two changes cancel.
+    ],
+)
+def test_a_hidden_error_counts_and_a_halfway_state_does_not(last, weights, charged):
+    model = text_model(CHAIN.replace("Neg (r)", last).replace("1}>", "1}, float[2] c = {0, 0}>"))
+    changed = model.graph.initializers | {n: Tensor.of(np.float32(v)) for n, v in weights.items()}
+    other = replace(model, graph=replace(model.graph, initializers=changed))
+    squares = by_name("error", model, other, inputs={"x": np.float32([[0, 8]])})
+    assert {name for name in squares if squares[name] > 1e-12} == charged
+
+
 @pytest.mark.parametrize("colour", ["parameters", "multiply-adds"])
 def test_each_pane_sums_its_own_model_over_collapsed_groups(trace, colour):
     query = {"kind": "scene", "from": 0, "to": len(trace.steps), "scope": [], "colour": colour}

@@ -28,6 +28,16 @@ def test_a_report_holds_no_weights():
     assert not re.search(r"70\d\d\.6", found)
 
 
+def test_a_report_opens_with_the_colour_asked_for(tmp_path):
+    report, flags = tmp_path / "report.html", ["--colour", "error", "--no-verify"]
+    with pytest.raises(SystemExit) as ended:
+        main(["report", "sample:lesson_reading", "-o", str(report), *flags])
+    assert ended.value.code == 0
+    found = contents(report.read_text(encoding="utf-8"))
+    assert '"style":{"colour":"error"}' in found
+    assert "Relative error added" in found
+
+
 def test_names_stay_text():
     model = b"""<ir_version: 8, opset_import: ["" : 18, "d" : 1]> "<b>g" (float x) => (float y) {
         ["</script><b>"] y = d.Odd (x) }"""
