@@ -1,4 +1,5 @@
-"""Writes operators.md from the operator registry. Run `python -m docs.generate_operators`."""
+"""Writes operators.md from the operator registry.
+[Architecture](architecture.md#adding-an-operator) says how to add one. Run `python -m docs.generate_operators`."""
 
 # ruff: noqa: E501 (a row of a Markdown table is one line)
 
@@ -32,6 +33,7 @@ Constant folding uses the same kernels. It also runs {extensions} of
 draws and optimizes, and can run on an onnxruntime [provider](runtime.md).
 
 `python -m docs.generate_operators` writes this page from the operator registry.
+[Architecture](architecture.md#adding-an-operator) says how to add one.
 
 ## Conformance
 
@@ -76,17 +78,6 @@ they do there. `tests/kernels/microsoft` compares results and shapes with its CP
 | Operator | Runs by | Limits and choices |
 |---|---|---|
 {extension_rows}
-
-## Adding an operator
-
-An operator is one function in the file of its family under `runtime/kernels/`, marked with
-`@kernel("Name", since=OPSET)`. Inputs are positional and attributes are keywords. A version whose
-meaning differs gets a function of its own. `runtime/kernels/registry.py` has the full contract.
-
-Where onnx cannot infer its shapes, add a `@shape_rule("domain.Name")` under
-`runtime/operators/shapes/`. Its `@cost_rule` and its colour `family(...)` can stand beside that.
-Where onnx misses a fault, add a `@check_rule` under `runtime/operators/checks/`.
-Those of `com.microsoft` go in `runtime/kernels/microsoft/` and `runtime/operators/microsoft/`.
 
 {tables}
 """

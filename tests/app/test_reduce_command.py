@@ -12,6 +12,8 @@ CHAIN = "g (float[4] x) => (float[4] y) { a = Abs(x) b = Sin(a) c = Tanh(b) y = 
 
 def script(body):
     """A shell script starts far sooner than Python. An operator's name is plain in the file."""
+    if not shutil.which("sh"):
+        pytest.skip("There is no sh, as on Windows without Git's tools.")
     text_model(CHAIN).save("m.onnx")
     Path("test.sh").write_text(body)
     return "sh test.sh {input}"

@@ -95,6 +95,7 @@ def test_a_wrong_length_of_external_data_is_an_error(length, tmp_path):
         passlens.load(path)
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="There it goes by age.")
 def test_a_save_removes_what_a_killed_one_left_but_not_what_a_running_one_writes(tmp_path):
     script = """if True:
         from passlens.runtime.formats.atomic import replacing

@@ -79,6 +79,8 @@ def _engine(cpu: Cpu) -> tuple[Any, Any]:
 
 def _release_llvm() -> None:
     """LLVM's own code, 50 MB of it, need not stay resident. The next use maps it in again."""
+    if sys.platform != "linux":  # Only Linux lists a library's pages.
+        return
     for start, end in _llvm_code():
         address, size = ctypes.c_void_p(start), ctypes.c_size_t(end - start)
         ctypes.CDLL(None).madvise(address, size, mmap.MADV_DONTNEED)
@@ -86,7 +88,7 @@ def _release_llvm() -> None:
 
 @cache
 def _llvm_code() -> list[tuple[int, int]]:
-    """The library's executable pages, which are never written to. Only Linux lists them."""
+    """The library's executable pages, which are never written to."""
     maps = Path("/proc/self/maps")
     lines = maps.read_bytes().splitlines() if maps.exists() else []
     spans = (line.split()[0] for line in lines if b" r-xp " in line and b"libllvmlite" in line)
