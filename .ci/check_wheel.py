@@ -1,8 +1,8 @@
 """Installs passlens in two new environments away from the checkout, and runs every command.
 
 One gets the wheel, the extras and the lowest version of everything that pyproject.toml allows. The
-main job is then driven in Chromium there, under a path prefix. The other gets the last commit by
-its git URL, with no extra, and as on Windows: without symlinks, and in a locale that is not UTF-8.
+main job is then driven in Chromium there, under a path prefix. The other is installed from a git
+URL, with no extra, and as on Windows: without symlinks, and in a locale that is not UTF-8.
 """
 
 import os
@@ -128,8 +128,14 @@ def from_the_wheel(folder):
 
 
 def from_git(folder):
+    """The checkout itself may be shallow, which git cannot fetch from, or have changes."""
+    git = ("git", "--git-dir", repository := folder / "passlens.git", "--work-tree", ROOT)
+    author = ("-c", "user.name=check", "-c", "user.email=check@invalid")
+    run("git", "init", "--bare", repository)
+    run(*git, "add", "--all", cwd=ROOT)
+    run(*git, *author, "commit", "--no-gpg-sign", "--message", "The working tree", cwd=ROOT)
     pinned = ("--constraint", (ROOT / "constraints.txt").as_uri())  # uv splits a path at spaces.
-    Installation(folder, f"git+{ROOT.as_uri()}", *pinned, **AS_ON_WINDOWS).check_commands()
+    Installation(folder, f"git+{repository.as_uri()}", *pinned, **AS_ON_WINDOWS).check_commands()
     print("From a git URL and with no extra, every command works.")
 
 
