@@ -40,7 +40,7 @@ FIND = """(selector) => {
 WATCH_FOR_FIRST_NODE = f"""
     window.firstNode = new Promise((resolve) => {{
         const look = () => {{
-            const node = ({FIND})('[data-op], body.default g.node[transform]');
+            const node = ({FIND})('[data-op], [data-kind=group], body.default g.node[transform]');
             if (node) return resolve(performance.now());
             requestAnimationFrame(look);
         }};

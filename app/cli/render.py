@@ -14,6 +14,8 @@ from passlens.app.cli.console import say
 from passlens.runtime.errors import PasslensError
 from passlens.runtime.wording import counted
 
+_BOXES = 1000
+
 
 def render(
     model: options.ModelArgument,
@@ -68,8 +70,13 @@ def render(
         bool, typer.Option("--qdq-nodes", help="Draw each Q and DQ as a node, not as a mark.")
     ] = False,
     boxes: Annotated[
-        int, typer.Option(metavar="N", min=10, help="Collapse groups to stay near this many boxes.")
-    ] = 1000,
+        int | None,
+        typer.Option(metavar="N", min=10, help="Draw about this many boxes, not an overview."),
+    ] = None,
+    group: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Draw what is in one group or instance of the overview."),
+    ] = None,
 ) -> None:
     """Draw a model, what passes do to it, or how another differs from it."""
     from passlens.viz.drawing.graphviz_pool import warm_up
@@ -80,9 +87,10 @@ def render(
     from passlens.runtime.formats.reading import load
     from passlens.runtime.passes.trace import Step, Trace
     from passlens.viz.colouring import Colouring, check_colour
+    from passlens.viz.drawing.group import Group
     from passlens.viz.drawing.picture import FORMATS, Panel, draw, scene_of
     from passlens.viz.drawing.snapshots import Snapshots
-    from passlens.viz.drawing.view import views_with_bodies
+    from passlens.viz.drawing.view import group_view, views_with_bodies
     from passlens.viz.explorer.timeline import find_span
     from passlens.viz.quantization import record_heat
 
@@ -120,13 +128,18 @@ def render(
     if harm and record:
         trace, heat = Trace(record.float_model), record_heat(record)
     first, last = find_span(trace, step or "all")
-    snapshots = Snapshots(trace, boxes, qdq_nodes)
+    folds = bool(group) or not (boxes or harm)
+    boxes = boxes or _BOXES
+    snapshots = Snapshots(trace, boxes, qdq_nodes, folds)
     if colour:
         if samples and not given:
             given = dict(next(iter(samples.for_verifying()), {}))
         colouring = Colouring(original, given, sizes, provider, provider_options)
         heat = colouring.heat(colour, [snapshots.models[first], snapshots.models[last]])
-    views = list(views_with_bodies(snapshots, first, last))
+    if group:
+        views = [group_view(snapshots, first, last, group)]
+    else:
+        views = list(views_with_bodies(snapshots, first, last))
     totals = accumulate(len(view.parts) for view in views)
     drawn = views[: max(sum(total <= boxes for total in totals), 1)]
     has_titles = len(drawn) > 1 or len(drawn[0].crumbs) > 1
@@ -143,7 +156,12 @@ def render(
         say("No node differs, so the model is drawn alone.")
     if len(drawn[0].crumbs) > 1:
         say(f"It shows {drawn[0].title}.")
+    if drawn[0].note:
+        say(drawn[0].note)
     if collapsed := sum(view.collapsed for view in drawn):
         say(f"{collapsed:,} nodes are collapsed into groups. Raise --boxes to draw more of them.")
+        blocks = (p for p in drawn[0].parts if isinstance(p, Group) and p.instances)
+        if block := next(blocks, None):
+            say(f'To draw one instance of {block.label}, add --group "{block.instances[0].label}".')
     if left_out := len(views) - len(drawn):
         say(f"It leaves out {counted(left_out, 'subgraph')}. Raise --boxes to draw more.")

@@ -1,5 +1,6 @@
 """Models for the tests of drawing."""
 
+import random
 from dataclasses import replace
 
 import numpy as np
@@ -40,9 +41,10 @@ def chain(length, name=lambda at: ""):
 
 
 def layers(count=8, size=80):
-    """A chain in name scopes, with one Identity, in layer 5."""
+    """A chain of equal layers in name scopes, with one Identity, in layer 5."""
     model = chain(count * size, lambda at: f"/net/layer.{at // size}/op_{at % size}")
-    nodes = list(model.graph.nodes)
+    ops = random.Random(0).choices(["Sin", "Cos", "Tan", "Atan", "Sinh", "Cosh"], k=size) * count
+    nodes = [replace(node, op_type=op) for node, op in zip(model.graph.nodes, ops, strict=True)]
     nodes[5 * size + 3] = replace(nodes[5 * size + 3], op_type="Identity")
     return with_nodes(model, nodes)
 

@@ -1,4 +1,4 @@
-"""Collapsing a large graph: by name scope or exporter metadata, and else by topological bands."""
+"""Collapsing a large graph: into sections and repeated blocks, name scopes, and else bands."""
 
 from __future__ import annotations
 
@@ -6,11 +6,10 @@ import math
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import TypeAlias
 
 from passlens.viz.drawing.comparison import Comparison
+from passlens.viz.drawing.group import INTERFACE, Group, Part, members_of
+from passlens.viz.drawing.sections import fold
 from passlens.viz.name_scopes import Path, scope_path
 
 MAX_BOXES = 300
@@ -22,47 +21,27 @@ GROUP_PREFIX = "g:"
 _MAX_CHILDREN = 100
 _BANDS_PER_GROUP = 24
 _OVERVIEW_GROUPS = 14
-_INTERFACE = {"i:": "inputs", "o:": "outputs"}
-
-
-@dataclass(eq=False)
-class Group:
-    label: str
-    children: list[Part]
-    """In topological order, as far as their first members go."""
-    key: str = ""
-    parent: Group | None = field(default=None, repr=False)
-
-    @cached_property
-    def members(self) -> list[str]:
-        """The keys of everything inside, at any depth."""
-        return [key for child in self.children for key in members_of(child)]
-
-    @property
-    def is_interface(self) -> bool:
-        return all(key[:2] in _INTERFACE for key in self.members)
-
-
-Part: TypeAlias = str | Group
-
-
-def members_of(part: Part) -> Sequence[str]:
-    return part.members if isinstance(part, Group) else (part,)
 
 
 class Hierarchy:
-    """The tree of groups over one comparison. A graph that fits in `limit` boxes has none."""
+    """The tree of groups over one comparison.
 
-    def __init__(self, comparison: Comparison, limit: int = MAX_BOXES) -> None:
+    With `folds`, a long graph has an overview of a few sections at its root. Any other has groups
+    only if it does not fit in `limit` boxes.
+    """
+
+    def __init__(self, comparison: Comparison, limit: int = MAX_BOXES, folds: bool = True) -> None:
         self.limit = limit
         keys = comparison.keys
-        if len(keys) <= limit:
-            self.root = Group("", [*keys])
-        else:
-            paths = _scope_paths(comparison) | _interface_paths(keys)
-            self.root = Group("", _nest([(key, paths.get(key, ())) for key in keys], 0))
-            positions = {key: at for at, key in enumerate(keys, 1)}
-            _band(self.root, positions, min(_MAX_CHILDREN, limit // 3))
+        self.positions = {key: at for at, key in enumerate(keys, 1)}
+        sections = fold(comparison, limit) if folds else None
+        self.is_folded = sections is not None
+        self.root = Group("", sections or [*keys])
+        if len(keys) > limit:
+            for part in sections or [self.root]:
+                if isinstance(part, Group):
+                    _split_by_scope(part, comparison, limit)
+                    _band(part, self.positions, min(_MAX_CHILDREN, limit // 3))
         self.groups: dict[str, Group] = {"": self.root}
         self.parents: dict[str, Group] = {}
         pending = [self.root]
@@ -84,10 +63,13 @@ class Hierarchy:
         return trail[::-1]
 
     def overview(self, group: Group) -> list[Part]:
-        """All that is in `group` if it fits, and else its parts down to a few levels."""
-        if len(group.members) <= self.limit:
-            return [*group.members]
-        return self._refined(group.children)
+        """All that is in `group` if it fits, blocks aside, and else its parts a few levels down."""
+        if group.role == "block" or (group is self.root and self.is_folded):
+            return group.children
+        parts = group.children
+        while closed := {p for p in parts if isinstance(p, Group) and p.role != "block"}:
+            parts = _opened(parts, closed)
+        return self._in_order(parts) if len(parts) <= self.limit else self._refined(group.children)
 
     def around(self, group: Group, target: str) -> tuple[Group, list[Part]]:
         """A view of `group` in which `target` has a box; of a deeper group if need be."""
@@ -96,16 +78,19 @@ class Hierarchy:
         while len(trail) > 1 and sum(len(inner.children) for inner in trail) > self.limit:
             trail.pop(0)
         if len(trail[0].members) <= self.limit:
-            return trail[0], [*trail[0].members]
+            return trail[0], self._in_order([*trail[0].members])
         parts: list[Part] = [trail[0]]
         for inner in trail:
             parts = _opened(parts, {inner})
         parts = self._refined(parts)
         return trail[0], self._fill(parts, parts.index(target))
 
+    def _in_order(self, parts: list[Part]) -> list[Part]:
+        return sorted(parts, key=lambda part: self.positions[members_of(part)[-1]])
+
     def _refined(self, parts: list[Part]) -> list[Part]:
         """Open a level at a time, while the groups stay few enough to take in."""
-        while closed := {p for p in parts if isinstance(p, Group) and not p.is_interface}:
+        while closed := {p for p in parts if isinstance(p, Group) and not p.stays_closed}:
             finer = _opened(parts, closed)
             groups = sum(isinstance(part, Group) for part in finer)
             # One box that holds the whole model tells nothing, however many layers it hides.
@@ -118,7 +103,7 @@ class Hierarchy:
         """Open whole groups, nearest to `start` first, for as long as there is room."""
         room, whole = self.limit * 2 // 3 - len(parts), set()
         for at in sorted(range(len(parts)), key=lambda at: abs(at - start)):
-            if isinstance(part := parts[at], Group) and part.is_interface:
+            if isinstance(part := parts[at], Group) and (part.is_interface or part.role == "side"):
                 continue
             room -= len(members_of(part)) - 1
             if room < 0:
@@ -137,9 +122,20 @@ def _opened(parts: list[Part], groups: set[Group]) -> list[Part]:
     return opened
 
 
-def _scope_paths(comparison: Comparison) -> dict[str, Path]:
+def _split_by_scope(group: Group, comparison: Comparison, limit: int) -> None:
+    """Wherever a group has more boxes of its own than a view holds."""
+    inner = [child for child in group.children if isinstance(child, Group)]
+    keys = [child for child in group.children if isinstance(child, str)]
+    for child in inner:
+        _split_by_scope(child, comparison, limit)
+    if len(keys) > limit:
+        paths = _scope_paths(comparison, keys) | _interface_paths(keys)
+        group.children = [*_nest([(key, paths.get(key, ())) for key in keys], 0), *inner]
+
+
+def _scope_paths(comparison: Comparison, keys: Sequence[str]) -> dict[str, Path]:
     """A node without a scope, such as one that a pass made, joins that of a neighbour."""
-    nodes = {key: node for key in comparison.keys if (node := comparison.node(key))}
+    nodes = {key: node for key in keys if (node := comparison.node(key))}
     paths = {key: path for key, node in nodes.items() if (path := scope_path(node))}
     if len(paths) < len(nodes) / 2:
         return {}
@@ -152,8 +148,8 @@ def _scope_paths(comparison: Comparison) -> dict[str, Path]:
 
 def _interface_paths(keys: Sequence[str]) -> dict[str, Path]:
     """Numbered inputs or outputs, such as a decoder's cache, go by what precedes the number."""
-    stems = {key: re.match(r"\D+(?=\d)", key[2:]) for key in keys if key[:2] in _INTERFACE}
-    return {key: (f"{_INTERFACE[key[:2]]} {stem[0]}*",) for key, stem in stems.items() if stem}
+    stems = {key: re.match(r"\D+(?=\d)", key[2:]) for key in keys if key[:2] in INTERFACE}
+    return {key: (f"{INTERFACE[key[:2]]} {stem[0]}*",) for key, stem in stems.items() if stem}
 
 
 def _nest(entries: list[tuple[str, Path]], depth: int) -> list[Part]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import TypeAlias
@@ -33,9 +33,16 @@ class Layout:
 
 @lru_cache(maxsize=128)
 def lay_out(
-    sizes: tuple[Extent, ...], links: tuple[Link, ...], main: frozenset[Link] = frozenset()
+    sizes: tuple[Extent, ...],
+    links: tuple[Link, ...],
+    main: frozenset[Link] = frozenset(),
+    top: tuple[int, ...] = (),
+    bottom: tuple[int, ...] = (),
 ) -> Layout:
-    """Boxes come in topological order, as far as there is one. `main` links are kept straight."""
+    """`main` links are kept straight, and the boxes of `top` and `bottom` are in those rows.
+
+    Where links make a cycle, as those between groups can, the box that comes first is above.
+    """
     depths, ranks = _ranks(len(sizes), links)
     drawn = _short_links(links, ranks)
     # Where branches join, the longest goes straight on.
@@ -44,14 +51,18 @@ def lay_out(
     }
     straight = {(tail, head) for tail, head in deepest.values() if ranks[head] - ranks[tail] == 1}
     try:
-        return _parse(run_graphviz(_dot(sizes, drawn, straight), "plain").decode(), sizes)
+        upward = {(tail, head) for tail, head in drawn if ranks[tail] > ranks[head]}
+        source = _dot(sizes, drawn, straight, upward, {"source": top, "sink": bottom})
+        return _parse(run_graphviz(source, "plain").decode(), sizes)
     except LimitError:
         return _in_rows(sizes, drawn, ranks)
 
 
 def _ranks(count: int, links: tuple[Link, ...]) -> tuple[list[int], list[int]]:
     """Each box as early as it can be, and as late, which keeps side branches by their first use."""
-    forward = sorted(link for link in links if link[0] < link[1])
+    order = _order(count, links)
+    forward = [(tail, head) for tail, head in links if order[tail] < order[head]]
+    forward.sort(key=lambda link: order[link[0]])
     ranks = [0] * count
     for tail, head in forward:
         ranks[head] = max(ranks[head], ranks[tail] + 1)
@@ -61,6 +72,23 @@ def _ranks(count: int, links: tuple[Link, ...]) -> tuple[list[int], list[int]]:
     for tail in reversed(heads):
         ranks[tail] = min(ranks[head] for head in heads[tail]) - 1
     return depths, ranks
+
+
+def _order(count: int, links: tuple[Link, ...]) -> dict[int, int]:
+    """The place of each box in a topological order, which breaks a cycle at its first box."""
+    waiting = Counter(head for tail, head in links if tail != head)
+    heads = defaultdict(list)
+    for tail, head in links:
+        heads[tail].append(head)
+    order: dict[int, int] = {}
+    ready, boxes = [box for box in range(count) if not waiting[box]], iter(range(count))
+    while len(order) < count:
+        box = ready.pop() if ready else next(boxes)
+        if box not in order:
+            order[box] = len(order)
+            waiting.subtract(heads[box])
+            ready += (head for head in heads[box] if not waiting[head])
+    return order
 
 
 def _short_links(links: tuple[Link, ...], ranks: list[int]) -> list[Link]:
@@ -74,7 +102,13 @@ def _short_links(links: tuple[Link, ...], ranks: list[int]) -> list[Link]:
     return [link for link in links if link in kept]
 
 
-def _dot(sizes: tuple[Extent, ...], links: list[Link], straight: set[Link]) -> str:
+def _dot(
+    sizes: tuple[Extent, ...],
+    links: list[Link],
+    straight: set[Link],
+    upward: set[Link],
+    rows: dict[str, tuple[int, ...]],
+) -> str:
     effort = "nslimit=6 nslimit1=2 mclimit=.3" if len(sizes) > 120 else "nslimit=20 nslimit1=20"
     lines = [
         f"digraph {{ graph [ranksep={_RANK_GAP / 72:.3f} nodesep={_BOX_GAP / 72:.3f} {effort}]",
@@ -82,8 +116,10 @@ def _dot(sizes: tuple[Extent, ...], links: list[Link], straight: set[Link]) -> s
         *(f"{n} [width={w / 72:.3f} height={h / 72:.3f}]" for n, (w, h) in enumerate(sizes)),
         *(
             f"{tail} -> {head} [weight={12 if (tail, head) in straight else 1}]"
+            + "[constraint=false]" * ((tail, head) in upward)
             for tail, head in links
         ),
+        *(f"{{rank={rank} {' '.join(map(str, row))}}}" for rank, row in rows.items() if row),
     ]
     return "\n".join(lines) + "}"
 

@@ -152,4 +152,6 @@ def group_face(side: KeyedGraph, label: str, members: Sequence[str]) -> Face:
     summary = ", ".join(named) + ", …" * (len(ops) > 2)
     interface = all(key[0] in "io" for key in members)
     size = counted(len(members), "value") if interface else counted(ops.total(), "op")
+    if interface:
+        summary = clip(members[0][2:], 22) + ", …" * (len(members) > 1)
     return Face(clip(label, 34), "group", (("", size),), summary)

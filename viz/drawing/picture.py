@@ -134,6 +134,10 @@ def _box_attributes(box: Box, side: int | None) -> dict[str, str]:
     if box.inside:
         texts[0] += f"   {inside_text(box.inside)}"
     texts += [face.footer] * bool(face.footer) + [f"› {label}" for _, label in box.bodies]
+    if odd := [chip["name"] for chip in box.chips if chip["difference"]]:
+        texts.append(f"≠ {clip(odd[0], 20)}{', …' * (len(odd) > 1)}")
+    elif box.chips:
+        texts.append(" to ".join(clip(box.chips[at]["name"], 12) for at in (0, -1)))
     cells = [title, *(_font(text, ROW_SIZE - 0.5, soft) for text in texts if text)]
     rows = "".join(f'<TR><TD HEIGHT="{ROW_HEIGHT}">{cell}</TD></TR>' for cell in cells)
     dashed = ",dashed" if box.change == "removed" or box.kind == "port" else ""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,15 +13,22 @@ from passlens.runtime.graph.value_types import ValueType
 from passlens.runtime.wording import counted
 from passlens.viz.drawing.badges import Badge, DrawnBadge, draw_badge
 from passlens.viz.drawing.comparison import Comparison
-from passlens.viz.drawing.grouping import Group, Part, members_of
+from passlens.viz.drawing.group import Group, Part, members_of
 from passlens.viz.drawing.heat import DrawnHeat, Heat, HeatLegend, draw_heat, heat_legend
+from passlens.viz.drawing.instances import (
+    CHIP_HEIGHT,
+    CHIP_WIDTH,
+    CHIPS_IN_A_ROW,
+    Chip,
+    chips,
+    face_of_group,
+)
 from passlens.viz.drawing.keys import KeyedGraph, body_label
 from passlens.viz.drawing.layout import Link, Point, lay_out
 from passlens.viz.drawing.node_labels import (
     PADDING,
     ROW_SIZE,
     Face,
-    group_face,
     node_face,
     value_face,
 )
@@ -29,6 +37,7 @@ from passlens.viz.labels import clip, text_width, type_text
 BODY_HEIGHT, QDQ_HEIGHT = 21, 16
 MARKS = {"removed": "−", "added": "+", "changed": "~"}
 
+_OVERVIEW_BOXES = 12
 _MAX_PORTS = 8
 _MAX_BODIES = 6
 _KINDS = {"n": "node", "i": "input", "o": "output", "w": "weight"}
@@ -53,6 +62,9 @@ class Box:
     """For a group, how many of its members were removed, added and changed."""
     bodies: list[tuple[str, str]] = field(default_factory=list)
     """The subgraphs that open from it: the name in a scope, and a label."""
+    role: str = ""
+    """For a group: plain, block, instance, side or interface."""
+    chips: list[Chip] = field(default_factory=list)
     leads_to: Address | None = None
     """For a port, what lies beyond it."""
     heats: list[DrawnHeat | None] = field(default_factory=list)
@@ -109,19 +121,21 @@ def build_scene(
     boxes = [_box(comparison, part, types, mentioned) for part in parts]
     drawn_in = {k: box.key for p, box in zip(parts, boxes, strict=True) for k in members_of(p)}
     legend = _colour(comparison, boxes, drawn_in, heat, badges or {}) if heat or badges else None
-    wiring = _Wiring(comparison, drawn_in, types, ports)
+    aside = {box.key for box in boxes if box.role == "side"}
+    wiring = _Wiring(comparison, drawn_in, types, ports, aside)
     boxes = [*wiring.entries.values(), *boxes, *wiring.exits.values()]
     for box in boxes:
         _measure(box)
     numbers = {box.key: number for number, box in enumerate(boxes)}
     links = {(numbers[tail], numbers[head]): (tail, head) for tail, head in wiring.sides}
     muted = {b.key for b in boxes if b.op and all(not f or f.family == "shape" for f in b.faces)}
+    muted |= aside | {box.key for box in boxes if box.role == "interface"}
     main = {link for link, ends in links.items() if 0 in wiring.sides[ends] and not muted & {*ends}}
     marked = _marked_links(boxes, links)
     main |= {half for link in main & marked.keys() for half in marked[link]}
     routed = tuple(link for link in links if link not in marked)
     sizes = tuple((box.width, box.height) for box in boxes)
-    layout = lay_out(sizes, routed, frozenset(main - marked.keys()))
+    layout = lay_out(sizes, routed, frozenset(main - marked.keys()), *_pinned(parts, numbers))
     curves = dict(layout.curves)
     for link, halves in marked.items():
         first, second = (curves.get(half) for half in halves)
@@ -145,6 +159,17 @@ def inside_text(inside: Mapping[str, int]) -> str:
     return " ".join(
         f"{mark}{inside[change]:,}" for change, mark in MARKS.items() if change in inside
     )
+
+
+def _pinned(parts: Sequence[Part], numbers: Mapping[str, int]) -> list[tuple[int, ...]]:
+    """In an overview, the inputs share the top row, and the outputs the bottom row."""
+    if len(parts) > _OVERVIEW_BOXES or not any(isinstance(part, Group) for part in parts):
+        return []
+    kinds = {
+        numbers[part.key if isinstance(part, Group) else part]: {k[0] for k in members_of(part)}
+        for part in parts
+    }
+    return [tuple(number for number, held in kinds.items() if held == {end}) for end in "io"]
 
 
 def _marked_links(boxes: list[Box], links: Collection[Link]) -> dict[Link, tuple[Link, Link]]:
@@ -174,10 +199,13 @@ def _box(
     if isinstance(part, Group):
         for side in sides:
             present = any(map(side.has, part.members))
-            faces.append(group_face(side, part.label, part.members) if present else None)
+            faces.append(face_of_group(side, part) if present else None)
         inside = Counter(changes[key] for key in part.members if key in changes)
         change = "changed" if inside and all(faces) else _presence(faces)
-        return Box(part.key, "group", faces, change, part.key[2:], inside=dict(inside))
+        box = Box(part.key, "group", faces, change, part.key[2:], inside=dict(inside))
+        box.role = "interface" if part.is_interface else part.role
+        box.chips = chips(comparison, part) if part.instances else []
+        return box
     for side, other, known in zip(sides, reversed(sides), types, strict=True):
         marks = comparison.marks[side]
         if part in marks:
@@ -246,6 +274,10 @@ def _measure(box: Box) -> None:
     rounded = 12 if box.kind in ("input", "output", "port", "group") else 0
     box.width = round(max([*(width for width, _ in sizes), *labels])) + rounded
     box.height = max(height for _, height in sizes) + BODY_HEIGHT * len(box.bodies)
+    if box.chips:
+        across = min(len(box.chips), CHIPS_IN_A_ROW)
+        box.width = max(box.width, across * CHIP_WIDTH + 2 * PADDING)
+        box.height += math.ceil(len(box.chips) / across) * CHIP_HEIGHT + 4
 
 
 class _Wiring:
@@ -257,7 +289,9 @@ class _Wiring:
         drawn_in: dict[str, str],
         types: Sequence[Mapping[str, ValueType]],
         ports: bool,
+        aside: Collection[str],
     ) -> None:
+        self._aside = aside
         self.sides: dict[tuple[str, str], set[int]] = {}
         self.labels: dict[tuple[str, str], str] = {}
         self.entries: dict[str, Box] = {}
@@ -273,6 +307,8 @@ class _Wiring:
 
     def _link_reads(self, at: int, side: KeyedGraph, key: str, ports: bool) -> None:
         box = self._drawn_in[key]
+        if box in self._aside and key in side.shape_arithmetic:
+            return  # It reads only sizes, from all over the graph.
         for name in self._comparison.reads(side, key):
             if tail := self._drawn_in.get(side.source(name)):
                 if tail != box or key == box:  # What a group does inside is no edge.

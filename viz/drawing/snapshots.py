@@ -38,7 +38,10 @@ class Recent(Generic[T]):
 
 
 class Snapshots:
-    def __init__(self, trace: Trace, limit: int = MAX_BOXES, qdq_nodes: bool = False) -> None:
+    def __init__(
+        self, trace: Trace, limit: int = MAX_BOXES, qdq_nodes: bool = False, folds: bool = True
+    ) -> None:
+        self.folds = folds
         self.trace, self.limit, self.qdq_nodes = trace, limit, qdq_nodes
         self.models = [trace.original, *(step.after for step in trace.steps)]
         size = 4 if len(trace.original.graph.nodes) > 10_000 else 16
@@ -79,7 +82,9 @@ class Snapshots:
         return comparison
 
     def hierarchy(self, comparison: Comparison) -> Hierarchy:
-        return self._hierarchies.get(comparison, lambda: Hierarchy(comparison, self.limit))
+        return self._hierarchies.get(
+            comparison, lambda: Hierarchy(comparison, self.limit, self.folds)
+        )
 
     def _index(self, model: Model) -> KeyedGraph:
         return self._indexes.get(model, lambda: KeyedGraph(model))

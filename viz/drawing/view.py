@@ -6,9 +6,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from passlens.runtime.errors import PasslensError, unknown_name
 from passlens.runtime.graph.model import Scope
 from passlens.viz.drawing.comparison import Comparison
-from passlens.viz.drawing.grouping import Group, Part
+from passlens.viz.drawing.group import Group, Part
+from passlens.viz.drawing.grouping import GROUP_PREFIX
+from passlens.viz.drawing.instances import difference_note
 from passlens.viz.drawing.keys import body_label, node_key
 from passlens.viz.drawing.snapshots import Moment, Snapshots
 from passlens.viz.labels import clip
@@ -30,6 +33,8 @@ class View:
     """In the view of one rewrite, the boxes that are only its neighbours."""
     omitted: int = 0
     """How many more neighbours it has."""
+    note: str = ""
+    """For an instance of a block, how it differs from the others."""
 
     @property
     def scope(self) -> Scope:
@@ -56,7 +61,10 @@ def step_view(
     group: str = "",
     reveal: str | None = None,
 ) -> View:
-    """From `first` steps into the trace to `last`. Without a `scope`, where the change is."""
+    """From `first` steps into the trace to `last`.
+
+    Without a `scope`, one step opens where its change is, and anything else on the overview.
+    """
     start, end = (first, 0), (last, 0)
     if reveal and reveal[0] == "n":
         found = (snapshots.scope_of(snapshots.models[at], reveal) for at in (last, first))
@@ -69,14 +77,27 @@ def step_view(
     target = comparison.hosts.get(reveal, reveal) if reveal else None
     if target not in opened.members:
         changed = [key for key in opened.members if key in comparison.changes]
-        target = next(iter(changed or opened.members), None)
-    if target and (scope is None or reveal):
+        target = min(changed or opened.members, key=hierarchy.positions.__getitem__, default=None)
+    is_step = last == first + 1 and bool(comparison.changes)
+    if target and (reveal or (scope is None and (is_step or not hierarchy.is_folded))):
         opened, parts = hierarchy.around(opened, target)
-    else:  # The visitor chose this place, and gets all of it.
+    else:  # The visitor chose this place, or the whole model, and gets all of it.
         parts = hierarchy.overview(opened)
         holders = (p.key for p in parts if isinstance(p, Group) and target in p.members)
         target = next(holders, target)
-    return View(start, end, comparison, parts, target, _crumbs(comparison, hierarchy.trail(opened)))
+    crumbs, note = _crumbs(comparison, hierarchy.trail(opened)), difference_note(comparison, opened)
+    return View(start, end, comparison, parts, target, crumbs, note=note)
+
+
+def group_view(snapshots: Snapshots, first: int, last: int, name: str) -> View:
+    """The outermost group of the main graph that has this label, or this path as in a link."""
+    groups = snapshots.hierarchy(snapshots.compare((first, 0), (last, 0))).groups
+    for key, group in groups.items():
+        if name in (group.label, key.removeprefix(GROUP_PREFIX)):
+            return step_view(snapshots, first, last, (), key)
+    if len(groups) == 1:
+        raise PasslensError(f'There is no group "{name}": this model is drawn whole.')
+    raise unknown_name("group", name, [group.label for key, group in groups.items() if key])
 
 
 def rewrite_view(snapshots: Snapshots, step: int, number: int) -> View:

@@ -29,6 +29,7 @@ from passlens.viz.drawing.scene import Scene, build_scene
 from passlens.viz.drawing.snapshots import Moment, Snapshots
 from passlens.viz.drawing.view import View, scope_from_json, view_for
 from passlens.viz.explorer import details, timeline
+from passlens.viz.explorer.repeated_rewrites import Instances
 from passlens.viz.explorer.search_index import SearchEntry, search_index
 from passlens.viz.explorer.totals import totals
 from passlens.viz.labels import LONGEST_REASON
@@ -84,7 +85,12 @@ class Explorer:
 
     @cached_property
     def index(self) -> list[SearchEntry]:
-        return search_index(self.snapshots.models)
+        names = {f"n{node}": instance.name for node, instance in self._instances.of_node.items()}
+        return search_index(self.snapshots.models, names)
+
+    @cached_property
+    def _instances(self) -> Instances:
+        return Instances(self.trace)
 
     @cached_property
     def _histories(self) -> details.Histories:
@@ -164,7 +170,7 @@ class Explorer:
             "host": view.comparison.hosts.get(query.get("reveal", "")),
             "context": [part for part in view.parts if part in view.context],
             "omitted": view.omitted,
-            "reason": reason,
+            "reason": reason or view.note or None,
             "legend": scene.legend,
             "measuring": measuring,
             "uncoloured": problem,
@@ -173,7 +179,9 @@ class Explorer:
 
     def changes(self, query: Mapping[str, Any]) -> Json:
         limit = query.get("limit", 200)
-        return timeline.rewrite_groups(self.trace, query["from"], query["to"], limit, self.rules)
+        return timeline.rewrite_groups(
+            self.trace, query["from"], query["to"], limit, self.rules, self._instances
+        )
 
     def counts(self, query: Mapping[str, Any]) -> Json:
         models = [self.snapshots.models[query[end]] for end in ("from", "to")]

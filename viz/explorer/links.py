@@ -67,6 +67,8 @@ def start_at(explorer: Explorer, link: Mapping[str, str]) -> Json:
     """Where the page opens for a link. What the trace lacks of it is passed over."""
     last = most_telling_step(explorer.trace)
     first = max(last - 1, 0)
+    if last and not link.keys() & {*LINK_FIELDS} and _opens_whole(explorer):
+        first, last = 0, len(explorer.trace.steps)
     if "step" in link:
         with suppress(PasslensError):
             first, last = find_span(explorer.trace, link["step"], link.get("from"))
@@ -117,6 +119,14 @@ def unknown_in(explorer: Explorer, link: Mapping[str, str]) -> list[str]:
         for name in lacking
         if name in link
     ]
+
+
+def _opens_whole(explorer: Explorer) -> bool:
+    """A model that has an overview opens on it, with all that the passes did."""
+    trace, snapshots = explorer.trace, explorer.snapshots
+    if trace.failure or trace.quantization:
+        return False
+    return snapshots.hierarchy(snapshots.compare((0, 0), (len(trace.steps), 0))).is_folded
 
 
 def _path_of(comparison: Comparison, scope: Scope) -> str:

@@ -227,5 +227,7 @@ def _linked_places(scene: Json) -> Iterator[Json]:
     for box in scene.get("boxes", ()):
         if box["kind"] == "group":
             yield {"scope": scene["scope"], "group": box["key"]}
+        for chip in box["chips"]:
+            yield {"scope": scene["scope"], "group": chip["key"]}
         for name, _ in box["bodies"]:
             yield {"scope": [*scene["scope"], (int(box["key"][1:]), name)], "group": ""}

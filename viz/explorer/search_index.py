@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from passlens.runtime.graph.model import Model, Scope
@@ -20,16 +20,18 @@ class SearchEntry:
     first: int
     last: int
     """The first and the last snapshot that have it."""
+    instance: str
+    """The layer or other instance of a block that it is in, if any."""
 
 
-def search_index(models: Sequence[Model]) -> list[SearchEntry]:
+def search_index(models: Sequence[Model], instances: Mapping[str, str]) -> list[SearchEntry]:
     entries: dict[tuple[str, Scope], SearchEntry] = {}
     alive: list[SearchEntry] = []
     for at, model in enumerate(models):
         if at == 0 or model is not models[at - 1]:
             alive = []
             for key, name, op, tensors, scope in _contents(model):
-                entry = SearchEntry(key, name, op, tensors, scope, at, at)
+                entry = SearchEntry(key, name, op, tensors, scope, at, at, instances.get(key, ""))
                 entry = entries.setdefault((key, () if key[0] == "n" else scope), entry)
                 if entry.tensors != tensors:
                     entry.tensors = tuple(dict.fromkeys(entry.tensors + tensors))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from passlens.runtime.errors import PasslensError, unknown_name
@@ -14,6 +14,7 @@ from passlens.runtime.passes.rule import Rule
 from passlens.runtime.passes.trace import NearMiss, Rewrite, Step, Trace
 from passlens.runtime.wording import listed
 from passlens.viz.drawing.keys import node_key
+from passlens.viz.explorer.repeated_rewrites import Instances, Placed, left_out, list_once
 from passlens.viz.labels import LONGEST_REASON, clip
 from passlens.viz.quantization import layer_of
 from passlens.viz.tables import step_label
@@ -101,9 +102,11 @@ def find_span(trace: Trace, step: str, since: str | None = None) -> tuple[int, i
     return min(first, last), max(first, last)
 
 
-def rewrite_groups(trace: Trace, first: int, last: int, limit: int, rules: Sequence[Rule]) -> Json:
+def rewrite_groups(
+    trace: Trace, first: int, last: int, limit: int, rules: Sequence[Rule], instances: Instances
+) -> Json:
     """The rewrites and near misses between two snapshots by rule, at most `limit` of each rule."""
-    rewrites: defaultdict[tuple[str, str], list[Json]] = defaultdict(list)
+    rewrites: defaultdict[tuple[str, str], list[Placed]] = defaultdict(list)
     for at, step in enumerate(trace.steps[first:last], first):
         for number, rewrite in enumerate(step.rewrites):
             nodes = (*rewrite.added, *rewrite.changed, *rewrite.removed)
@@ -114,28 +117,49 @@ def rewrite_groups(trace: Trace, first: int, last: int, limit: int, rules: Seque
                 and (layer := layer_of(rewrite, record))
             ):
                 item["subject"] = clip(str(layer.nodes[0]), 80)
-            rewrites[rewrite.rule, _title(rewrite)].append(item | {"rewrite": [at, number]})
-    misses: defaultdict[tuple[str, str], list[Json]] = defaultdict(list)
+            item["rewrite"] = [at, number]
+            rewrites[rewrite.rule, _title(rewrite)].append(
+                (item, instances.of_rewrite.get(rewrite))
+            )
+    misses: defaultdict[tuple[str, str], list[Placed]] = defaultdict(list)
     for miss in standing_misses(trace.steps[first:last]):
         subject = clip(str(miss.node), 80) if miss.node else ""
         waiting = f"It waits for opset {miss.needs_opset}, which a later step brings."
         item = _item(waiting if only_waits(miss, trace) else miss.reason, miss.node)
-        misses[miss.rule, _words(miss.rule)].append(item | {"subject": subject})
+        misses[miss.rule, _words(miss.rule)].append(
+            (item | {"subject": subject}, instances.holding(miss.node))
+        )
 
-    def group(rule: str, title: str, items: list[Json]) -> Json:
+    def group(rule: str, title: str, items: list[Placed]) -> Json:
         doc = _first_paragraph(find_rule(rule, rules))
         return {
             "rule": rule,
             "title": title,
             "doc": doc,
             "count": len(items),
-            "items": items[:limit],
+            "items": list_once(items)[:limit],
         }
 
     return {
         "rewrites": [group(*names, items) for names, items in rewrites.items()],
         "misses": [group(*names, items) for names, items in misses.items()],
+        "uneven": list(_uneven(trace, {rule for rule, _ in rewrites}, instances)),
     }
+
+
+def _uneven(trace: Trace, rules: set[str], instances: Instances) -> Iterator[Json]:
+    """It goes by the whole trace, since a later round may do what this one left."""
+    if not instances.of_rewrite:
+        return
+    done: defaultdict[str, list[Rewrite]] = defaultdict(list)
+    for rewrite in (r for step in trace.steps for r in step.rewrites if r.rule in rules):
+        done[rewrite.rule].append(rewrite)
+    standing = [miss for miss in standing_misses(trace.steps) if not only_waits(miss, trace)]
+    for rule, rewrites in done.items():
+        titles = set(map(_title, rewrites))
+        title = titles.pop() if len(titles) == 1 else _words(rule)
+        for found in left_out(instances, rewrites, [m for m in standing if m.rule == rule]):
+            yield found | {"title": title}
 
 
 def standing_misses(steps: Sequence[Step]) -> list[NearMiss]:

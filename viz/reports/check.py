@@ -12,7 +12,7 @@ from passlens.runtime.passes.trace import Trace
 from passlens.runtime.regression.check import CheckResult
 from passlens.runtime.regression.suite import Results
 from passlens.viz.drawing.comparison import Comparison
-from passlens.viz.drawing.grouping import Part
+from passlens.viz.drawing.group import Part
 from passlens.viz.drawing.picture import Panel, draw, scene_of
 from passlens.viz.drawing.snapshots import Snapshots
 from passlens.viz.drawing.view import View, views_with_bodies

@@ -5,11 +5,13 @@ import pytest
 import passlens
 from passlens.runtime.graph.model import Node
 from passlens.runtime.passes.trace import Trace
-from passlens.viz.drawing.grouping import MAX_BOXES, Group
+from passlens.viz.drawing.group import Group
+from passlens.viz.drawing.grouping import MAX_BOXES
 from passlens.viz.drawing.keys import node_key
 from passlens.viz.drawing.snapshots import Snapshots
 from passlens.viz.drawing.view import step_view
 from passlens.viz.name_scopes import scope_path
+from tests.stacks import anonymous, transformer
 from tests.viz.drawn_models import chain, layers, model_of
 
 MODELS = {
@@ -19,6 +21,8 @@ MODELS = {
     "many small scopes": lambda: chain(2000, lambda at: f"/layer.{at // 4}/op_{at}"),
     "interleaved scopes": lambda: chain(900, lambda at: f"/side.{at % 3}/op_{at}"),
     "endless scopes": lambda: chain(700, lambda at: "/a" * (at + 2)),
+    "layers": lambda: transformer(30),
+    "layers without names": lambda: anonymous(transformer(120)),
     "many inputs": lambda: model_of(
         [Node("Sum", tuple(f"x{n}" for n in range(900)), ("y",))], [f"x{n}" for n in range(900)]
     ),
@@ -55,7 +59,7 @@ def test_any_node_of_a_very_long_chain_can_be_revealed():
     assert len(parts) <= MAX_BOXES
 
 
-def test_a_decoder_opens_as_its_layers_and_its_cache():
+def test_without_an_overview_a_decoder_is_its_layers_and_its_cache():
     nodes = [
         Node(
             "Add",
@@ -66,7 +70,7 @@ def test_a_decoder_opens_as_its_layers_and_its_cache():
         for at in range(4 * 90)
     ]
     model = model_of(nodes, ["x", *(f"past.{layer}" for layer in range(90))])
-    parts = step_view(Snapshots(Trace(model)), 0, 0, ()).parts
+    parts = step_view(Snapshots(Trace(model), folds=False), 0, 0, ()).parts
     labels = [part.label for part in parts if isinstance(part, Group)]
     assert labels == ["inputs past.*", *(f"layers.{layer}" for layer in range(90))]
 

@@ -159,15 +159,15 @@ def test_groups_sum_their_heat_and_count_their_changes():
     ids = [node.id for node in trace.original.graph.nodes]
     heat = Heat("Time", dict.fromkeys(ids, 0.5), "{:g} s".format, dict.fromkeys(ids, "slow"))
     explorer = Explorer(trace, heat=heat)
-    boxes = request(explorer, "scene", (0, 1), scope=[])["boxes"]
+    boxes = request(explorer, "scene", (0, 1), scope=[], group="g:block ×8")["boxes"]
     groups = {box["name"]: box for box in boxes if box["kind"] == "group"}
-    assert groups["net/layer.7"]["heats"][0]["text"].startswith("40 s · ")
-    assert groups["net/layer.7"]["tag"] == "80 slow"
+    assert groups["block ×8/layer.7"]["heats"][0]["text"].startswith("40 s · ")
+    assert groups["block ×8/layer.7"]["tag"] == "80 slow"
     late = Explorer(trace, heat=Heat("Time", {ids[-5]: 1}, str))
     overview = request(late, "scene", (0, 0), scope=[])
     assert [box["key"] for box in overview["boxes"] if any(box["heats"])] == [overview["target"]]
     assert {name: g["inside"] for name, g in groups.items() if g["inside"]} == {
-        "net/layer.5": {"removed": 1}
+        "block ×8/layer.5": {"removed": 1}
     }
 
 

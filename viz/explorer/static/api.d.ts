@@ -25,6 +25,8 @@ type Box = Bounds & {
   op: string;
   inside: Partial<Record<Change, number>>;
   bodies: Pair[];
+  role: "" | "plain" | "block" | "instance" | "side" | "interface";
+  chips: Record<"key" | "name" | "difference", string>[];
   leads_to: Address | null;
   heats: ({ amount: number; level: number; text: string; slight: boolean } | null)[];
   tag: string;
@@ -70,12 +72,23 @@ type Verdicts = {
   steps: Record<string, Verdict>;
   guilty?: RewriteId;
 };
-type RuleItem = { reason: string; key: string | null; rewrite?: RewriteId; subject?: string };
+type RuleItem = {
+  reason: string;
+  key: string | null;
+  rewrite?: RewriteId;
+  subject?: string;
+  instance?: [number: number, name: string];
+  /** Items that say the same of several instances share the number. */
+  repeat?: [number: number, text: string];
+};
+type Uneven = Record<"title" | "headline" | "reason" | "key", string>;
+type Changes = Record<"rewrites" | "misses", RuleGroup[]> & { uneven: Uneven[] };
 type RuleGroup = { rule: string; title: string; doc: string; count: number; items: RuleItem[] };
 type CountRow = [op: string, ...counts: number[]];
 type Total = { label: string; texts: string[]; note?: string; aside?: string };
 type Link = Address & { op: string; name: string };
-type SearchEntry = Link & { tensors: string[]; first: number; last: number; text?: string };
+type SearchEntry = Link &
+  Record<"first" | "last", number> & { tensors: string[]; instance: string; text?: string };
 
 // details.py and weights.py
 type Attribute = { name: string; text: string; set: boolean; default: string | null };
@@ -112,7 +125,7 @@ type View = Between & { place: Place; selection?: Selected | null; mode?: string
 type Endpoints = {
   scene: [Partial<Between> & Place & Style, Scene];
   picture: [Endpoints["scene"][0] & { format: string; mode: string }, { base64: string }];
-  changes: [Between & { limit?: number }, { rewrites: RuleGroup[]; misses: RuleGroup[] }];
+  changes: [Between & { limit?: number }, Changes];
   counts: [Between, { rows: CountRow[]; csv: string; totals: Total[] }];
   pipeline: [unknown, { header: string[]; rows: CountRow[]; csv: string }];
   details: [Address & { at: Moment }, Details];

@@ -162,11 +162,13 @@ class Canvas {
     if (!pane) return;
     const box = this.box(target.closest("[data-key]")?.dataset.key);
     const body = box && target.closest("[data-body]")?.dataset.body;
+    const instance = target.closest("[data-instance]")?.dataset.instance;
     const { scope } = scene;
     if (target.dataset.leadsTo) explorer.reveal({ key: target.dataset.leadsTo, scope });
     else if (box?.leads_to) explorer.reveal(box.leads_to);
     else if (body)
       explorer.goTo({ scope: [...scope, [Number(box.key.slice(1)), body]], group: "" });
+    else if (instance) explorer.goTo({ scope, group: instance });
     else if (box?.kind === "group") explorer.goTo({ scope, group: box.key });
     else explorer.select(box && { key: box.key, scope, pane });
   }

@@ -110,12 +110,21 @@ function breakable(name) {
   return name.split(/(?<=\w\/)/).map((piece) => [piece, html("wbr")]);
 }
 
+/** A long scoped name without its outer scopes, but for numbered ones, which tell the layer.
+ * @param {string} name */
+function briefName(name) {
+  if (name.length <= 36) return name;
+  const parts = name.split("/").filter(Boolean);
+  const kept = parts.map((part, at) => (at >= parts.length - 2 || /\d/.test(part) ? part : "…"));
+  return kept.filter((part, at) => part !== "…" || kept[at - 1] !== "…").join("/");
+}
+
 /** A rule's sentence, with the names that it quotes set back, so that the words stand out.
  * @param {string} text */
 function sentence(text, isBrief = false) {
   return text.split(/("[^"]*")/).map((part, at) => {
     if (at % 2 === 0) return part;
-    const shown = isBrief ? part.replace(/^".{12,}?(?=\/.{20,38}$)/, '"…') : part;
+    const shown = isBrief ? `"${briefName(part.slice(1, -1))}"` : part;
     return html("span.quoted", { title: part }, breakable(shown));
   });
 }

@@ -4,6 +4,7 @@ const TITLE_HEIGHT = 26;
 const ROW_HEIGHT = 14;
 const BODY_HEIGHT = 21;
 const PADDING = 10;
+const [CHIP_WIDTH, CHIP_HEIGHT, CHIPS_IN_A_ROW] = [21, 19, 10];
 
 /** @type {Partial<Record<Box["kind"], string>>} */
 const BOX_HINTS = {
@@ -77,6 +78,7 @@ class Drawing {
       transform: `translate(${box.x} ${box.y})`,
       "data-key": box.key,
       "data-kind": box.kind,
+      "data-role": box.role || null,
       "data-name": box.name,
       "data-family": family,
       "data-op": box.kind === "node" ? title : null,
@@ -107,6 +109,7 @@ class Drawing {
     fill(
       element,
       svg("title", [box.name, BOX_HINTS[box.kind]].filter(Boolean).join("\n")),
+      box.role === "block" && svg("rect.stack", { x: 8, y: 8, width, height, rx }),
       box.kind === "group" && svg("rect.stack", { x: 4, y: 4, width, height, rx }),
       svg("rect.halo", { x: -3, y: -3, width: width + 6, height: height + 6, rx: rx + 3 }),
       svg("rect.body", { width, height, rx }),
@@ -114,6 +117,7 @@ class Drawing {
         ? svg("text.scale", { x: width / 2, y: 11.6 }, face.title)
         : drawText(box, face, other, isRound),
       box.bodies.map(([name, label], at) => drawBodyButton(box, name, label, at)),
+      box.chips.map((chip, at) => drawChip(box, chip, at)),
       drawMarks(box),
       heat && drawPill(box, `g.mark.heat${heat.slight ? ".slight" : ""}`, heat.text, 5.2),
       box.tag && drawTag(box.tag),
@@ -133,7 +137,7 @@ function drawText(box, face, other, isCentred) {
   const lines = face.rows.length + (face.footer ? 1 : 0);
   const used =
     TITLE_HEIGHT + lines * ROW_HEIGHT + (lines ? 3 : 0) + box.bodies.length * BODY_HEIGHT;
-  const top = (box.height - used) / 2;
+  const top = (box.height - used - chipsHeight(box)) / 2;
   const x = isCentred ? box.width / 2 : PADDING;
   /** @param {number} line */
   const y = (line) => top + TITLE_HEIGHT + 6.5 + line * ROW_HEIGHT;
@@ -165,6 +169,24 @@ function drawBodyButton(box, name, label, at) {
     svg("rect", { x: 5, y, width: box.width - 10, height: BODY_HEIGHT - 3, rx: 4 }),
     svg("text", { x: PADDING, y: y + 12.5 }, label),
     svg("text", { x: box.width - PADDING, y: y + 12.5, "text-anchor": "end" }, "›"),
+  );
+}
+
+/** @param {Box} box */
+const chipsHeight = ({ chips }) =>
+  chips.length && Math.ceil(chips.length / CHIPS_IN_A_ROW) * CHIP_HEIGHT + 4;
+
+/** A button that opens one instance of a block.
+ * @param {Box} box @param {Box["chips"][0]} chip @param {number} at */
+function drawChip(box, { key, name, difference }, at) {
+  const x = PADDING + (at % CHIPS_IN_A_ROW) * CHIP_WIDTH;
+  const y = box.height - chipsHeight(box) + Math.floor(at / CHIPS_IN_A_ROW) * CHIP_HEIGHT;
+  return svg(
+    difference ? "g.chip.odd" : "g.chip",
+    { "data-instance": key, transform: `translate(${x} ${y})` },
+    svg("title", `${name} ${difference}`.trim()),
+    svg("rect", { width: CHIP_WIDTH - 3, height: CHIP_HEIGHT - 3, rx: difference ? 8 : 3 }),
+    svg("text", { x: (CHIP_WIDTH - 3) / 2, y: 11.8 }, String(at)),
   );
 }
 

@@ -53,7 +53,7 @@ class Rewrites {
   render() {
     if (!this.response) return fill(this.element);
     const { explorer } = this;
-    const { rewrites, misses } = this.response;
+    const { rewrites, misses, uneven } = this.response;
     const items = rewrites.flatMap((group) => group.items);
     const current = items.find((item) => same(item.rewrite, explorer.place.rewrite));
     const missCount = misses.reduce((sum, group) => sum + group.count, 0);
@@ -69,10 +69,11 @@ class Rewrites {
     /** @param {number} count */
     const tally = (count) => count > 0 && html("span.count", number(count));
     const whyEmpty = !rewrites.length && hint(this.whyEmpty());
+    const exceptions = uneven.map((found) => this.exception(found));
     const scrolled = this.element.scrollTop;
     fill(
       this.element,
-      section("Rewrites", tally(this.count), rewriteGroups, whyEmpty),
+      section("Rewrites", tally(this.count), exceptions, rewriteGroups, whyEmpty),
       missCount > 0 && section("Near misses", tally(missCount), missGroups),
     );
     if (scrolled) this.element.scrollTop = scrolled;
@@ -102,30 +103,68 @@ class Rewrites {
     const hidden = group.count - group.items.length;
     const showMore = () => this.load(group.items.length * 4);
     const onclick = () => this.opened.set(name, !element.hasAttribute("open"));
+    /** @type {Map<unknown, RuleItem[]>} */
+    const sets = new Map();
+    for (const item of group.items) {
+      const key = item.repeat?.[0] ?? item;
+      sets.set(key, [...(sets.get(key) ?? []), item]);
+    }
     const times = html("span.times", `×${number(group.count)}`);
     const element = html(
       "details.rule",
       { open, "data-rule": group.rule },
       html("summary", { onclick, title: group.rule }, icon("right"), html("b", group.title), times),
       group.doc && hint(group.doc),
-      group.items.map((item) => this.item(item)),
+      [...sets.values()].map((set) => (set[0].repeat ? this.repeated(set) : this.item(set[0]))),
       hidden > 0 &&
         html("button.fold", { onclick: showMore }, `Show more (${number(hidden)} left)`),
     );
     return element;
   }
 
+  /** Instances of a block that did not get what the others did.
+   * @param {Uneven} uneven */
+  exception({ title, headline, reason, key }) {
+    const onclick = () => this.explorer.reveal({ key });
+    const heading = html("b", `${title} ${headline}: `);
+    return html("button.uneven", { onclick }, heading, sentence(reason, true));
+  }
+
+  /** One entry for all the instances of a block, with a button for each.
+   * @param {RuleItem[]} items */
+  repeated(items) {
+    const shown = items.find((item) => this.isCurrent(item)) ?? items[0];
+    const buttons = items.map((item) => {
+      const [at, title] = item.instance;
+      const marks = { title, "aria-pressed": String(this.isCurrent(item)) };
+      const rewrite = item !== shown && item.rewrite?.join(".");
+      const onclick = () => this.choose(item);
+      return html("button", { ...marks, "data-rewrite": rewrite, onclick }, String(at));
+    });
+    const instances = html("div.instances", html("span", shown.repeat[1]), buttons);
+    return html("div.repeated", this.item(shown), instances);
+  }
+
   /** @param {RuleItem} item */
-  item({ rewrite, key, reason, subject }) {
-    const { explorer } = this;
-    const text = sentence(reason, true);
-    if (!rewrite) {
-      const onclick = () => explorer.reveal({ key });
-      return html("button.item.miss", { disabled: !key, onclick }, text, html("small", subject));
-    }
-    const isCurrent = same(rewrite, explorer.place.rewrite);
-    const marks = { "data-rewrite": rewrite.join("."), "aria-current": String(isCurrent) };
-    const onclick = () => explorer.goTo(isCurrent ? {} : { rewrite });
-    return html("button.item", { ...marks, onclick }, text, subject && html("small", subject));
+  isCurrent({ rewrite }) {
+    return Boolean(rewrite) && same(rewrite, this.explorer.place.rewrite);
+  }
+
+  /** @param {RuleItem} item */
+  choose(item) {
+    if (!item.rewrite) this.explorer.reveal({ key: item.key });
+    else this.explorer.goTo(this.isCurrent(item) ? {} : { rewrite: item.rewrite });
+  }
+
+  /** @param {RuleItem} item */
+  item(item) {
+    const { rewrite, key, reason, subject, instance } = item;
+    const isNamed = !instance || `${reason}${subject}`.includes(instance[1]);
+    const where = [!isNamed && instance[1], subject].filter(Boolean).join(": ");
+    const content = [sentence(reason, true), where && html("small", where)];
+    const onclick = () => this.choose(item);
+    if (!rewrite) return html("button.item.miss", { disabled: !key, onclick }, content);
+    const marks = { "data-rewrite": rewrite.join("."), "aria-current": `${this.isCurrent(item)}` };
+    return html("button.item", { ...marks, onclick }, content);
   }
 }

@@ -11,7 +11,8 @@ function findEntries(entries, text, shown) {
   /** @type {SearchEntry[][]} */
   const byRank = [[], [], [], []];
   for (const entry of entries) {
-    entry.text ??= ["", entry.name, entry.op, ...entry.tensors, ""].join("\n").toUpperCase();
+    const { name, op, instance, tensors } = entry;
+    entry.text ??= ["", name, op, instance, ...tensors, ""].join("\n").toUpperCase();
     if (!words.every((word) => entry.text.includes(word))) continue;
     const isWhole = entry.text.includes(`\n${whole}\n`);
     byRank[(isWhole ? 0 : 2) + (existsIn(entry, shown) ? 0 : 1)].push(entry);
@@ -97,8 +98,9 @@ class Search {
     const options = this.entries.map((entry, at) => {
       const onmousedown = () => this.choose(entry); // A new list may replace it before the click.
       const attributes = { role: "option", "aria-selected": `${at === this.current}`, onmousedown };
-      const name = html("span.tail", html("bdi", entry.name));
-      return html("button.result", attributes, html("b", entry.op), name, this.fate(entry));
+      const name = html("span.tail", { title: entry.name }, html("bdi", briefName(entry.name)));
+      const place = [entry.instance && html("span.instance", entry.instance), name];
+      return html("button.result", attributes, html("b", entry.op), place, this.fate(entry));
     });
     const none = !options.length && hint("No node or tensor has that in its name.");
     const more = `${number(this.unlisted)} more. Type another word to narrow them down.`;
