@@ -7,6 +7,7 @@ from typing import TypedDict
 from weakref import WeakKeyDictionary
 
 from passlens.runtime.blocks.differences import find_differences
+from passlens.runtime.graph.model import Node
 from passlens.viz.drawing.comparison import Comparison
 from passlens.viz.drawing.group import Group
 from passlens.viz.drawing.keys import KeyedGraph
@@ -24,21 +25,24 @@ class Chip(TypedDict):
 
     key: str
     name: str
-    difference: str
+    differences: list[str]
+    """How it differs from the usual instance, on each side."""
 
 
 def chips(comparison: Comparison, block: Group) -> list[Chip]:
-    """They are marked as in the graph after, where there is one."""
     if len(block.instances) > _MOST_CHIPS:
         return []
-    marked = zip(block.instances, _differences(_shown_side(comparison), block), strict=True)
-    return [Chip(key=each.key, name=each.label, difference=how) for each, how in marked]
+    marked = zip(block.instances, *(_differences(s, block) for s in comparison.sides), strict=True)
+    return [Chip(key=each.key, name=each.label, differences=hows) for each, *hows in marked]
 
 
 def difference_note(comparison: Comparison, group: Group) -> str:
     """A sentence, if the group is an instance that differs from the others."""
-    how = _difference(_shown_side(comparison), group)
-    return how and f"Unlike the usual instance, {group.label} {how}."
+    hows = [_difference(side, group) for side in comparison.sides]
+    when = " after the change" if hows[-1] and hows[0] != hows[-1] else ""
+    when = " before the change" if hows[0] and not hows[-1] else when
+    how = hows[-1] or hows[0]
+    return how and f"Unlike the usual instance{when}, {group.label} {how}."
 
 
 def face_of_group(side: KeyedGraph, group: Group) -> Face:
@@ -56,10 +60,6 @@ def face_of_group(side: KeyedGraph, group: Group) -> Face:
     return face
 
 
-def _shown_side(comparison: Comparison) -> KeyedGraph:
-    return comparison.after if comparison.after.by_key else comparison.before
-
-
 def _difference(side: KeyedGraph, group: Group) -> str:
     block = group.parent if group.role == "instance" else None
     while block and block.role != "block":
@@ -70,8 +70,20 @@ def _difference(side: KeyedGraph, group: Group) -> str:
 def _differences(side: KeyedGraph, block: Group) -> list[str]:
     known = _known.setdefault(block, {})
     if side not in known:
-        instances = [
-            [side.by_key[k] for k in g.members if k in side.by_key] for g in block.instances
-        ]
-        known[side] = find_differences(side, instances)
+        known[side] = find_differences(side, _own_nodes(side, block))
     return known[side]
+
+
+def _own_nodes(side: KeyedGraph, block: Group) -> list[list[Node]]:
+    """Those of each instance, less what a pass has left in one of them for all to read."""
+    homes = {key: at for at, group in enumerate(block.instances) for key in group.members}
+    shared: set[str] = set()
+    for key in reversed([key for key in side.by_key if key in homes]):
+        readers = [reader for name in side.makes(key) for reader in side.readers(name)]
+        others = {homes.get(reader) for reader in readers} - {homes[key], None}
+        if len(others) > 1 or (readers and shared.issuperset(readers)):
+            shared.add(key)
+    return [
+        [side.by_key[key] for key in group.members if key in side.by_key and key not in shared]
+        for group in block.instances
+    ]

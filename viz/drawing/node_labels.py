@@ -148,7 +148,11 @@ def group_face(side: KeyedGraph, label: str, members: Sequence[str]) -> Face:
     ops = Counter((node.domain, node.op_type) for node in nodes)
     products = {(n.domain, n.op_type) for n in nodes if family_of(n) in ("linear", "attention")}
     heavy = sorted(ops, key=lambda op: (op not in products, -ops[op]))
-    named = (f"{ops[op]:,} " + ".".join(clip(part, 14) for part in op if part) for op in heavy[:2])
+    named = (
+        f"{ops[op]:,} "
+        + ".".join(clip(part.replace("Normalization", "Norm"), 17) for part in op if part)
+        for op in heavy[:2]
+    )
     summary = ", ".join(named) + ", …" * (len(ops) > 2)
     interface = all(key[0] in "io" for key in members)
     size = counted(len(members), "value") if interface else counted(ops.total(), "op")

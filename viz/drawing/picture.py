@@ -134,7 +134,9 @@ def _box_attributes(box: Box, side: int | None) -> dict[str, str]:
     if box.inside:
         texts[0] += f"   {inside_text(box.inside)}"
     texts += [face.footer] * bool(face.footer) + [f"› {label}" for _, label in box.bodies]
-    if odd := [chip["name"] for chip in box.chips if chip["difference"]]:
+    if odd := [
+        chip["name"] for chip in box.chips if chip["differences"][-1 if side is None else side]
+    ]:
         texts.append(f"≠ {clip(odd[0], 20)}{', …' * (len(odd) > 1)}")
     elif box.chips:
         texts.append(" to ".join(clip(box.chips[at]["name"], 12) for at in (0, -1)))

@@ -112,15 +112,16 @@ class _Folding:
         pairs = zip_longest(scope_path(node), self.scope, fillvalue="")
         return next((own for own, whole in pairs if own != whole), "")
 
-    def _module(self, start: int, end: int) -> str:
-        """That of most of the nodes on a stretch of the path, if there is one."""
+    def _module(self, start: int, end: int, share: float = 0.5) -> str:
+        """That of more than this share of the nodes on a stretch of the path, if there is one."""
         nodes = self.path.nodes[start : end : (end - start) // _SAMPLED_NODES + 1]
         module, count = Counter(map(self._module_of, nodes)).most_common(1)[0]
-        return module if 2 * count > len(nodes) else ""
+        return module if count > share * len(nodes) else ""
 
     def _label(self, section: _Section, at: int, count: int) -> str:
-        by_place = "stem" if at == 0 else "head" if at == count - 1 else f"part {at + 1}"
-        return self._module(section.start, section.end) or by_place
+        if 0 < at < count - 1:
+            return self._module(section.start, section.end, 1 / 3) or f"part {at + 1}"
+        return self._module(section.start, section.end, 0.9) or ("head" if at else "stem")
 
     def _stack(self, block: Block) -> Group:
         instances = [Group(name, [], "instance") for name in instance_names(block)]

@@ -128,7 +128,7 @@ def _share(count: int, block: Block) -> str:
 
 def _gist(reason: str) -> str:
     """A sentence without the names and numbers in it."""
-    return re.sub(r'"[^"]*"|\d+', "", reason)
+    return re.sub(r'"[^"]*"|-?\d[\d.,]*(e[-+]\d+)?', "", reason)
 
 
 def _in_a_sentence(reason: str) -> str:

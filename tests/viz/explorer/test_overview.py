@@ -46,7 +46,7 @@ def test_a_model_opens_as_a_straight_line_with_one_box_for_its_layers(named):
 
 def test_each_instance_opens_and_the_odd_one_says_how_it_differs(uneven):
     chips = by_title(scene(uneven))["layer ×6"]["chips"]
-    assert [chip["difference"] for chip in chips] == ["", "", "", "adds 1 Add", "", ""]
+    assert [chip["differences"][0] for chip in chips] == ["", "", "", "adds 1 Add", "", ""]
     for at, chip in enumerate(chips):
         inside = scene(uneven, scope=[], group=chip["key"])
         names = {box["name"] for box in inside["boxes"] if box["kind"] == "node"}
@@ -59,7 +59,7 @@ def test_it_opens_on_all_passes_with_what_they_added_inside_the_layers(uneven):
     span = start["from"], start["to"]
     assert span == (0, len(uneven.trace.steps))
     block = by_title(scene(uneven, span))["layer ×6"]
-    assert "Gelu" in block["chips"][3]["difference"]
+    assert "Gelu" in block["chips"][3]["differences"][1]
     for at, chip in enumerate(block["chips"]):
         inside = scene(uneven, span, scope=[], group=chip["key"])["boxes"]
         assert [box["op"] for box in inside].count("Gelu") == (at != 3)

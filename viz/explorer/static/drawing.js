@@ -117,7 +117,7 @@ class Drawing {
         ? svg("text.scale", { x: width / 2, y: 11.6 }, face.title)
         : drawText(box, face, other, isRound),
       box.bodies.map(([name, label], at) => drawBodyButton(box, name, label, at)),
-      box.chips.map((chip, at) => drawChip(box, chip, at)),
+      box.chips.map((chip, at) => drawChip(box, chip, at, this.side ?? -1)),
       drawMarks(box),
       heat && drawPill(box, `g.mark.heat${heat.slight ? ".slight" : ""}`, heat.text, 5.2),
       box.tag && drawTag(box.tag),
@@ -177,8 +177,9 @@ const chipsHeight = ({ chips }) =>
   chips.length && Math.ceil(chips.length / CHIPS_IN_A_ROW) * CHIP_HEIGHT + 4;
 
 /** A button that opens one instance of a block.
- * @param {Box} box @param {Box["chips"][0]} chip @param {number} at */
-function drawChip(box, { key, name, difference }, at) {
+ * @param {Box} box @param {Box["chips"][0]} chip @param {number} at @param {number} side */
+function drawChip(box, { key, name, differences }, at, side) {
+  const difference = differences.at(side);
   const x = PADDING + (at % CHIPS_IN_A_ROW) * CHIP_WIDTH;
   const y = box.height - chipsHeight(box) + Math.floor(at / CHIPS_IN_A_ROW) * CHIP_HEIGHT;
   return svg(
