@@ -14,10 +14,9 @@ from passlens.app.cli.console import say
 from passlens.runtime.errors import PasslensError
 from passlens.runtime.wording import counted
 
-_BOXES = 1000
-
 
 def render(
+    context: typer.Context,
     model: options.ModelArgument,
     output: Annotated[
         Path,
@@ -70,9 +69,9 @@ def render(
         bool, typer.Option("--qdq-nodes", help="Draw each Q and DQ as a node, not as a mark.")
     ] = False,
     boxes: Annotated[
-        int | None,
-        typer.Option(metavar="N", min=10, help="Draw about this many boxes, not an overview."),
-    ] = None,
+        int,
+        typer.Option(metavar="N", min=10, help="If given, draw about so many, not an overview."),
+    ] = 1000,
     group: Annotated[
         str | None,
         typer.Option(metavar="NAME", help="Draw what is in one group or instance of the overview."),
@@ -128,8 +127,8 @@ def render(
     if harm and record:
         trace, heat = Trace(record.float_model), record_heat(record)
     first, last = find_span(trace, step or "all")
-    folds = bool(group) or not (boxes or harm)
-    boxes = boxes or _BOXES
+    source = context.get_parameter_source("boxes")
+    folds = bool(group) or not (harm or (source and source.name == "COMMANDLINE"))
     snapshots = Snapshots(trace, boxes, qdq_nodes, folds)
     if colour:
         if samples and not given:
@@ -159,7 +158,9 @@ def render(
     if drawn[0].note:
         say(drawn[0].note)
     if collapsed := sum(view.collapsed for view in drawn):
-        say(f"{collapsed:,} nodes are collapsed into groups. Raise --boxes to draw more of them.")
+        say(
+            f"{collapsed:,} nodes are collapsed into groups. Give --boxes a larger number to draw them."
+        )
         blocks = (p for p in drawn[0].parts if isinstance(p, Group) and p.instances)
         if block := next(blocks, None):
             say(f'To draw one instance of {block.label}, add --group "{block.instances[0].label}".')

@@ -40,6 +40,18 @@ def test_each_changed_branch_is_drawn_below_the_main_graph(tmp_path, capsys):
     assert "leaves out 2 subgraphs" in capsys.readouterr().out
 
 
+def test_a_long_model_is_an_overview_unless_a_group_or_more_boxes_are_asked_for(tmp_path):
+    layers().save(model := tmp_path / "layers.onnx")
+    picture, ops = tmp_path / "graph.dot", []
+    for options in ((), ("--group", "layer.2"), ("--boxes", 1000)):
+        assert run(model, "-o", picture, *options) == 0
+        text = picture.read_text(encoding="utf-8")
+        assert ("block ×8" in text and "≠ layer.5" in text) == (not options)
+        ops.append(text.count("<B>Cosh</B>"))
+    assert ops == [0, 17, 8 * 17]
+    assert run(model, "-o", picture, "--group", "layer.9") != 0
+
+
 def test_collapsed_nodes_are_announced(tmp_path, capsys):
     layers().save(tmp_path / "layers.onnx")
     assert run(tmp_path / "layers.onnx", "-o", tmp_path / "graph.dot", "--boxes", 50) == 0

@@ -231,18 +231,24 @@ def test_a_subgraph_opens_with_breadcrumbs(page, app_url):
 def test_a_group_opens_with_breadcrumbs(page, app_url, tmp_path):
     upload(page, app_url, layers(), tmp_path / "layers.onnx")
     expect(page.locator("[data-step=all]")).to_be_visible()
+    block = page.locator("[data-pane=after] [data-role=block]")
+    expect(block).to_be_in_viewport(ratio=1)
+    block.locator(".chip.odd").click()
+    expect(page.locator(".crumbs button")).to_have_text(["Main graph", "block ×8", "layer.5"])
+    expect(page.locator(".caption")).to_contain_text("layer.5 lacks 1")
+
     page.locator("[data-step=remove_no_ops]").click()
     expect(nodes(page, "before", "removed", "Identity")).to_be_in_viewport()
-    group = page.locator("[data-pane=after] [data-kind=group][data-name='net/layer.0']")
+    group = page.locator("[data-pane=after] [data-kind=group][data-name='block ×8/layer.0']")
     expect(group).to_be_attached()
     expect(group).to_have_text("")  # What is out of view is drawn when it comes in.
     page.get_by_role("button", name="Fit (F)").click()
     expect(group).to_contain_text("80 ops")
     group.click()
-    expect(page.locator(".crumbs button")).to_have_text(["Main graph", "net", "layer.0"])
+    expect(page.locator(".crumbs button")).to_have_text(["Main graph", "block ×8", "layer.0"])
     expect(page.locator("[data-op]")).to_have_count(80)
     page.get_by_role("button", name="Main graph").click()
-    expect(group).to_have_count(1)
+    expect(block).to_have_count(1)
 
 
 def test_a_large_graph_is_collapsed_and_searchable(page, app_url, tmp_path):
@@ -273,7 +279,8 @@ def test_a_choice_made_just_as_the_passes_finish_is_kept(new_page, serve, tmp_pa
     for name, is_in_view in (("/net/layer.0/op_1", True), ("/net/layer.7/op_42", False)):
         gate.unlink(missing_ok=True)
         page = new_page()
-        page.goto(f"{url}/?passes=wait_at_the_gate,remove_no_ops")
+        group = "&group=block ×8/layer.0" * is_in_view
+        page.goto(f"{url}/?passes=wait_at_the_gate,remove_no_ops{group}")
         drawn(page)
         node = page.locator(f"[data-op][data-name='{name}']")
         choice = node if is_in_view else search(page, name)
@@ -290,7 +297,7 @@ def test_a_choice_made_just_as_the_passes_finish_is_kept(new_page, serve, tmp_pa
         expect(page.locator("[data-step=remove_no_ops]")).to_be_visible()
         drawn(page)
         expect(node.and_(page.locator(".selected"))).to_be_in_viewport()
-        expect(page).to_have_url(re.compile(f"step=original&node={quote(name, safe='')}"))
+        expect(page).to_have_url(re.compile(f"step=original&.*node={quote(name, safe='')}"))
         page.close()
 
 

@@ -14,6 +14,7 @@ def open_file(page, folder, trace):
 
 def test_groups_search_rewrites_and_the_inspector_work_from_a_file(page, tmp_path):
     open_file(page, tmp_path, passlens.optimize(layers(), "basic"))
+    page.locator("[data-pane=before] .chip.odd").click()
     expect(page.locator("[data-op=Identity][data-change=removed]")).to_be_in_viewport()
 
     page.get_by_placeholder("Search nodes").fill("layer.1/op_42")
@@ -22,7 +23,7 @@ def test_groups_search_rewrites_and_the_inspector_work_from_a_file(page, tmp_pat
     expect(page.get_by_role("region", name="Inspector")).to_contain_text("float32 [batch × 4]")
 
     page.get_by_role("button", name="Main graph").click()
-    page.locator("[data-kind=group][data-name='net/layer.7']").first.dispatch_event("click")
+    page.locator("[data-instance='g:block ×8/layer.7']").first.click()
     expect(page.locator("[data-op]")).to_have_count(80)
     page.locator("[data-rewrite]").click()
     expect(page.locator("[data-pane=before] [data-op]")).to_have_count(3)

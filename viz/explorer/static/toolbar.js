@@ -103,6 +103,7 @@ class Toolbar {
       ),
       swatch("i.swatch.value", null, "Graph input or output"),
       swatch("i.swatch.stacked", familyStyle(families, "group"), "Group: click to open"),
+      swatch("i.swatch.odd", null, "Instance of a block that differs"),
       swatch("i.swatch.qdq", familyStyle(families, "quantization"), "Q/DQ pair: type × scale"),
       swatch("i.swatch.dot", null, "End of a long edge: click to follow"),
     ];
