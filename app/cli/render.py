@@ -158,9 +158,7 @@ def render(
     if drawn[0].note:
         say(drawn[0].note)
     if collapsed := sum(view.collapsed for view in drawn):
-        say(
-            f"{collapsed:,} nodes are collapsed into groups. Give --boxes a larger number to draw them."
-        )
+        say(f"{collapsed:,} nodes are collapsed into groups. --boxes N draws N of them.")
         blocks = (p for p in drawn[0].parts if isinstance(p, Group) and p.instances)
         if block := next(blocks, None):
             say(f'To draw one instance of {block.label}, add --group "{block.instances[0].label}".')
