@@ -30,7 +30,7 @@ def check_colour(name: str) -> str:
 
 @dataclass(eq=False)
 class Colouring:
-    """Measures models that were made from `original`, each once."""
+    """Measures models that were made from `original`, and keeps the results."""
 
     original: Model
     inputs: Mapping[str, Any] = field(default_factory=dict)
@@ -40,30 +40,41 @@ class Colouring:
     """Without one, the first that can run the model."""
     options: Options = None
     timeout: float | None = None
-    _heats: dict[tuple[str, Model], Heat] = field(default_factory=dict, init=False)
+    _heats: dict[tuple[str, tuple[Model, ...]], list[Heat]] = field(
+        default_factory=dict, init=False
+    )
 
     def heat(
         self, colour: str, models: Sequence[Model], cancel: threading.Event | None = None
     ) -> Heat:
         """For one model, or for the two that a view compares."""
-        check_colour(colour)
-        for model in models:
-            if (colour, model) not in self._heats:
-                self._heats[colour, model] = self._measure(colour, model, cancel)
-        before, after = (self._heats[colour, model] for model in (models[0], models[-1]))
-        return after if before is after else replace(after, before=before)
+        ends = tuple(dict.fromkeys((models[0], models[-1])))
+        # Times are comparable only if they were taken in turns.
+        batches = [ends] if check_colour(colour) == "time" else [(model,) for model in ends]
+        for batch in batches:
+            if (colour, batch) not in self._heats:
+                self._heats[colour, batch] = self._measure(colour, batch, cancel)
+        *before, after = (heat for batch in batches for heat in self._heats[colour, batch])
+        return replace(after, before=before[0]) if before else after
 
-    def _measure(self, colour: str, model: Model, cancel: threading.Event | None) -> Heat:
+    def _measure(
+        self, colour: str, models: Sequence[Model], cancel: threading.Event | None
+    ) -> list[Heat]:
         if colour == "parameters":
-            return Heat("Parameters", parameters_by_node(model), show_count)
+            return [Heat("Parameters", parameters_by_node(model), show_count) for model in models]
         if colour == "multiply-adds":
-            cost = multiply_accumulates(model, self.dims, types_of(model))
-            title = "Multiply-adds" + " at size 1" * bool(cost.assumed)
-            return Heat(title + ", where known" * bool(cost.uncounted), cost.by_node, show_count)
+            return list(map(self._multiply_adds, models))
         try:
-            return self._time(model, cancel) if colour == "time" else self._error(model, cancel)
+            if colour == "time":
+                return self._times(models, cancel)
+            return [self._error(model, cancel) for model in models]
         except PasslensError as error:
             raise PasslensError(f"Colouring by {colour} needs a run. {error}") from error
+
+    def _multiply_adds(self, model: Model) -> Heat:
+        cost = multiply_accumulates(model, self.dims, types_of(model))
+        title = "Multiply-adds" + " at size 1" * bool(cost.assumed)
+        return Heat(title + ", where known" * bool(cost.uncounted), cost.by_node, show_count)
 
     # The engine is imported where it is used, so that no first picture waits for it.
 
@@ -75,12 +86,13 @@ class Colouring:
         provider = self.provider or first_provider([self.original, model])
         return Run(model, feeds, provider, self.options, cancel, self.timeout)
 
-    def _time(self, model: Model, cancel: threading.Event | None) -> Heat:
+    def _times(self, models: Sequence[Model], cancel: threading.Event | None) -> list[Heat]:
         from passlens.runtime.execution.providers import short_provider
         from passlens.runtime.timing.profile import profile_runs
 
-        (profile,) = profile_runs([self._run(model, cancel)], _PROFILE_SECONDS)
-        return Heat(f"Time on {short_provider(profile.provider)}", profile.heat, brief_time)
+        last = self._run(models[-1], cancel)
+        profiles = profile_runs([replace(last, model=model) for model in models], _PROFILE_SECONDS)
+        return [Heat(f"Time on {short_provider(p.provider)}", p.heat, brief_time) for p in profiles]
 
     def _error(self, model: Model, cancel: threading.Event | None) -> Heat:
         """Independent errors add up as their squares do."""

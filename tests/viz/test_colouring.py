@@ -42,6 +42,18 @@ def test_a_shared_weight_counts_once_and_products_go_by_the_sizes_given():
     assert by_name("time", model, options="kernels=numpy").keys() == {"one", "two", "add", "neg"}
 
 
+def test_two_models_are_timed_once_and_each_has_its_own_nodes():
+    trace = passlens.optimize(text_model(CHAIN), passes=["fuse_gemm"])
+    colouring, ends = (
+        Colouring(trace.original, options="kernels=numpy"),
+        [trace.original, trace.model],
+    )
+    heat = colouring.heat("time", ends)
+    for side, model in zip((heat.before, heat), ends, strict=True):
+        assert side.by_node.keys() == {node.id for node in model.graph.nodes}
+    assert colouring.heat("time", ends) == heat
+
+
 def test_an_error_is_charged_to_the_node_that_adds_it_and_not_to_those_that_pass_it_on():
     model = text_model(CHAIN)
     weights = {**model.graph.initializers, "b": Tensor.of(np.float32([1, 3.3]))}
