@@ -17,7 +17,7 @@ CHIP_WIDTH, CHIP_HEIGHT, CHIPS_IN_A_ROW = 21, 19, 10
 _MOST_CHIPS = 50
 _LONGEST_DIFFERENCE = 46
 
-_known: WeakKeyDictionary[Group, dict[KeyedGraph, list[str]]] = WeakKeyDictionary()
+_known: WeakKeyDictionary[Group, WeakKeyDictionary[KeyedGraph, list[str]]] = WeakKeyDictionary()
 
 
 class Chip(TypedDict):
@@ -68,7 +68,7 @@ def _difference(side: KeyedGraph, group: Group) -> str:
 
 
 def _differences(side: KeyedGraph, block: Group) -> list[str]:
-    known = _known.setdefault(block, {})
+    known = _known.setdefault(block, WeakKeyDictionary())
     if side not in known:
         known[side] = find_differences(side, _own_nodes(side, block))
     return known[side]

@@ -7,6 +7,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeAlias, TypeVar
 
+from passlens.runtime.graph.cache import derived
 from passlens.runtime.graph.model import Model, Scope
 from passlens.runtime.passes.trace import Trace
 from passlens.viz.drawing.comparison import Comparison
@@ -35,6 +36,12 @@ class Recent(Generic[T]):
             while len(self._values) > self._size:
                 self._values.popitem(last=False)
             return self._values[key]
+
+
+@derived
+def _hierarchies_of(model: Model) -> Recent[Hierarchy]:
+    """Those of a model alone outlast a trace, so the app can make them before its first visitor."""
+    return Recent(4)
 
 
 class Snapshots:
@@ -82,9 +89,14 @@ class Snapshots:
         return comparison
 
     def hierarchy(self, comparison: Comparison) -> Hierarchy:
-        return self._hierarchies.get(
-            comparison, lambda: Hierarchy(comparison, self.limit, self.folds)
-        )
+        def make() -> Hierarchy:
+            return Hierarchy(comparison, self.limit, self.folds)
+
+        side = comparison.before
+        if side is not comparison.after or side.model is not self.trace.original:
+            return self._hierarchies.get(comparison, make)
+        key = side.scope, self.limit, self.folds, self.qdq_nodes
+        return _hierarchies_of(side.model).get(key, make)
 
     def _index(self, model: Model) -> KeyedGraph:
         return self._indexes.get(model, lambda: KeyedGraph(model))
