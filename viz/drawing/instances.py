@@ -57,6 +57,10 @@ def face_of_group(side: KeyedGraph, group: Group) -> Face:
     if how := _difference(side, group):
         brief = how if len(how) <= _LONGEST_DIFFERENCE else f"{how[: _LONGEST_DIFFERENCE - 1]}…"
         return replace(face, rows=(*face.rows, ("≠", brief)))
+    if blocks := [part for part in group.children if isinstance(part, Group) and part.instances]:
+        largest = max(blocks, key=lambda block: len(block.members))
+        name = " ".join(largest.label.split(" (")[0].split()[-2:])
+        return replace(face, rows=(("", f"{face.rows[0][1]}, with {name}"),))
     return face
 
 

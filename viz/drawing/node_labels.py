@@ -20,6 +20,7 @@ TITLE_SIZE, ROW_SIZE = 13, 10.5
 TITLE_HEIGHT, ROW_HEIGHT, PADDING = 26, 14, 10
 
 _MAX_CONSTANTS, _MAX_ATTRIBUTES = 4, 2
+_LONGEST_SUMMARY = 28
 _TELLING = (
     *("to", "perm", "axis", "axes", "kernel_shape", "strides", "group", "equation", "mode"),
     *("transA", "transB", "alpha", "approximate", "q_num_heads", "value"),
@@ -148,14 +149,18 @@ def group_face(side: KeyedGraph, label: str, members: Sequence[str]) -> Face:
     ops = Counter((node.domain, node.op_type) for node in nodes)
     products = {(n.domain, n.op_type) for n in nodes if family_of(n) in ("linear", "attention")}
     heavy = sorted(ops, key=lambda op: (op not in products, -ops[op]))
-    named = (
-        f"{ops[op]:,} "
-        + ".".join(clip(part.replace("Normalization", "Norm"), 17) for part in op if part)
-        for op in heavy[:2]
-    )
-    summary = ", ".join(named) + ", …" * (len(ops) > 2)
+    named = [f"{ops[op]:,} {_brief_op(*op)}" for op in heavy[:2]]
+    if len("".join(named)) > _LONGEST_SUMMARY:
+        named = named[:1]
+    summary = ", ".join(named) + ", …" * (len(ops) > len(named))
     interface = all(key[0] in "io" for key in members)
     size = counted(len(members), "value") if interface else counted(ops.total(), "op")
     if interface:
         summary = clip(members[0][2:], 22) + ", …" * (len(members) > 1)
     return Face(clip(label, 34), "group", (("", size),), summary)
+
+
+def _brief_op(domain: str, op_type: str) -> str:
+    """onnxruntime's own operators are known without their domain."""
+    name = clip(op_type.replace("Normalization", "Norm"), 20)
+    return name if domain in ("", "com.microsoft") else f"{clip(domain, 14)}.{name}"

@@ -19,6 +19,8 @@ FEWEST_COPIES = 3
 """Two copies are no reason to fold a graph that is easy to scroll through."""
 
 _SHORT_GRAPH, _LONG_GRAPH = 30, 200
+_MANY_INPUTS = 4
+"""More, such as a decoder's cache, make a graph too wide for its pane."""
 LARGEST_GRAPH = 20_000
 """Beyond this, the first picture would have to wait for the search."""
 _SECTIONS = 4
@@ -49,7 +51,8 @@ def fold(comparison: Comparison, limit: int) -> list[Part] | None:
         return None
     outline = outline_of(side, list(side.by_key.values()))
     repeats = any(block.count >= FEWEST_COPIES for block in outline.on_path)
-    if len(outline.path.nodes) < 4 * _SECTIONS or not (repeats or size > min(_LONG_GRAPH, limit)):
+    is_large = size > min(_LONG_GRAPH, limit) or len(side.graph.required_inputs) > _MANY_INPUTS
+    if len(outline.path.nodes) < 4 * _SECTIONS or not (repeats or is_large):
         return None
     return _Folding(comparison, outline).parts()
 
@@ -120,8 +123,9 @@ class _Folding:
 
     def _label(self, section: _Section, at: int, count: int) -> str:
         if 0 < at < count - 1:
-            return self._module(section.start, section.end, 1 / 3) or f"part {at + 1}"
-        return self._module(section.start, section.end, 0.9) or ("head" if at else "stem")
+            return self._module(section.start, section.end) or section.module or f"part {at + 1}"
+        share = 0.9 if section.end - section.start < 2 * _SHORT_SECTION else 0.5
+        return self._module(section.start, section.end, share) or ("head" if at else "stem")
 
     def _stack(self, block: Block) -> Group:
         instances = [Group(name, [], "instance") for name in instance_names(block)]
