@@ -2,7 +2,7 @@
 
 Method: each load starts a new server, on loopback, and a new browser profile with an empty cache,
 in one Chromium at 1440x900. The clock is the page's own: from the start of navigation to the
-first animation frame in which a node has its place and is on show. Both servers have announced
+first animation frame in which a box has its place and is on show. Both servers have announced
 their address by then; passlens has read the model by then, and Netron reads it in the browser.
 Netron's consent cookie is set beforehand, so that it does not wait for a look-up, and the browser
 resolves no other host. Loads alternate between the two, and medians are shown.
@@ -108,7 +108,9 @@ def interaction_times(browser, model):
     with visiting(browser, passlens_server, model) as (page, _):
         page.locator(".status [data-verdict]").wait_for()
         clicks, steps = [], []
+        page.locator("[data-pane=after] [data-instance]").first.click()  # The first layer.
         nodes = page.locator("[data-pane=after] [data-op]")
+        nodes.first.wait_for()
         for node in nodes.all()[:: max(nodes.count() // 15, 1)]:
             shown = f'.inspector[data-key="{node.get_attribute("data-key")}"]'
             clicks.append(node.evaluate(TIME_CLICK, shown))
