@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import inspect
 import ipaddress
 import math
 import os
@@ -133,6 +134,7 @@ def _share_fairly() -> None:
 def _prepare_first_picture() -> None:
     from passlens.app.views.explore.page import prepare
 
+    inspect.stack()  # Streamlit does this for its first element, and the first time is slow.
     with suppress(PasslensError):  # The page will meet it again, and show it.
         prepare(first_document().editor.model)
 

@@ -49,7 +49,7 @@ def enter_tab() -> Workbench:
         # A first visit does not wait for the answer: there is nothing that it could come back to.
         if said is None and (visitor.tabs or visitor.shelf.records()):
             with place:
-                _mount(key, None)
+                _mount(key, "")
             st.stop()
         tab_id, _, document_id = str(said or "").partition(" ")
         with messages:
@@ -82,8 +82,9 @@ def _find_or_make_tab(visitor: Visitor, tab_id: str, document_id: str) -> str:
     return tab_id
 
 
-def _mount(key: str, stored: str | None) -> Mapping[str, Any]:
-    return _script(key=key, data=stored, on_stored_change=_ignore, on_link_change=_ignore)
+def _mount(key: str, stored: str) -> Mapping[str, Any]:
+    """As bytes: for any other data Streamlit imports pandas, and the first picture would wait."""
+    return _script(key=key, data=stored.encode(), on_stored_change=_ignore, on_link_change=_ignore)
 
 
 def _ignore() -> None:

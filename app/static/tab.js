@@ -40,19 +40,20 @@ function reportHistory() {
   });
 }
 
-/** The server gives the text to store, or null to ask for the stored one. */
+/** The server gives the text to store, or none to ask for the stored one. */
 export default function ({ data, setStateValue, setTriggerValue }) {
   if (!report) {
     commitTyping();
     reportHistory();
   }
   report = setTriggerValue;
+  const text = new TextDecoder().decode(data ?? undefined);
   let stored = "";
   try {
     stored = sessionStorage.getItem(KEY) ?? "";
-    if (data) sessionStorage.setItem(KEY, data);
+    if (text) sessionStorage.setItem(KEY, text);
   } catch {
     // With storage blocked, each load of the page is a new tab.
   }
-  if (!data) setStateValue("stored", stored);
+  if (!text) setStateValue("stored", stored);
 }
