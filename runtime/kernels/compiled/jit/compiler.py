@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import mmap
+import re
 import sys
 import threading
 from functools import cache
@@ -38,7 +39,7 @@ def host_cpus() -> tuple[Cpu, ...]:
 def target_machine(cpu: Cpu, triple: str) -> Any:
     features = ",".join(f"+{feature}" for feature in cpu.features)
     base = "x86-64-v3" if cpu.architecture == "x86_64" else "generic"
-    return binding.Target.from_triple(triple).create_target_machine(base, features, 2, jit=True)
+    return binding.Target.from_triple(triple).create_target_machine(base, features, 1, jit=True)
 
 
 def optimized(module: ir.Module, machine: Any) -> Any:
@@ -78,18 +79,18 @@ def _engine(cpu: Cpu) -> tuple[Any, Any]:
 
 
 def _release_llvm() -> None:
-    """LLVM's own code, 50 MB of it, need not stay resident. The next use maps it in again."""
+    """LLVM itself, 65 MB of it, need not stay resident. The next use maps it in again."""
     if sys.platform != "linux":  # Only Linux lists a library's pages.
         return
-    for start, end in _llvm_code():
+    for start, end in _llvm_pages():
         address, size = ctypes.c_void_p(start), ctypes.c_size_t(end - start)
         ctypes.CDLL(None).madvise(address, size, mmap.MADV_DONTNEED)
 
 
 @cache
-def _llvm_code() -> list[tuple[int, int]]:
-    """The library's executable pages, which are never written to."""
-    maps = Path("/proc/self/maps")
-    lines = maps.read_bytes().splitlines() if maps.exists() else []
-    spans = (line.split()[0] for line in lines if b" r-xp " in line and b"libllvmlite" in line)
-    return [(int(start, 16), int(end, 16)) for start, end in (span.split(b"-") for span in spans)]
+def _llvm_pages() -> list[tuple[int, int]]:
+    """The library's read-only mappings that are still as in its file. Only Linux lists them."""
+    maps = Path("/proc/self/smaps")
+    pattern = rb"^(\w+)-(\w+) r-[x-]p .*libllvmlite.*\n(?:[A-Z].*\n)*?Anonymous: +(\d+) kB"
+    found = re.findall(pattern, maps.read_bytes(), re.MULTILINE) if maps.exists() else []
+    return [(int(start, 16), int(end, 16)) for start, end, changed in found if changed == b"0"]
