@@ -28,9 +28,11 @@ from passlens.runtime.execution.builtin.plan import (
 )
 from passlens.runtime.execution.builtin.support import check_inputs, check_support
 from passlens.runtime.execution.builtin.threads import setting_blas_first
+from passlens.runtime.graph.cache import derived
 from passlens.runtime.graph.constants import constant_tensor
 from passlens.runtime.graph.model import Function, Graph, Model, Node, Scope, Value
 from passlens.runtime.graph.order import sort_nodes
+from passlens.runtime.graph.statistics import weight_bytes
 from passlens.runtime.graph.tensor import Array
 from passlens.runtime.graph.value_types import TensorType, ValueType
 from passlens.runtime.kernels.compiled.jit.cpus import Cpu
@@ -42,6 +44,9 @@ if TYPE_CHECKING:
     from passlens.runtime.kernels.compiled.fusion import Group
 
 BoundKernel = Callable[..., Any]
+
+_HUGE = 2**30
+"""Bytes of weights, above which products pack them piece by piece on each run."""
 
 
 def plan_model(
@@ -142,7 +147,8 @@ class Planner:
         if not (group.prepare and self.cpu):
             return reference
         once = Once(constants[name] for name in group.inputs if name in constants)
-        prepare = partial(group.prepare, Site(self.cpu, once, spare, group.activation))
+        site = Site(self.cpu, once, spare, group.activation, _is_huge(self.model))
+        prepare = partial(group.prepare, site)
         varying = [at for at, name in enumerate(group.inputs) if name and name not in constants]
         return specialize(prepare, reference, varying, group.by_value)
 
@@ -276,6 +282,11 @@ class _Body:
         if not isinstance(declared, TensorType) or declared.shape is None:
             declared = self.planner.types.get(self.plan.scope, {}).get(value.name, declared)
         return declared if isinstance(declared, TensorType) and declared.elem_type else None
+
+
+@derived
+def _is_huge(model: Model) -> bool:
+    return weight_bytes(model) > _HUGE
 
 
 def _in_order(graph: Graph) -> Sequence[Node]:

@@ -77,7 +77,7 @@ def prepare_product(
     else:
         groups = np.arange(math.prod(stack))
         starts = matrix_offsets(stack, b_strides)
-        if site.is_constant(b) and b.shape[:-2] == stack:
+        if site.is_constant(b) and b.shape[:-2] == stack and not site.is_huge:
             weights = site.once(_pack, b, transposed, site.cpu)
             starts = groups * depth * split_columns(site.cpu, columns).padded
         none = np.zeros_like(groups)

@@ -44,6 +44,8 @@ class Site:
     """Whether it may write over its first input, and its second."""
     activation: Activation = field(default_factory=Activation)
     """What to apply to the result, for a kernel that `fuses`."""
+    is_huge: bool = False
+    """The model is too large for a second copy of its matrices, which may be mapped from a file."""
 
     def is_constant(self, *arrays: Array | None) -> bool:
         return all(array is None or self.once.is_constant(array) for array in arrays)

@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 
+from passlens.runtime.execution.builtin import planner
+from passlens.runtime.kernels.compiled import matmul
 from passlens.runtime.kernels.compiled.formulas import FORMULAS
 from tests.kernels.compiled.harness import any_view, floats, node, with_specials
 
@@ -70,3 +72,10 @@ def test_a_result_that_another_node_reads_is_not_fused_away(bench):
 def test_empty_operands_and_vectors_are_left_to_numpy(bench, left, right):
     inputs = {"a": np.ones(left, np.float32), "b": np.ones(right, np.float32)}
     bench.check([node("MatMul", "a b")], inputs, compiled=False)
+
+
+def test_a_huge_model_keeps_no_packed_copy(bench, monkeypatch):
+    monkeypatch.setattr(planner, "_HUGE", 1000)
+    monkeypatch.setattr(matmul, "pack", lambda *_: pytest.fail("It packed the whole matrix."))
+    rng = np.random.default_rng(6)
+    bench.check([node("MatMul", "a b")], {"a": floats(rng, 9, 40)}, {"b": floats(rng, 40, 70)})
