@@ -32,7 +32,8 @@ def main() -> None:
     st.set_page_config(page_title="passlens", page_icon=str(LOGO), layout="wide")
     st.logo(str(LOGO), size="large")
     st.html(f"<style>{PAGE_CSS}</style>")
-    pages = session().pages = {
+    current = session()
+    pages = current.pages = {
         name: st.Page(
             partial(_show, name), title=title, icon=icon, url_path=name, default=name == "explore"
         )
@@ -45,6 +46,7 @@ def main() -> None:
         saved_work_notices(bench)
         page.run()
     finally:
+        current.is_new = False
         bench.keep()
 
 

@@ -26,6 +26,8 @@ class SessionState:
     """The little that a reload may lose."""
 
     tab_id: str = ""
+    is_new: bool = True
+    """Whether the browser has yet to be sent a page."""
     pages: dict[str, st.Page] = field(default_factory=dict)
     link: dict[str, str] = field(default_factory=dict)
     """The query that the page was loaded with, or that Back led to, until it has been followed.

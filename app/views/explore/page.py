@@ -40,6 +40,7 @@ OPTIONS = {
     "pageKeys": True,
     "height": "max(calc(100vh - 124px), 520px)",
 }
+TOOLBAR_HEIGHT = 35
 SMALL_MODEL = 300
 """The passes are over so soon on this many nodes that the page may as well open on them."""
 
@@ -68,9 +69,8 @@ def show() -> None:
     bench = workbench()
     _follow_link(bench)
     state = bench.page(ExploreState)
-    # The canvas goes first, so that the browser fetches its code before that of the widgets.
     above = st.container()
-    toolbar_for: list[tuple[Trace | None, Verdict | None, list[Caution]]] = []
+    toolbar_for: list[tuple[Trace | None, Verdict | None, list[Caution]] | None] = []
 
     @st.fragment
     def explorer() -> None:
@@ -79,6 +79,12 @@ def show() -> None:
             st.rerun()
 
     explorer()
+    # A new page would fetch and run the widgets' scripts ahead of the first picture. So they
+    # come with the next run, which the canvas asks for once it has drawn.
+    if session().is_new and not _is_small(bench.model):
+        toolbar_for.append(None)
+        above.space(TOOLBAR_HEIGHT)
+        return
     toolbar_for.append((state.trace, state.verdict, state.cautions))
     with above:
         toolbar(bench, state.trace, state.verdict, state.cautions)
@@ -177,6 +183,10 @@ def _measuring(bench: Workbench, state: ExploreState, original: Model) -> Measur
     return measure
 
 
+def _is_small(model: Model) -> bool:
+    return len(model.graph.nodes) <= SMALL_MODEL
+
+
 def _shows(explorer: Explorer, trace: Trace) -> bool:
     return (explorer.trace.original, explorer.trace.steps) == (trace.original, trace.steps)
 
@@ -185,8 +195,7 @@ def _progress(bench: Workbench, state: ExploreState) -> tuple[Trace | None, Verd
     """The trace and its verdict once ready, and news. Each job waits for the picture before it."""
     shown = state.explorer
     is_drawn = shown is not None and bool(page_state(KEY, shown))
-    is_small = len(bench.model.graph.nodes) <= SMALL_MODEL
-    if shown is None and not is_small:
+    if shown is None and not _is_small(bench.model):
         return None, None, _busy("Optimizing")
     trace, quantizing = None, Quantizing(bench)
     quantizer = quantizing.for_timeline()
