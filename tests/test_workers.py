@@ -16,7 +16,9 @@ def run_script(folder, text):
     """Workers inherit the pipe, so reading it to its end waits for their end too."""
     (script := folder / "script.py").write_text(text)
     command = [sys.executable, "-P", script]
-    return subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True)
+    return subprocess.Popen(
+        command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    )
 
 
 def test_a_task_that_dies_overruns_or_is_cancelled_leaves_the_pool_working():
@@ -67,5 +69,27 @@ def test_busy_and_idle_workers_end_when_their_parent_is_killed(tmp_path):
     )
     assert script.stdout.readline() == "busy\n"
     script.kill()
-    script.communicate(timeout=120)
+    assert script.communicate(timeout=120)[0] == ""
     assert script.returncode == -signal.SIGKILL
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="It sends Ctrl-C only to a whole console.")
+def test_a_worker_says_nothing_of_ctrl_c_as_it_starts_nor_of_its_own_pool_as_it_ends(tmp_path):
+    script = run_script(
+        tmp_path,
+        "import multiprocessing, os, signal\n"
+        "from passlens.runtime.workers import stop_pool, worker_pool\n"
+        "pool = worker_pool(1)\n"
+        "os.kill(multiprocessing.active_children()[0].pid, signal.SIGINT)\n"
+        "nested = 'import passlens.runtime.workers as w; w.kept = w.worker_pool(1)'\n"
+        "pool.schedule(exec, [nested]).result(60)\n"
+        "print(pool.schedule(signal.pthread_sigmask, [signal.SIG_BLOCK, []]).result(60))\n"
+        "stop_pool(pool)",
+    )
+    assert script.communicate(timeout=120)[0] == "set()\n"
+
+
+def test_workers_that_share_the_pipes_get_each_task_and_result_whole():
+    pool, texts = worker_pool(2), [bytes([at]) * 200_000 for at in range(60)]
+    assert list(pool.map(bytes, texts, timeout=120).result()) == texts
+    stop_pool(pool)
