@@ -38,6 +38,10 @@ def nodes_to_keep(before: Model, after: Workspace) -> dict[int, str]:
     return kept
 
 
+def has_disputed_size(graph: Workspace) -> bool:
+    return any(_disputed_axes(graph, node) for node in graph.find(_SUSPECTS))
+
+
 def _disputed_axes(graph: Workspace, node: Node) -> set[int]:
     """Where onnx, given all that is known of the inputs, is surer than our own shape rule."""
     is_plain = not node.attributes.get("ceil_mode") and not _pads_itself(node)

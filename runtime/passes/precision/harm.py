@@ -19,7 +19,7 @@ from passlens.runtime.graph.value_types import TensorType
 from passlens.runtime.inputs.samples import Sample
 from passlens.runtime.passes.precision.calibration import Calibration
 from passlens.runtime.passes.precision.records import Layer
-from passlens.runtime.passes.precision.scheme import LayerPlan
+from passlens.runtime.passes.precision.scheme import LayerPlan, may_be_cast
 from passlens.runtime.rewriting.patch import Patch
 from passlens.runtime.rewriting.workspace import Workspace
 
@@ -74,12 +74,16 @@ class _Switched:
             initializers[number := graph.fresh("layer")] = Tensor.of(at, np.int32)
             for node in here:
                 test = Node("Equal", (self.switch, number), (graph.fresh("is_quantized"),))
+                copies = {n: graph.fresh(n) for n in node.inputs if may_be_cast(graph, n)}
                 branches = {
-                    "then_branch": _branch(graph, _makers(patch, node, layer), node),
-                    "else_branch": _branch(graph, [node], node),
+                    "then_branch": _branch(graph, _makers(patch, node, layer), node, copies),
+                    "else_branch": _branch(graph, [node], node, copies),
                 }
-                outputs = tuple(filter(None, node.outputs))
-                replacements[node.id] = [test, Node("If", test.outputs, outputs, branches)]
+                replacements[node.id] = [
+                    *(Node("Identity", (name,), (copy,)) for name, copy in copies.items()),
+                    test,
+                    Node("If", test.outputs, tuple(filter(None, node.outputs)), branches),
+                ]
         for owner in graph.owners():
             inner = {key: self._rewritten(graph.enter(owner, key)) for key in owner.subgraphs}
             replacements.setdefault(owner.id, [owner.with_subgraphs(inner)])
@@ -98,9 +102,12 @@ def _makers(patch: Patch, node: Node, layer: Layer) -> list[Node]:
     return found[::-1]
 
 
-def _branch(graph: Workspace, nodes: Sequence[Node], node: Node) -> Graph:
-    """`nodes` under names of their own, as a graph that gives the outputs of `node`."""
-    names = {name: graph.fresh(name) for new in nodes for name in new.outputs if name}
+def _branch(graph: Workspace, nodes: Sequence[Node], node: Node, reads: dict[str, str]) -> Graph:
+    """`nodes` under names of their own, as a graph that gives the outputs of `node`.
+
+    `reads` has the values to capture in the place of some inputs.
+    """
+    names = reads | {name: graph.fresh(name) for new in nodes for name in new.outputs if name}
 
     def renamed(values: Sequence[str]) -> tuple[str, ...]:
         return tuple(names.get(name, name) for name in values)

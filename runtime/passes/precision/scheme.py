@@ -48,3 +48,13 @@ def all_graphs(graph: Workspace) -> Iterator[Workspace]:
     for owner in graph.owners():
         for key in owner.subgraphs:
             yield from all_graphs(graph.enter(owner, key))
+
+
+def may_be_cast(graph: KnownGraph, name: str) -> bool:
+    """Whether a Cast of this graph may make `name`, once functions are inlined.
+
+    onnxruntime drops two casts that cancel, even with its optimizations off, and a subgraph that
+    captures their result then finds none. So no subgraph may come to capture such a value.
+    """
+    maker = graph.producer(name)
+    return bool(maker and (maker.op in ("Cast", "CastLike") or graph.model.function(maker)))

@@ -17,7 +17,7 @@ from passlens.runtime.checking.seeding import draws, own_seeds
 from passlens.runtime.checking.settings import CheckSettings
 from passlens.runtime.errors import LimitError, PasslensError
 from passlens.runtime.execution.onnxruntime_options import as_deployed
-from passlens.runtime.execution.providers import BUILTIN, CPU, available_providers
+from passlens.runtime.execution.providers import BUILTIN, CPU, available_providers, first_provider
 from passlens.runtime.execution.runs import Run
 from passlens.runtime.execution.session import Session
 from passlens.runtime.graph.model import Model
@@ -26,8 +26,11 @@ from passlens.runtime.inputs.dimensions import dims_of
 from passlens.runtime.inputs.samples import Sample
 from passlens.runtime.kernels.interruption import Interrupted
 from passlens.runtime.operators.cost import multiply_accumulates
+from passlens.runtime.passes.disputed_sizes import has_disputed_size
 from passlens.runtime.passes.precision.calibration import Calibration
 from passlens.runtime.passes.precision.records import Latency
+from passlens.runtime.passes.precision.scheme import all_graphs
+from passlens.runtime.rewriting.workspace import Workspace
 from passlens.runtime.timing.benchmarking import time_runs
 from passlens.runtime.wording import show_kernels
 
@@ -117,9 +120,12 @@ class Scorer:
 def _opened(model: Model, runner: Calibration) -> tuple[Calibration, Session]:
     """On onnxruntime if it is there and takes the model: its integer kernels are what is deployed.
 
-    But only the built-in runtime draws the same random numbers at each run.
+    But only the built-in runtime draws the same random numbers at each run. And where onnx infers
+    a wrong size, onnxruntime fails once it optimizes the model, or has the node in a branch.
     """
-    if CPU in available_providers() and not draws(model):
+    is_disputed = any(map(has_disputed_size, all_graphs(Workspace(model))))
+    needs_builtin = draws(model) or (is_disputed and first_provider([model]) == BUILTIN)
+    if CPU in available_providers() and not needs_builtin:
         with suppress(PasslensError):
             return (preferred := replace(runner, provider=CPU)), preferred.open(model)
     return runner, runner.open(model)

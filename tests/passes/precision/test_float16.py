@@ -4,6 +4,8 @@ onnxruntime's CPU provider computes most float16 operators in float32, which hid
 built-in runtime rounds after every node, as a GPU does, so both judge.
 """
 
+from pathlib import Path
+
 import numpy as np
 import onnx
 import pytest
@@ -13,6 +15,7 @@ import passlens
 from passlens.runtime.checking.accuracy import AccuracyMeter
 from passlens.runtime.execution.session import Session
 from passlens.runtime.graph.statistics import weight_bytes
+from passlens.runtime.inputs.generation import generate_inputs
 from passlens.runtime.inputs.samples import read_samples
 from passlens.runtime.operators.shapes.model_types import infer_types, visible_in
 from passlens.runtime.passes.precision.quantizer import Quantizer
@@ -244,3 +247,28 @@ def test_onnxruntime_can_still_fuse_a_normalization_of_the_input():
     )
     model = with_weights(model, gamma=normal(64), beta=normal(64, seed=1))
     assert halved(model, {"x": X}).quantization.accuracy.sqnr > 55
+
+
+def test_a_layer_may_follow_casts_that_cancel():
+    model = model_of("d = Cast<to = 11>(x) f = Cast<to = 1>(d) y = MatMul(f, v)")
+    assert least_sqnr(model, halved(model, {"x": X}).model, {"x": X}) > 55
+
+
+def test_a_branch_may_read_what_was_cast_up_from_float16():
+    model = model_of(
+        """f = Cast<to = 1>(x) a = MatMul(f, v)
+        y = If(c) <then_branch = t () => (float[n, 64] p) { p = MatMul(f, w) },
+            else_branch = e () => (float[n, 64] q) { q = Identity(a) }>""",
+        "float16[n, 64] x, bool c",
+    )
+    feeds = {"x": X.astype(np.float16), "c": np.array(True)}
+    assert least_sqnr(model, halved(model, feeds).model, feeds) > 55
+
+
+@pytest.mark.parametrize("name", ["pool_ceil", "pool_ceil_mode"])
+def test_a_size_that_onnx_infers_wrongly_is_no_obstacle(name):
+    model = passlens.load(Path(__file__).parents[2] / "traps" / f"{name}.onnxtxt")
+    feeds = generate_inputs(model)
+    result = halved(model, feeds).model
+    assert "MaxPool" in in_half(result)
+    assert least_sqnr(model, result, feeds) > 55

@@ -16,6 +16,7 @@ from passlens.runtime.graph.model import Node, Scope
 from passlens.runtime.graph.tensor import Tensor
 from passlens.runtime.passes.precision.float16.signature import Signature
 from passlens.runtime.passes.precision.records import Layer
+from passlens.runtime.passes.precision.scheme import may_be_cast
 from passlens.runtime.rewriting.known_graph import KnownGraph
 from passlens.runtime.rewriting.patch import Patch
 from passlens.runtime.rewriting.workspace import Workspace
@@ -161,7 +162,8 @@ class Float16Patches:
         while graph:
             half = self._names.get((graph.scope, name), "")
             if half in self._made or graph.defines(half):
-                return half
+                ends_two_casts = may_be_cast(graph, name) and may_be_cast(graph, half)
+                return "" if ends_two_casts and graph is not self._graph else half
             graph = None if graph.defines(name) and not half else graph.parent
         return ""
 
