@@ -1,4 +1,6 @@
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ from hypothesis import strategies as st
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from passlens.runtime.errors import PasslensError
+from passlens.runtime.execution.builtin import threads
 from passlens.runtime.execution.options import ProviderOptions
 from passlens.runtime.execution.providers import available_providers, import_onnxruntime
 from passlens.runtime.execution.session import Session
@@ -132,16 +135,46 @@ def test_wrong_options_are_refused(provider, options, message):
 
 
 @pytest.mark.parametrize("kernels", ["numpy", "compiled"])
-def test_threads_hold_for_the_run_and_are_put_back(kernels):
+def test_threads_hold_for_a_run_in_any_thread_and_are_put_back(kernels):
     def counts():
         return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
 
-    if not counts():
-        pytest.skip("This NumPy's BLAS has no thread setting.")
-    during = []
-    with threadpool_limits(2, "blas"):
-        model = text_model("g (double[2,2] x) => (double[2,2] y) { y = MatMul(x, x) }")
-        session = Session(model, options={"threads": 1, "kernels": kernels})
+    def run():
+        before, during = counts(), []
         session.observe({"x": np.eye(2)}, lambda *step: during.append(counts()))
         assert 1 in during[0]
-        assert counts() == {2}
+        assert counts() == before
+
+    if not counts():
+        pytest.skip("This NumPy's BLAS has no thread setting.")
+    model = text_model("g (double[2,2] x) => (double[2,2] y) { y = MatMul(x, x) }")
+    session = Session(model, options={"threads": 1, "kernels": kernels})
+    with ThreadPoolExecutor(1) as other:
+        with threadpool_limits(2, "blas"):
+            run()
+            other.submit(run).result()
+        with threadpool_limits(3, "blas"):  # The other thread lives on, and has let go.
+            assert counts() == {3}
+
+
+def test_a_blas_with_a_setting_for_each_thread_gets_each_back(monkeypatch):
+    class Mkl(threading.local):
+        count = 8
+
+        def get_num_threads(self):
+            return self.count
+
+        def set_num_threads(self, count):
+            self.count = count
+
+    def overlap():
+        with threads.blas_threads(4):
+            during = mkl.count
+        return during, mkl.count
+
+    mkl = Mkl()
+    monkeypatch.setattr(threads, "_libraries", lambda *, per_thread: [mkl] * per_thread)
+    with threads.blas_threads(1), ThreadPoolExecutor(1) as other:
+        assert other.submit(overlap).result() == (4, 8)
+        assert mkl.count == 1
+    assert mkl.count == 8

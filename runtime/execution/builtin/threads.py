@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import OpenBLASController, ThreadpoolController
 
 _lock = threading.Lock()
 _requests: list[int] = []
@@ -18,24 +18,43 @@ _original: list[int] = []
 
 
 @cache
-def _libraries() -> list[Any]:
+def _blas() -> list[Any]:
     return list(ThreadpoolController().select(user_api="blas").lib_controllers)
+
+
+@cache
+def _libraries(*, per_thread: bool) -> list[Any]:
+    """Those with a setting for each thread, or those with one for the whole process."""
+    return [library for library in _blas() if _is_per_thread(library) == per_thread]
+
+
+def _is_per_thread(library: Any) -> bool:
+    if library.internal_api == "openblas":
+        return bool(library.threading_layer == "openmp")
+    return bool(library.internal_api == "mkl")
+
+
+def _counts(*, per_thread: bool) -> list[int]:
+    return [library.get_num_threads() for library in _libraries(per_thread=per_thread)]
 
 
 def default_threads() -> int:
     """As many as BLAS has, which follows the process's cores and OMP_NUM_THREADS."""
     with _lock:
-        counts = _original if _requests else [lib.get_num_threads() for lib in _libraries()]
-        return min(counts, default=os.cpu_count() or 1)
+        shared = _original if _requests else _counts(per_thread=False)
+        return min((*shared, *_counts(per_thread=True)), default=os.cpu_count() or 1)
 
 
 @contextmanager
 def blas_threads(count: int) -> Iterator[None]:
-    """BLAS has one setting for the whole process. While runs overlap the smallest request holds,
-    and the last run to end puts the setting back."""
+    """Where BLAS has one setting for the whole process, the smallest request holds while runs
+    overlap, and the last run to end puts the setting back."""
+    own = [(library, library.get_num_threads()) for library in _libraries(per_thread=True)]
+    for library, _ in own:
+        library.set_num_threads(count)
     with _lock:
         if not _requests:
-            _original[:] = [library.get_num_threads() for library in _libraries()]
+            _original[:] = _counts(per_thread=False)
         _requests.append(count)
         _apply()
     try:
@@ -44,6 +63,8 @@ def blas_threads(count: int) -> Iterator[None]:
         with _lock:
             _requests.remove(count)
             _apply()
+        for library, before in own:
+            library.set_num_threads(before)
 
 
 DEFERRED: ContextVar[Callable[[], object] | None] = ContextVar("deferred", default=None)
@@ -61,5 +82,8 @@ def setting_blas_first(kernel: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _apply() -> None:
-    for library, original in zip(_libraries(), _original, strict=True):
+    # threadpoolctl ignores all threads but the first that sets OpenBLAS, until that one lets go.
+    OpenBLASController.clear_controlling_thread(force=True)
+    for library, original in zip(_libraries(per_thread=False), _original, strict=True):
         library.set_num_threads(min(_requests, default=original))
+    OpenBLASController.clear_controlling_thread()
