@@ -22,6 +22,7 @@ import numpy as np
 from passlens.runtime.errors import LimitError
 from passlens.runtime.kernels.compiled.formulas import Activation
 from passlens.runtime.kernels.compiled.jit.cpus import Cpu
+from passlens.runtime.kernels.interruption import Interrupted
 from passlens.runtime.kernels.registry import Array, Kernel, Once
 from passlens.runtime.operators.registry import find_operator
 
@@ -103,8 +104,13 @@ def specialize(
     read = [at for at in by_value if at in varying]
 
     def learn(key: Any, inputs: Sequence[Any]) -> Prepared:
+        # Constants are known by identity, and a varying input may be one just now, as when a Loop
+        # starts from a weight. A view of it never is.
+        examples = [x.view() if at in varying else x for at, x in enumerate(inputs)]
         try:
-            prepared = prepare(*inputs) or reference
+            prepared = prepare(*examples) or reference
+        except Interrupted:  # It says nothing about these inputs, so it must not be remembered.
+            raise
         except _BAD_INPUT:
             prepared = reference
         if len(known) >= _MOST_SIGNATURES:

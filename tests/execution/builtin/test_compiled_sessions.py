@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 from passlens.runtime.errors import LimitError, PasslensError
+from passlens.runtime.kernels.compiled import packing
 from passlens.runtime.kernels.compiled.jit import launch, team
 from passlens.runtime.kernels.interruption import Cancelled, TimedOut
 from tests.execution.sessions import session
@@ -212,3 +213,33 @@ def test_a_fused_group_is_one_step_but_its_inner_tensors_can_be_seen(compiled):
     assert np.array_equal(seen["MatMul"], product)
     assert np.array_equal(seen["Add"], product + feeds["bias"])
     assert np.array_equal(seen["Relu"], layer(**feeds))
+
+
+@pytest.mark.parametrize(("op", "shape"), [("MatMul", (2, 2)), ("Conv", (2, 2, 1, 1))])
+def test_a_value_that_starts_as_a_weight_is_not_taken_for_one(op, shape, best_kernels):
+    text = f"""g (int64 n) => (y) <float{list(shape)} w = {{1, 1, 1, 0}}> {{
+        y = Loop(n, , w) <body = b (int64 i, bool c, float[] power) => (bool d, float[] next) {{
+            d = Identity(c)
+            next = {op}(w, power)
+        }}>
+    }}"""
+    want, got = (
+        session(text, options={"kernels": kernels}).run(None, {"n": np.array(5)})[0]
+        for kernels in ("numpy", best_kernels)
+    )
+    assert np.array_equal(got, want)
+
+
+def test_a_run_that_times_out_while_weights_are_packed_leaves_the_step_compiled(
+    compiled, launches, monkeypatch
+):
+    def time_is_up(*_):
+        raise TimedOut("The run was stopped.")
+
+    opened = compiled("g (float[8,2] x) => (y) <float[2,2] w = {1, 2, 3, 4}> {y = MatMul(x, w)}")
+    with monkeypatch.context() as patch:
+        patch.setattr(packing, "Launch", time_is_up)
+        with pytest.raises(TimedOut):
+            opened.run(None, {"x": floats(8, 2)})
+    opened.run(None, {"x": floats(8, 2)})
+    assert launches
