@@ -43,11 +43,11 @@ class BuiltinBackend:
         # Such a graph calls neither BLAS nor a kernel that loops, so a run has nothing to set up.
         is_plain = all(node.op in UFUNCS or node.op in VIEWS for node in model.graph.nodes)
         self._choice = KernelChoice(model, options.get(KERNELS, AUTO), is_plain=is_plain)
-        self._plain = is_plain and not self._choice.cpu
         self._seconds = RUN_SECONDS.value
         self._feeds = FeedChecker(model.graph)
-        self._numpy_plan = plan_model(model)
         self._plans: dict[tuple[Cpu | None, tuple[bool, bool]], Plan] = {}
+        plan = self._plan(None, _PLAIN)  # Now, so that a model that cannot run fails at once.
+        self._without_setup = plan if is_plain and not self._choice.cpu else None
 
     @property
     def kernels(self) -> str:
@@ -78,8 +78,6 @@ class BuiltinBackend:
             raise failure.error from failure.error.__cause__
 
     def _plan(self, cpu: Cpu | None, kind: tuple[bool, bool]) -> Plan:
-        if not cpu and kind is _PLAIN:
-            return self._numpy_plan
         if (plan := self._plans.get((cpu, kind))) is None:
             plan = plan_model(self._model, cpu=cpu, watched=kind[0], as_drawn=kind[1])
             self._plans[cpu, kind] = plan
@@ -95,8 +93,7 @@ class BuiltinBackend:
         arguments = self._feeds.ordered(feeds)
         seconds = self._seconds if timeout is None else timeout
         allowance = (monotonic() + seconds, cancel, timeout)
-        if self._plain and kind is _PLAIN:
-            plan = self._numpy_plan
+        if kind is _PLAIN and (plan := self._without_setup):
             results = plan.run(arguments, allowance)
         else:
             ALLOWANCE.set(allowance)

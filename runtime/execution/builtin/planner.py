@@ -126,12 +126,13 @@ class Planner:
     ) -> list[Group]:
         from passlens.runtime.kernels.compiled.fusion import PlannedGraph, find_groups
 
+        references = {node.id: kernel for node in nodes if (kernel := self._kernel(node))}
         for node in nodes:  # One that joins a group is never bound, so its faults must show now.
-            if kernel := self._kernel(node):
+            if kernel := references.get(node.id):
                 check_inputs(node, opset := self.opsets.get(node.domain, 0))
                 kernel.bind(node, opset)
         model = replace(self.model, graph=replace(graph, nodes=tuple(nodes)), opsets=self.opsets)
-        return find_groups(PlannedGraph(model, constants), nodes, fuse=self.fuse)
+        return find_groups(PlannedGraph(model, constants, references), nodes, fuse=self.fuse)
 
     def _compiled(
         self,
@@ -159,12 +160,7 @@ class Planner:
         planned = cache(
             lambda: planner.plan(Graph(nodes=group.nodes, outputs=outputs), constants, ())
         )
-
-        def call(*values: Any) -> tuple[Any, ...]:
-            plan, by_name = planned(), dict(zip(group.inputs, values, strict=True))
-            return _results(group.nodes[-1], plan, [by_name[name] for name in plan.arguments])
-
-        return call
+        return _planned_late(group.nodes[-1], group.inputs, lambda _: planned())
 
     def _separate_constants(self, graph: Graph) -> tuple[list[Node], dict[str, Array]]:
         """The nodes to run, in order, and the values that are the same in every run."""
@@ -228,12 +224,8 @@ class Planner:
             return self._plan_call(node, function, {})
 
         reads = [*node.inputs, *(name for g in node.subgraphs.values() for name in g.captures)]
-
-        def call(*values: Any) -> tuple[Any, ...]:
-            plan = plan_for(*map(type_of, values[: len(node.inputs)]))
-            by_name = dict(zip(reads, values, strict=True))
-            return _results(node, plan, [by_name[name] for name in plan.arguments])
-
+        count = len(node.inputs)
+        call = _planned_late(node, reads, lambda values: plan_for(*map(type_of, values[:count])))
         return call, reads
 
     def _bind_control_flow(
@@ -316,6 +308,18 @@ def _fetcher(slots: Sequence[int]) -> Fetch:
     if len(slots) > 1:
         return itemgetter(*slots)
     return itemgetter(slice(slots[0], slots[0] + 1) if slots else slice(0))
+
+
+def _planned_late(
+    node: Node, reads: Sequence[str], plan_for: Callable[[Sequence[Any]], Plan]
+) -> BoundKernel:
+    """Takes the values of `reads`. Which of them the plan needs is known only once it is made."""
+
+    def call(*values: Any) -> tuple[Any, ...]:
+        plan, by_name = plan_for(values), dict(zip(reads, values, strict=True))
+        return _results(node, plan, [by_name[name] for name in plan.arguments])
+
+    return call
 
 
 def _results(call: Node, plan: Plan, arguments: Sequence[Any]) -> tuple[Any, ...]:

@@ -19,7 +19,7 @@ from passlens.runtime.graph.model import Model, Node
 from passlens.runtime.graph.wiring import Wiring
 from passlens.runtime.kernels.compiled.formulas import FORMULAS, Activation, swish
 from passlens.runtime.kernels.compiled.registry import COMPILED, Prepared
-from passlens.runtime.kernels.registry import Array, Kernel, find_kernel
+from passlens.runtime.kernels.registry import Array, Kernel
 
 _LARGEST = float(np.finfo(np.float32).max)
 
@@ -53,15 +53,13 @@ class Group:
 class PlannedGraph(Wiring):
     """The graph being planned, and which of its nodes are still free to join a group."""
 
-    def __init__(self, model: Model, constants: Mapping[str, Array]) -> None:
+    def __init__(
+        self, model: Model, constants: Mapping[str, Array], references: Mapping[int, Kernel]
+    ) -> None:
+        """`references` has the NumPy kernel of each node that runs on one, by the node's id."""
         super().__init__(model)
-        self.constants = constants
+        self.constants, self.references = constants, references
         self.taken: set[int] = set()
-
-    def reference(self, node: Node) -> Kernel | None:
-        if self.model.function(node):
-            return None
-        return find_kernel(node.domain, node.op_type, self.opset(node))
 
     def opset(self, node: Node) -> int:
         return self.model.opsets.get(node.domain, 0)
@@ -74,7 +72,7 @@ class PlannedGraph(Wiring):
             return None
 
     def is_free(self, node: Node) -> bool:
-        return node.id not in self.taken and self.reference(node) is not None
+        return node.id not in self.taken and node.id in self.references
 
     def source(self, name: str, op: str) -> Node | None:
         """The free node that makes `name`, if it is an `op`."""
@@ -133,7 +131,7 @@ def _group_around(node: Node, graph: PlannedGraph) -> Group | None:
     for finder in _FINDERS.get(node.op, ()):
         if group := finder(node, graph):
             return group
-    reference, group = graph.reference(node), alone(node, graph)
+    reference, group = graph.references.get(node.id), alone(node, graph)
     if not (reference and group.prepare and COMPILED[reference.function].fuses):
         return None
     omitted = _most_inputs(reference.function) - len(node.inputs)
@@ -141,7 +139,7 @@ def _group_around(node: Node, graph: PlannedGraph) -> Group | None:
 
 
 def alone(node: Node, graph: PlannedGraph) -> Group:
-    reference = graph.reference(node)
+    reference = graph.references.get(node.id)
     if reference and (kernel := COMPILED.get(reference.function)):
         if kernel.fuses and len(node.inputs) > _most_inputs(reference.function):
             return Group.of(node)  # The surplus would pass for addends.

@@ -103,8 +103,7 @@ def rounding_after(node: Node, graph: PlannedGraph) -> Rounding | None:
 
 def _is(node: Node, graph: PlannedGraph, function: Any) -> bool:
     """By its kernel, since com.microsoft has the same two operators."""
-    reference = graph.reference(node)
-    return reference is not None and reference.function is function and graph.is_free(node)
+    return graph.is_free(node) and graph.references[node.id].function is function
 
 
 @dataclass(frozen=True)
