@@ -9,6 +9,7 @@ from typing import Any
 
 from passlens.runtime.checking.adapter import Adapter
 from passlens.runtime.checking.comparer import Policy
+from passlens.runtime.checking.corners import CornerVerdicts, with_corners
 from passlens.runtime.checking.noise import Noise
 from passlens.runtime.checking.seeding import draws
 from passlens.runtime.checking.settings import CheckSettings
@@ -90,19 +91,29 @@ class Gate:
     ) -> Verdict:
         """If `quick`, one set of inputs is enough. `suspects` is as for `coverage_of`."""
         verdicts: list[Verdict] = []
+        corners: CornerVerdicts = {}
         doubt = None
         for judge in self.judges:
-            verdicts.append(verdict := judge.check(model, quick=quick, suspects=suspects))
+            verdict = judge.check(
+                model, quick=quick, suspects=suspects, corners=None if quick else corners
+            )
+            verdicts.append(verdict)
             # One judge's word stands, unless it is at odds with the other on the original.
             if verdict.refuses and (doubt is not None or (doubt := self._doubt(verdict)) is None):
                 return verdict
         validity = check_without_running(self.original, model, self.settings.allow_extensions)
         if validity.refuses:
             return validity
-        return self._combined(verdicts) if doubt is None else doubt
+        return with_corners(self._combined(verdicts), corners) if doubt is None else doubt
 
     def verifier_for(self, verdict: Verdict) -> Verifier | Gate:
-        """The judge that `verdict` rests on, to ask about other models at the least cost."""
+        """What to ask about other models, to find the same difference at the least cost."""
+        cases = (case for judge in self.judges for case in judge.corner_cases)
+        is_corner = any(case.feeds is verdict.inputs for case in cases)  # That takes all judges.
+        return self if is_corner else self.judge_of(verdict)
+
+    def judge_of(self, verdict: Verdict) -> Verifier | Gate:
+        """The first that `verdict` rests on."""
         named = (judge for judge in self.judges if judge.settings.judge in verdict.judges)
         return next(named, self)
 

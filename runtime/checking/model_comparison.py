@@ -106,7 +106,7 @@ def compare_results(
     if results.cause not in (Cause.OUTPUTS_DIFFER, Cause.AMPLIFIES_ROUNDING):
         return ModelComparison(diff, results)
     on_progress(None, "Looking for the first tensor that diverges")
-    used = gate.verifier_for(results).settings
+    used = gate.judge_of(results).settings
     options = for_verifying(used.provider, used.options)
     run = Run(seeded(first), results.inputs or {}, used.provider, options, used.cancel)
     other = replace(run, model=seeded_like(first, second), feeds=adapter.for_second(run.feeds))

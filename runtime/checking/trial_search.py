@@ -16,12 +16,13 @@ from passlens.runtime.checking.settings import CheckSettings
 from passlens.runtime.checking.trials import INCONCLUSIVE, NoInputsError, Trial
 from passlens.runtime.checking.verdict import Feeds
 from passlens.runtime.errors import PasslensError
-from passlens.runtime.execution.tensor_summary import arrays_in, count_non_finite
+from passlens.runtime.execution.tensor_summary import arrays_in
 from passlens.runtime.graph.functions import without_calls
 from passlens.runtime.graph.model import Model
 from passlens.runtime.graph.value_types import SequenceType, TensorType
 from passlens.runtime.inputs.boundaries import (
     boundaries,
+    past_limits,
     unequal_axes,
 )
 from passlens.runtime.inputs.dimensions import (
@@ -39,6 +40,8 @@ from passlens.runtime.kernels.interruption import Cancelled
 
 BUDGET = 1.5
 """For all the trials together, in the estimated seconds of `inputs/work.py`."""
+PAST_LIMITS_BUDGET = 0.5
+"""Besides, for a model that cuts or compares its sizes at constants that they can pass."""
 _TRIFLE = 0.001
 _MOST_CHOICES = 4
 _WATCHING = 2
@@ -111,7 +114,7 @@ class _Search:
         self.choices: list[Mapping[str, Any]] = []
         """The settings of its switches that it is known to accept."""
         self._probe = Probe(model, settings.cancel)
-        self._non_finite = [False, False]
+        self._non_finite = set[str]()
         self._has_data = any(role.kind == "data" for role in input_roles(model).values())
         self._largest = _LARGEST_HALF if _uses_halves(model) else np.inf
 
@@ -140,6 +143,7 @@ class _Search:
         more = max(min(lacking, MOST_TRIALS - len(self.trials)), 0)
         for style in islice(cycle((Style("spread", 100), Style(scale=3), Style())), more):
             self._vary(style)
+        self._try_past_limits()
 
     def attempt(
         self,
@@ -174,10 +178,10 @@ class _Search:
             self.spent -= 0.75 * cost  # Most fail early.
             return False
         # Where extreme values overflow, a rewrite is free to give something else.
-        kinds = _non_finite_kinds(trial)
-        if style.is_extreme and any(a > b for a, b in zip(kinds, self._non_finite, strict=True)):
+        kinds = trial.non_finite
+        if style.is_extreme and kinds - self._non_finite:
             return False
-        self._non_finite = [a or b for a, b in zip(kinds, self._non_finite, strict=True)]
+        self._non_finite |= kinds
         self.keep(trial)
         return True
 
@@ -251,6 +255,13 @@ class _Search:
                 for choice in self.choices[:2]:
                     self.attempt(sizes, choices=choice, share=0.85)
 
+    def _try_past_limits(self) -> None:
+        choices = self.choices[:2]
+        seconds = PAST_LIMITS_BUDGET / len(choices)
+        for sizes, style in past_limits(self.model, boundaries(self.model), seconds):
+            for choice in choices:
+                self.attempt(sizes, style, choices=choice, share=np.inf)
+
     def _try_large(self) -> None:
         """As large as is in proportion to the model, so that a tiny one stays quick to check."""
         most = max(0.005, 25 * self.work.seconds(self.sizes[0]))
@@ -285,12 +296,6 @@ class _Search:
 
 def _only_omits(feeds: Feeds) -> bool:
     return bool(feeds) and all(value is None for value in feeds.values())
-
-
-def _non_finite_kinds(trial: Trial) -> list[bool]:
-    """Whether its outputs hold NaN, and whether infinity."""
-    counts = [count_non_finite(array) for array in arrays_in(trial.outputs)]
-    return [any(count[kind] for count in counts) for kind in (0, 1)]
 
 
 def _uses_halves(model: Model) -> bool:

@@ -11,6 +11,7 @@ from passlens.runtime.checking.reach import Reach
 from passlens.runtime.checking.verdict import Feeds
 from passlens.runtime.errors import LimitError, PasslensError
 from passlens.runtime.execution.failures import UnsupportedError
+from passlens.runtime.execution.tensor_summary import arrays_in, count_non_finite
 from passlens.runtime.kernels.interruption import Cancelled
 
 Evaluate: TypeAlias = Callable[[Feeds], list[Any]]
@@ -28,6 +29,12 @@ class Trial:
     outputs: list[Any]
     reach: Reach | None = None
     """None if the run was not watched, as it need not be once everything has been reached."""
+
+    @property
+    def non_finite(self) -> set[str]:
+        """Which of "NaN" and "infinity" its outputs hold."""
+        counts = [count_non_finite(array) for array in arrays_in(self.outputs)]
+        return {kind for at, kind in enumerate(("NaN", "infinity")) if any(c[at] for c in counts)}
 
 
 def reach_of(trials: Sequence[Trial]) -> Reach | None:

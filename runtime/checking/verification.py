@@ -10,12 +10,13 @@ from functools import cached_property, partial
 import numpy as np
 
 from passlens.runtime.checking.adapter import Adapter, interface_mismatch
+from passlens.runtime.checking.corners import CornerVerdicts
 from passlens.runtime.checking.coverage import Coverage, coverage_of
 from passlens.runtime.checking.judge import judge
 from passlens.runtime.checking.seeding import draws, seeded, seeded_like
 from passlens.runtime.checking.sessions import open_model
 from passlens.runtime.checking.settings import CheckSettings
-from passlens.runtime.checking.trial_search import BUDGET, make_trials
+from passlens.runtime.checking.trial_search import BUDGET, PAST_LIMITS_BUDGET, make_trials
 from passlens.runtime.checking.trials import INCONCLUSIVE, Evaluate, NoInputsError, Trial
 from passlens.runtime.checking.verdict import Cause, Feeds, Verdict
 from passlens.runtime.errors import PasslensError
@@ -23,6 +24,7 @@ from passlens.runtime.graph.functions import without_calls
 from passlens.runtime.graph.model import Model
 from passlens.runtime.graph.statistics import stored_tensors
 from passlens.runtime.inputs.boundaries import aimed_inputs, at_new_limits
+from passlens.runtime.inputs.corner_cases import CornerCase, corner_cases
 
 
 @dataclass
@@ -36,12 +38,24 @@ class Verifier:
     """Another judge, whose inputs this one uses if it has any."""
     on_run: Callable[[float | None], None] = lambda share: None
     """Hears of each run, with the share of this judge's work that is done, where that is known."""
+    corner_cases: list[CornerCase] = field(default_factory=list, init=False)
+    """Known once `trials` is."""
+    _corner_trials: dict[CornerCase, Trial] = field(default_factory=dict, init=False)
+    """Those that the original accepts."""
     _loads: bool = field(default=False, init=False)
 
     def check(
-        self, model: Model, *, quick: bool = False, suspects: Collection[int] | None = None
+        self,
+        model: Model,
+        *,
+        quick: bool = False,
+        suspects: Collection[int] | None = None,
+        corners: CornerVerdicts | None = None,
     ) -> Verdict:
-        """If `quick`, one set of inputs is enough. `suspects` is as for `coverage_of`."""
+        """If `quick`, one set of inputs is enough. `suspects` is as for `coverage_of`.
+
+        The verdicts on corner cases are added to `corners`, for the caller to weigh.
+        """
         if not self.adapter.outputs and (mismatch := interface_mismatch(self.original, model)):
             return Verdict(Cause.INTERFACE_DIFFERS, mismatch)
         if isinstance(trials := self.trials, Verdict):
@@ -51,7 +65,7 @@ class Verifier:
             trials = trials[:1]
         elif not self.settings.only_given_inputs:
             trials = trials + self._aimed_trials(model, trials)
-        verdict = self._compare(model, trials, cover)
+        verdict = self._compare(model, trials, cover, corners)
         took_part = verdict.cause is not Cause.CANNOT_RUN
         return replace(verdict, judges=(self.settings.judge,)) if took_part else verdict
 
@@ -76,7 +90,7 @@ class Verifier:
         inputs, aimed = aimed_inputs(*pair, tried), []
         if not (self.adapter.names or self.adapter.types):
             with suppress(PasslensError):  # Running a broken model will tell what is wrong.
-                inputs += at_new_limits(*pair, tried, BUDGET / 10)
+                inputs += at_new_limits(*pair, tried, PAST_LIMITS_BUDGET)
         if inputs:
             with suppress(PasslensError), self._open(seeded(self.original)) as run:
                 for feeds in map(self.adapter.held_by_both, inputs):
@@ -85,7 +99,11 @@ class Verifier:
         return aimed
 
     def _compare(
-        self, model: Model, trials: Sequence[Trial], cover: Callable[[Sequence[Trial]], Coverage]
+        self,
+        model: Model,
+        trials: Sequence[Trial],
+        cover: Callable[[Sequence[Trial]], Coverage],
+        corners: CornerVerdicts | None,
     ) -> Verdict:
         with ExitStack() as stack:
             try:
@@ -98,10 +116,27 @@ class Verifier:
             shares = iter(np.linspace(0.5, 1, len(trials), endpoint=False))
 
             def adapted(feeds: Feeds) -> list[object]:
-                self.on_run(float(next(shares)))
+                self.on_run(float(next(shares, 1)))
                 return run(self.adapter.for_second(feeds))
 
-            return judge(self.original, trials, adapted, self.settings, cover=cover)
+            verdict = judge(self.original, trials, adapted, self.settings, cover=cover)
+            if (
+                corners is not None
+                and not verdict.refuses
+                and verdict.cause is not Cause.CANNOT_RUN
+            ):
+                self._compare_corners(model, adapted, corners)
+            return verdict
+
+    def _compare_corners(self, model: Model, run: Evaluate, corners: CornerVerdicts) -> None:
+        for case, trial in self._corner_trials.items():
+            renamed = replace(case, index=self.adapter.names.get(case.index, case.index))
+            if renamed.applies_to(without_calls(model)):
+                found = judge(self.original, [trial], run, self.settings, lambda _: Coverage())
+                if found or found.refuses:
+                    corners.setdefault(case, []).append(
+                        replace(found, judges=(self.settings.judge,))
+                    )
 
     @cached_property
     def trials(self) -> list[Trial] | Verdict:
@@ -114,11 +149,19 @@ class Verifier:
                 return Verdict(Cause.CANNOT_RUN, f"The original cannot be run. {error}")
             self._loads = True
             if self.leader and isinstance(led := self.leader.trials, list):
-                return self._replayed(led, run)
-            try:
-                return self._own_trials(run)
-            except INCONCLUSIVE as error:
-                return Verdict(Cause.CANNOT_RUN, f"The original cannot be run. {error}")
+                trials, self.corner_cases = self._replayed(led, run), self.leader.corner_cases
+            else:
+                trials = self._own_trials(run)
+            if isinstance(trials, list):
+                self._run_corners(run, trials[0])
+            return trials
+
+    def _run_corners(self, run: Evaluate, usual: Trial) -> None:
+        for case in self.corner_cases:
+            with suppress(PasslensError):
+                trial = Trial(case.feeds, run(case.feeds))
+                if trial.non_finite <= usual.non_finite:  # The mean of nothing may be anything.
+                    self._corner_trials[case] = trial
 
     def _own_trials(self, run: Evaluate) -> list[Trial] | Verdict:
         def trial(feeds: Feeds) -> Trial:
@@ -127,10 +170,18 @@ class Verifier:
             return Trial(feeds, run(feeds))
 
         try:
-            return make_trials(self.original, self.settings, trial)
+            trials = make_trials(self.original, self.settings, trial)
         except NoInputsError as error:
             reason = "The original does not run on generated inputs; give inputs of your own."
             return Verdict(Cause.NO_INPUTS, f"{reason} {error}")
+        except INCONCLUSIVE as error:
+            return Verdict(Cause.CANNOT_RUN, f"The original cannot be run. {error}")
+        if not self.settings.only_given_inputs:
+            with suppress(PasslensError):
+                for case in corner_cases(without_calls(self.original), trials[0].feeds, BUDGET / 3):
+                    feeds = self.adapter.held_by_both(case.feeds)
+                    self.corner_cases.append(replace(case, feeds=feeds))
+        return trials
 
     def _replayed(self, led: Sequence[Trial], run: Evaluate) -> list[Trial] | Verdict:
         """Those of the leader's trials that this judge can run too."""

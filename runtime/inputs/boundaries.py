@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,8 @@ from passlens.runtime.inputs.values import Style
 from passlens.runtime.inputs.work import work_of
 
 MOST_BOUNDARIES = 12
+FAR_FACTORS = (4, 2, 1.25)
+"""How far past a limit to go: the first of these that the model and the budget allow."""
 MOST_APART = 8
 """Of more axes than this, as in a cache, those at the same place stay equal."""
 
@@ -29,6 +31,8 @@ class Boundary:
     """A place where a size meets a constant that it is compared with, or the end of a table."""
 
     threshold: Relation
+    dimension: str
+    """The one that is moved across it."""
     sizes: list[dict[str, int]]
     """On it and on each side of it, as far as the model allows, in rising order."""
 
@@ -40,14 +44,49 @@ def boundaries(model: Model) -> list[Boundary]:
     found: list[Boundary] = []
     start = relations.solve(relations.wishes(1, 5, 32, apart=True))
 
-    def cost(sizes: list[dict[str, int]]) -> float:
-        return work_of(model).seconds(sizes[-1])
+    def cost(boundary: Boundary) -> float:
+        return work_of(model).seconds(boundary.sizes[-1])
 
     for threshold in relations.thresholds[: 8 * MOST_BOUNDARIES]:
-        ways = [sizes for sizes in relations.around(threshold, start) if sizes]
-        if ways and (sizes := min(ways, key=cost)) not in (known.sizes for known in found):
-            found.append(Boundary(threshold, sizes))
-    return sorted(found, key=lambda boundary: cost(boundary.sizes))[:MOST_BOUNDARIES]
+        ways = [Boundary(threshold, *way) for way in relations.around(threshold, start) if way[1]]
+        if ways and (best := min(ways, key=cost)).sizes not in (known.sizes for known in found):
+            found.append(best)
+    return sorted(found, key=cost)[:MOST_BOUNDARIES]
+
+
+def past_limits(
+    model: Model, limits: Sequence[Boundary], most_seconds: float
+) -> Iterator[tuple[Dims, Style]]:
+    """Sizes past each of the `limits` that the model can pass, with values that show a wrong cut.
+
+    A maximum or a mean hides a few lost values among random ones. In sorted values the ends hold
+    the extremes, and far past a limit most values are beyond it.
+    """
+    relations, work = size_relations(model), work_of(model)
+    passed = [b for b in limits if _is_passed(model, b)]
+    wanted: list[tuple[Dims, Style]] = [
+        (b.sizes[-1], Style("unsigned", sorted_along=b.dimension)) for b in passed
+    ]
+    reached: dict[str, int] = {}
+    for boundary in reversed(passed):  # What is far past the largest is far past the others.
+        name, near = boundary.dimension, boundary.sizes[-1]
+        for size in (int(near[name] * factor) for factor in FAR_FACTORS):
+            if size <= max(reached.get(name, 0), near[name]):
+                break
+            far = relations.moved(near, name, size, away_from=near[name])
+            if far and work.seconds(far) < most_seconds / 4:
+                wanted.append((far, Style(sorted_along=name)))
+                reached[name] = size
+    for sizes, style in wanted:
+        if (cost := 2 * work.seconds(sizes)) <= most_seconds:
+            most_seconds -= cost
+            yield from ((sizes, style), (sizes, replace(style, falling=True)))
+
+
+def _is_passed(model: Model, boundary: Boundary) -> bool:
+    """Not so for the end of a table, where all the sizes lie before it or on it."""
+    sides = [size_relations(model).side(boundary.threshold, sizes) for sizes in boundary.sizes]
+    return sides[-1] not in (0, *sides[:-1])
 
 
 def missed_boundaries(model: Model, tried: list[Dims]) -> list[Boundary]:
@@ -112,6 +151,10 @@ def at_new_limits(
             yield generate_inputs(
                 result, dims_of(result, feeds), given=kept, style=Style("landmarks")
             )
+    known = size_relations(original).thresholds
+    new = [boundary for boundary in boundaries(result) if boundary.threshold not in known]
+    for past, style in past_limits(result, new, most_seconds):
+        yield generate_inputs(result, past, style=style)
     for boundary in missed_boundaries(result, sizes):
         if (most_seconds := most_seconds - work_of(result).seconds(boundary.sizes[-1])) > 0:
             yield generate_inputs(result, boundary.sizes[-1])

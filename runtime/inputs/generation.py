@@ -12,6 +12,7 @@ import numpy as np
 
 from passlens.runtime.errors import PasslensError, unknown_name
 from passlens.runtime.graph.model import Model, Value
+from passlens.runtime.graph.tensor import Array
 from passlens.runtime.graph.value_types import (
     MapType,
     OptionalType,
@@ -26,11 +27,12 @@ from passlens.runtime.inputs.dimensions import (
     dim_kinds,
     dims_of,
     input_shape,
+    symbolic_axes,
 )
 from passlens.runtime.inputs.roles import Role, input_roles
 from passlens.runtime.inputs.sized_graph import dimension_symbol, evaluate
 from passlens.runtime.inputs.sizes import size_relations
-from passlens.runtime.inputs.values import WORDS, Style, draw
+from passlens.runtime.inputs.values import WORDS, Style, draw, in_order
 from passlens.runtime.limits import MB, TENSOR_MB
 
 PLAIN = Style()
@@ -114,8 +116,15 @@ class _Maker:
                 bounds = (
                     (1, self._longest() + 1) if role.kind == "length" else _bounds(role, self.sizes)
                 )
-                return draw(self.rng, shape, value_type.dtype, role, self.style, bounds)
+                values = draw(self.rng, shape, value_type.dtype, role, self.style, bounds)
+                return self._sorted(values) if role.kind in ("data", "index") else values
         raise PasslensError(f'Values cannot be made up for "{name}", a {self.value.type}.')
+
+    def _sorted(self, values: Array) -> Array:
+        for axis in symbolic_axes(self.model).get(self.style.sorted_along, ()):
+            if axis.input == self.value.name:
+                values = in_order(values, axis.position, falling=self.style.falling)
+        return values
 
     def _member_shapes(self, shape: tuple[int, ...]) -> list[tuple[int, ...]]:
         if self.style.ragged is None:

@@ -16,6 +16,8 @@ from passlens.runtime.operators.shapes.sizes import LARGEST, Amount, Size, floor
 GROUP_QUERY_ATTENTION = "com.microsoft.GroupQueryAttention"
 COMPARISONS = frozenset({"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"})
 
+_SHORT_SPAN = 8
+"""Ordinary sizes pass a chunk or a band of this length anyway."""
 _BROADCASTING = frozenset(f"{ARITHMETIC} {PREDICATES} Where".split())
 _SAME_SIZE = {  # An axis of the first input, and the axis of the second that it must equal.
     "ConvTranspose": (1, 0),
@@ -59,7 +61,7 @@ def needs(graph: SizedGraph, node: Node) -> Iterator[Relation]:
 
 
 def thresholds(graph: SizedGraph, node: Node) -> Iterator[Relation]:
-    """The pairs of sizes that `node` compares, or clamps to each other."""
+    """The pairs of sizes that `node` compares, clamps to each other, or counts one in the other."""
     with contextlib.suppress(*FAILURES):
         if node.op in COMPARISONS:
             a, b = (graph.facts(name).elements or [graph.largest(name)] for name in node.inputs)
@@ -76,6 +78,19 @@ def thresholds(graph: SizedGraph, node: Node) -> Iterator[Relation]:
                 pair = graph.largest(node.input(0)), graph.largest(bound)
                 if int in map(type, pair):
                     yield from _relation(*pair, limit=True)
+        for size, span in _spans(graph, node):
+            if isinstance(span, int) and abs(span) > _SHORT_SPAN:
+                yield from _relation(size, abs(span), limit=True)
+
+
+def _spans(graph: SizedGraph, node: Node) -> Iterator[tuple[Entry, Entry]]:
+    """Sizes, each with the length of a chunk or a band that changes nothing until it is passed."""
+    if node.op in ("Div", "Mod"):
+        yield graph.largest(node.input(0)), graph.largest(node.input(1))
+    elif node.op == "Trilu" and isinstance(diagonal := graph.largest(node.input(1)), int):
+        yield graph.size(node.input(0), -1 if diagonal > 0 else -2), diagonal
+    elif node.op == GROUP_QUERY_ATTENTION:
+        yield attended_length(graph, node), node.attributes.get("local_window_size")
 
 
 def cache_length(graph: SizedGraph, node: Node) -> Entry:

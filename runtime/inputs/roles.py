@@ -33,6 +33,13 @@ _TABLES = {  # By operator and position of the indices: the table's position, an
     ("com.microsoft.EmbedLayerNormalization", 8): (3, ""),
     (GROUP_QUERY_ATTENTION, 9): (7, ""),
 }
+_FROM_THE_END = {  # Operands in which a negative number counts from the end, and since which opset.
+    **{(op, 1): 11 for op in ("Gather", "GatherElements", "GatherND")},
+    **{(op, 1): 11 for op in ("ScatterElements", "ScatterND", "SequenceAt")},
+    **{("Slice", position): 10 for position in (1, 2)},
+    ("OneHot", 0): 11,
+    ("com.microsoft.GatherBlockQuantized", 1): 1,
+}
 _MASKS = {
     ("com.microsoft.Attention", 3),
     ("com.microsoft.MultiHeadAttention", 4),
@@ -91,6 +98,17 @@ def input_roles(model: Model) -> dict[str, Role]:
         with contextlib.suppress(*FAILURES):  # A malformed node says nothing of its inputs.
             roles[value.name] = _role(graph, value, list(_uses(graph, value.name)))
     return roles
+
+
+def negative_index_uses(model: Model, name: str) -> set[bool]:
+    """For each operand that reads the input `name` as an index, whether it may be negative."""
+    found = set()
+    with contextlib.suppress(*FAILURES):
+        for use in _uses(SizedGraph(model), name):
+            if (operand := (use.node.op, use.position)) in _FROM_THE_END or operand in _TABLES:
+                since = _FROM_THE_END.get(operand, np.inf)
+                found.add(model.opsets.get(use.node.domain, 0) >= since)
+    return found
 
 
 def _role(graph: SizedGraph, value: Value, uses: list[_Use]) -> Role:

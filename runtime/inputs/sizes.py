@@ -22,7 +22,8 @@ from passlens.runtime.inputs.sized_graph import SizedGraph, dimension_symbol, ev
 from passlens.runtime.operators.shapes.sizes import Atom, Size
 
 BATCH, SEQUENCE_LENGTH, IMAGE_SIDE = 1, 16, 64
-LONGEST = 2**20
+LONGEST = 2**26
+"""A larger constant stands for "no limit", as at the end of a Slice."""
 NEARBY = 512
 """How far from a size the next that suits is looked for, which bounds the strides found."""
 
@@ -99,8 +100,10 @@ class SizeRelations:
         """-1 below `threshold`, 0 on it and 1 above it."""
         return int(np.sign(self._excess(threshold, sizes)))
 
-    def around(self, threshold: Relation, start: Dims) -> Iterator[list[dict[str, int]]]:
-        """For each dimension that can cross `threshold`, allowed sizes on it and on both sides."""
+    def around(
+        self, threshold: Relation, start: Dims
+    ) -> Iterator[tuple[str, list[dict[str, int]]]]:
+        """Each dimension that can cross `threshold`, with allowed sizes on it and on both sides."""
         for name in self._names[threshold]:
             tried = self._candidates(threshold, start, [name])
             signs = np.sign(self._excess(threshold, {**start, name: tried}))
@@ -108,12 +111,17 @@ class SizeRelations:
                 continue
             first = int(tried[changes[0]])
             near = (first, first + 1, first + 2)[: 2 + (signs[changes[0] + 1] == 0)]
-            found = [self.solve({**start, name: size}, keep=[name]) for size in near]
-            # Where only some sizes suit, as multiples of a stride, take the nearest that does.
-            found = [
-                sizes if self.allow(sizes) else self._past(sizes, name, first) for sizes in found
-            ]
-            yield [sizes for sizes in found if self.allow(sizes)]
+            found = (self.moved(start, name, size, away_from=first) for size in near)
+            yield name, list(filter(None, found))
+
+    def moved(self, start: Dims, name: str, size: int, *, away_from: int) -> dict[str, int] | None:
+        """Allowed sizes in which `name` is `size`.
+
+        Where only some suit, as multiples of a stride, it is the nearest that does.
+        """
+        sizes = self.solve({**start, name: size}, keep=[name])
+        sizes = sizes if self.allow(sizes) else self._past(sizes, name, away_from)
+        return sizes if self.allow(sizes) else None
 
     def _past(self, sizes: Dims, name: str, edge: int) -> dict[str, int]:
         """The nearest allowed sizes on the same side of `edge`."""

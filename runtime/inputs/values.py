@@ -21,6 +21,7 @@ class Style:
     """How values are drawn. The default gives those that a model is likeliest to accept.
 
     - normal: bell-shaped; positive: from 0.1 to 1, which suits Log and Sqrt;
+    - unsigned: bell-shaped, without the signs;
     - spread: both signs, and every magnitude from a hundredth to `scale`;
     - level: all near `scale`, so that every element is sure to get there;
     - blocks: normal, but constant over patches, which a convolution does not average away;
@@ -28,15 +29,18 @@ class Style:
     - landmarks: on and beside the constants that the input is compared with.
     """
 
-    form: Literal["normal", "positive", "spread", "level", "blocks", "flags", "landmarks"] = (
-        "normal"
-    )
+    form: Literal[
+        "normal", "positive", "unsigned", "spread", "level", "blocks", "flags", "landmarks"
+    ] = "normal"
     scale: float = 1
     shift: float = 0
     empty_row: bool = False
     """Whether a mask's last row is all padding."""
     ragged: slice | None = None
     """Which of their free axes the tensors of a sequence differ in."""
+    sorted_along: str = ""
+    """A dimension along which data and indices rise, so that their extremes lie at its ends."""
+    falling: bool = False
 
     @property
     def is_extreme(self) -> bool:
@@ -74,6 +78,11 @@ def draw(
     return array
 
 
+def in_order(values: Array, axis: int, *, falling: bool) -> Array:
+    rising = np.sort(values, axis)
+    return np.flip(rising, axis).copy() if falling else rising
+
+
 def _dealt(rng: np.random.Generator, choices: Array, shape: tuple[int, ...]) -> Array:
     """Like cards: no choice comes twice before each has come once."""
     dealt = np.resize(rng.permutation(choices), math.prod(shape))
@@ -99,6 +108,7 @@ def _floats(rng: np.random.Generator, shape: tuple[int, ...], role: Role, style:
         values = np.asarray(rng.normal(size=[min(size, 12) for size in shape]))[patches]
     else:
         values = np.asarray(rng.normal(size=shape))
+    values = np.abs(values) if style.form == "unsigned" else values
     return np.asarray(values * style.scale + style.shift)
 
 

@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 import random
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from itertools import product
 from typing import TypeAlias
 
+from passlens.runtime.inputs.sizes import LONGEST
 from passlens.runtime.operators.shapes.facts import Entry, Facts
 from passlens.runtime.operators.shapes.sizes import Atom, Size, as_declared
 
@@ -14,7 +16,8 @@ Shapes: TypeAlias = Mapping[str, tuple[int, ...]]
 
 SPARE_PLANS = 24
 LARGEST_BOUND = 4096
-"""A larger constant is not a size that a trial can afford to pass."""
+"""Passing a larger constant may cost too much, so that is left to `ShapePlans.far`."""
+MOST_FAR_BOUNDS = 3
 
 
 def symbols_of(values: Iterable[Facts]) -> dict[Atom, int]:
@@ -58,7 +61,8 @@ class ShapePlans:
         self._inputs, self._divisors = inputs, symbols_of(inputs.values())
         sizes = [size for facts in inputs.values() for size in facts.shape or ()]
         caps = [o for s in sizes for a, _ in _atoms(s) if a.operation == "min" for o in a.operands]
-        limits = (abs(n) for n in (*bounds, *caps) if isinstance(n, int))
+        limits = {abs(n) for n in (*bounds, *caps) if isinstance(n, int)}
+        self._far_bounds = sorted(n for n in limits if 7 < n < LONGEST)[-MOST_FAR_BOUNDS:]
         self._large = max([7, *(n for n in limits if n <= LARGEST_BOUND)]) + 2
         # The axes that may be 1 where others of their name are not.
         self._stretchy = [a for s in sizes for a, _ in _atoms(s) if a.operation == "one_or"]
@@ -85,6 +89,13 @@ class ShapePlans:
         while True:
             ones = [atom for atom in self._stretchy if rng.random() < 0.5]
             yield self._by_name(rng.choices([1, 2, 4], k=count), rng.randint(1, 4), ones)
+
+    def far(self) -> Iterator[Shapes]:
+        """Each size in turn well past each of the largest bounds, whatever that costs."""
+        for bound, long in product(self._far_bounds, self._names):
+            sizes = [2 * bound + 2 if name == long else 2 for name in self._names]
+            if shapes := self._by_name(sizes, 2):
+                yield shapes
 
     def spare(self) -> Iterator[Shapes | None]:
         """For a graph that wants multiples, equal sizes, or sizes that match its weights."""

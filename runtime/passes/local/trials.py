@@ -6,6 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
@@ -19,9 +20,12 @@ from passlens.runtime.errors import PasslensError
 from passlens.runtime.execution.builtin.kernel_choice import REFERENCE
 from passlens.runtime.execution.session import Session
 from passlens.runtime.graph.model import Model, Node
-from passlens.runtime.graph.value_types import to_dtype
+from passlens.runtime.graph.tensor import Array
+from passlens.runtime.graph.value_types import TensorType, to_dtype
 from passlens.runtime.inputs.controls import sizing_values
 from passlens.runtime.inputs.generation import generate_inputs, integer_range
+from passlens.runtime.inputs.values import in_order
+from passlens.runtime.inputs.work import work_of
 from passlens.runtime.passes.local.excerpt import SIZE_READERS, Excerpt
 from passlens.runtime.passes.local.sizes import ShapePlans, Shapes
 
@@ -32,12 +36,47 @@ FEWEST_ELEMENTS = 96
 """Small inputs get more trials, until they have had this many values."""
 MOST_ELEMENTS = 2**18
 """After this many values, one more trial would cost more than it could find."""
+FAR_BUDGET = 0.02
+"""For the trials on long inputs, in the estimated seconds of `inputs/work.py`."""
 
 
 def excerpt_trials(excerpt: Excerpt, run: Evaluate) -> Iterator[Trial]:
-    """One trial for each kind of values that `run` accepts at some size."""
-    model, values = excerpt.before, _Values(excerpt)
-    plans = ShapePlans(excerpt.inputs, _bounds(model))
+    """One trial for each kind of values that `run` accepts at some size, and then long inputs."""
+    values = _Values(excerpt)
+    plans = ShapePlans(excerpt.inputs, [*_bounds(excerpt.before), *_bounds(excerpt.after)])
+    yield from _varied_trials(excerpt, values, plans, run)
+    seconds = FAR_BUDGET
+    for shapes in plans.far():
+        if (cost := 2 * _seconds(excerpt.before, shapes)) <= seconds:
+            seconds -= cost
+            feeds = values.feeds(shapes, "positive")
+            for falling in (False, True):
+                with suppress(PasslensError):
+                    ordered = {name: _sorted(feeds[name], falling) for name in values.floats_read}
+                    yield Trial(given := {**feeds, **ordered}, run(given))
+
+
+def _seconds(model: Model, shapes: Shapes) -> float:
+    inputs = tuple(
+        replace(value, type=replace(value.type, shape=shapes[value.name]))
+        if isinstance(value.type, TensorType)
+        else value
+        for value in model.graph.inputs
+    )
+    longest = max((size for shape in shapes.values() for size in shape), default=1)
+    return work_of(replace(model, graph=replace(model.graph, inputs=inputs))).seconds({"": longest})
+
+
+def _sorted(values: Array, falling: bool) -> Array:
+    """Along the longest axis, so that a maximum or a mean notices what is cut from an end."""
+    return (
+        in_order(values, int(np.argmax(values.shape)), falling=falling) if values.ndim else values
+    )
+
+
+def _varied_trials(
+    excerpt: Excerpt, values: _Values, plans: ShapePlans, run: Evaluate
+) -> Iterator[Trial]:
     spare, working, spent = plans.spare(), list[Shapes | None](), 0
     draws = values.draws()
     repeated = draws + ("edges", "mixed", "edges") * 6 * bool(excerpt.inputs)
@@ -93,6 +132,7 @@ class _Values:
         self._dtypes = {n: to_dtype(f.elem_type) for n, f in excerpt.inputs.items() if f.elem_type}
         self._read = read & excerpt.inputs.keys()
         """The inputs of which more than the shape matters."""
+        self.floats_read = [n for n, t in self._dtypes.items() if n in self._read and is_float(t)]
         self._dealt = Counter[str]()
         self._sizing = sizing_values(excerpt.before) | sizing_values(excerpt.after)
 
