@@ -29,6 +29,8 @@ class Variant:
     passes: tuple[str, ...] | None
     """None for all those of the level."""
     quantization: QuantizeSettings | None
+    inputs: str | None
+    """The name of a file beside the lesson, with inputs that the check runs besides its own."""
 
 
 @dataclass(frozen=True)
@@ -112,6 +114,7 @@ def _variant(lesson: dict[str, Any], experiment: dict[str, Any]) -> Variant:
         level=settings.get("level", "extended"),
         passes=tuple(settings["passes"]) if "passes" in settings else None,
         quantization=_quantization(settings.get("quantize")),
+        inputs=settings.get("inputs"),
     )
 
 

@@ -11,12 +11,13 @@ from types import SimpleNamespace
 
 from passlens.runtime.checking.gate import Gate
 from passlens.runtime.checking.settings import CheckSettings
-from passlens.runtime.checking.verdict import Verdict
+from passlens.runtime.checking.verdict import Feeds, Verdict
 from passlens.runtime.editing.editor import Editor
 from passlens.runtime.errors import PasslensError
 from passlens.runtime.execution.runs import Run
 from passlens.runtime.formats.hub import OnProgress
 from passlens.runtime.graph.model import Model
+from passlens.runtime.inputs.api import read_inputs
 from passlens.runtime.inputs.generation import generate_inputs
 from passlens.runtime.inputs.samples import read_samples
 from passlens.runtime.passes.blame import verify_trace
@@ -53,6 +54,8 @@ class Stop:
     """The last that leads to `after`."""
     lossy: Trace | None = None
     """The whole trace, if a lossy step comes into this stop. It is judged as one."""
+    inputs: tuple[Feeds, ...] = ()
+    """What the check runs besides generated inputs."""
 
     @cached_property
     def verification(self) -> Verdict | None:
@@ -60,7 +63,8 @@ class Stop:
             return verify_trace(self.lossy)
         if self.after is None:
             return None
-        settings = CheckSettings(allow_extensions=bool(self.step and self.step.optimizer))
+        is_external = bool(self.step and self.step.optimizer)
+        settings = CheckSettings(self.inputs, allow_extensions=is_external)
         return Gate(self.before, settings).check(self.after)
 
     @property
@@ -109,6 +113,9 @@ class Tour:
             lossy = self.trace if self.quantization else None
             last = self.stops[-1].step
             self.stops.append(Stop("all", self.trace.original, self.trace.model, None, last, lossy))
+        if variant.inputs:
+            given = read_inputs(editor.model, lesson.model.with_name(variant.inputs))
+            self.stops = [replace(stop, inputs=(given,)) for stop in self.stops]
 
     def position(self, name: str | None) -> int:
         """Of the stop that a link names. A name that this tour lacks means the start."""

@@ -50,15 +50,15 @@ OUTCOMES = {
     ("kv_cache", None): ("MatMul MatMul MatMul Attention", None),
     ("kv_cache", "uncached"): ("MatMul MatMul MatMul Attention", None),
     ("kv_cache", "long"): ("MatMul MatMul MatMul Attention", None),
-    ("passing_check", None): ("Abs ReduceMax", None),
-    ("passing_check", "long"): ("Abs ReduceMax", None),
-    ("passing_check", "narrow"): ("Abs ReduceMax", None),
-    ("passing_check", "repaired"): ("Slice Abs ReduceMax", "may be longer"),
+    ("passing_check", None): ("ReduceL2", None),
+    ("passing_check", "own"): ("ReduceL2", None),
+    ("passing_check", "loose"): ("ReduceL2", None),
+    ("passing_check", "repaired"): ("ReduceL2 Sign MatMul Sub Relu Add", "can score 32"),
     ("onnxruntime", None): ("FusedConv Flatten FusedGemm", None),
     ("onnxruntime", "basic"): ("Conv Relu Flatten Gemm Tanh", None),
     ("onnxruntime", "ours"): ("Conv Relu Flatten Gemm Tanh", None),
 }
-CAUGHT = {("wrong_rule", None), ("passing_check", "long"), ("passing_check", "narrow")}
+CAUGHT = {("wrong_rule", None), ("passing_check", "own"), ("passing_check", "loose")}
 
 
 def tour(name, experiment=None):
@@ -192,10 +192,14 @@ def test_the_cache_saves_what_the_text_says():
 
 
 def test_the_model_that_passes_its_check_is_wrong():
-    trace, signal = tour("passing_check").trace, np.zeros((1, 4097), np.float32)
-    signal[0, 0] = 1
-    assert "1 to 4097" in tour("passing_check").text
-    assert passlens.verify(trace.original, trace.model, inputs={"signal": signal}).refuses
+    shown = tour("passing_check")
+    trace = shown.trace
+    assert f"on {shown.stops[-1].verification.trials} sets of inputs" in shown.text
+    assert verify_trace(trace), "Not even the check of the rewrite by itself may see it."
+    signal = trace.original.graph.initializers["code"].array.T
+    verdict = passlens.verify(trace.original, trace.model, inputs={"signal": signal})
+    assert verdict.refuses
+    assert np.array_equal(verdict.inputs["signal"], signal)
 
 
 def test_without_onnxruntime_its_lesson_shows_the_original_and_says_why(monkeypatch):
