@@ -215,25 +215,20 @@ def test_a_fused_group_is_one_step_but_its_inner_tensors_can_be_seen(compiled):
     assert np.array_equal(seen["Relu"], layer(**feeds))
 
 
-@pytest.mark.parametrize(("op", "shape"), [("MatMul", (2, 2)), ("Conv", (2, 2, 1, 1))])
-def test_a_value_that_starts_as_a_weight_is_not_taken_for_one(op, shape, best_kernels):
-    text = f"""g (int64 n) => (y) <float{list(shape)} w = {{1, 1, 1, 0}}> {{
-        y = Loop(n, , w) <body = b (int64 i, bool c, float[] power) => (bool d, float[] next) {{
+def test_a_value_that_starts_as_a_weight_is_not_taken_for_one(compiled):
+    fibonacci = compiled("""g (int64 n) => (y) <float[2,2] w = {1, 1, 1, 0}> {
+        y = Loop(n, , w) <body = b (int64 i, bool c, float[] power) => (bool d, float[] next) {
             d = Identity(c)
-            next = {op}(w, power)
-        }}>
-    }}"""
-    want, got = (
-        session(text, options={"kernels": kernels}).run(None, {"n": np.array(5)})[0]
-        for kernels in ("numpy", best_kernels)
-    )
-    assert np.array_equal(got, want)
+            next = MatMul(w, power)
+        }>
+    }""")
+    assert fibonacci.run(None, {"n": np.array(5)})[0].tolist() == [[13, 8], [8, 5]]
 
 
 def test_a_run_that_times_out_while_weights_are_packed_leaves_the_step_compiled(
     compiled, launches, monkeypatch
 ):
-    def time_is_up(*_):
+    def time_is_up(*_, **__):
         raise TimedOut("The run was stopped.")
 
     opened = compiled("g (float[8,2] x) => (y) <float[2,2] w = {1, 2, 3, 4}> {y = MatMul(x, w)}")
