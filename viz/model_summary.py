@@ -50,6 +50,9 @@ def block_rows(blocks: list[dict[str, Any]], depth: int = 0) -> list[tuple[str, 
         ops = [f"{count} {op}" for op, count in block["operators"].items()]
         where = f"{names[0]} to {names[-1]}" + ", in a subgraph" * block["in_subgraph"]
         rows.append((title, where, some_of(ops)))
+        for number, stage in enumerate(block["stages"] if len(block["stages"]) > 1 else (), 1):
+            where = f"{names[stage['first']]} to {names[stage['last']]}"
+            rows.append((f"{'· ' * depth}  stage {number}", where, stage["largest_weight"]))
         alike: dict[str, list[str]] = {}
         for instance in block["instances"]:
             if instance["difference"]:
@@ -70,6 +73,10 @@ def _block(block: Block) -> dict[str, Any]:
         "instances": [
             {"name": name, "last_node": nodes[-1].label, "difference": difference}
             for name, nodes, difference in described
+        ],
+        "stages": [
+            {"first": numbers[0], "last": numbers[-1], "largest_weight": weight}
+            for numbers, weight in block.stages
         ],
         "blocks": [_block(inner) for inner in block.inner()],
     }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import groupby, pairwise
 from statistics import median
 from typing import Any, NamedTuple
 
@@ -22,6 +23,21 @@ class _Makeup(NamedTuple):
     settings: frozenset[tuple[tuple[str, str, str], int]]
     """An operator, the name of an attribute or "weight", and its value or shape."""
     edges: frozenset[tuple[tuple[str, str], int]]
+    largest_weight: str
+
+
+class BlockStage(NamedTuple):
+    """Instances in a row that have weights of one size, like the stages of a ResNet."""
+
+    numbers: range
+    largest_weight: str
+    """Such as "Conv weight float32[64,64,3,3]"."""
+
+
+class Variety(NamedTuple):
+    differences: list[str]
+    """For each instance, a phrase such as "adds 1 Conv", or "" if it is usual for its stage."""
+    stages: list[BlockStage]
 
 
 def operators_of(wiring: Wiring, nodes: Sequence[Node]) -> list[Node]:
@@ -34,20 +50,47 @@ def operators_of(wiring: Wiring, nodes: Sequence[Node]) -> list[Node]:
     ]
 
 
-def find_differences(wiring: Wiring, instances: Sequence[Sequence[Node]]) -> list[str]:
-    """A phrase for each instance, such as "adds 1 Conv". It is "" for those of the usual kind."""
+def variety_of(wiring: Wiring, instances: Sequence[Sequence[Node]]) -> Variety:
     makeups = [_makeup(wiring, operators_of(wiring, nodes)) for nodes in instances]
+    ops, variety = _commonest(makeups).ops, Variety([], [])
+    for numbers in _stages(makeups, ops):
+        own = makeups[numbers.start : numbers.stop]
+        usual = _commonest([makeup for makeup in own if makeup.ops == ops])
+        phrases = {makeup: _difference(makeup, usual) for makeup in set(own)}
+        variety.differences.extend(phrases[makeup] for makeup in own)
+        variety.stages.append(BlockStage(numbers, usual.largest_weight))
+    return variety
+
+
+def _commonest(makeups: Sequence[_Makeup]) -> _Makeup:
     ops, whole = Counter(makeup.ops for makeup in makeups), Counter(makeups)
     sizes = {makeup: sum(count for _, count in makeup.ops) for makeup in whole}
     middling = median(sizes[makeup] for makeup in makeups)
-    usual = max(whole, key=lambda m: (ops[m.ops], whole[m], -abs(sizes[m] - middling)))
-    phrases = {makeup: _difference(makeup, usual) for makeup in whole}
-    return [phrases[makeup] for makeup in makeups]
+    return max(whole, key=lambda m: (ops[m.ops], whole[m], -abs(sizes[m] - middling)))
+
+
+def _stages(makeups: Sequence[_Makeup], ops: object) -> list[range]:
+    """A stage opens with whatever changes the size, and goes on with instances of the usual `ops`.
+
+    A size that one instance has alone, or that comes back later, is a difference and no stage.
+    """
+    ends: dict[str, int] = {}
+    at, follows_other_ops = 0, False
+    for weight, run in groupby(m.largest_weight if m.ops == ops else None for m in makeups):
+        length = len(list(run))
+        at += length
+        if weight in ends and weight != next(reversed(ends)):
+            return [range(len(makeups))]
+        if weight is not None and (length > 1 or follows_other_ops or weight in ends):
+            ends[weight] = at
+        follows_other_ops = weight is None
+    bounds = [0, *list(ends.values())[:-1], len(makeups)]
+    return [range(start, end) for start, end in pairwise(bounds)]
 
 
 def _makeup(wiring: Wiring, nodes: Sequence[Node]) -> _Makeup:
     makers = {name: node.op_type for node in nodes for name in node.outputs if name}
-    settings, edges = [], []
+    settings, edges, largest = [], [], (0, "")
     for node in nodes:
         op = node.op_type
         settings += [(op, name, _text(value)) for name, value in node.attributes.items()]
@@ -56,10 +99,12 @@ def _makeup(wiring: Wiring, nodes: Sequence[Node]) -> _Makeup:
                 edges.append((makers[name], op))
             elif (tensor := _weight(wiring, name)) is not None:
                 settings.append((op, "weight", _text(tensor)))
+                largest = max(largest, (tensor.size, " ".join(settings[-1])))
     return _Makeup(
         frozenset(Counter(node.op_type for node in nodes).items()),
         frozenset(Counter(settings).items()),
         frozenset(Counter(edges).items()),
+        largest[1],
     )
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
 
-from passlens.runtime.blocks.differences import find_differences, operators_of
+from passlens.runtime.blocks.differences import BlockStage, Variety, operators_of, variety_of
 from passlens.runtime.blocks.main_path import DataFlow, MainPath
 from passlens.runtime.blocks.repeats import find_repeats
 from passlens.runtime.graph.model import Model, Node, Scope
@@ -41,10 +41,19 @@ class Block:
     def scope(self) -> Scope:
         return self.flow.wiring.scope
 
-    @cached_property
+    @property
     def differences(self) -> list[str]:
-        """For each instance, how it differs from the usual one, or ""."""
-        return find_differences(self.flow.wiring, self.instances)
+        """For each instance, how it differs from the usual one of its stage, or ""."""
+        return self._variety.differences
+
+    @property
+    def stages(self) -> list[BlockStage]:
+        """Just one, unless the weights change in size along the block."""
+        return self._variety.stages
+
+    @cached_property
+    def _variety(self) -> Variety:
+        return variety_of(self.flow.wiring, self.instances)
 
     @cached_property
     def usual(self) -> list[Node]:

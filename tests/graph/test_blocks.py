@@ -93,3 +93,32 @@ def test_in_any_graph_even_with_cycles_no_node_is_in_two_instances():
         assert all(block.count > 1 and all(block.instances) for block in blocks)
         found += len(blocks)
     assert found > 50
+
+
+def residual_blocks(*sizes):
+    """A negative size stands for a block that opens a stage, with a product on its shortcut."""
+    stack, x = Stack(), "x"
+    for size in sizes:
+        y = x
+        for _ in range(3):
+            y = stack("Relu", stack("MatMul", y, stack.weight(np.eye(abs(size)))))
+        x = stack("Add", y, stack.linear(x) if size < 0 else x)
+    return anonymous(stack.model(["x"], x))
+
+
+@pytest.mark.parametrize(
+    ("sizes", "stages", "marked"),
+    [
+        ((5, 5, -6, 6, -7, 7, 7), [(2, "5,5"), (2, "6,6"), (3, "7,7")], [2, 4]),
+        ((5, 5, 5, 6, 6), [(3, "5,5"), (2, "6,6")], []),
+        ((5, 5, 5, 5, 6), [(5, "5,5")], [4]),
+        ((6, 5, 5, 6, 5), [(5, "5,5")], [0, 3]),
+        ((5, 5, 6, 6, 5), [(5, "5,5")], [2, 3]),
+        ((5, 6, 7, 8), [(4, "5,5")], [1, 2, 3]),
+    ],
+)
+def test_a_lasting_change_of_size_is_a_stage_and_any_other_a_difference(sizes, stages, marked):
+    (block,) = find_blocks(residual_blocks(*sizes))
+    found = [(len(stage.numbers), stage.largest_weight) for stage in block.stages]
+    assert found == [(count, f"MatMul weight float32[{shape}]") for count, shape in stages]
+    assert [at for at, how in enumerate(block.differences) if how] == marked

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,14 +14,7 @@ from passlens.viz.drawing.badges import Badge, DrawnBadge, draw_badge
 from passlens.viz.drawing.comparison import Comparison
 from passlens.viz.drawing.group import Group, Part, members_of
 from passlens.viz.drawing.heat import DrawnHeat, Heat, HeatLegend, draw_heat, heat_legend
-from passlens.viz.drawing.instances import (
-    CHIP_HEIGHT,
-    CHIP_WIDTH,
-    CHIPS_IN_A_ROW,
-    Chip,
-    chips,
-    face_of_group,
-)
+from passlens.viz.drawing.instances import CHIP_HEIGHT, CHIP_WIDTH, Chip, chips, face_of_group
 from passlens.viz.drawing.keys import KeyedGraph, body_label
 from passlens.viz.drawing.layout import Link, Point, lay_out
 from passlens.viz.drawing.node_labels import (
@@ -275,9 +267,8 @@ def _measure(box: Box) -> None:
     box.width = round(max([*(width for width, _ in sizes), *labels])) + rounded
     box.height = max(height for _, height in sizes) + BODY_HEIGHT * len(box.bodies)
     if box.chips:
-        across = min(len(box.chips), CHIPS_IN_A_ROW)
-        box.width = max(box.width, across * CHIP_WIDTH + 2 * PADDING)
-        box.height += math.ceil(len(box.chips) / across) * CHIP_HEIGHT + 4
+        box.width = max(box.width, *(chip["x"] + CHIP_WIDTH + 2 * PADDING for chip in box.chips))
+        box.height += box.chips[-1]["y"] + CHIP_HEIGHT + 4
 
 
 class _Wiring:

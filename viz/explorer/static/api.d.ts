@@ -26,7 +26,7 @@ type Box = Bounds & {
   inside: Partial<Record<Change, number>>;
   bodies: Pair[];
   role: "" | "plain" | "block" | "instance" | "side" | "interface";
-  chips: { key: string; name: string; differences: string[] }[];
+  chips: { key: string; name: string; differences: string[]; x: number; y: number }[];
   leads_to: Address | null;
   heats: ({ amount: number; level: number; text: string; slight: boolean } | null)[];
   tag: string;

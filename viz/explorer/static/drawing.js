@@ -4,7 +4,7 @@ const TITLE_HEIGHT = 26;
 const ROW_HEIGHT = 14;
 const BODY_HEIGHT = 21;
 const PADDING = 10;
-const [CHIP_WIDTH, CHIP_HEIGHT, CHIPS_IN_A_ROW] = [21, 19, 10];
+const [CHIP_WIDTH, CHIP_HEIGHT] = [21, 19];
 
 /** @type {Partial<Record<Box["kind"], string>>} */
 const BOX_HINTS = {
@@ -173,18 +173,16 @@ function drawBodyButton(box, name, label, at) {
 }
 
 /** @param {Box} box */
-const chipsHeight = ({ chips }) =>
-  chips.length && Math.ceil(chips.length / CHIPS_IN_A_ROW) * CHIP_HEIGHT + 4;
+const chipsHeight = ({ chips }) => chips.length && chips.at(-1).y + CHIP_HEIGHT + 4;
 
 /** A button that opens one instance of a block.
  * @param {Box} box @param {Box["chips"][0]} chip @param {number} at @param {number} side */
-function drawChip(box, { key, name, differences }, at, side) {
+function drawChip(box, { key, name, differences, x, y }, at, side) {
   const difference = differences.at(side);
-  const x = PADDING + (at % CHIPS_IN_A_ROW) * CHIP_WIDTH;
-  const y = box.height - chipsHeight(box) + Math.floor(at / CHIPS_IN_A_ROW) * CHIP_HEIGHT;
+  const top = box.height - chipsHeight(box);
   return svg(
     difference ? "g.chip.odd" : "g.chip",
-    { "data-instance": key, transform: `translate(${x} ${y})` },
+    { "data-instance": key, transform: `translate(${PADDING + x} ${top + y})` },
     svg("title", `${name} ${difference}`.trim()),
     svg("rect", { width: CHIP_WIDTH - 3, height: CHIP_HEIGHT - 3, rx: difference ? 8 : 3 }),
     svg("text", { x: (CHIP_WIDTH - 3) / 2, y: 11.8 }, String(at)),
