@@ -36,40 +36,42 @@ if TYPE_CHECKING:
     from passlens.runtime.rewriting.patch import Refusal as Refusal
     from passlens.runtime.timing.benchmarking import benchmark as benchmark
     from passlens.runtime.timing.profile import profile as profile
+    from passlens.viz.rendering import render as render
 
     Match = pattern.Match[GraphView]
 
 # Each is imported on first use, so that `passlens --help` need not wait for onnx and NumPy.
 _MODULES = {
-    "Editor": "editing.editor",
-    "GraphBuilder": "editing.builder",
-    "InferenceSession": "inference",
-    "Match": "passes.pattern",
-    "Model": "graph.model",
-    "Node": "graph.model",
-    "PasslensError": "errors",
-    "Patch": "rewriting.patch",
-    "Refusal": "rewriting.patch",
-    "Step": "passes.trace",
-    "Trace": "passes.trace",
-    "Verdict": "checking.verdict",
-    "benchmark": "timing.benchmarking",
-    "check_deployment": "passes.deployment.cautions",
-    "compare_models": "checking.model_comparison",
-    "compare_optimizers": "passes.contest",
-    "compare_providers": "checking.provider_comparison",
-    "find_blocks": "blocks.finding",
-    "load": "formats.reading",
-    "load_tokenizer": "inputs.api",
-    "op": "passes.pattern",
-    "optimize": "passes.manager",
-    "place_nodes": "execution.placement",
-    "profile": "timing.profile",
-    "quantize": "passes.precision.api",
-    "read_inputs": "inputs.api",
-    "reduce": "editing.reduce.api",
-    "rule": "passes.rule",
-    "verify": "checking.gate",
+    "Editor": "runtime.editing.editor",
+    "GraphBuilder": "runtime.editing.builder",
+    "InferenceSession": "runtime.inference",
+    "Match": "runtime.passes.pattern",
+    "Model": "runtime.graph.model",
+    "Node": "runtime.graph.model",
+    "PasslensError": "runtime.errors",
+    "Patch": "runtime.rewriting.patch",
+    "Refusal": "runtime.rewriting.patch",
+    "Step": "runtime.passes.trace",
+    "Trace": "runtime.passes.trace",
+    "Verdict": "runtime.checking.verdict",
+    "benchmark": "runtime.timing.benchmarking",
+    "check_deployment": "runtime.passes.deployment.cautions",
+    "compare_models": "runtime.checking.model_comparison",
+    "compare_optimizers": "runtime.passes.contest",
+    "compare_providers": "runtime.checking.provider_comparison",
+    "find_blocks": "runtime.blocks.finding",
+    "load": "runtime.formats.reading",
+    "load_tokenizer": "runtime.inputs.api",
+    "op": "runtime.passes.pattern",
+    "optimize": "runtime.passes.manager",
+    "place_nodes": "runtime.execution.placement",
+    "profile": "runtime.timing.profile",
+    "quantize": "runtime.passes.precision.api",
+    "read_inputs": "runtime.inputs.api",
+    "reduce": "runtime.editing.reduce.api",
+    "render": "viz.rendering",
+    "rule": "runtime.passes.rule",
+    "verify": "runtime.checking.gate",
 }
 
 if not TYPE_CHECKING:
@@ -78,7 +80,7 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> Any:
         if name not in _MODULES:
             raise AttributeError(f"module 'passlens' has no attribute {name!r}")
-        return getattr(importlib.import_module(f"passlens.runtime.{_MODULES[name]}"), name)
+        return getattr(importlib.import_module(f"passlens.{_MODULES[name]}"), name)
 
     def __dir__() -> list[str]:
         return __all__

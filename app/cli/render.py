@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from itertools import accumulate
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -13,6 +12,9 @@ from passlens.app.cli import options, precision
 from passlens.app.cli.console import say
 from passlens.runtime.errors import PasslensError
 from passlens.runtime.wording import counted
+
+if TYPE_CHECKING:
+    from passlens.viz.rendering import Picture
 
 
 def render(
@@ -81,21 +83,13 @@ def render(
     from passlens.viz.drawing.graphviz_pool import warm_up
 
     warm_up()  # It starts while onnx is imported.
-    from passlens.runtime.diff.structure import diff_models
-    from passlens.runtime.formats.atomic import write_file
     from passlens.runtime.formats.reading import load
-    from passlens.runtime.passes.trace import Step, Trace
-    from passlens.viz.colouring import Colouring, check_colour
-    from passlens.viz.drawing.group import Group
-    from passlens.viz.drawing.picture import FORMATS, Panel, draw, scene_of
-    from passlens.viz.drawing.snapshots import Snapshots
-    from passlens.viz.drawing.view import group_view, views_with_bodies
-    from passlens.viz.explorer.timeline import find_span
+    from passlens.runtime.passes.trace import Trace
+    from passlens.viz import rendering
+    from passlens.viz.colouring import check_colour
     from passlens.viz.quantization import record_heat
 
-    form = output.suffix.lower().removeprefix(".")
-    if form not in FORMATS:
-        raise PasslensError(f'Cannot tell the format of "{output}". Use .svg, .png, .pdf or .dot.')
+    rendering.picture_format(output)
     lossy = precision.quantize_settings(quantize, min_sqnr, keep, activations)
     if harm and (not lossy or step):
         raise PasslensError("--harm needs --quantize, and draws no --step.")
@@ -115,52 +109,54 @@ def render(
     sizes = options.parse_dims(dims)
     given = options.given_feeds(original, archive, files, dims, normalization)
     samples = precision.samples_of(original, lossy, calibration, sizes, normalization)
-    if other:
-        aligned = diff_models(original, load(other)).aligned
-        trace = Trace(original, (Step("diff", original, aligned),))
-    elif optimizes:
+    if optimizes:
         pipeline = options.pipeline_of(
             level or "extended", passes, rules, skip, opset, operators, optimizer
         )
         trace = options.trace_of(original, replace(pipeline, quantization=lossy), samples)
-    heat, record = None, trace.quantization
-    if harm and record:
-        trace, heat = Trace(record.float_model), record_heat(record)
-    first, last = find_span(trace, step or "all")
+    if colour and samples and not given:
+        given = dict(next(iter(samples.for_verifying()), {}))
+    record = trace.quantization
     source = context.get_parameter_source("boxes")
-    folds = bool(group) or not (harm or (source and source.name == "COMMANDLINE"))
-    snapshots = Snapshots(trace, boxes, qdq_nodes, folds)
-    if colour:
-        if samples and not given:
-            given = dict(next(iter(samples.for_verifying()), {}))
-        colouring = Colouring(original, given, sizes, provider, provider_options)
-        heat = colouring.heat(colour, [snapshots.models[first], snapshots.models[last]])
-    if group:
-        views = [group_view(snapshots, first, last, group)]
-    else:
-        views = list(views_with_bodies(snapshots, first, last))
-    totals = accumulate(len(view.parts) for view in views)
-    drawn = views[: max(sum(total <= boxes for total in totals), 1)]
-    has_titles = len(drawn) > 1 or len(drawn[0].crumbs) > 1
-    panels = [Panel(scene_of(view, heat), view.title if has_titles else "") for view in drawn]
-    write_file(output, draw(panels, form, "overlay" if overlay else "side-by-side"))
+    picture = rendering.render(
+        record.float_model if harm and record else trace if optimizes else original,
+        other,
+        step=step or "all",
+        group=group,
+        boxes=boxes if harm or (source and source.name == "COMMANDLINE") else None,
+        overlay=overlay,
+        qdq_nodes=qdq_nodes,
+        colour=colour,
+        inputs=given,
+        dims=sizes,
+        provider=provider,
+        options=provider_options,
+    )
+    (replace(picture, heat=record_heat(record)) if harm and record else picture).save(output)
 
     say(f"Wrote {output}.")
-    if colour and heat:
-        totals_text = (side.show(side.total) for side in (heat.before, heat) if side)
-        say(f"{heat.title}: {', then '.join(totals_text)} in all.")
+    if heat := picture.heat:
+        totals = (side.show(side.total) for side in (heat.before, heat) if side)
+        say(f"{heat.title}: {', then '.join(totals)} in all.")
     if record:
         say(f"Lossy: {record.accuracy}{', on generated inputs' * record.generated}.")
-    if first != last and not drawn[0].comparison.changes:
+    _say_what_is_shown(picture)
+
+
+def _say_what_is_shown(picture: Picture) -> None:
+    from passlens.viz.drawing.group import Group
+
+    first = picture.views[0]
+    if first.start != first.end and not first.comparison.changes:
         say("No node differs, so the model is drawn alone.")
-    if len(drawn[0].crumbs) > 1:
-        say(f"It shows {drawn[0].title}.")
-    if drawn[0].note:
-        say(drawn[0].note)
-    if collapsed := sum(view.collapsed for view in drawn):
+    if len(first.crumbs) > 1:
+        say(f"It shows {first.title}.")
+    if first.note:
+        say(first.note)
+    if collapsed := sum(view.collapsed for view in picture.views):
         say(f"{collapsed:,} nodes are collapsed into groups. --boxes N draws N of them.")
-        blocks = (p for p in drawn[0].parts if isinstance(p, Group) and p.instances)
+        blocks = (p for p in first.parts if isinstance(p, Group) and p.instances)
         if block := next(blocks, None):
             say(f'To draw one instance of {block.label}, add --group "{block.instances[0].label}".')
-    if left_out := len(views) - len(drawn):
-        say(f"It leaves out {counted(left_out, 'subgraph')}. Raise --boxes to draw more.")
+    if picture.left_out:
+        say(f"It leaves out {counted(picture.left_out, 'subgraph')}. Raise --boxes to draw more.")

@@ -17,7 +17,7 @@ from passlens.viz.drawing.picture import Panel, draw, scene_of
 from passlens.viz.drawing.snapshots import Snapshots
 from passlens.viz.drawing.view import View, views_with_bodies
 from passlens.viz.reports.check_summary import listed_differences, remark
-from passlens.viz.reports.rendering import render
+from passlens.viz.reports.templating import render
 
 _BOXES = 16
 """Of a larger graph, the pictures show the first changes and what is nearest to them."""

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 from passlens.runtime.regression.check import CheckResult
 from passlens.runtime.regression.suite import Results
-from passlens.viz.reports.rendering import visible
+from passlens.viz.reports.templating import visible
 
 MAX_DIFFERENCES = 20
 

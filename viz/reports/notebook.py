@@ -7,7 +7,7 @@ from passlens.runtime.graph.model import Model
 from passlens.runtime.passes.trace import Step, Trace
 from passlens.viz.explorer.offline import explorer_element, explorer_script
 from passlens.viz.reports.optimization import headline
-from passlens.viz.reports.rendering import render
+from passlens.viz.reports.templating import render
 from passlens.viz.tables import step_label
 
 _BOXES = 3000

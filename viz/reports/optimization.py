@@ -12,7 +12,7 @@ from passlens.runtime.passes.trace import Trace
 from passlens.viz.colouring import Colouring
 from passlens.viz.explorer.offline import explorer_element, explorer_script
 from passlens.viz.quantization import figures_of, layer_table, record_heat
-from passlens.viz.reports.rendering import render
+from passlens.viz.reports.templating import render
 from passlens.viz.tables import op_count_table, step_label
 
 if TYPE_CHECKING:
