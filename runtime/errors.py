@@ -6,6 +6,8 @@ import difflib
 from collections.abc import Iterable
 from typing import Any
 
+_MOST_LISTED = 12
+
 
 class PasslensError(Exception):
     """Bad input or usage. The message names the thing, the cause and the way out."""
@@ -50,9 +52,10 @@ class TextError(ModelError):
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> PasslensError:
     """The error for a name that is not among `known`, suggesting the nearest one that is."""
     names = list(known)
-    if nearest := difflib.get_close_matches(str(name), names, n=1, cutoff=0.5):
+    likeness = 0.6 if len(names) <= _MOST_LISTED else 0.5  # A whole list beats a poor guess.
+    if nearest := difflib.get_close_matches(str(name), names, n=1, cutoff=likeness):
         return PasslensError(f'There is no {kind} "{name}". Did you mean "{nearest[0]}"?')
-    listed = ", ".join(names[:12]) + (", ..." if len(names) > 12 else "")
+    listed = ", ".join(names[:_MOST_LISTED]) + (", ..." if len(names) > _MOST_LISTED else "")
     return PasslensError(f'There is no {kind} "{name}".' + (f" Known: {listed}." if names else ""))
 
 
