@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from passlens.viz.drawing.comparison import Comparison
 from passlens.viz.drawing.group import INTERFACE, Group, Part, members_of
-from passlens.viz.drawing.sections import fold
+from passlens.viz.drawing.sections import bundle_inputs, fold
 from passlens.viz.name_scopes import Path, scope_path
 
 MAX_BOXES = 300
@@ -27,7 +27,7 @@ class Hierarchy:
     """The tree of groups over one comparison.
 
     With `folds`, a long graph has an overview of a few sections at its root. Any other has groups
-    only if it does not fit in `limit` boxes.
+    only for many inputs, or if it does not fit in `limit` boxes.
     """
 
     def __init__(self, comparison: Comparison, limit: int = MAX_BOXES, folds: bool = True) -> None:
@@ -36,6 +36,10 @@ class Hierarchy:
         self.positions = {key: at for at, key in enumerate(keys, 1)}
         sections = fold(comparison, limit) if folds else None
         self.is_folded = sections is not None
+        if folds and not sections and len(keys) <= limit:
+            sections = bundle_inputs(comparison)
+        self.has_overview = sections is not None
+        """Whether the root's own parts are what to draw of it."""
         self.root = Group("", sections or [*keys])
         if len(keys) > limit:
             for part in sections or [self.root]:
@@ -64,7 +68,7 @@ class Hierarchy:
 
     def overview(self, group: Group) -> list[Part]:
         """All that is in `group` if it fits, blocks aside, and else its parts a few levels down."""
-        if group.role == "block" or (group is self.root and self.is_folded):
+        if group.role == "block" or (group is self.root and self.has_overview):
             return group.children
         parts = group.children
         while closed := {p for p in parts if isinstance(p, Group) and p.role != "block"}:
@@ -73,6 +77,8 @@ class Hierarchy:
 
     def around(self, group: Group, target: str) -> tuple[Group, list[Part]]:
         """A view of `group` in which `target` has a box; of a deeper group if need be."""
+        if self.has_overview and not self.is_folded and self.parents[target] is group:
+            return group, group.children
         trail = self.trail(self.parents[target])
         trail = trail[trail.index(group) :]
         while len(trail) > 1 and sum(len(inner.children) for inner in trail) > self.limit:

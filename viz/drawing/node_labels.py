@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
+
+from onnx.defs import ONNX_ML_DOMAIN
 
 from passlens.runtime.graph.model import Graph, Node
 from passlens.runtime.graph.value_types import ValueType
@@ -20,7 +23,7 @@ TITLE_SIZE, ROW_SIZE = 13, 10.5
 TITLE_HEIGHT, ROW_HEIGHT, PADDING = 26, 14, 10
 
 _MAX_CONSTANTS, _MAX_ATTRIBUTES = 4, 2
-_LONGEST_SUMMARY = 28
+_LONGEST_SUMMARY, _LONGEST_NAMES = 28, 22
 _TELLING = (
     *("to", "perm", "axis", "axes", "kernel_shape", "strides", "group", "equation", "mode"),
     *("transA", "transB", "alpha", "approximate", "q_num_heads", "value"),
@@ -68,7 +71,7 @@ def node_face(
         rows = [(f"{len(rows)} constants", rows[0][1])]
     if len(rows) > _MAX_CONSTANTS:
         rows[_MAX_CONSTANTS - 1 :] = [("", f"and {len(rows) - _MAX_CONSTANTS + 1} more")]
-    if node.domain:  # In the title, a long one would crowd out the name.
+    if node.domain not in ("", ONNX_ML_DOMAIN):  # In the title it would crowd out the name.
         rows.insert(0, ("domain", node.domain))
     if node.name in mentioned:
         rows.insert(0, ("name", node.name))
@@ -156,11 +159,14 @@ def group_face(side: KeyedGraph, label: str, members: Sequence[str]) -> Face:
     interface = all(key[0] in "io" for key in members)
     size = counted(len(members), "value") if interface else counted(ops.total(), "op")
     if interface:
-        summary = clip(members[0][2:], 22) + ", …" * (len(members) > 1)
+        names = [clip(key[2:], _LONGEST_NAMES) for key in members[:_LONGEST_NAMES]]
+        lengths = accumulate(len(name) + 2 for name in names)
+        names = names[: sum(length - 2 <= _LONGEST_NAMES for length in lengths)]
+        summary = ", ".join(names) + ", …" * (len(members) > len(names))
     return Face(clip(label, 34), "group", (("", size),), summary)
 
 
 def _brief_op(domain: str, op_type: str) -> str:
-    """onnxruntime's own operators are known without their domain."""
+    """onnx's and onnxruntime's own operators are known without their domain."""
     name = clip(op_type.replace("Normalization", "Norm"), 20)
-    return name if domain in ("", "com.microsoft") else f"{clip(domain, 14)}.{name}"
+    return name if domain in ("", ONNX_ML_DOMAIN, "com.microsoft") else f"{clip(domain, 14)}.{name}"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby, pairwise, zip_longest
@@ -11,18 +11,16 @@ from itertools import groupby, pairwise, zip_longest
 from passlens.runtime.blocks.finding import Block, Outline, outline_of
 from passlens.runtime.graph.model import Node
 from passlens.viz.drawing.comparison import Comparison
-from passlens.viz.drawing.group import INTERFACE, Group, Part
+from passlens.viz.drawing.group import INTERFACE, Group, Part, members_of
 from passlens.viz.drawing.keys import node_key
 from passlens.viz.name_scopes import common_scope, instance_names, scope_path
 
-FEWEST_COPIES = 3
+_FEWEST_COPIES = 3
 """Two copies are no reason to fold a graph that is easy to scroll through."""
 
 _SHORT_GRAPH, _LONG_GRAPH = 30, 200
 _MANY_INPUTS = 4
 """More, such as a decoder's cache, make a graph too wide for its pane."""
-LARGEST_GRAPH = 20_000
-"""Beyond this, the first picture would have to wait for the search."""
 _SECTIONS = 4
 """With the inputs and the outputs, so many rows can be read in a small window."""
 _SHORT_SECTION = 12
@@ -47,14 +45,33 @@ def fold(comparison: Comparison, limit: int) -> list[Part] | None:
     """
     side = comparison.before if comparison.before.by_key else comparison.after
     size = sum(key in side.by_key for key in comparison.keys)
-    if not _SHORT_GRAPH < size <= LARGEST_GRAPH:
+    if size <= _SHORT_GRAPH:
         return None
     outline = outline_of(side, list(side.by_key.values()))
-    repeats = any(block.count >= FEWEST_COPIES for block in outline.on_path)
+    repeats = any(block.count >= _FEWEST_COPIES for block in outline.on_path)
     is_large = size > min(_LONG_GRAPH, limit) or len(side.graph.required_inputs) > _MANY_INPUTS
     if len(outline.path.nodes) < 4 * _SECTIONS or not (repeats or is_large):
         return None
     return _Folding(comparison, outline).parts()
+
+
+def bundle_inputs(comparison: Comparison) -> list[Part] | None:
+    """For a graph that is drawn whole, its parts with the columns of a table in one box.
+
+    Those are inputs that one node reads alone. None if there are too few to make it wide.
+    """
+    inputs = [key for key in comparison.keys if key[0] == "i"]
+    by_reader: defaultdict[str, list[Part]] = defaultdict(list)
+    for key in inputs if len(inputs) > _MANY_INPUTS else ():
+        if len(readers := comparison.neighbours(key)) == 1:
+            by_reader[readers[0]].append(key)
+    bundles: list[Part] = [
+        Group(f"{node.op_type} inputs", keys)
+        for reader, keys in by_reader.items()
+        if len(keys) >= _MANY_INPUTS and (node := comparison.node(reader))
+    ]
+    held = {key for bundle in bundles for key in members_of(bundle)}
+    return _tidied([*bundles, *(k for k in comparison.keys if k not in held)]) if held else None
 
 
 class _Folding:
@@ -178,8 +195,13 @@ class _Folding:
         return list(dict.fromkeys(self.homes[key] for key in keys if key in self.homes))
 
 
+def is_worth_telling(block: Block) -> bool:
+    """Whether rewrites and search results name their instance of it."""
+    return block.count >= _FEWEST_COPIES or block.covered >= _SMALLEST_INNER_BLOCK
+
+
 def _is_worth_a_box(block: Block) -> bool:
-    return block.count >= FEWEST_COPIES and block.covered >= _SMALLEST_INNER_BLOCK
+    return block.count >= _FEWEST_COPIES and block.covered >= _SMALLEST_INNER_BLOCK
 
 
 def _merged(sections: list[_Section]) -> list[_Section]:

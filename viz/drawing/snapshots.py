@@ -19,6 +19,13 @@ Moment: TypeAlias = tuple[int, int]
 
 T = TypeVar("T")
 
+_HUGE_GRAPH = 20_000
+
+
+def is_huge(model: Model) -> bool:
+    """Whether finding its blocks takes long enough to hold up a picture."""
+    return len(model.graph.nodes) > _HUGE_GRAPH
+
 
 class Recent(Generic[T]):
     """A bounded cache. Unlike `lru_cache` on a method, it goes when its owner does."""
@@ -45,10 +52,17 @@ def _hierarchies_of(model: Model) -> Recent[Hierarchy]:
 
 
 class Snapshots:
+    """A huge model has an overview only with `folds_huge`, and only at either end of the trace."""
+
     def __init__(
-        self, trace: Trace, limit: int = MAX_BOXES, qdq_nodes: bool = False, folds: bool = True
+        self,
+        trace: Trace,
+        limit: int = MAX_BOXES,
+        qdq_nodes: bool = False,
+        folds: bool = True,
+        folds_huge: bool = False,
     ) -> None:
-        self.folds = folds
+        self.folds, self.folds_huge = folds, folds_huge
         self.trace, self.limit, self.qdq_nodes = trace, limit, qdq_nodes
         self.models = [trace.original, *(step.after for step in trace.steps)]
         size = 4 if len(trace.original.graph.nodes) > 10_000 else 16
@@ -89,13 +103,16 @@ class Snapshots:
         return comparison
 
     def hierarchy(self, comparison: Comparison) -> Hierarchy:
-        def make() -> Hierarchy:
-            return Hierarchy(comparison, self.limit, self.folds)
-
         side = comparison.before
+        is_end = side.model is self.trace.original or side.model is self.trace.model
+        folds = self.folds and (len(side.by_key) <= _HUGE_GRAPH or (self.folds_huge and is_end))
+
+        def make() -> Hierarchy:
+            return Hierarchy(comparison, self.limit, folds)
+
         if side is not comparison.after or side.model is not self.trace.original:
             return self._hierarchies.get(comparison, make)
-        key = side.scope, self.limit, self.folds, self.qdq_nodes
+        key = side.scope, self.limit, folds, self.qdq_nodes
         return _hierarchies_of(side.model).get(key, make)
 
     def _index(self, model: Model) -> KeyedGraph:

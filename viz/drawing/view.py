@@ -79,7 +79,7 @@ def step_view(
         changed = [key for key in opened.members if key in comparison.changes]
         target = min(changed or opened.members, key=hierarchy.positions.__getitem__, default=None)
     is_step = last == first + 1 and bool(comparison.changes)
-    if target and (reveal or (scope is None and (is_step or not hierarchy.is_folded))):
+    if target and (reveal or (scope is None and (is_step or not hierarchy.has_overview))):
         opened, parts = hierarchy.around(opened, target)
     else:  # The visitor chose this place, or the whole model, and gets all of it.
         parts = hierarchy.overview(opened)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
+from passlens.runtime.blocks.finding import find_blocks
 from passlens.runtime.errors import PasslensError, unknown_name
 from passlens.runtime.graph.model import Model, Node, Scope
 from passlens.runtime.graph.wiring import FUNCTION_BODY
@@ -26,7 +27,7 @@ from passlens.viz.drawing.inferred import (
     visible_types,
 )
 from passlens.viz.drawing.scene import Scene, build_scene
-from passlens.viz.drawing.snapshots import Moment, Snapshots
+from passlens.viz.drawing.snapshots import Moment, Snapshots, is_huge
 from passlens.viz.drawing.view import View, scope_from_json, view_for
 from passlens.viz.explorer import details, timeline
 from passlens.viz.explorer.repeated_rewrites import Instances
@@ -62,11 +63,12 @@ class Explorer:
         boxes: int = MAX_BOXES,
         colours: Sequence[str] = (),
         measure: Measure | None = None,
+        folds_huge: bool = False,
     ) -> None:
         self.trace, self.rules, self.heat, self.offline = trace, rules, heat, offline
         self.badges, self.colours, self.measure = badges, colours, measure
         self.mentioned = mentioned
-        self.snapshots = Snapshots(trace, boxes)
+        self.snapshots = Snapshots(trace, boxes, folds_huge=folds_huge or offline)
         self.serial = "" if offline else secrets.token_hex(6)
         """Tells the page that the trace is another one, even after the server has restarted."""
         self._inference = BackgroundInference()
@@ -90,7 +92,9 @@ class Explorer:
 
     @cached_property
     def _instances(self) -> Instances:
-        return Instances(self.trace)
+        original = self.trace.original
+        is_searched = self.snapshots.folds_huge or not is_huge(original)
+        return Instances(self.trace, find_blocks(original) if is_searched else [])
 
     @cached_property
     def _histories(self) -> details.Histories:
@@ -104,7 +108,8 @@ class Explorer:
 
     @cached_property
     def _with_qdq_nodes(self) -> Snapshots:
-        return Snapshots(self.trace, self.snapshots.limit, qdq_nodes=True)
+        marked = self.snapshots
+        return Snapshots(self.trace, marked.limit, qdq_nodes=True, folds_huge=marked.folds_huge)
 
     @cached_property
     def _hottest(self) -> int | None:

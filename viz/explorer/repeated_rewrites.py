@@ -8,12 +8,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from passlens.runtime.blocks.finding import Block, find_blocks
+from passlens.runtime.blocks.finding import Block
 from passlens.runtime.graph.model import Node
 from passlens.runtime.passes.trace import NearMiss, Rewrite, Trace
 from passlens.runtime.wording import counted
 from passlens.viz.drawing.keys import node_key
-from passlens.viz.drawing.sections import FEWEST_COPIES, LARGEST_GRAPH
+from passlens.viz.drawing.sections import is_worth_telling
 from passlens.viz.labels import LONGEST_REASON, clip
 from passlens.viz.name_scopes import instance_names
 
@@ -34,17 +34,15 @@ Placed: TypeAlias = tuple[Json, Instance | None]
 class Instances:
     """The instance of each node of a trace. A node that a rewrite adds is in that rewrite's."""
 
-    def __init__(self, trace: Trace) -> None:
+    def __init__(self, trace: Trace, blocks: Sequence[Block]) -> None:
         self.of_block: dict[Block, list[Instance]] = {}
         self.of_node: dict[int, Instance] = {}
         self.of_rewrite: dict[Rewrite, Instance] = {}
-        is_searched = len(trace.original.graph.nodes) <= LARGEST_GRAPH
-        for block in find_blocks(trace.original) if is_searched else ():
-            if block.count >= FEWEST_COPIES:
-                names = enumerate(instance_names(block))
-                self.of_block[block] = [Instance(block, at, clip(name, 40)) for at, name in names]
-                for instance, nodes in zip(self.of_block[block], block.instances, strict=True):
-                    self.of_node.update(dict.fromkeys((node.id for node in nodes), instance))
+        for block in filter(is_worth_telling, blocks):
+            names = enumerate(instance_names(block))
+            self.of_block[block] = [Instance(block, at, clip(name, 40)) for at, name in names]
+            for instance, nodes in zip(self.of_block[block], block.instances, strict=True):
+                self.of_node.update(dict.fromkeys((node.id for node in nodes), instance))
         for rewrite in (r for step in trace.steps for r in step.rewrites if self.of_node):
             held = Counter(self.of_node.get(n.id) for n in (*rewrite.removed, *rewrite.changed))
             home = max(held, key=lambda at: (bool(at), held[at]), default=None)
@@ -123,7 +121,9 @@ def left_out(
 
 def _share(count: int, block: Block) -> str:
     whole = counted(block.count, block.noun)
-    return f"all {whole}" if count == block.count else f"{count:,} of {whole}"
+    if count < block.count:
+        return f"{count:,} of {whole}"
+    return f"both {block.noun}s" if count == 2 else f"all {whole}"
 
 
 def _gist(reason: str) -> str:

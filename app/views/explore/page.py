@@ -28,6 +28,7 @@ from passlens.runtime.passes.trace import Trace
 from passlens.viz.colouring import COLOURS, Colouring
 from passlens.viz.drawing.heat import Heat
 from passlens.viz.drawing.inferred import QUICK_NODES, types_of
+from passlens.viz.drawing.snapshots import is_huge
 from passlens.viz.explorer.api import Explorer, Json, Measure
 from passlens.viz.explorer.links import LINK_FIELDS, link_to, start_at, unknown_in
 from passlens.viz.explorer.timeline import verdicts
@@ -129,7 +130,7 @@ def _explorer(bench: Workbench, state: ExploreState) -> None:
     if state.explorer and view and (state.trace or state.failed):
         state.link = link_to(state.explorer, view)
     trace, state.verdict, news = _progress(bench, state)
-    shown = _explorer_of(trace or Trace(bench.model), bench, state)
+    shown = _explorer_of(trace, bench, state)
     state.trace, state.cautions = trace, []
     if trace and state.verdict is not None:
         if (checking := bench.checking_deployment(trace)).wait(0.1):
@@ -147,16 +148,21 @@ def _explorer(bench: Workbench, state: ExploreState) -> None:
     state.failed = trace is None and not news["status"].get("busy")
 
 
-def _explorer_of(trace: Trace, bench: Workbench, state: ExploreState) -> Explorer:
-    earlier = state.explorer
+def _explorer_of(ready: Trace | None, bench: Workbench, state: ExploreState) -> Explorer:
+    """Until the trace is ready the original stands in, and no picture waits for an overview."""
+    earlier, trace = state.explorer, ready or Trace(bench.model)
+    folds_huge = ready is not None and is_huge(trace.original)
     setup = bench.values.revision, bench.providers, dict(bench.provider_options)
-    if earlier and _shows(earlier, trace) and state.measured_with == setup:
+    is_current = earlier and _shows(earlier, trace) and earlier.snapshots.folds_huge == folds_huge
+    if earlier and is_current and state.measured_with == setup:
         return earlier
     stood_in = earlier and not state.trace and earlier.trace.original is trace.original
     state.follows = earlier.serial if earlier and stood_in else None
     state.measured_with, measure = setup, _measuring(bench, state, trace.original)
     rules = bench.pipeline.loaded_rules
-    state.explorer = Explorer(trace, rules=rules, colours=COLOURS, measure=measure)
+    state.explorer = Explorer(
+        trace, rules=rules, colours=COLOURS, measure=measure, folds_huge=folds_huge
+    )
     return state.explorer
 
 

@@ -4,10 +4,11 @@ import pytest
 
 import passlens
 from passlens.runtime.passes.trace import Trace
+from passlens.viz.drawing import snapshots
 from passlens.viz.drawing.layout import lay_out
 from passlens.viz.explorer.api import Explorer
 from passlens.viz.explorer.links import start_at
-from tests.stacks import anonymous, transformer
+from tests.stacks import Stack, anonymous, transformer
 
 
 def scene(explorer, span=(0, 0), **place):
@@ -22,6 +23,10 @@ def leaking(stack, x):
     """A Gelu whose Erf is read elsewhere too."""
     result = stack.gelu(x)
     return stack("Add", result, next(n for n in stack.nodes[::-1] if n.op == "Erf").outputs[0])
+
+
+def twice(stack, x):
+    return stack.gelu(stack.linear(stack.gelu(x)))
 
 
 @pytest.fixture(scope="module")
@@ -89,3 +94,33 @@ def test_a_long_path_goes_down_even_if_its_boxes_come_out_of_order():
     layout = lay_out(((60, 30),) * 80, tuple(pairwise(path)))
     assert all(layout.corners[a][1] < layout.corners[b][1] for a, b in pairwise(path))
     assert len(layout.curves) == 79
+
+
+def test_the_columns_of_a_table_share_a_box_until_one_is_looked_for():
+    stack = Stack()
+    joined = stack("Concat", *"abcd", axis=0)
+    model = stack.model([*"abcde"], stack("Add", stack("Identity", joined), "e"))
+    explorer = Explorer(passlens.optimize(model, passes=["remove_no_ops"]))
+    for span in (0, 0), (0, 1):
+        boxes = by_title(scene(explorer, span))
+        assert boxes["Concat inputs"]["faces"][0]["footer"] == "a, b, c, d"
+        assert {"e", "Concat", "Identity"} <= boxes.keys()
+        assert "a" not in boxes
+    assert {*"abcde"} <= by_title(scene(explorer, reveal="i:b")).keys()
+
+
+def test_a_huge_model_gets_its_overview_only_where_there_is_time(monkeypatch):
+    monkeypatch.setattr(snapshots, "_HUGE_GRAPH", 100)
+    trace = passlens.optimize(transformer(12), passes=["fuse_activations"])
+    assert "layer ×12" not in by_title(scene(Explorer(Trace(trace.original))))
+    explorer = Explorer(trace, folds_huge=True)
+    for span in (0, 0), (0, len(trace.steps)), (len(trace.steps),) * 2:
+        assert "layer ×12" in by_title(scene(explorer, span, scope=[]))
+    assert "layer.11" in {entry.instance for entry in explorer.index}
+
+
+def test_a_rewrite_in_two_large_layers_is_listed_once():
+    explorer = Explorer(passlens.optimize(transformer(2, dict.fromkeys((0, 1), twice)), "all"))
+    changes = explorer.respond({"kind": "changes", "from": 0, "to": len(explorer.trace.steps)})
+    (gelu,) = (group for group in changes["rewrites"] if group["title"] == "Gelu")
+    assert [item["repeat"][1] for item in gelu["items"]] == ["in both layers"] * 4

@@ -8,6 +8,13 @@ function countTable(label, header, rows) {
   return html("div.scroll", html("table", { "aria-label": label }, head, body));
 }
 
+/** The name comes before its domain, since it is the end of a narrow cell that is cut off.
+ * @param {string} op */
+function operatorCell(op) {
+  const [, domain, name] = /^([a-z][\w.]*)\.([A-Z].*)$/.exec(op) ?? [op, "", op];
+  return html("td", { title: op }, name, domain && html("small", ` ${domain}`));
+}
+
 /** @param {Total} total */
 function drawTotal({ label, aside, texts: [before, after], note }) {
   const term = html("dt", label, aside && html("small", ` ${aside}`));
@@ -22,7 +29,7 @@ function pipelineRow([op, ...counts]) {
     if (change) return html("td.moved", delta(change), " ", number(count));
     return html("td", count ? number(count) : "·");
   });
-  return html("tr", html("td", op), cells);
+  return html("tr", operatorCell(op), cells);
 }
 
 class Counts {
@@ -54,7 +61,7 @@ class Counts {
     const row = ([op, before, after, change]) =>
       html(
         change ? "tr.moved" : "tr",
-        html("td", { title: op }, op),
+        operatorCell(op),
         isPair && html("td", number(before)),
         html("td", number(after)),
         isPair && html("td", change !== 0 && delta(change)),

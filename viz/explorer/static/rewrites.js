@@ -64,7 +64,8 @@ class Rewrites {
     });
     const missGroups = misses.map((group) => {
       const name = `near misses of ${group.title}`;
-      return this.group(group, name, this.opened.get(name) ?? missCount <= 3);
+      const openAtFirst = missCount <= 3 || (!rewrites.length && misses.length < 3);
+      return this.group(group, name, this.opened.get(name) ?? openAtFirst);
     });
     /** @param {number} count */
     const tally = (count) => count > 0 && html("span.count", number(count));

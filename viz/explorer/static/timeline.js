@@ -161,7 +161,7 @@ class Timeline {
     const round = step.round > 1 && [html("i.word", "round "), String(step.round)];
     const aside = step.lossy ? "lossy" : round;
     const label = [step.name, aside && html("small", aside)];
-    const misses = step.misses > 0 && nearMisses(step.misses);
+    const misses = step.misses > 0 && counted(step.misses, "miss", "misses");
     const figure = step.changed ? delta(step.delta) : plainFigure(misses);
     const button = stepButton(attributes, label, figure);
     button.classList.toggle("idle", !step.changed);

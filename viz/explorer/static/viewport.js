@@ -2,7 +2,7 @@
 
 const LEGIBLE_SCALE = 0.8;
 const ZOOM_STEP = 1.3;
-const MARGIN = 22;
+const [MARGIN, LEAST_MARGIN] = [22, 9];
 const NEAR = 40;
 const CLICK_SLACK = 4;
 const LABEL_HEIGHT = 25;
@@ -84,11 +84,15 @@ class Viewport {
     frame();
   }
 
-  /** @param {Scene} scene @returns {Transform} */
+  /** The margins give way before the text gets smaller than it was drawn.
+   * @param {Scene} scene @returns {Transform} */
   fitting({ width, height }) {
-    const room = this.height - HEADROOM - MARGIN;
-    const scale = clamp(Math.min((this.width - 2 * MARGIN) / width, room / height), 0.002, 1.25);
-    return [(this.width - width * scale) / 2, HEADROOM + (room - height * scale) / 2, scale];
+    const room = this.height - LABEL_HEIGHT;
+    /** @param {number} margin */
+    const within = (margin) =>
+      Math.min((this.width - 2 * margin) / width, (room - 2 * margin) / height);
+    const scale = clamp(Math.max(within(MARGIN), Math.min(within(LEAST_MARGIN), 1)), 0.002, 1.25);
+    return [(this.width - width * scale) / 2, LABEL_HEIGHT + (room - height * scale) / 2, scale];
   }
 
   /** A view around the middle of `area`, with no more empty margin than need be.
