@@ -87,6 +87,17 @@ class Scorer:
 
     def score(self, model: Model, runner: Calibration, text: str = "Scoring") -> Accuracy:
         runner.on_progress(0.0, text)
+        found = self._deployed(model, runner, text)
+        if isinstance(found, Accuracy):
+            return found
+        if isinstance(own := self._deployed(self.original, runner, text), PasslensError):
+            raise PasslensError(
+                "The result cannot be measured, since the original too fails once onnxruntime "
+                f"optimizes it. {own}"
+            ) from own
+        raise PasslensError(f"The quantized model does not run. {found}") from found
+
+    def _deployed(self, model: Model, runner: Calibration, text: str) -> Accuracy | PasslensError:
         meter = AccuracyMeter(self.original)
         try:
             with runner.open_deployed(model) as run:
@@ -95,7 +106,7 @@ class Scorer:
         except (Interrupted, LimitError):
             raise
         except PasslensError as error:
-            raise PasslensError(f"The quantized model does not run. {error}") from error
+            return error
         return meter.result()
 
     def latency(self, model: Model, runner: Calibration) -> Latency:

@@ -14,6 +14,7 @@ from passlens.runtime.inputs.samples import read_samples
 from passlens.runtime.kernels.interruption import Cancelled
 from passlens.runtime.passes.blame import verdict_without_running, verify_trace
 from passlens.runtime.passes.precision.budget import most_saving
+from passlens.runtime.passes.precision.calibration import Calibration
 from passlens.runtime.passes.precision.quantizer import Quantizer
 from passlens.runtime.passes.precision.records import Layer
 from passlens.runtime.passes.precision.settings import QuantizeSettings
@@ -199,3 +200,19 @@ def test_masked_places_do_not_count_and_new_nans_are_a_fault():
     assert measured([[10, lowest, -np.inf]], [[9, lowest, -np.inf]]).sqnr == pytest.approx(20)
     assert "NaN" in measured([[1, 2, 3]], [[1, np.nan, 3]]).fault
     assert measured([[1, 2, 3]], [[1, 2, 3]] * 2).sqnr == 0
+
+
+@pytest.mark.parametrize(
+    ("all_fail", "blame"), [(False, "quantized model does not run"), (True, "original too fails")]
+)
+def test_a_failure_as_deployed_is_blamed_on_the_right_model(
+    all_fail, blame, quantizer, monkeypatch
+):
+    def open_deployed(self, model, real=Calibration.open_deployed):
+        if all_fail or model is not MODEL:
+            raise passlens.PasslensError("It crashed.")
+        return real(self, model)
+
+    monkeypatch.setattr(Calibration, "open_deployed", open_deployed)
+    with pytest.raises(passlens.PasslensError, match=f"{blame}.* It crashed"):
+        quantizer.trace()
