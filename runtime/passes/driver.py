@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import gc
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from passlens.runtime.errors import ModelError
+from passlens.runtime.garbage import collection_paused
 from passlens.runtime.graph.model import Model, Node
 from passlens.runtime.passes.disputed_sizes import nodes_to_keep
 from passlens.runtime.passes.pattern import Pattern, find_matches
@@ -38,23 +38,17 @@ class Pass:
     def run_for(self, target: Target, model: Model, context: PassContext) -> Iterator[Step]:
         """Patches that would bring in what `target` lacks are refused."""
         graph, run = context.workspace(model), _Run(self.rules, target)
-        # A pass makes no cycles, and searching a large trace for some is not linear. The switch is
-        # shared by all threads, so only the one that will turn it on again may turn it off.
-        if was_collecting := gc.isenabled():
-            gc.disable()
         try:
-            run.visit(graph)
-            after = graph.snapshot()
-            if run.rewrites and (kept := nodes_to_keep(model, graph)):
-                graph, run = context.workspace(model), _Run(self.rules, target)
-                graph.kept = kept
+            with collection_paused():  # A pass makes no cycles, and a trace is long to search.
                 run.visit(graph)
-                graph.kept, after = {}, graph.snapshot()
+                after = graph.snapshot()
+                if run.rewrites and (kept := nodes_to_keep(model, graph)):
+                    graph, run = context.workspace(model), _Run(self.rules, target)
+                    graph.kept = kept
+                    run.visit(graph)
+                    graph.kept, after = {}, graph.snapshot()
         except ModelError as error:
             raise ModelError(f'The pass "{self.name}" failed: {error}') from error
-        finally:
-            if was_collecting:
-                gc.enable()
         misses = tuple(run.misses.values())
         if misses and run.rewrites:
             present = {node.id for node in after.graph.walk()}

@@ -46,7 +46,7 @@ class BuiltinBackend:
         self._seconds = RUN_SECONDS.value
         self._feeds = FeedChecker(model.graph)
         self._plans: dict[tuple[Cpu | None, tuple[bool, bool]], Plan] = {}
-        plan = self._plan(None, _PLAIN)  # Now, so that a model that cannot run fails at once.
+        plan = self._plan(self._choice.cpu, _PLAIN)  # A model that cannot run fails now.
         self._without_setup = plan if is_plain and not self._choice.cpu else None
 
     @property

@@ -47,19 +47,17 @@ class KernelChoice:
             raise unknown_name("choice of kernels called", choice, CHOICES)
         self.cpu: Cpu | None = None
         self.is_open = choice == AUTO and not is_plain
-        self._model, self._runs, self._seconds = model, 0, 0.0
-        self._weights: int | None = None
+        self._weights = weight_bytes(model) if self.is_open else 0
+        self._runs, self._seconds = 0, 0.0
         if choice in CPUS:
             self.cpu = CPUS[choice]
             if self.cpu not in usable_cpus():
                 names = ", ".join([*(cpu.name for cpu in usable_cpus()), NUMPY])
                 raise PasslensError(f'This machine cannot run kernels="{choice}", only {names}.')
-        elif choice == COMPILED and not is_plain:
+        elif (choice == COMPILED and not is_plain) or self._weights >= _LARGE:
             self._compile()
 
     def before_run(self, arguments: Sequence[Any]) -> None:
-        if self._weights is None:
-            self._weights = weight_bytes(self._model)
         size = self._weights + sum(x.nbytes for x in arguments if type(x) is ndarray)
         if size >= _LARGE or self._runs >= _MANY_RUNS or self._seconds >= _LONG:
             self._compile()

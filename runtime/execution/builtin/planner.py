@@ -28,6 +28,7 @@ from passlens.runtime.execution.builtin.plan import (
 )
 from passlens.runtime.execution.builtin.support import check_inputs, check_support
 from passlens.runtime.execution.builtin.threads import setting_blas_first
+from passlens.runtime.garbage import collection_paused
 from passlens.runtime.graph.cache import derived
 from passlens.runtime.graph.constants import constant_tensor
 from passlens.runtime.graph.model import Function, Graph, Model, Node, Scope, Value
@@ -59,9 +60,9 @@ def plan_model(
     if undefined := model.graph.captures:
         reader = next((n for n in model.graph.nodes if undefined[0] in n.uses), "The graph")
         raise ModelError(f'{reader} needs "{undefined[0]}", which nothing defines.')
-    return Planner(model, model.opsets, cpu, watched, as_drawn, not as_drawn).plan(
-        model.graph, {}, ()
-    )
+    planner = Planner(model, model.opsets, cpu, watched, as_drawn, not as_drawn)
+    with collection_paused():
+        return planner.plan(model.graph, {}, ())
 
 
 @dataclass(frozen=True)

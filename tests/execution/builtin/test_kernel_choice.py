@@ -9,7 +9,7 @@ import pytest
 
 import passlens
 from passlens.runtime.errors import NoCompilerWarning, PasslensError
-from passlens.runtime.execution.builtin import kernel_choice
+from passlens.runtime.execution.builtin import backend, kernel_choice
 from passlens.runtime.kernels.compiled.jit.cpus import CPUS
 from tests.execution.sessions import ONES, session
 
@@ -105,3 +105,14 @@ def test_without_executable_memory_sessions_run_on_numpy_and_say_so_once(no_exec
     ]
     with pytest.raises(PasslensError, match="only numpy"):
         session(PRODUCT, options="kernels=avx2")
+
+
+def test_a_model_with_large_weights_is_planned_only_for_compiled_kernels(best_kernels, monkeypatch):
+    planned, plan = [], backend.plan_model
+    monkeypatch.setattr(kernel_choice, "_LARGE", 16)
+    monkeypatch.setattr(
+        backend, "plan_model", lambda model, **how: planned.append(how["cpu"]) or plan(model, **how)
+    )
+    opened = session("g (float[n,2] a) => (c) <float[2,2] b = {1, -2, 3, -4}> {c = MatMul(a, b)}")
+    assert opened.run(None, {"a": ONES})[0].tolist() == [[4, -6]] * 3
+    assert [cpu.name for cpu in planned] == [best_kernels]

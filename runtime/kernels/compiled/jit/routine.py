@@ -22,6 +22,7 @@ from typing import Annotated, Any, TypeAlias, get_args, get_origin
 import numpy as np
 from llvmlite import ir
 
+from passlens.runtime.garbage import collection_paused
 from passlens.runtime.kernels.compiled.jit import compiler
 from passlens.runtime.kernels.compiled.jit.code import Code
 from passlens.runtime.kernels.compiled.jit.cpus import Cpu
@@ -88,7 +89,8 @@ class Routine:
         """The address of the machine code. Pass it to another routine as an `Int`."""
         key = (cpu, *variant.items())
         if key not in self._addresses:
-            self._addresses[key] = compiler.load(self._build(cpu, variant), cpu)
+            with collection_paused():
+                self._addresses[key] = compiler.load(self._build(cpu, variant), cpu)
         return self._addresses[key]
 
     def call(self, code: Code, address: Value, *arguments: Any) -> None:
