@@ -150,7 +150,7 @@ class Planner:
             return reference
         once = Once(constants[name] for name in group.inputs if name in constants)
         site = Site(self.cpu, once, spare, group.activation, _is_huge(self.model))
-        prepare = partial(group.prepare, site)
+        prepare = setting_blas_first(partial(group.prepare, site))  # Packing may multiply.
         varying = [at for at, name in enumerate(group.inputs) if name and name not in constants]
         return specialize(prepare, reference, varying, group.by_value)
 

@@ -30,6 +30,8 @@ def standard_attention(
     precision = attributes.get("softmax_precision") or TensorProto.FLOAT
     if outputs > 3 or precision != TensorProto.FLOAT or attributes.get("qk_matmul_output_mode"):
         return None
+    if not all_float32(q):
+        return None
     return _with_attributes(site.cpu, opset=opset, outputs=outputs, **attributes)
 
 
@@ -83,7 +85,7 @@ def _with_attributes(cpu: Cpu, **attributes: Any) -> Prepared:
 def multi_head_attention(
     site: Site, q: Array, *others: Array | None, heads: HeadAttributes, outputs: int
 ) -> Prepared | None:
-    if outputs > 3 or len(others) > 7:
+    if outputs > 3 or len(others) > 7 or not all_float32(q):
         return None
     core = partial(attention, site.cpu)
 

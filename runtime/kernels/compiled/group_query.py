@@ -67,6 +67,8 @@ def group_query_attention(
 ) -> Prepared | None:
     if any(switches.values()) or {k_quant_type, v_quant_type} != {"NONE"}:
         return None
+    if not all_float32(inputs[0]):
+        return None
     given = tuple(at for at, x in enumerate(inputs) if x is not None)
     if given[-1] >= _COVERED or scoring.smooth_softmax == 1 or scoring.local_window_size == 0:
         return None

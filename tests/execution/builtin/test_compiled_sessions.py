@@ -3,16 +3,20 @@
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import numpy as np
 import psutil
 import pytest
 
 from passlens.runtime.errors import LimitError, PasslensError
+from passlens.runtime.execution.builtin import compiled_runner
+from passlens.runtime.execution.session import Session
 from passlens.runtime.kernels.compiled import packing
 from passlens.runtime.kernels.compiled.jit import launch, team
 from passlens.runtime.kernels.interruption import Cancelled, TimedOut
 from tests.execution.sessions import session
+from tests.models import text_model
 
 LAYER = """g (float[n,k] x, float[j,m] w, float[b] bias) => (float[n,m] y) {
     p = MatMul(x, w)
@@ -238,3 +242,20 @@ def test_a_run_that_times_out_while_weights_are_packed_leaves_the_step_compiled(
             opened.run(None, {"x": floats(8, 2)})
     opened.run(None, {"x": floats(8, 2)})
     assert launches
+
+
+@pytest.mark.parametrize(
+    ("body", "dtype", "expected"),
+    [("Attention(x, x, x)", "double", [1, 1]), ("MatMul(x, x)", "float", [1])],
+)
+def test_threads_hold_wherever_a_compiled_step_may_call_blas(
+    body, dtype, expected, best_kernels, monkeypatch
+):
+    """That is while it prepares, and on each run if it leaves the work to its reference."""
+    asked = []
+    monkeypatch.setattr(compiled_runner, "blas_threads", lambda n: nullcontext(asked.append(n)))
+    model = text_model(f"g ({dtype}[1,1,2,2] x) => (y) {{y = {body}}}", 23)
+    opened = Session(model, options={"kernels": best_kernels, "threads": 1})
+    for _ in range(2):
+        opened.run(None, {"x": np.ones((1, 1, 2, 2), {"float": "f4"}.get(dtype, dtype))})
+    assert asked == expected
