@@ -66,7 +66,8 @@ def face_of_group(side: KeyedGraph, group: Group) -> Face:
     """A block tells of its usual instance, and an instance of how it differs from that."""
     if group.instances:
         differences, stages = _variety(side, group)
-        face = group_face(side, group.label, group.instances[differences.index("")].members)
+        usual = (g.members for g, how in zip(group.instances, differences, strict=True) if not how)
+        face = group_face(side, group.label, min(usual, key=lambda keys: sum(map(side.has, keys))))
         size, odd = face.rows[0][1], sum(map(bool, differences))
         remarks = [f"{len(stages)} stages"] * (len(stages) > 1)
         remarks += [f"{odd:,} differ{'s' * (odd == 1)}"] * bool(odd)
@@ -116,7 +117,10 @@ def _own_nodes(side: KeyedGraph, block: Group) -> list[list[Node]]:
     for key in reversed([key for key in side.by_key if key in homes]):
         readers = [reader for name in side.makes(key) for reader in side.readers(name)]
         others = {homes.get(reader) for reader in readers} - {homes[key], None}
-        if len(others) > 1 or (readers and shared.issuperset(readers)):
+        served = {homes.get(reader) for reader in readers if reader not in shared}
+        if key in side.shape_arithmetic:  # Unlike its result, an instance's sizes are for itself.
+            served &= {homes[key]}
+        if len(others) > 1 or (readers and not served):
             shared.add(key)
     return [
         [side.by_key[key] for key in group.members if key in side.by_key and key not in shared]

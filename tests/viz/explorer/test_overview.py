@@ -1,11 +1,16 @@
+from dataclasses import replace
 from itertools import pairwise
 
 import pytest
 
 import passlens
+from passlens.runtime.graph.model import Node, Value
 from passlens.runtime.passes.trace import Trace
 from passlens.viz.drawing import snapshots
+from passlens.viz.drawing.group import Group
+from passlens.viz.drawing.instances import face_of_group
 from passlens.viz.drawing.layout import lay_out
+from passlens.viz.drawing.snapshots import Snapshots
 from passlens.viz.explorer.api import Explorer
 from passlens.viz.explorer.links import start_at
 from tests.stacks import Stack, anonymous, transformer
@@ -124,3 +129,18 @@ def test_a_rewrite_in_two_large_layers_is_listed_once():
     changes = explorer.respond({"kind": "changes", "from": 0, "to": len(explorer.trace.steps)})
     (gelu,) = (group for group in changes["rewrites"] if group["title"] == "Gelu")
     assert [item["repeat"][1] for item in gelu["items"]] == ["in both layers"] * 4
+
+
+def test_a_size_that_a_pass_leaves_in_one_layer_for_others_to_read_is_no_difference():
+    model = transformer()
+    shape = next(node for node in model.graph.nodes if node.op == "Shape")
+    kept = Node("Squeeze", shape.outputs, ("size",))
+    reader = Node("Neg", ("size",), ("negated",))
+    outputs = (*model.graph.outputs, Value("negated"))
+    nodes = (*model.graph.nodes, kept, reader)
+    after = replace(model, graph=replace(model.graph, nodes=nodes, outputs=outputs))
+    side = Snapshots(Trace(after)).compare((0, 0), (0, 0)).after
+    layers = [[f"n{n.id}" for n in nodes if f"/layer.{at}/" in n.name] for at in range(6)]
+    layers[0].append(f"n{kept.id}")
+    block = Group("layer", [], "block", [Group(str(at), keys) for at, keys in enumerate(layers)])
+    assert face_of_group(side, block).rows == (("", "20 ops each"),)

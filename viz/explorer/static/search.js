@@ -98,7 +98,8 @@ class Search {
     const options = this.entries.map((entry, at) => {
       const onmousedown = () => this.choose(entry); // A new list may replace it before the click.
       const attributes = { role: "option", "aria-selected": `${at === this.current}`, onmousedown };
-      const name = html("span.tail", { title: entry.name }, html("bdi", briefName(entry.name)));
+      const shown = entry.instance ? entry.name : briefName(entry.name);
+      const name = html("span.tail", { title: entry.name }, html("bdi", shown));
       const place = [entry.instance && html("span.instance", entry.instance), name];
       return html("button.result", attributes, html("b", entry.op), place, this.fate(entry));
     });
