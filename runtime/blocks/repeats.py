@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate, groupby, pairwise
 from operator import eq
 
@@ -26,6 +26,7 @@ class Repeat:
     """Where each copy starts, and where the last one ends."""
     saving: float
     """How much shorter the sequence is when written as a unit, a count and the differences."""
+    is_exact: bool = False
 
 
 def find_repeats(ops: Sequence[int], skips: Sequence[int]) -> list[Repeat]:
@@ -37,7 +38,7 @@ def find_repeats(ops: Sequence[int], skips: Sequence[int]) -> list[Repeat]:
         for start, end in gaps:
             if not (chosen := _Sequence(ops[start:end], skips, start).best_repeats()):
                 continue
-            chosen = [Repeat([start + at for at in r.bounds], r.saving) for r in chosen]
+            chosen = [replace(r, bounds=[start + at for at in r.bounds]) for r in chosen]
             edges = [start, *(at for r in chosen for at in (r.bounds[0], r.bounds[-1])), end]
             left += [(a, b) for a, b in zip(edges[::2], edges[1::2], strict=True) if b - a > 3]
             found += chosen
@@ -98,7 +99,9 @@ class _Sequence:
             clear = (s for s in dict.fromkeys(phases) if self.crossings[s] == fewest)
             grown = [self._grow(s, period, done) for s in clear]
             most = max(repeat.saving for repeat in grown)
-            best = next(repeat for repeat in grown if repeat.saving >= most - period / 5)
+            good = [repeat for repeat in grown if repeat.saving >= most - period / 5]
+            as_many = (repeat for repeat in good if len(repeat.bounds) >= len(good[0].bounds))
+            best = next((repeat for repeat in as_many if repeat.is_exact), good[0])
             if best.saving > 0:
                 done = best.bounds[-1]
                 yield best
@@ -113,7 +116,8 @@ class _Sequence:
         if len(likenesses) == 2 and min(likenesses) < _LEAST_LIKENESS_OF_TWO:
             return Repeat(bounds, 0)
         copies = zip(pairwise(bounds), likenesses, strict=True)
-        return Repeat(bounds, sum((b - a) * (3 * like - 2) for (a, b), like in copies) - period)
+        saving = sum((b - a) * (3 * like - 2) for (a, b), like in copies) - period
+        return Repeat(bounds, saving, min(likenesses) == 1)
 
     def _copies(
         self, unit: list[int], at: int, step: int, limit: int, crossings: int

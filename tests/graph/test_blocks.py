@@ -122,3 +122,13 @@ def test_a_lasting_change_of_size_is_a_stage_and_any_other_a_difference(sizes, s
     found = [(len(stage.numbers), stage.largest_weight) for stage in block.stages]
     assert found == [(count, f"MatMul weight float32[{shape}]") for count, shape in stages]
     assert [at for at, how in enumerate(block.differences) if how] == marked
+
+
+def test_a_layer_starts_where_all_copies_are_whole_even_if_a_longer_residual_starts_elsewhere():
+    def deep(stack, x):
+        for op in random.Random(0).choices(["Sin", "Cos", "Tanh", "Erf", "Relu"], k=70):
+            x = stack(op, x)
+        return x
+
+    (block,) = find_blocks(transformer(4, dict.fromkeys(range(4), deep)))
+    assert block.differences == [""] * 4

@@ -158,6 +158,8 @@ def _uneven(trace: Trace, rules: set[str], instances: Instances) -> Iterator[Jso
     for rule, rewrites in done.items():
         titles = set(map(_title, rewrites))
         title = titles.pop() if len(titles) == 1 else _words(rule)
+        if title == _words(rule):  # The headline goes on with "fused in".
+            title = _words(rule.removeprefix("fuse_"))
         for found in left_out(instances, rewrites, [m for m in standing if m.rule == rule]):
             yield found | {"title": title}
 
