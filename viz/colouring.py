@@ -12,10 +12,10 @@ from passlens.runtime.execution.options import Options
 from passlens.runtime.execution.runs import Run
 from passlens.runtime.graph.model import Model
 from passlens.runtime.graph.statistics import parameters_by_node
-from passlens.runtime.operators.cost import multiply_accumulates
+from passlens.runtime.inputs.dimensions import dims_of
 from passlens.viz.drawing.heat import Heat, brief_time
-from passlens.viz.drawing.inferred import types_of
 from passlens.viz.labels import show_count
+from passlens.viz.multiply_adds import multiply_adds
 
 COLOURS = ("time", "parameters", "multiply-adds", "error")
 
@@ -72,9 +72,11 @@ class Colouring:
             raise PasslensError(f"Colouring by {colour} needs a run. {error}") from error
 
     def _multiply_adds(self, model: Model) -> Heat:
-        cost = multiply_accumulates(model, self.dims, types_of(model))
-        title = "Multiply-adds" + " at size 1" * bool(cost.assumed)
-        return Heat(title + ", where known" * bool(cost.uncounted), cost.by_node, show_count)
+        dims = {**self.dims, **dims_of(self.original, self.inputs)}
+        sized = multiply_adds(self.original, model, dims)
+        title = f"Multiply-adds {sized.condition}".strip()
+        title += ", where known" * bool(sized.cost.uncounted)
+        return Heat(title, sized.cost.by_node, show_count)
 
     # The engine is imported where it is used, so that no first picture waits for it.
 

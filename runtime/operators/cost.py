@@ -18,8 +18,6 @@ class Cost:
     total: int
     uncounted: int = 0
     """How many products were left out because their shapes are unknown."""
-    assumed: tuple[str, ...] = ()
-    """The symbolic sizes that were taken as 1."""
     by_node: Mapping[int, int] = field(default_factory=dict, compare=False, repr=False)
 
 
@@ -28,8 +26,8 @@ def multiply_accumulates(
 ) -> Cost:
     """Counts convolutions, matrix products, attention and recurrent layers.
 
-    `dims` gives the symbolic sizes of the inputs. Each subgraph counts once, whether it would
-    run never or many times.
+    `dims` gives the symbolic sizes of the inputs, and those that it lacks are 1. Each subgraph
+    counts once, whether it would run never or many times.
     """
     types = infer_types(model) if types is None else types
     declared = (value.type for value in model.graph.inputs)
@@ -47,7 +45,7 @@ def multiply_accumulates(
                     counts.append((node.id, rule(call)))
                 except FAILURES:
                     uncounted += 1
-    return Cost(sum(count for _, count in counts), uncounted, tuple(assumed), dict(counts))
+    return Cost(sum(count for _, count in counts), uncounted, dict(counts))
 
 
 def _fixed(value_type: ValueType | None, dims: Mapping[str, int]) -> Facts:

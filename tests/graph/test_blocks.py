@@ -126,9 +126,10 @@ def test_a_lasting_change_of_size_is_a_stage_and_any_other_a_difference(sizes, s
 
 def test_a_layer_starts_where_all_copies_are_whole_even_if_a_longer_residual_starts_elsewhere():
     def deep(stack, x):
-        for op in random.Random(0).choices(["Sin", "Cos", "Tanh", "Erf", "Relu"], k=70):
-            x = stack(op, x)
+        for op in random.Random(0).choices(["Sin", "Cos", "Tanh", "Erf", "Relu"], k=45):
+            x = stack("Add", x, stack.linear(stack(op, stack.linear(x))))
         return x
 
-    (block,) = find_blocks(transformer(4, dict.fromkeys(range(4), deep)))
-    assert block.differences == [""] * 4
+    model = transformer(4, dict.fromkeys(range(4), deep))
+    (block,) = find_blocks(model)
+    assert ids(block)[0] == {node.id for node in model.graph.nodes if "/layer.0/" in node.name}

@@ -26,9 +26,9 @@ def test_counts(inputs, node, count):
     assert multiply_accumulates(model(inputs, node)) == Cost(count)
 
 
-def test_symbolic_sizes_are_given_or_said_to_be_assumed():
+def test_symbolic_sizes_are_given_or_taken_as_1():
     product = model("float[batch,3] a, float[3,5] b", "MatMul (a, b)")
-    assert multiply_accumulates(product) == Cost(15, assumed=("batch",))
+    assert multiply_accumulates(product) == Cost(15)
     assert multiply_accumulates(product, {"batch": 4}) == Cost(60)
 
 

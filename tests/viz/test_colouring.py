@@ -137,3 +137,27 @@ def test_a_node_that_was_fused_at_a_later_opset_is_no_near_miss(trace):
     assert "use level all" not in step
     extended = explorer_of(passlens.optimize(trace.original))
     assert "use level all" in str(extended.respond(query)["misses"])
+
+
+PATCHES = """g (float[batch,1,height,width] x) => (float[batch,2,?,?] y)
+<float[2,1,2,2] w = {1, 2, 3, 4, 5, 6, 7, 8}> { [conv] y = Conv <strides = [2, 2]> (x, w) }"""
+
+
+@pytest.mark.parametrize(
+    ("setup", "title", "patches"),
+    [
+        ({}, "Multiply-adds at size 224", 112 * 112),
+        ({"dims": {"height": 6, "width": 10}}, "Multiply-adds at size 1", 3 * 5),
+        ({"inputs": {"x": np.zeros((7, 1, 4, 4), np.float32)}}, "Multiply-adds", 7 * 2 * 2),
+    ],
+)
+def test_products_are_counted_where_sizes_are_divided(setup, title, patches):
+    model = text_model(PATCHES)
+    heat = Colouring(model, **setup).heat("multiply-adds", [model])
+    assert (heat.title, heat.total) == (title, patches * 8)
+
+
+def test_the_totals_count_an_image_of_free_size():
+    explorer = explorer_of(passlens.optimize(text_model(PATCHES), "none"))
+    *_, total = explorer.respond({"kind": "counts", "from": 0, "to": 0})["totals"]
+    assert total["note"] == "100,352\nWith batch = 1, height = 224, width = 224."

@@ -116,11 +116,12 @@ def _own_nodes(side: KeyedGraph, block: Group) -> list[list[Node]]:
     shared: set[str] = set()
     for key in reversed([key for key in side.by_key if key in homes]):
         readers = [reader for name in side.makes(key) for reader in side.readers(name)]
-        others = {homes.get(reader) for reader in readers} - {homes[key], None}
+        users = {homes.get(reader) for reader in readers} - {None}
+        is_for_many = len(users - {homes[key]}) > 1 or len(users) == len(block.instances)
         served = {homes.get(reader) for reader in readers if reader not in shared}
         if key in side.shape_arithmetic:  # Unlike its result, an instance's sizes are for itself.
             served &= {homes[key]}
-        if len(others) > 1 or (readers and not served):
+        if is_for_many or (readers and not served):
             shared.add(key)
     return [
         [side.by_key[key] for key in group.members if key in side.by_key and key not in shared]

@@ -5,13 +5,15 @@ from __future__ import annotations
 import base64
 import secrets
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from passlens.runtime.blocks.finding import find_blocks
 from passlens.runtime.errors import PasslensError, unknown_name
+from passlens.runtime.graph.cache import derived
 from passlens.runtime.graph.model import Model, Node, Scope
 from passlens.runtime.graph.wiring import FUNCTION_BODY
+from passlens.runtime.operators.cost import Cost
 from passlens.runtime.operators.shapes.model_types import Types
 from passlens.runtime.passes.rule import Rule
 from passlens.runtime.passes.trace import Trace
@@ -21,7 +23,7 @@ from passlens.viz.drawing.grouping import MAX_BOXES
 from passlens.viz.drawing.heat import Heat
 from passlens.viz.drawing.inferred import (
     QUICK_NODES,
-    BackgroundInference,
+    Background,
     types_if_known,
     types_of,
     visible_types,
@@ -34,13 +36,14 @@ from passlens.viz.explorer.repeated_rewrites import Instances
 from passlens.viz.explorer.search_index import SearchEntry, search_index
 from passlens.viz.explorer.totals import totals
 from passlens.viz.labels import LONGEST_REASON
+from passlens.viz.multiply_adds import SizedCost, multiply_adds
 from passlens.viz.tables import op_count_table, pipeline_table, to_csv
 
 Json = dict[str, Any]
 Measure = Callable[[str, Sequence[Model]], Heat | None]
 """As `Colouring.heat`, but None for as long as that is at work."""
 
-_TYPES_WAIT = 0.2
+_TYPES_WAIT, _COUNT_WAIT = 0.2, 0.02
 
 
 class Explorer:
@@ -71,7 +74,9 @@ class Explorer:
         self.snapshots = Snapshots(trace, boxes, folds_huge=folds_huge or offline)
         self.serial = "" if offline else secrets.token_hex(6)
         """Tells the page that the trace is another one, even after the server has restarted."""
-        self._inference = BackgroundInference()
+        self._inference = Background(types_of, {})
+        counter = derived(partial(multiply_adds, trace.original))
+        self._counting = Background(counter, SizedCost(Cost(0, uncounted=1), {}))
 
     @cached_property
     def outline(self) -> Json:
@@ -80,6 +85,7 @@ class Explorer:
             "serial": self.serial,
             "steps": timeline.step_entries(self.trace),
             "converged": self.trace.converged,
+            "misses": len(timeline.standing_misses(self.trace.steps)),
             "families": FAMILIES,
             "qdq": self.has_qdq,
             "colours": list(self.colours),
@@ -190,13 +196,15 @@ class Explorer:
 
     def counts(self, query: Mapping[str, Any]) -> Json:
         models = [self.snapshots.models[query[end]] for end in ("from", "to")]
-        types = self._types(models, wait=0)
+        costs: list[SizedCost | None] = [None]
+        if None not in self._types(models, wait=0):  # Those come first, since the picture waits.
+            costs = self._counting.request(models, None if self.offline else _COUNT_WAIT)
         table = op_count_table(*models)
         return {
             "rows": table.rows,
             "csv": to_csv(*table),
-            "totals": totals(models, types),
-            "provisional": None in types,
+            "totals": totals(models, costs),
+            "provisional": None in costs,
         }
 
     def pipeline(self, query: Mapping[str, Any]) -> Json:
@@ -282,7 +290,7 @@ class Explorer:
             ports=ports,
         )
         if hold_back and query.get("again"):
-            self._inference.request(*models)
+            self._inference.request(models)
         return scene, None not in found
 
     def _nearest_with(self, key: str, moment: Moment) -> tuple[Moment, Scope] | None:
@@ -298,7 +306,4 @@ class Explorer:
         return self.snapshots.models[moment[0] + bool(moment[1])]
 
     def _types(self, models: Sequence[Model], wait: float) -> list[Types | None]:
-        if self.offline:
-            return list(map(types_of, models))
-        self._inference.request(*models, wait=wait)
-        return list(map(types_if_known, models))
+        return self._inference.request(models, None if self.offline else wait)

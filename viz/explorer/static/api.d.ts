@@ -59,6 +59,7 @@ type StepRun = Record<"name" | "summary", string> &
   Record<"round" | "delta" | "rewrites" | "misses", number> & { lossy: boolean };
 type Families = Record<string, [label: string, hue: number, saturation: number]>;
 type Outline = Record<"converged" | "qdq", boolean> & {
+  misses: number;
   serial: string;
   steps: Step[];
   families: Families;

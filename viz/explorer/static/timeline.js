@@ -130,11 +130,8 @@ class Timeline {
   }
 
   foldButton() {
-    const { steps } = this.explorer.outline;
+    const { steps, misses } = this.explorer.outline;
     const idle = steps.length - this.changed.length;
-    const rounds = Math.max(...steps.map((step) => step.round ?? 0));
-    const lastRound = steps.filter((step) => step.round === rounds && !step.lossy);
-    const misses = lastRound.reduce((sum, step) => sum + (step.misses ?? 0), 0);
     const folded = `${counted(idle, "run")} changed nothing${misses ? `; ${nearMisses(misses)}` : ""}`;
     const label = this.unfolded ? "Hide those that changed nothing" : folded;
     const onclick = () => {

@@ -2,7 +2,7 @@
 
 const LEGIBLE_SCALE = 0.8;
 const ZOOM_STEP = 1.3;
-const [MARGIN, LEAST_MARGIN] = [22, 9];
+const [MARGIN, SIDE_MARGIN, LEAST_MARGIN] = [22, 16, 9];
 const NEAR = 40;
 const CLICK_SLACK = 4;
 const LABEL_HEIGHT = 25;
@@ -90,7 +90,10 @@ class Viewport {
     const room = this.height - LABEL_HEIGHT;
     /** @param {number} margin */
     const within = (margin) =>
-      Math.min((this.width - 2 * margin) / width, (room - 2 * margin) / height);
+      Math.min(
+        (this.width - 2 * Math.max(margin, SIDE_MARGIN)) / width,
+        (room - 2 * margin) / height,
+      );
     const scale = clamp(Math.max(within(MARGIN), Math.min(within(LEAST_MARGIN), 1)), 0.002, 1.25);
     return [(this.width - width * scale) / 2, LABEL_HEIGHT + (room - height * scale) / 2, scale];
   }
