@@ -282,6 +282,7 @@ def test_a_choice_made_just_as_the_passes_finish_is_kept(new_page, serve, tmp_pa
         group = "&group=block ×8/layer.0" * is_in_view
         page.goto(f"{url}/?passes=wait_at_the_gate,remove_no_ops{group}")
         drawn(page)
+        expect(page.get_by_role("button", name="Passes").first).to_be_visible()  # It comes later.
         node = page.locator(f"[data-op][data-name='{name}']")
         choice = node if is_in_view else search(page, name)
         # The page must keep asking, although the server's replies are all the same.
