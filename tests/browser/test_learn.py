@@ -94,8 +94,9 @@ def test_every_lesson_opens_and_the_one_on_latency_measures(learn):
         press(page, "Next lesson")
         expect(page.get_by_role("heading", name=lesson.title)).to_be_visible()
         if lesson.latency:
+            page.set_viewport_size({"width": 1280, "height": 720})
             press(page, "Measure")
-            expect(page.locator(".js-plotly-plot")).to_be_visible()
+            expect(page.get_by_text("Latency of one call")).to_be_in_viewport()
 
 
 def test_the_explorer_takes_over_the_model_with_its_edit_and_passes(learn):

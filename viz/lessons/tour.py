@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import threading
 from collections import Counter
 from collections.abc import Iterator
@@ -139,6 +140,12 @@ class Tour:
     def near_misses(self) -> list[NearMiss]:
         """The refusals that still stand in the result."""
         return [miss for miss in standing_misses(self.trace.steps) if miss.node]
+
+    def mentioned(self, stop: Stop) -> frozenset[str]:
+        """The names to draw at a stop: the lesson's, and those in the reasons shown there."""
+        reasons = [miss.reason for miss in self.near_misses if stop is self.stops[-1]]
+        reasons += [stop.rewrite.reason] if stop.rewrite else []
+        return self.lesson.mentioned.union(re.findall('"([^"]+)"', " ".join(reasons)))
 
     def fill(self, text: str) -> str:
         """`text` with this tour's own figures in its fields."""

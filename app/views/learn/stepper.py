@@ -52,9 +52,12 @@ def stepper(lesson: Lesson, tour: Tour, presenting: bool) -> None:
         _explain(tour, at)
 
     source = "source" in st.query_params
-    taken = (204 if presenting else 222) + (PANEL_HEIGHT + 16) * (source or lesson.latency)
+    measured = lesson.latency and workbench().jobs.find("lesson", tour) is not None
+    taken = 204 if presenting else 222
+    taken += PANEL_HEIGHT + 16 if source or measured else 52 * lesson.latency
     taken += (140 if stop.layer else 96) * bool(stop.lossy and not source)
-    _canvas(tour, stop, f"max(calc(100vh - {taken}px), 300px)", presenting)
+    least = 200 if measured and not source else 300  # The histogram is the subject, and must fit.
+    _canvas(tour, stop, f"max(calc(100vh - {taken}px), {least}px)", presenting)
     if source:
         _source(tour, at)
     elif lesson.latency:
@@ -151,7 +154,7 @@ def _canvas(tour: Tour, stop: Stop, height: str, presenting: bool) -> None:
         stop.after,
         key=f"lesson_canvas_{inspector}_{presenting}",
         heat=tour.heat(stop),
-        mentioned=tour.lesson.mentioned,
+        mentioned=tour.mentioned(stop),
         focus=focus,
         height=height,
         inspector=inspector,
@@ -194,9 +197,11 @@ def _latency(tour: Tour) -> None:
     from passlens.runtime.timing.table import kernels_line
     from passlens.viz.charts.latency import latency_histogram  # Plotly is slow to import.
 
-    side, picture = st.columns([1, 4])
-    if side.button("Measure", icon=":material/timer:", type="primary"):
+    def start() -> None:  # As a callback it comes before the canvas, which then makes room.
         workbench().jobs.start("lesson", tour, lambda job: tour.measure(job.cancel, job.report))
+
+    side, picture = st.columns([1, 4])
+    side.button("Measure", icon=":material/timer:", type="primary", on_click=start)
     with picture:
         job = workbench().jobs.find("lesson", tour)
         if job is None or (result := job_result(job, "Measuring")) is None:

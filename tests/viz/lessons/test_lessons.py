@@ -216,3 +216,11 @@ def test_without_onnxruntime_its_lesson_shows_the_original_and_says_why(monkeypa
 def test_a_link_to_a_rewrite_that_is_gone_opens_the_start():
     positions = {None: 0, "7": 0, "x": 0, "1": 1, "all": 1}
     assert {name: tour("reading").position(name) for name in positions} == positions
+
+
+def test_the_graph_has_the_names_in_the_reason_above_it():
+    branches = tour("control_flow")
+    original, first = branches.stops[:2]
+    assert {"clamp_1", "clamp_2"} <= branches.mentioned(first) - branches.mentioned(original)
+    refused = tour("reading", "output")
+    assert "product" in refused.mentioned(refused.stops[-1]) - refused.lesson.mentioned
