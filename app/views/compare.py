@@ -30,6 +30,8 @@ from passlens.runtime.graph.model import Model
 from passlens.viz.tables import op_count_table
 
 HEIGHT = 560
+DIFF_HEIGHT = "max(420px, 100vh - 275px)"
+"""What the window has left below the verdicts."""
 
 
 @dataclass
@@ -252,4 +254,4 @@ def _changes(diff: ModelDiff, focus: int | None) -> None:
         changes.text(str(diff.changes[picked[0]]))
         focus = diff.drawn_id(diff.changes[picked[0]])
     with graphs:
-        graph_canvas(diff.a, diff.aligned, key="compare", focus=focus, height=HEIGHT)
+        graph_canvas(diff.a, diff.aligned, key="compare", focus=focus, height=DIFF_HEIGHT)

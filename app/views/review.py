@@ -20,6 +20,7 @@ from passlens.viz.reports.check import check_report
 from passlens.viz.reports.check_summary import listed_differences, remark
 
 JOB = "review"
+CANVAS_HEIGHT = "max(300px, 100vh - 420px)"
 COLOURS = {"same": "green", "recorded": "green", "missing": "orange"}
 
 
@@ -161,5 +162,9 @@ def _outcome(results: Results, outcome: CheckResult, state: ReviewState) -> None
             st.caption("Before is the baseline's graph. After is the one that comes out now.")
         step = outcome.diff.step
         graph_canvas(
-            step.before, step.after, key="review_canvas", rewrites=step.rewrites, height=540
+            step.before,
+            step.after,
+            key="review_canvas",
+            rewrites=step.rewrites,
+            height=CANVAS_HEIGHT,
         )

@@ -49,10 +49,12 @@ def run_loop(page, url, trips):
 
 
 def test_outputs_latency_profile_and_tensors(page, app_url, best_kernels):
+    page.set_viewport_size({"width": 1280, "height": 720})
     page.goto(f"{app_url}/run")
     expect(page.get_by_text("The outputs agree")).to_be_visible()
 
     expect(page.locator(".st-key-latency_chart .barlayer .trace")).to_have_count(2)
+    expect(page.get_by_text("Latency of one call")).to_be_in_viewport()
     with page.expect_download() as download:
         button(page, "Table").click()
     header, *rows = download.value.path().read_text(encoding="utf-8-sig").splitlines()

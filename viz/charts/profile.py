@@ -110,14 +110,14 @@ def op_type_chart(profiles: Mapping[str, Profile]) -> go.Figure:
 
 
 def run_chart(profiles: Mapping[str, Profile]) -> go.Figure:
-    """Live memory, and the multiply-accumulates done so far, along the run."""
+    """Live memory, and the multiply-adds done so far, along the run."""
     figure = make_subplots(rows=2, shared_xaxes=True, vertical_spacing=0.08)
     unit, length = fitting_unit(max(profile.seconds for profile in profiles.values()))
     size_unit, size = _byte_unit(max(profile.peak_bytes for profile in profiles.values()))
     for colour, (name, profile) in zip(COLOURS, profiles.items(), strict=False):
         steps, costs = profile.steps, profile.costs
-        begin = min((step.start for step in steps), default=0.0)
-        ends = np.array([step.start + step.seconds - begin for step in steps]) / length
+        # Medians, not the clock of one run, where any pause between two nodes would show.
+        ends = np.cumsum([costs[s.node_id].seconds / costs[s.node_id].calls for s in steps])
         live = np.array([step.live_bytes for step in steps])
         done = np.cumsum([costs[s.node_id].macs / costs[s.node_id].calls for s in steps])
         # A long loop has more steps than a chart has pixels. The peak of each part is kept.
@@ -126,7 +126,7 @@ def run_chart(profiles: Mapping[str, Profile]) -> go.Figure:
         curves = (live / size, f"%{{y:.3g}} {size_unit}"), (done, "%{y:.3s}")
         for row, (values, hover) in enumerate(curves, 1):
             figure.add_scatter(
-                x=ends[kept],
+                x=ends[kept] / length,
                 y=values[kept],
                 text=[literal(str(costs[steps[at].node_id].node)) for at in kept],
                 mode="lines",
@@ -143,7 +143,7 @@ def run_chart(profiles: Mapping[str, Profile]) -> go.Figure:
     return figure.update_layout(
         yaxis={"title": f"Live tensors ({size_unit})", "rangemode": "tozero"},
         yaxis2={"title": "MACs so far", "tickvals": None if any_macs else [0], **axis},
-        xaxis2_title=f"Time into the run ({unit})",
+        xaxis2_title=f"Time in nodes so far ({unit})",
         **_LAYOUT,
     )
 

@@ -27,6 +27,8 @@ from passlens.viz.charts.latency_steps import (
 )
 
 FIRST_LOOK_SECONDS = 0.4
+CHART_HEIGHT = 280
+"""With the outputs above it, the histogram fits a window of 720 pixels."""
 
 
 @dataclass(frozen=True)
@@ -100,10 +102,6 @@ def _start(
 
 def _show(measured: Measured, *, stopped: bool) -> None:
     result = measured.benchmark
-    if measured.first_look:
-        st.caption(
-            f"A first look, of {FIRST_LOOK_SECONDS} s. Measure for longer before you rely on it."
-        )
     if result.deployed:
         st.markdown(f"**{DRAWN}**, with onnxruntime's own optimizations off")
     _show_timings(measured, "")
@@ -119,7 +117,7 @@ def _show(measured: Measured, *, stopped: bool) -> None:
 def _show_timings(measured: Measured, prefix: str) -> None:
     """`prefix` keeps the keys of the widgets apart."""
     timings = measured.benchmark.timings
-    if measured.benchmark.workload:
+    if measured.benchmark.workload and not measured.first_look:  # The page's top names it too.
         st.markdown(f"**{plain(measured.benchmark.workload)}**")
     if generations := measured.benchmark.generations:
         headers, *rows = generation_table(timings, generations)
@@ -137,17 +135,23 @@ def _show_timings(measured: Measured, prefix: str) -> None:
             side.markdown(_where({provider: steps}))
             if len(steps) > 1:
                 with side:
-                    _speedup_card(steps[0], steps[-1])
+                    _speedup_card(steps[0], replace(steps[-1], name="All passes"))
     else:
         picture, side = st.columns([3.4, 1], gap="medium")
         with side:
             st.markdown(_where(by_provider))
             for name, baseline in against.items():
                 _speedup_card(named[baseline], named[name])
-            log = st.toggle("Log axis", key=f"{prefix}latency_log")
-            marks = st.toggle("Percentiles", len(timings) <= 2, key=f"{prefix}marks {len(timings)}")
+            if measured.first_look and not prefix:
+                st.caption(f"A first look, of {FIRST_LOOK_SECONDS} s. Measure longer to be sure.")
+            row = st.container(horizontal=True)
+            log = row.toggle("Log axis", key=f"{prefix}latency_log")
+            marks = row.toggle(
+                "Percentiles", len(timings) <= 2, key=f"{prefix}marks {len(timings)}"
+            )
         with picture:
-            chart(latency_histogram(timings, log=log, marks=marks), f"{prefix}latency_chart")
+            figure = latency_histogram(timings, log=log, marks=marks)
+            chart(figure.update_layout(height=CHART_HEIGHT), f"{prefix}latency_chart")
 
     headers, *rows = timing_table(timings)
     st.dataframe(columns_of(headers, rows), hide_index=True, height="content")

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sized
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any
 
 import streamlit as st
 
@@ -33,6 +32,8 @@ from passlens.viz.charts.latency_steps import OPTIMIZED, ORIGINAL
 
 CHEAP_SECONDS = 1.5
 """Models whose outputs came sooner than this are timed without being asked."""
+PREVIEWED = 4
+"""So many values of both models fit side by side in a window of 1,280 pixels."""
 
 
 @dataclass(frozen=True)
@@ -103,9 +104,7 @@ def _inputs(setup: Setup) -> None:
         (name, origin, describe(setup.feeds[name]) if name in setup.feeds else "")
         for name, origin in origins.items()
     ]
-    st.dataframe(
-        columns_of(("Input", "Values", "Type"), rows), hide_index=True, height=_height(rows)
-    )
+    _table(columns_of(("Input", "Values", "Type"), rows), len(rows))
 
 
 def _outputs(setup: Setup, provider: str) -> Outputs | None:
@@ -124,25 +123,24 @@ def _outputs(setup: Setup, provider: str) -> Outputs | None:
     if found := computed(f"outputs on {provider}", setup, work, f"Running on {where}"):
         old, new, verdict = found.original, found.optimized, found.verdict
         _verdict(verdict, old, runtime_label(provider, found.kernels))
-        st.dataframe(
+        _table(
             {
                 "Output": list(old),
                 "Type": [describe(old[name]) for name in old],
                 "Agree": ["yes" if verdict.outputs[name].equal else "no" for name in old],
                 "Largest error": [f"{verdict.outputs[name].max_error:.2g}" for name in old],
-                ORIGINAL: [preview(old[name]) for name in old],
-                OPTIMIZED: [preview(new[name]) for name in old],
+                ORIGINAL: [preview(old[name], PREVIEWED) for name in old],
+                OPTIMIZED: [preview(new[name], PREVIEWED) for name in old],
             },
-            hide_index=True,
-            height=_height(old),
+            len(old),
         )
         show_top_tokens(setup, old, new)
     return found
 
 
-def _height(rows: Sized) -> int | Literal["content"]:
+def _table(columns: dict[str, list[Any]], rows: int) -> None:
     """A decoder's cache has dozens of rows, which would push the latency out of sight."""
-    return 250 if len(rows) > 8 else "content"
+    st.dataframe(columns, hide_index=True, row_height=26, height=126 if rows > 3 else "content")
 
 
 def _verdict(verdict: Verdict, outputs: dict[str, Any], where: str) -> None:

@@ -13,7 +13,7 @@ from passlens.runtime.graph.model import Model
 from passlens.viz.charts.latency_steps import OPTIMIZED, ORIGINAL
 from passlens.viz.charts.placement import fallback_table, partition_table, placement_badges
 
-HEIGHT = 560
+HEIGHT = "max(420px, 100vh - 240px)"
 
 
 def show_placement(setup: Setup) -> None:
@@ -41,7 +41,7 @@ def _show(model: Model, placement: Placement) -> None:
     picked = listing.dataframe(
         columns_of(*partition_table(placement)),
         hide_index=True,
-        height=HEIGHT // 2 if len(starts) > 7 else "content",
+        height=280 if len(starts) > 7 else "content",
         on_select="rerun",
         selection_mode="single-row",
         key=f"partitions {id(placement)}",

@@ -68,7 +68,7 @@ def show_profile(setup: Setup) -> None:
 def _totals(profiles: dict[str, Profile]) -> None:
     figures = {
         "Time in nodes": [format_seconds(p.seconds) for p in profiles.values()],
-        "Multiply-accumulates": [show_count(p.macs) for p in profiles.values()],
+        "Multiply-adds (MACs)": [show_count(p.macs) for p in profiles.values()],
         "Peak of live tensors": [show_bytes(p.peak_bytes) for p in profiles.values()],
     }
     with st.container(horizontal=True, vertical_alignment="center"):

@@ -50,25 +50,31 @@ def chosen_workload(providers: dict[str, ProviderOptions]) -> Workload | None:
     kind = state.workload if state.workload in kinds else kinds[0]
     has_length = kind == AS_GIVEN or decoder.tokens.name in given or is_fixed
 
-    with st.container(horizontal=True, vertical_alignment="bottom"):
+    with st.container(horizontal=True, vertical_alignment="center"):
         st.segmented_control(
-            "Workload",
+            _beside("Workload"),
             kinds,
             format_func=LABELS.__getitem__,
             required=True,
+            label_visibility="collapsed",
             **bound("workload", kind, partial(setattr, state, "workload"), "default"),
         )
         if not has_length:
             st.number_input(
-                "Context (tokens)",
+                _beside("Context (tokens)"),
                 1,
+                label_visibility="collapsed",
                 placeholder="Automatic",
                 width=170,
                 **bound_field("context", state, "context", None),  # A default forbids emptying.
             )
         if kind == GENERATE:
             st.number_input(
-                "New tokens", 2, width=150, **bound_field("new_tokens", state, "new_tokens")
+                _beside("New tokens"),
+                2,
+                label_visibility="collapsed",
+                width=150,
+                **bound_field("new_tokens", state, "new_tokens"),
             )
     choice = WorkloadChoice()
     if kind != AS_GIVEN:
@@ -85,3 +91,9 @@ def chosen_workload(providers: dict[str, ProviderOptions]) -> Workload | None:
 
     key = model, bench.values.revision, choice, providers
     return computed("workload", key, work, "Preparing the inputs")
+
+
+def _beside(label: str) -> str:
+    """Writes a widget's label to its left, which saves a line above the results."""
+    st.caption(label, width="content")
+    return label

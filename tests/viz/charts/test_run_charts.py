@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import ml_dtypes
@@ -18,6 +19,7 @@ from passlens.viz.charts.latency import COLOURS, latency_histogram, step_chart
 from passlens.viz.charts.latency_bins import text_histogram
 from passlens.viz.charts.latency_export import benchmark_csv, benchmark_record
 from passlens.viz.charts.latency_steps import baselines, on_providers
+from passlens.viz.charts.profile import run_chart
 
 SPREAD = np.linspace(1e-3, 1.2e-3, 200)
 
@@ -124,3 +126,11 @@ def test_a_feature_map_runs_from_violet_to_yellow_with_nan_in_red():
     sheet = Image.open(io.BytesIO(tensor_views.feature_maps(np.float32([[[0, 9], [np.nan, 1]]]))))
     corners = [sheet.getpixel(place)[:3] for place in ((5, 5), (300, 5), (5, 300))]
     assert corners == [(68, 1, 84), (253, 231, 37), (255, 0, 80)]
+
+
+def test_a_pause_between_two_nodes_does_not_stretch_the_profile():
+    profile = passlens.profile("sample:gemm_clip", options="kernels=numpy")
+    *early, last = profile.steps
+    paused = replace(profile, steps=[*early, replace(last, start=last.start + 1)])
+    steady, interrupted = (run_chart({"a": p}).data[0].x for p in (profile, paused))
+    assert list(steady) == list(interrupted) == sorted(set(steady))
