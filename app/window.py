@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import importlib.util
 import logging
+import os
 import signal
 import sys
 from collections.abc import Callable
@@ -46,13 +47,20 @@ class Window:
         failure = self._failure
         stop_pool(self._pool)
         if isinstance(failure, ProcessExpired):
-            needs = f" Qt needs a display, and on Debian or Ubuntu: apt install {_QT_LIBRARIES}."
             raise PasslensError(
-                f"The window crashed with exit code {failure.exitcode}."
-                f"{needs if sys.platform == 'linux' else ''} {_WAY_OUT}"
+                f"The window crashed with exit code {failure.exitcode}. {_qt_needs()}{_WAY_OUT}"
             )
         if failure:
             raise failure
+
+
+def _qt_needs() -> str:
+    needs = ""
+    if sys.platform == "linux":
+        needs = f"Qt needs a display, and on Debian or Ubuntu: apt install {_QT_LIBRARIES}. "
+        if os.getuid() == 0:
+            needs = f"Qt's web engine does not run as root: start it as another user. {needs}"
+    return needs
 
 
 # The rest runs in the window's process.

@@ -24,13 +24,15 @@ COMMANDS = (
 def build() -> typer.Typer:
     cli = typer.Typer(
         help="See what an optimizer does to an ONNX model. `passlens MODEL` opens it in the app.",
+        epilog="`passlens COMMAND -h` has its options, and `passlens --version` the version.",
         add_completion=False,
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )
     for name in COMMANDS:
-        cli.command(name)(getattr(importlib.import_module(f"{__name__}.{name}"), name))
+        command = getattr(importlib.import_module(f"{__name__}.{name}"), name)
+        cli.command(name, short_help=command.__doc__)(command)  # Else it is cut to one line.
     return cli
 
 

@@ -134,7 +134,7 @@ def render(
     )
     (replace(picture, heat=record_heat(record)) if harm and record else picture).save(output)
 
-    say(f"Wrote {output}.")
+    say(f"Wrote {output}")
     if heat := picture.heat:
         totals = (side.show(side.total) for side in (heat.before, heat) if side)
         say(f"{heat.title}: {', then '.join(totals)} in all.")

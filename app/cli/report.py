@@ -121,7 +121,7 @@ def report(
         )
         write_file(output, page)
 
-    say(f"Wrote {output} ({show_bytes(output.stat().st_size)}).")
+    say(f"Wrote {output} ({show_bytes(output.stat().st_size)})")
     if verification is not None:
         say_verdict(verification)
     say_cautions(cautions)

@@ -7,6 +7,7 @@ import onnx
 import pytest
 
 import passlens
+from passlens.app.cli import main
 from tests.app.wrong_rule import WRONG_RULE
 from tests.models import awkward_model, text_model
 from tests.oracle import assert_equivalent, assert_same_outputs, run_onnxruntime
@@ -122,3 +123,11 @@ def test_heavy_libraries_load_only_when_needed(code, unwanted):
     listing = f"{code}; import sys; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", listing], text=True).split()
     assert not {"streamlit", "pandas", "plotly", unwanted} & set(loaded)
+
+
+def test_the_help_cuts_no_summary_short(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main(["--help"])
+    printed = capsys.readouterr().out
+    assert "...\n" not in printed.partition("Commands:")[2]
+    assert "--version" in printed

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from passlens.app.cli import main
+from passlens.app.window import _qt_needs
 from tests.serving import free_port
 
 STAND_IN = """
@@ -67,6 +68,13 @@ def test_a_window_that_cannot_open_says_why(tmp_path, start, message):
     assert ended.returncode == 2
     assert message in ended.stderr
     assert "Traceback" not in ended.stderr
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only there is the toolkit Qt.")
+@pytest.mark.parametrize("user", [0, 1000])
+def test_root_is_told_that_qt_refuses_it(user, monkeypatch):
+    monkeypatch.setattr(os, "getuid", lambda: user)
+    assert ("does not run as root" in _qt_needs()) == (user == 0)
 
 
 @pytest.mark.parametrize("prefix", ["http://proxy.invalid/app", "a b", "a;b", "/../a", "{x}"])
