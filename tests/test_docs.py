@@ -50,8 +50,9 @@ def test_the_cookbook_prints_what_it_shows(job, folder, capsys):
     commands = re.findall(r"^\$ passlens (.*)\n((?:[^$`].*\n)*)", job, re.MULTILINE)
     assert commands
     for command, shown in commands:
+        hurry = ["--seconds", "0.2"] * command.startswith("bench")
         with pytest.raises(SystemExit) as ended:
-            main(shlex.split(command, comments=True))
+            main([*shlex.split(command, comments=True), *hurry])
         printed = capsys.readouterr().out
         assert ended.value.code == command.endswith("# exits with 1"), printed
         for line in shown.splitlines():
