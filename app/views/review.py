@@ -20,7 +20,7 @@ from passlens.viz.reports.check import check_report
 from passlens.viz.reports.check_summary import listed_differences, remark
 
 JOB = "review"
-CANVAS_HEIGHT = "max(300px, 100vh - 420px)"
+CANVAS_HEIGHT = "max(480px, 100vh - 420px)"
 COLOURS = {"same": "green", "recorded": "green", "missing": "orange"}
 
 
