@@ -27,7 +27,13 @@ class Alignment:
         self.names.reserve(self.taken)
 
     def model(self) -> Model:
-        return replace(self.b.model, graph=self._graph(self.b.model.graph, (), ChainMap()))
+        own = self.b.model.graph
+        graph = self._graph(own, (), ChainMap())
+        inputs, outputs = (
+            tuple(replace(new, own_name=old.name) for old, new in zip(*values, strict=True))
+            for values in ((own.inputs, graph.inputs), (own.outputs, graph.outputs))
+        )
+        return replace(self.b.model, graph=replace(graph, inputs=inputs, outputs=outputs))
 
     def _partners(self) -> dict[Source, Source]:
         """The value of a that each value of b stands for, one to one."""

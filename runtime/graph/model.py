@@ -69,6 +69,8 @@ class Value:
     type: ValueType | None = None
     doc: str = ""
     rest: bytes = field(default=b"", repr=False, compare=False)
+    own_name: str = field(default="", repr=False, compare=False)
+    """The name to draw, where a diff has given it that of its match in another model."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)

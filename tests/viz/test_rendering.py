@@ -39,3 +39,10 @@ def test_a_bad_argument_is_named(tmp_path, options, cause):
     with pytest.raises(PasslensError, match=cause):
         passlens.render(text_model(PRODUCT), **options).save(tmp_path / "graph.jpg")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_second_model_keeps_the_names_of_its_inputs_and_outputs():
+    other = PRODUCT.replace(" x)", " image)").replace("(x,", "(image,").replace("Neg", "Abs")
+    other = other.replace(" y)", " score)").replace(" y =", " score =")
+    svg = passlens.render(text_model(PRODUCT), text_model(other))._repr_svg_()
+    assert [svg.count(f">{name}<") for name in ("x", "image", "y", "score")] == [1, 1, 1, 1]

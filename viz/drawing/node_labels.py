@@ -144,7 +144,9 @@ def value_face(side: KeyedGraph, key: str, types: Mapping[str, ValueType]) -> Fa
     if tensor := side.weight(name):
         rows.append(({"i": "default", "o": "value", "w": "unused"}[key[0]], tensor_text(tensor)))
     footer = clip(type_text(value_type, brief=True), 40) if declared else ""
-    return Face(clip(name, 30), "shape", tuple((n, clip(t, 30)) for n, t in rows), footer)
+    return Face(
+        clip(own_name(side, key), 30), "shape", tuple((n, clip(t, 30)) for n, t in rows), footer
+    )
 
 
 def group_face(side: KeyedGraph, label: str, members: Sequence[str]) -> Face:
@@ -159,11 +161,18 @@ def group_face(side: KeyedGraph, label: str, members: Sequence[str]) -> Face:
     interface = all(key[0] in "io" for key in members)
     size = counted(len(members), "value") if interface else counted(ops.total(), "op")
     if interface:
-        names = [clip(key[2:], _LONGEST_NAMES) for key in members[:_LONGEST_NAMES]]
+        own = [key for key in members if side.has(key)]
+        names = [clip(own_name(side, key), _LONGEST_NAMES) for key in own[:_LONGEST_NAMES]]
         lengths = accumulate(len(name) + 2 for name in names)
         names = names[: sum(length - 2 <= _LONGEST_NAMES for length in lengths)]
-        summary = ", ".join(names) + ", …" * (len(members) > len(names))
+        summary = ", ".join(names) + ", …" * (len(own) > len(names))
     return Face(clip(label, 34), "group", (("", size),), summary)
+
+
+def own_name(side: KeyedGraph, key: str) -> str:
+    """What its own model calls an input or an output."""
+    declared = side.declared.get(key)
+    return (declared.own_name if declared else "") or key[2:]
 
 
 def _brief_op(domain: str, op_type: str) -> str:

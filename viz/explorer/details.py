@@ -16,7 +16,7 @@ from passlens.runtime.operators.schema import defaults_of, schema_named
 from passlens.runtime.passes.history import Event, node_histories
 from passlens.runtime.passes.trace import Trace
 from passlens.viz.drawing.keys import KeyedGraph, node_key
-from passlens.viz.drawing.node_labels import input_name, node_family
+from passlens.viz.drawing.node_labels import input_name, node_family, own_name
 from passlens.viz.explorer.timeline import only_waits
 from passlens.viz.explorer.weights import weight_statistics
 from passlens.viz.labels import LONGEST_REASON, attribute_text, clip, tensor_text, type_text
@@ -42,7 +42,7 @@ def describe(
     entry["type"] = type_text(declared.type if declared else None) or entry["type"]
     return {
         "title": _KINDS[key[0]],
-        "name": name,
+        "name": own_name(side, key),
         "family": "shape",
         "doc": declared.doc if declared else "",
         "inputs" if key[0] == "o" else "outputs": [entry],
