@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
@@ -15,11 +14,12 @@ _FAILS = "runs only the original"
 _UNCONFIRMED = "No other judge confirms that, so it may be that runtime's own fault."
 
 
-def with_corners(verdict: Verdict, corners: Mapping[CornerCase, Sequence[Verdict]]) -> Verdict:
+def with_corners(verdict: Verdict, corners: CornerVerdicts, judge_count: int) -> Verdict:
     """The `verdict` on the usual inputs, overruled or annotated by those on corner cases.
 
-    A case is a difference if all its judges object. A failure to run takes two of them, since a
-    runtime may lack what the operator allows, as onnxruntime refuses an empty batch in Attention.
+    A case is a difference if all the judges accept it and object. One may accept what is not valid,
+    as onnxruntime joins empty tensors of any shapes. A failure to run takes two judges, since one
+    may lack what the operator allows, as onnxruntime refuses an empty batch in Attention.
     """
     notes = []
     for case, verdicts in corners.items():
@@ -27,8 +27,8 @@ def with_corners(verdict: Verdict, corners: Mapping[CornerCase, Sequence[Verdict
             continue
         first = objections[0]
         is_sure = len(objections) > 1 or first.cause is Cause.OUTPUTS_DIFFER
-        if is_sure and len(objections) == len(verdicts):
-            judges = tuple(name for found in objections for name in found.judges)
+        if is_sure and len(objections) == judge_count:
+            judges = tuple(found.judges[0] for found in objections)
             reason = f"With {case.description}: {first.reason}"
             return replace(first, reason=reason, judges=judges, trials=verdict.trials + 1)
         finding = "finds other outputs" if first.cause is Cause.OUTPUTS_DIFFER else _FAILS

@@ -104,7 +104,10 @@ class Gate:
         validity = check_without_running(self.original, model, self.settings.allow_extensions)
         if validity.refuses:
             return validity
-        return with_corners(self._combined(verdicts), corners) if doubt is None else doubt
+        if doubt is not None:
+            return doubt
+        judge_count = sum(bool(verdict.judges) for verdict in verdicts)
+        return with_corners(self._combined(verdicts), corners, judge_count)
 
     def verifier_for(self, verdict: Verdict) -> Verifier | Gate:
         """What to ask about other models, to find the same difference at the least cost."""

@@ -115,6 +115,7 @@ class _Search:
         """The settings of its switches that it is known to accept."""
         self._probe = Probe(model, settings.cancel)
         self._non_finite = set[str]()
+        self._long_overflows = False
         self._has_data = any(role.kind == "data" for role in input_roles(model).values())
         self._largest = _LARGEST_HALF if _uses_halves(model) else np.inf
 
@@ -180,6 +181,7 @@ class _Search:
         # Where extreme values overflow, a rewrite is free to give something else.
         kinds = trial.non_finite
         if style.is_extreme and kinds - self._non_finite:
+            self._long_overflows |= sizes is self.roomy
             return False
         self._non_finite |= kinds
         self.keep(trial)
@@ -200,6 +202,9 @@ class _Search:
         is_trifle = self.work.seconds(sizes) < _TRIFLE
         for choice in self.choices[:_MOST_CHOICES] if is_trifle and self.choices else [{}]:
             self.attempt(sizes, style, choices=choice, share=share)
+            # A long product overflows on large values, and ends at 0 on small ones.
+            if self._long_overflows and sizes is self.roomy:
+                self.attempt(self.sizes[-1], style, choices=choice, share=share)
 
     def _find_sizes(self, choices: list[dict[str, Any]], known: list[Dims]) -> None:
         for sizes in self._small_sizes(known):

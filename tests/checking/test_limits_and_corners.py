@@ -154,6 +154,16 @@ def test_a_corner_case_that_the_original_refuses_does_not_count():
     assert passlens.verify(reshaped("0, -1"), reshaped("0, 6"))
 
 
+def test_an_invalid_case_that_one_runtime_lets_through_is_no_difference():
+    # With an empty batch, the parts are [0,0] and [0,1]. Only onnxruntime joins those.
+    head = """g (float[batch,1] x) => (int64[1] y) <int64[1] zero = {0}, int64[1] one = {1}> {
+        n = Shape<end = 1>(x)  cut = Slice(x, zero, n, one)  both = Concat<axis = 0>(cut, x)"""
+    pair = (text_model(f"{head} y = Shape<start = 1>({name}) }}") for name in ("both", "x"))
+    verdict = passlens.verify(*pair)
+    assert verdict
+    assert any("onnxruntime finds other outputs" in note for note in verdict.notes)
+
+
 def test_corner_cases_are_not_added_to_given_inputs():
     pair = reshaped("0, 6"), reshaped("0, -1")
     assert passlens.verify(*pair, dims={"batch": 2}, only_given_inputs=True)

@@ -109,6 +109,12 @@ def test_values_on_which_the_original_overflows_are_not_held_against_a_rewrite()
     assert passlens.verify(spelled, text_model(f"{head} {{ y = Softplus(x) }}"))
 
 
+def test_small_values_reach_a_product_that_long_inputs_take_out_of_range():
+    head = "g (float[n] x) => (float[1] y) { p = ReduceProd(x)"
+    right, wrong = (f"{head} y = {last}(p) }}" for last in ("Identity", "Shrink<lambd = 1e-5>"))
+    assert passlens.verify(text_model(right), text_model(wrong)).status == "different"
+
+
 def test_trials_repeat_and_keep_to_the_budget(monkeypatch):
     model = text_model("g (float[n,length] x) => (float[] y) { y = Softmax(x) }")
     first, again = feeds_tried(model), feeds_tried(model)
