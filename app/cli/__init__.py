@@ -6,8 +6,10 @@ Each command imports the engine inside its function, so that `--help` is quick.
 from __future__ import annotations
 
 import importlib
+import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import typer
@@ -46,7 +48,7 @@ def main(args: Sequence[str] | None = None) -> None:
     if _means_app(args):
         args.insert(0, "app")
     try:
-        with showing_option_warnings():
+        with showing_option_warnings(), nullcontext() if args[0] == "app" else _clearing_up():
             build()(args, prog_name="passlens")
     except PasslensError as error:
         complain(str(error))
@@ -54,6 +56,25 @@ def main(args: Sequence[str] | None = None) -> None:
     except MemoryError:
         complain("There is not enough memory for this model at this size.")
         sys.exit(2)
+
+
+@contextmanager
+def _clearing_up() -> Iterator[None]:
+    """SIGTERM unwinds the command as Ctrl-C does, so that its temporary files go."""
+
+    class Terminated(BaseException):
+        """Not SystemExit, which counts as the fault of a user's rule if it arrives in one."""
+
+    def terminate(*_: object) -> None:
+        raise Terminated
+
+    before = signal.signal(signal.SIGTERM, terminate)
+    try:
+        yield
+    except Terminated:
+        sys.exit(128 + signal.SIGTERM)
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def _means_app(args: Sequence[str]) -> bool:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
+import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, as_completed
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -17,7 +19,7 @@ from passlens.runtime.formats.reading import SAMPLE_PREFIX
 from passlens.runtime.passes.user_rules import load_rules
 from passlens.runtime.regression.baseline import SUFFIX
 from passlens.runtime.regression.check import Case, Checker, CheckResult
-from passlens.runtime.regression.cluster import on_cluster
+from passlens.runtime.regression.cluster import LOCAL, on_cluster
 from passlens.runtime.wording import counted
 from passlens.runtime.workers import stop_pool, worker_pool
 from passlens.sample_models import SAMPLES
@@ -124,23 +126,29 @@ def run_suite(
 
     `dask` is a scheduler's address, or "local" for a cluster of `jobs` workers.
     """
-    calls = [partial(_check, replace(checker, rules=()), rule_files, c) for c in suite.cases]
-    arriving: Iterable[tuple[int, CheckResult | None]]
-    jobs = min(jobs, len(calls))
-    if dask is not None:
-        arriving = on_cluster(dask, calls, jobs)
-    elif jobs > 1:
-        arriving = _in_processes(calls, jobs)
-    else:
-        arriving = enumerate(map(checker.check, suite.cases))
-    outcomes = {}
-    for at, found in arriving:
-        case = suite.cases[at]
-        outcomes[case.name] = outcome = found or CheckResult(
-            case.name, case.baseline, "error", _DIED
-        )
-        on_outcome(outcome)
+    outcomes, jobs = {}, min(jobs, len(suite.cases))
+    with closing(_outcomes(suite.cases, checker, jobs, dask, rule_files)) as arriving:
+        for at, found in arriving:
+            case = suite.cases[at]
+            outcomes[case.name] = outcome = found or CheckResult(
+                case.name, case.baseline, "error", _DIED
+            )
+            on_outcome(outcome)
     return Results([outcomes[case.name] for case in suite.cases], suite.stale)
+
+
+def _outcomes(
+    cases: Sequence[Case], checker: Checker, jobs: int, dask: str | None, rule_files: Sequence[Path]
+) -> Generator[tuple[int, CheckResult | None]]:
+    if dask is None and jobs < 2:
+        yield from enumerate(map(checker.check, cases))
+        return
+    # A worker that is stopped cannot clear up, so its temporary files lie in a folder of ours.
+    with tempfile.TemporaryDirectory(prefix="passlens-", ignore_cleanup_errors=True) as folder:
+        scratch = folder if dask in (None, LOCAL) else None
+        check = partial(_check, replace(checker, rules=()), rule_files, scratch)
+        calls = [partial(check, case) for case in cases]
+        yield from _in_processes(calls, jobs) if dask is None else on_cluster(dask, calls, jobs)
 
 
 def _in_processes(
@@ -160,6 +168,10 @@ def _in_processes(
         stop_pool(pool)
 
 
-def _check(checker: Checker, rule_files: Sequence[Path], case: Case) -> CheckResult:
+def _check(
+    checker: Checker, rule_files: Sequence[Path], scratch: str | None, case: Case
+) -> CheckResult:
+    if scratch:
+        tempfile.tempdir = os.environ["TMPDIR"] = scratch  # The variable is for its own workers.
     rules = [rule for file in rule_files for rule in load_rules(file)]
     return replace(checker, rules=rules).check(case)

@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -138,6 +139,24 @@ def test_a_worker_that_dies_takes_one_model_along(check):
     )
     result = check("--json", "--update", "--rules", "dies.py", "--jobs", "2")
     assert list(statuses(result)[1].values()) == ["recorded", "error"]
+
+
+@pytest.mark.skipif(os.name == "nt", reason="There a signal ends a process at once.")
+@pytest.mark.parametrize(("jobs", "stop"), [(1, signal.SIGTERM), (2, signal.SIGINT)])
+def test_a_stopped_check_leaves_no_temporary_files(check, jobs, stop):
+    (scratch := Path("scratch").resolve()).mkdir()
+    os.mkfifo("started")
+    slow = python('import time; open("started", "w"); time.sleep(100)')
+    words = ["check", "models", "--baselines", "b", "--update", "--command", slow]
+    with subprocess.Popen(
+        [sys.executable, "-m", "passlens", *words, f"--jobs={jobs}"],
+        env=os.environ | {"TMPDIR": str(scratch)},
+    ) as process:
+        Path("started").read_text()
+        assert any(scratch.iterdir())
+        process.send_signal(stop)
+    assert not any(scratch.iterdir())
+    assert process.returncode == 128 + stop
 
 
 def test_onnxruntime_as_the_pipeline(check):
