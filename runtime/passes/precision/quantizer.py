@@ -70,7 +70,8 @@ class Quantizer:
     ) -> None:
         scheme = SCHEMES[settings.to]
         self.settings = settings
-        self.start = _at_opset(optimized, max(scheme.opset, _OLDEST_OPSET), settings.to)
+        raised = _at_opset(optimized, max(scheme.opset, _OLDEST_OPSET), settings.to)
+        self.start = _at_ir_version(raised, scheme.ir_version, settings.to)
         self._ancestry = Ancestry(self.start)
         self._ancestry.check(settings.keep)
         given = samples or generated_samples(optimized.original)
@@ -233,7 +234,19 @@ def _at_opset(trace: Trace, opset: int, precision: str) -> Trace:
             f"{precision} needs opset {opset}, and opset {model.opset} cannot rise: {obstacle}"
         ) from None
     why = Rewrite(RAISE_OPSET, f"The opset rose from {model.opset} to {opset}, for {precision}.")
-    at = max((step.round for step in trace.steps), default=1)
     summary = "Raises the opset to one that has the operators of this precision."
-    step = Step(RAISE_OPSET, model, after, (why, *rewrites), (), at, summary)
+    return _raised(trace, after, (why, *rewrites), summary)
+
+
+def _at_ir_version(trace: Trace, version: int, precision: str) -> Trace:
+    if (before := trace.model.ir_version) >= version:
+        return trace
+    why = Rewrite(RAISE_OPSET, f"The IR version rose from {before} to {version}, for {precision}.")
+    summary = "Raises the IR version to one that has the types of this precision."
+    return _raised(trace, replace(trace.model, ir_version=version), (why,), summary)
+
+
+def _raised(trace: Trace, after: Model, rewrites: tuple[Rewrite, ...], summary: str) -> Trace:
+    at = max((step.round for step in trace.steps), default=1)
+    step = Step(RAISE_OPSET, trace.model, after, rewrites, (), at, summary)
     return replace(trace, steps=(*trace.steps, step))

@@ -40,6 +40,8 @@ class Scheme:
     plan: Callable[[Model, Calibration, QuantizeSettings], LayerPlan]
     opset: int = 0
     """The model is first raised to this, if it is older."""
+    ir_version: int = 0
+    """The first that has its types. A model may declare an older one than goes with its opset."""
 
 
 def all_graphs(graph: Workspace) -> Iterator[Workspace]:

@@ -27,12 +27,24 @@ class Use:
     position: int
     transposed: bool
     """Whether it reads the weight through a Transpose, as a tied output layer does."""
+    shape: tuple[int, ...]
+    """Of the stored weight."""
 
     @property
     def channel_axis(self) -> int:
         """The axis of the stored weight along which the output channels, or a table's rows, lie."""
-        by_rows = self.node.op in ("Conv", "Gather") or self.node.attributes.get("transB", 0)
-        return int(bool(by_rows) == self.transposed)
+        attributes, is_first = self.node.attributes, self.position == 0
+        match self.node.op:
+            case "MatMul":
+                axis = len(self.shape) - 1 - is_first
+            case "Gemm":
+                axis = int(bool(attributes.get("transA" if is_first else "transB")) == is_first)
+            case "ConvTranspose":
+                # Axis 1 has a channel of every group, and axis 0 all the channels of one group.
+                axis = int(attributes.get("group", 1) <= self.shape[1])
+            case op:
+                axis = int(op not in ("Conv", "Gather"))
+        return axis ^ self.transposed
 
 
 @dataclass(eq=False)
@@ -55,7 +67,7 @@ def find_weights(root: Workspace) -> list[Weight]:
                 home, tensor = graph.home(name), graph.tensor(name)
                 if home and tensor and len(tensor.shape) > 1 and _is_float(tensor):
                     weight = found.setdefault((home.scope, name), Weight(name, home, tensor))
-                    weight.uses.append(Use(node, graph, position, transposed))
+                    weight.uses.append(Use(node, graph, position, transposed, tensor.shape))
                     break
     for weight in found.values():
         weight.stranger = next(_strangers(weight, graphs), "")

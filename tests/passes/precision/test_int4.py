@@ -163,3 +163,10 @@ def test_onnxruntime_loads_a_shared_weight_with_its_fusions_on(body, tmp_path):
     session, _ = deployed(quantized(model).model, tmp_path)
     feeds = {"x": normal(20, 64, seed=3), "c": np.array(True)}
     assert sqnr(Run(model, feeds).outputs()["y"], session.run(None, feeds)[0]) > 17
+
+
+def test_an_ir_version_without_4_bit_types_is_raised():
+    text = "g (float[2,32] x) => (float[2,8] y) { y = MatMul(x, w) }"
+    model = with_weights(text_model(text, 21, ir_version=9, domains=()), w=normal(32, 8))
+    onnx.checker.check_model(model.to_proto(), full_check=True)
+    onnx.checker.check_model(passlens.quantize(model, "int4").model.to_proto(), full_check=True)

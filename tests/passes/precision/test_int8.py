@@ -253,3 +253,57 @@ def test_a_loud_channel_between_convolutions_is_smoothed(between, keep, muls, mo
     plain = passlens.quantize(model, level="none", **how).model
     assert smoothed.op_counts()["Mul"] == muls
     assert sqnr(model, smoothed, others) > sqnr(model, plain, others) + 10
+
+
+def convolutions(between, **weights):
+    text = f"""g (float[8,4,5,5] x) => (float[8,4,?,?] y) {{
+        a = Conv(x, w, bias) {between} b = Conv(h, v) y = Neg(b) }}"""
+    return network(text, 19, **{"w": (4, 4, 1, 1), "bias": (4,), "v": (4, 4, 1, 1)} | weights)
+
+
+@pytest.mark.parametrize(
+    ("between", "floor"),
+    [
+        ("h = HardSwish(a)", "-3"),
+        ("gate = HardSigmoid<alpha = 0.25>(a) h = Mul(gate, a)", "-2"),
+        ("gate = HardSigmoid(a) loud = Mul(gate, a) h = Add(loud, a)", None),
+        ("other = Neg(a) gate = HardSigmoid(other) h = Mul(gate, a)", None),
+    ],
+)
+def test_no_range_is_spent_where_an_activation_gives_zero(between, floor):
+    trace = quantized(convolutions(between, bias=np.array([-200, -150, 0, 1])), 30, level="none")
+    (reason,) = (layer.reason for layer in trace.quantization.layers if layer.name == "a")
+    assert f"matters only above {floor}," in reason if floor else "matters" not in reason
+
+
+@pytest.mark.parametrize(
+    "window", ["strides = [2,2], ceil_mode = 1, count_include_pad = 1", "dilations = [2,2]"]
+)
+def test_onnxruntime_does_not_quantize_a_pool_that_it_would_get_wrong(window):
+    quantized(convolutions(f"h = AveragePool<kernel_shape = [2,2], {window}>(a)"), 28)
+
+
+def test_a_bias_that_masks_a_class_has_no_scale():
+    text = "g (float[8,32] x) => (float[8,4] y) { h = Gemm(x, w, bias) y = Softmax(h) }"
+    model = network(text, w=(32, 4), bias=np.array([0, 1, -np.inf, 0]))
+    trace = quantized(model, 30, activations="static")
+    assert "bias holds infinity" in trace.quantization.layers[0].reason
+
+
+@pytest.mark.parametrize(
+    ("node", "x", "weight", "loud", "y"),
+    [
+        ("ConvTranspose<group = 8>(x, w)", "1,8,6,6", (8, 1, 3, 3), (8, 1, 1, 1), "1,8,8,8"),
+        ("MatMul(w, x)", "8,8", (8, 8), (8, 1), "8,8"),
+        ("MatMul(x, w)", "8,8", (2, 8, 8), (8,), "2,8,8"),
+        ("Gemm<transA = 1, transB = 1>(w, x)", "8,8", (8, 8), (8,), "8,8"),
+    ],
+)
+def test_a_loud_output_channel_has_a_scale_of_its_own(node, x, weight, loud, y):
+    gains = np.array([1000] + [1] * 7)
+    model = network(
+        f"g (float[{x}] x) => (float[{y}] y) {{ h = {node} y = Div(h, gains) }}",
+        w=np.random.default_rng(1).normal(size=weight) * gains.reshape(loud),
+        gains=gains.reshape((8, 1, 1) if "Conv" in node else (8,) if "(x" in node else (8, 1)),
+    )
+    quantized(model, 35, level="none")

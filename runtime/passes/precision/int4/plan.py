@@ -245,4 +245,4 @@ def _shared_patch(graph: Workspace, chosen: Int4Weight) -> Patch:
     )
 
 
-INT4 = Scheme(Int4Plan, opset=21)
+INT4 = Scheme(Int4Plan, opset=21, ir_version=10)

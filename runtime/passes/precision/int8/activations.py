@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -13,8 +14,13 @@ from passlens.runtime.passes.precision.calibration import Calibration
 from passlens.runtime.passes.precision.histogram import Distribution
 from passlens.runtime.passes.precision.int8.parameters import Int8Weight
 from passlens.runtime.passes.precision.int8.ranges import Range, choose_range
-from passlens.runtime.passes.precision.int8.regions import MOVING, last_node, quantized_results
-from passlens.runtime.passes.precision.int8.smoothing import Search, Smoothing, choose_smoothing
+from passlens.runtime.passes.precision.int8.regions import (
+    MOVING,
+    floor_of,
+    last_node,
+    quantized_results,
+)
+from passlens.runtime.passes.precision.int8.smoothing import Search, choose_smoothing
 from passlens.runtime.passes.precision.int8.statistics import ChannelStatistics
 from passlens.runtime.rewriting.known_graph import KnownGraph
 
@@ -50,8 +56,8 @@ class Activations:
         self.results = quantized_results(graph, self._static)
         self.ranges: dict[str, Range] = {}
         self.obstacles: dict[Int8Weight, str] = {}
-        self._smoothed: dict[str, tuple[Smoothing, Array]] = {}
-        """For feature maps, with the factors in a shape that broadcasts."""
+        self._smoothed: dict[str, Array] = {}
+        """The factors of feature maps, in a shape that broadcasts."""
 
     def calibrate(self, calibration: Calibration) -> None:
         maps = list(self._feature_maps())
@@ -66,6 +72,15 @@ class Activations:
         for feature_map in calibration.each(maps, "Smoothing outliers"):
             self._smooth(feature_map)
         self._choose_ranges(calibration)
+
+    def _observe(
+        self, calibration: Calibration, names: Iterable[str], text: str
+    ) -> Iterator[dict[str, Array]]:
+        """No part of a range is spent on values that its readers do not tell apart."""
+        floors = {name: floor_of(self._graph, name) for name in names}
+        for values in calibration.observe(self._graph.model, floors, text):
+            raised = (name for name, floor in floors.items() if floor > -math.inf)
+            yield values | {name: np.maximum(values[name], floors[name]) for name in raised}
 
     def _inputs(self) -> list[tuple[Int8Weight, str]]:
         """Those of the products, where they can be observed."""
@@ -111,7 +126,7 @@ class Activations:
         for feature_map in maps:
             watchers[feature_map.names[0], 1].append(feature_map)
         names = (name for name, _ in watchers)
-        for values in calibration.observe(self._graph.model, names, "Calibrating"):
+        for values in self._observe(calibration, names, "Calibrating"):
             for (name, axis), interested in watchers.items():
                 if not values[name].size:
                     continue
@@ -127,7 +142,7 @@ class Activations:
             [chosen.blocks() for chosen in readers], seen, _FEATURE_MAPS
         ):
             factors = smoothing.factors.reshape(-1, *[1] * (feature_map.rank - 2))
-            self._smoothed |= dict.fromkeys(feature_map.names, (smoothing, factors))
+            self._smoothed |= dict.fromkeys(feature_map.names, factors)
             for chosen in readers:
                 chosen.smoothing = smoothing
 
@@ -138,20 +153,19 @@ class Activations:
         shared = [pair for pair in inputs if pair not in own]
         seen = {name: Distribution() for name in (*(n for _, n in shared), *self.results.values())}
         names = (*seen, *(name for _, name in own))
-        for values in calibration.observe(self._graph.model, names, "Choosing ranges"):
+        for values in self._observe(calibration, names, "Choosing ranges"):
             for name, distribution in seen.items():
-                smoothed = self._smoothed.get(name)
-                distribution.add(values[name] / smoothed[1] if smoothed else values[name])
+                factors = self._smoothed.get(name)
+                distribution.add(values[name] if factors is None else values[name] / factors)
             for chosen, name in own:
                 assert chosen.smoothing
                 chosen.inputs.add(values[name] / chosen.smoothing.factors)
         for name, distribution in seen.items():
             if not distribution.is_empty and not distribution.non_finite:
-                self.ranges[name] = (
-                    replace(choose_range(distribution, _HEADROOM), factors=self._smoothed[name][1])
-                    if name in self._smoothed
-                    else choose_range(distribution)
-                )
+                factors = self._smoothed.get(name)
+                headroom = 1.0 if factors is None else _HEADROOM
+                found = choose_range(distribution, headroom, floor_of(self._graph, name))
+                self.ranges[name] = replace(found, factors=factors)
         for node_id, name in self.results.items():
             node = self._graph.nodes[node_id]
             if node.op in MOVING and node.inputs[0] in self.ranges:

@@ -162,11 +162,8 @@ def bias_of(use: Use) -> Array | None:
     bias = use.graph.constant(use.node.input(2))
     if bias is None or bias.size != (bias.shape or (1,))[-1]:
         return None
-    weight = use.graph.shape(use.node.inputs[1]) or ()
-    channels = weight[use.channel_axis ^ use.transposed]
-    assert isinstance(channels, int)
     beta = use.node.attributes.get("beta", 1.0)
-    return np.broadcast_to(bias.reshape(-1) * np.float64(beta), channels)
+    return np.broadcast_to(bias.reshape(-1) * np.float64(beta), use.shape[use.channel_axis])
 
 
 def obstacle(weight: Weight) -> str:
@@ -222,7 +219,7 @@ def _why_only_the_weight(use: Use, weight: Weight, activations: str, calibrated:
         return "the integer kernels want a matrix as the second operand"
     if attributes.get("transA", 0) or attributes.get("alpha", 1.0) != 1:
         return "it scales or transposes its input"
-    if node.input(2) and bias_of(use) is None:
+    if (bias := bias_of(use)) is None and node.input(2):
         return "its bias is not one constant for each channel"
     if weight.tensor.size // shape[use.channel_axis] > _LONGEST_SUM:
         return "its sums are so long that they could overflow int32"
@@ -230,6 +227,8 @@ def _why_only_the_weight(use: Use, weight: Weight, activations: str, calibrated:
         return "a convolution is fast only with static ranges"
     if not _wants_ranges(use, activations):
         return ""
+    if bias is not None and not np.isfinite(bias).all():
+        return "its bias holds infinity or NaN, which no scale covers"
     if use.graph.scope:
         return "it needs static ranges, which are not measured inside subgraphs"
     if weight.tensor.elem_type != TensorProto.FLOAT:

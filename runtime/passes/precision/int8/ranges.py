@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,6 +27,8 @@ class Range:
     sqnr: float
     factors: Array | None = None
     """If the activation is smoothed, it is divided by these before it is quantized."""
+    floor: float = -math.inf
+    """Lower values were seen as this one, since no reader tells them from it."""
 
     @property
     def ends(self) -> tuple[float, float]:
@@ -33,9 +36,11 @@ class Range:
 
     def __str__(self) -> str:
         smoothed = "" if self.factors is None else "is smoothed, then "
+        floored = f"matters only above {self.floor + 0:.3g}, where it " * (self.floor > -math.inf)
         return (
-            f"{smoothed}ranged over {span(*self.seen)}, and is uint8 over {span(*self.ends)} "
-            f"with scale {self.scale:.3g} and zero point {self.zero_point} ({self.sqnr:.0f} dB)"
+            f"{floored}{smoothed}ranged over {span(*self.seen)}, and is uint8 over "
+            f"{span(*self.ends)} with scale {self.scale:.3g} and zero point {self.zero_point} "
+            f"({self.sqnr:.0f} dB)"
         )
 
 
@@ -43,7 +48,7 @@ def span(low: float, high: float) -> str:
     return f"[{low + 0:.3g}, {high + 0:.3g}]"
 
 
-def choose_range(seen: Distribution, headroom: float = 1.0) -> Range:
+def choose_range(seen: Distribution, headroom: float = 1.0, floor: float = -math.inf) -> Range:
     """The range holds zero exactly, as padding and Relu need."""
     low, high = min(seen.low, 0.0), max(seen.high, 0.0)
     used = np.flatnonzero(seen.counts)
@@ -59,4 +64,6 @@ def choose_range(seen: Distribution, headroom: float = 1.0) -> Range:
     scale = float(np.nextafter(np.float32(max((end - start) / STEPS, 1e-12)), np.float32(0)))
     noise = rounding[best] * headroom**2 + clipping[best]
     sqnr = decibels(float(np.square(values) @ counts), float(noise))
-    return Range(scale, min(round(-start / scale), STEPS), (seen.low, seen.high), sqnr)
+    # All that lies under a floor would share the error of a range that stops just short of it.
+    zero_point = math.ceil(-start / scale) if start <= floor < 0 else round(-start / scale)
+    return Range(scale, min(zero_point, STEPS), (seen.low, seen.high), sqnr, floor=floor)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection
 
 from onnx import TensorProto
@@ -16,7 +17,8 @@ COMPUTING = frozenset(
 )
 """Those without weights for which onnxruntime has integer kernels."""
 _CARRYING = MOVING | {"Slice"}
-FENCED = _CARRYING | {"Conv", "ConvTranspose", "Gemm"}
+FENCED = _CARRYING | {"Conv", "ConvTranspose", "Gemm", "AveragePool"}
+_FLOORS = {"HardSwish": -3.0, "Relu": 0.0}
 
 
 def operands(node: Node) -> tuple[str, ...]:
@@ -31,6 +33,25 @@ def last_node(graph: KnownGraph, node: Node) -> Node:
     bounds = filter(None, readers[0].inputs[1:])
     is_bound = readers[0].op in ("Relu", "Clip") and all(map(graph.tensor, bounds))
     return readers[0] if is_bound else node
+
+
+def floor_of(graph: KnownGraph, name: str) -> float:
+    """The value below which it makes no difference to any reader how low `name` is.
+
+    That is -3 for HardSwish, whether it is one node or `x * HardSigmoid(x)`.
+    """
+    floors = [_floor_for(graph, reader, name) for reader in graph.consumers(name)]
+    return -math.inf if name in graph.outputs else min(floors, default=-math.inf)
+
+
+def _floor_for(graph: KnownGraph, reader: Node, name: str) -> float:
+    gate: Node | None = reader
+    if reader.op == "Mul":
+        gate = graph.producer(reader.inputs[reader.inputs[0] == name])
+    if gate and gate.op == "HardSigmoid" and gate.inputs == (name,):
+        alpha, beta = (float(graph.attribute(gate, key)) for key in ("alpha", "beta"))
+        return -beta / alpha if alpha > 0 else -math.inf
+    return _FLOORS.get(reader.op, -math.inf)
 
 
 def quantized_results(graph: KnownGraph, layers: Collection[int]) -> dict[int, str]:
@@ -60,7 +81,7 @@ def needs_fence(graph: KnownGraph, node: Node) -> str:
     """Why this float node must not read a dequantized value directly, if it does.
 
     onnxruntime carries a DequantizeLinear forwards and a QuantizeLinear backwards through nodes
-    that only move values. It quantizes any Conv or Gemm that it then finds between the two.
+    that only move values. It quantizes any Conv, Gemm or pool that it then finds between the two.
     """
     name = node.inputs[0]
     while (maker := graph.producer(name)) and maker.op in _CARRYING:
@@ -76,14 +97,22 @@ def needs_fence(graph: KnownGraph, node: Node) -> str:
     while len(readers := graph.consumers(last.outputs[0])) == 1:
         if (last := readers[0]).op not in (*_CARRYING, "Relu", "Clip"):
             break
-    return "quantize it unasked, with one scale for its weight" * (last.op == "QuantizeLinear")
+    if last.op != "QuantizeLinear":
+        return ""
+    if node.op == "AveragePool":
+        return "use an integer kernel with other windows" * _has_odd_windows(node)
+    return "quantize it unasked, with one scale for its weight"
+
+
+def _has_odd_windows(pool: Node) -> bool:
+    """onnxruntime's integer AveragePool has no dilations, and counts what overhangs as padding."""
+    overhangs = pool.attributes.get("ceil_mode") and pool.attributes.get("count_include_pad")
+    return bool(overhangs) or "dilations" in pool.attributes
 
 
 def _can_join(graph: KnownGraph, node: Node) -> bool:
     if node.op not in MOVING and node.op not in COMPUTING:
         return False
-    # onnxruntime's integer AveragePool has no dilations.
-    plain = len(node.outputs) == 1 and not (
-        node.op == "AveragePool" and "dilations" in node.attributes
-    )
-    return plain and graph.elem_type(node.outputs[0]) == TensorProto.FLOAT
+    if node.op == "AveragePool" and _has_odd_windows(node):
+        return False
+    return len(node.outputs) == 1 and graph.elem_type(node.outputs[0]) == TensorProto.FLOAT
