@@ -307,3 +307,15 @@ def test_a_loud_output_channel_has_a_scale_of_its_own(node, x, weight, loud, y):
         gains=gains.reshape((8, 1, 1) if "Conv" in node else (8,) if "(x" in node else (8, 1)),
     )
     quantized(model, 35, level="none")
+
+
+@pytest.mark.parametrize("weight", ["v", "w"])
+def test_a_state_that_is_zero_in_every_sample_is_not_rounded_to_zero(weight):
+    model = network(
+        f"""g (float[8,4,5,5] x, float[8,4,5,5] state) => (float[8,4,5,5] y) {{
+            a = Conv(x, w) b = Conv(state, {weight}) h = Add(a, b) c = Conv(h, u) y = Neg(c) }}""",
+        **dict.fromkeys("uvw", (4, 4, 1, 1)),
+    )
+    first_steps = [feed | {"state": 0 * feed["state"]} for feed in samples(model, 12)]
+    trace = quantized(model, 10, calibration=first_steps)
+    assert "zero on every sample" in trace.steps[-1].refusals[0].reason

@@ -30,6 +30,7 @@ _FEATURE_MAPS = Search(strongest=0.6, least_gain=6, quietest=0.5)
 outliers are smoothed, and gently."""
 _HEADROOM = 1.4
 """After smoothing, every channel is near the end of the range, and other samples reach further."""
+_NO_RANGE = "Its input was empty or zero on every sample, so it has no range."
 
 
 @dataclass(eq=False)
@@ -65,8 +66,6 @@ class Activations:
         for chosen in calibration.each(self._weights, "Smoothing outliers"):
             if chosen.seen and not chosen.seen.is_finite:
                 self.obstacles[chosen] = "Its input held infinity or NaN, which no scale covers."
-            elif not chosen.seen and "static" in chosen.forms.values():
-                self.obstacles[chosen] = "Its input was empty on every sample, so it has no range."
             elif chosen.seen and not chosen.is_convolution:
                 chosen.smoothing = choose_smoothing([chosen.blocks()], chosen.seen, _PRODUCTS)
         for feature_map in calibration.each(maps, "Smoothing outliers"):
@@ -161,7 +160,7 @@ class Activations:
                 assert chosen.smoothing
                 chosen.inputs.add(values[name] / chosen.smoothing.factors)
         for name, distribution in seen.items():
-            if not distribution.is_empty and not distribution.non_finite:
+            if distribution.counts.any() and not distribution.non_finite:
                 factors = self._smoothed.get(name)
                 headroom = 1.0 if factors is None else _HEADROOM
                 found = choose_range(distribution, headroom, floor_of(self._graph, name))
@@ -174,9 +173,12 @@ class Activations:
             chosen.inputs = seen[name]
         for chosen in dict.fromkeys(chosen for chosen, _ in inputs):
             for use in (use for use in chosen.forms if use.node.id in self._static):
-                chosen.input_ranges[use] = self._input_range(chosen, use.node.inputs[0])
+                if taken := self._input_range(chosen, use.node.inputs[0]):
+                    chosen.input_ranges[use] = taken
+                else:
+                    self.obstacles[chosen] = _NO_RANGE
 
-    def _input_range(self, chosen: Int8Weight, name: str) -> Range:
+    def _input_range(self, chosen: Int8Weight, name: str) -> Range | None:
         if chosen.smoothing and not chosen.is_convolution:
             return replace(choose_range(chosen.inputs), factors=chosen.smoothing.factors)
-        return self.ranges.get(name) or choose_range(chosen.inputs)
+        return self.ranges.get(name)
