@@ -43,6 +43,11 @@ def rank(graph: Workspace, value: str) -> int | None:
     return None if shape is None else len(shape)
 
 
+def product_rank(graph: Workspace, product: Node) -> int | None:
+    """Of a Gemm, or of a MatMul by a matrix. Gemm took only matrices until opset 29."""
+    return 2 if product.op == "Gemm" and graph.opset < 29 else rank(graph, product.inputs[0])
+
+
 def same_dims(first: Sequence[Dim], second: Sequence[Dim]) -> bool:
     """Whether the sizes are certain to be equal. Two unknown ones are not."""
     return tuple(first) == tuple(second) and None not in first

@@ -62,6 +62,8 @@ def apply_patch(graph: Workspace, patch: Patch) -> AppliedPatch | Refusal:
     """Apply the whole of `patch`, or nothing."""
     if any(node.id not in graph.nodes for node in patch.remove):
         return Refusal("The patch removes a node that is not in this graph.")
+    if len({node.id for node in patch.add}) < len(patch.add):
+        return Refusal("The patch puts two nodes in the place of one.")
     going = {n.id: graph.nodes[n.id] for n in (*patch.remove, *patch.add) if n.id in graph.nodes}
     if graph.kept:
         readers = (node.id for name in patch.rewire for node in graph.consumers(name))

@@ -1,8 +1,11 @@
 """Variants of the faults in tests/traps, each judged by onnxruntime on inputs that expose it."""
 
+from dataclasses import replace
+
 import numpy as np
 import onnx
 import pytest
+from onnx.reference import ReferenceEvaluator
 
 import passlens
 from passlens.runtime.formats.text import parse_model
@@ -10,7 +13,8 @@ from passlens.runtime.graph.references import annotated_values, training_values
 from passlens.runtime.operators.shapes.input_sizes import input_facts
 from passlens.runtime.passes.opset.upgrade import upgrade_model
 from passlens.runtime.passes.opset.upgrade_operators import CannotUpgrade
-from tests.oracle import assert_equivalent
+from passlens.runtime.rewriting.patch import Patch, patch_model
+from tests.oracle import assert_equivalent, assert_same_outputs
 
 
 def model_of(text, opset=18):
@@ -165,3 +169,38 @@ def test_annotations_and_training_follow_edits(annotated):
     assert training_values(editor.model) == {"weight", "y"}
     editor.delete_node("copy", reconnect=0)
     assert not annotated_values(editor.model.graph)
+
+
+@pytest.mark.parametrize(
+    ("shape", "body"),
+    [
+        ((2, 2, 2), "p = Gemm(x, w)  y = Mul(p, column)"),
+        ((2, 2, 2), "a = Gemm(x, w)  b = Gemm(x, v)  c = Gemm(x, w, k)  y = Sum(a, b, c)"),
+        ((2,), "a = Gemm(x, w)  b = Gemm(x, v)  c = Gemm(x, w, k)  y = Sum(a, b, c)"),
+    ],
+)
+def test_a_gemm_of_opset_29_need_not_be_of_matrices(shape, body):
+    """onnxruntime does not load this opset, so onnx's own evaluator judges."""
+    constants = """float[2,2] w = {1,2,3,4}, float[2,2] v = {5,6,7,8}, float[2] k = {1,2},
+        float[2,1] column = {2,3}"""
+    model = model_of(f"(float{[*shape]} x) => (float{[*shape]} y) <{constants}> {{ {body} }}", 29)
+    protos = [m.to_proto() for m in (model, passlens.optimize(model).model)]
+    assert_same_outputs(*(ReferenceEvaluator(p).run(None, {"x": ramp(*shape)}) for p in protos))
+
+
+def test_a_gemm_of_a_stack_ties_only_its_last_axis_to_the_weights():
+    model = model_of("(float[n,n,n] a, float[n,2] b) => (float[?,?,2] y) { y = Gemm(a, b) }", 29)
+    a, b = (facts.shape for facts in input_facts(model))
+    assert [size == b[0] for size in a] == [False, False, True]
+
+
+def test_a_patch_cannot_replace_one_node_twice():
+    model = model_of("(float[2] x) => (float[2] y) { y = Relu(x) }")
+    (relu,) = model.graph.nodes
+    with pytest.raises(passlens.PasslensError, match="two nodes in the place of one"):
+        patch_model(model, [((), Patch("", add=[relu, replace(relu, outputs=("z",))]))])
+
+
+def test_a_raised_float16_clip_lets_infinity_pass():
+    model = model_of("(float16[2] x) => (float16[2] y) { y = Clip<max = 0.0>(x) }", 10)
+    assert_equivalent(model, upgrade_model(model, 13)[0], {"x": np.float16([-np.inf, 1])})

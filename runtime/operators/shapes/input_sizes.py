@@ -120,7 +120,8 @@ def _needs_equal(call: Call) -> Iterator[Pair]:
     elif op in ("MatMul", "MatMulInteger"):
         yield call.shape(0)[-1], call.shape(1)[-2:][0]
     elif op == "Gemm":
-        yield call.shape(0)[not call.get("transA")], call.shape(1)[bool(call.get("transB"))]
+        inner = call.shape(0)[-2:][0 if call.get("transA") else -1]
+        yield inner, call.shape(1)[bool(call.get("transB"))]
     elif op == "Expand":
         yield from _not_stretched([call.shape(), [e or 1 for e in call.entries("shape", 1)]])
     elif op in BROADCASTING and call.opset >= 8:

@@ -18,6 +18,7 @@ from passlens.runtime.passes.operands import (
     folded_name,
     made_by,
     not_constant,
+    product_rank,
     rank,
     same_dims,
     would_untie,
@@ -176,6 +177,8 @@ def _source_of(graph: Workspace, value: str) -> _Source | None:
     if not layer:
         return None
     if layer.op == "MatMul" and [rank(graph, name) for name in layer.inputs] != [2, 2]:
+        return None
+    if layer.op == "Gemm" and product_rank(graph, layer) != 2:
         return None
     count = rank(graph, value)
     if not between:

@@ -35,12 +35,14 @@ def absorb_attention_heads(match: Match) -> Patch | Refusal | None:
     paths = [_head_path(graph, name) for name in attention.inputs[:3]]
     if len(paths) < 3 or not all(paths) or permutation(graph, join) != SWAP_HEADS:
         return None
-    new, inputs, heads, sizes = PatchBuilder(graph, attention.outputs[0]), [], [], []
+    new, heads, sizes = PatchBuilder(graph, attention.outputs[0]), [], []
+    joined: dict[str, str] = {}
     for name, path in zip(attention.inputs, paths, strict=False):
         _, count, _, size = shape = graph.shape(name) or (None,) * 4
         if not (isinstance(count, int) and isinstance(size, int) and count and size):
             return Refusal(f'The heads of "{name}" {show_shape(shape)} are not of fixed size.')
-        inputs.append(_side_by_side(new, path, count, size))
+        if name not in joined:  # Q, K and V may be one value.
+            joined[name] = _side_by_side(new, path, count, size)
         heads.append(count)
         sizes.append(size)
 
@@ -55,7 +57,7 @@ def absorb_attention_heads(match: Match) -> Patch | Refusal | None:
         new.nodes.append(Node("Reshape", (result, target), join.outputs))
     fused = replace(
         attention,
-        inputs=(*inputs, *attention.inputs[3:]),
+        inputs=(*(joined[name] for name in attention.inputs[:3]), *attention.inputs[3:]),
         outputs=(result, *attention.outputs[1:]),
         attributes={**attention.attributes, "q_num_heads": heads[0], "kv_num_heads": heads[1]},
     )

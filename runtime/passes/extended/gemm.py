@@ -12,6 +12,7 @@ from passlens.runtime.passes.operands import (
     FLOATS,
     broadcasts_into,
     made_by,
+    product_rank,
     rank,
     same_dims,
     would_untie,
@@ -140,7 +141,7 @@ def as_gemm(product: Node) -> Node:
 
 def _cannot_be_gemm(graph: Workspace, product: Node, since: int) -> Refusal | None:
     """`since` is the first opset with the form of Gemm that is wanted."""
-    if product.op == "Gemm":
+    if product.op == "Gemm" and product_rank(graph, product) == 2:
         return None
     for name in product.inputs:
         if rank(graph, name) != 2:

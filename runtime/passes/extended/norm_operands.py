@@ -9,7 +9,7 @@ from onnx import TensorProto
 
 from passlens.runtime.graph.tensor import Array
 from passlens.runtime.passes.extended.affine import out_of_range, scale_weight
-from passlens.runtime.passes.extended.rounding import would_jump
+from passlens.runtime.passes.extended.rounding import would_jump, would_swamp
 from passlens.runtime.passes.operands import folded_name, made_by, not_constant, rank, would_untie
 from passlens.runtime.passes.pattern import Match, op
 from passlens.runtime.passes.rule import rule
@@ -30,6 +30,8 @@ def absorb_normalization_casts(match: Match) -> Patch | Refusal | None:
         return None
     if any(norm.outputs[1:]) or graph.attribute(norm, "stash_type") != TensorProto.FLOAT:
         return None
+    if refusal := would_swamp(graph.constant(norm.input(2)), itemsize=2):
+        return refusal
     inputs, initializers = [x], dict[str, Array]()
     for name in filter(None, norm.inputs[1:]):
         cast = made_by(graph, name, "Cast")

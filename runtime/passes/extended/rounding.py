@@ -17,6 +17,8 @@ from passlens.runtime.rewriting.patch import Refusal
 from passlens.runtime.rewriting.workspace import Workspace
 
 STEPS = ("Floor", "Ceil", "Round", "Mod", "Range", "OneHot", "Sign", "NonZero", "BitCast")
+QUANTIZERS = ("QuantizeLinear", "com.microsoft.QuantizeLinear")
+"""Values that were quantized before often land exactly between two of their steps."""
 COMPARISONS = ("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "ThresholdedRelu")
 CASTS = ("Cast", "CastLike")
 BLURRING = frozenset(
@@ -105,6 +107,6 @@ def _step_in(graph: Workspace, node: Node, value: str) -> Node | None:
         return node if value in node.inputs[1:] else None  # Scales are rounded down to sizes.
     for each in (node, *(inner for body in node.subgraphs.values() for inner in body.walk())):
         truncates = each.op in CASTS and each.attributes.get("to") not in FLOATS
-        if truncates or each.op in STEPS or each.op in COMPARISONS:
+        if truncates or each.op in (*STEPS, *QUANTIZERS, *COMPARISONS):
             return each
     return None

@@ -16,7 +16,7 @@ from passlens.runtime.passes.operands import (
     made_by,
     not_constant,
     only_reader,
-    rank,
+    product_rank,
     would_untie,
 )
 from passlens.runtime.passes.pattern import Match, op
@@ -86,7 +86,7 @@ def _merge(graph: Workspace, root: Node, least_saved: int) -> Patch | Refusal | 
     biased = any(sibling.bias is not None for sibling in siblings)
     if len(siblings) < 2 or len(old) - (3 if biased and root.op == "MatMul" else 2) < least_saved:
         return None
-    count = 2 if root.op == "Gemm" else rank(graph, x)
+    count = product_rank(graph, root)
     if not count and graph.opset < 11:
         return Refusal(f'Before opset 11, Split needs the rank of "{x}", which is unknown.')
 
@@ -127,15 +127,16 @@ def _projection(graph: Workspace, node: Node, x: str) -> _Projection | None:
         return None
     if graph.elem_type(node.inputs[1]) not in FLOATS:
         return None
+    count = product_rank(graph, node) or 1
     if node.op == "Gemm":
         if [graph.attribute(node, key) for key in ("alpha", "beta", "transA")] != [1, 1, 0]:
             return None
         weight = weight.T if graph.attribute(node, "transB") else weight
-        bias = _bias(graph, node.input(2), weight, 2)
+        bias = _bias(graph, node.input(2), weight, count)
         return None if node.input(2) and bias is None else _Projection((node,), weight, bias)
     add = only_reader(graph, node.outputs[0], "Add")
     if add and (pair := constant_operand(graph, add)):
-        bias = _bias(graph, pair[1], weight, rank(graph, x) or 1)
+        bias = _bias(graph, pair[1], weight, count)
         if bias is not None:
             return _Projection((node, add), weight, bias)
     return _Projection((node,), weight, None)

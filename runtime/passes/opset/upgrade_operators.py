@@ -146,7 +146,7 @@ def _top_k(up: NodeUpgrade) -> None:
 
 @_at(11, "Clip")
 def _clip(up: NodeUpgrade) -> None:
-    if (dtype := up.dtype()) == np.float64:  # The old defaults were the ends of float32.
+    if (dtype := up.dtype()) != np.float32:  # The old defaults were the ends of float32.
         up.set(min=up.get("min"), max=up.get("max"))
     up.move("min", 1, dtype)
     up.move("max", 2, dtype)

@@ -1,6 +1,7 @@
 """What a target lacks is spelled out, and onnxruntime computes the same from it."""
 
 import pytest
+from onnx.reference import ReferenceEvaluator
 
 import passlens
 from tests.passes.opset.targets import assert_same, parse
@@ -157,3 +158,59 @@ def test_no_pass_makes_an_operator_that_is_not_listed():
     assert passlens.optimize(model).model.op_counts() == {"Gemm": 1}
     trace = passlens.optimize(model, operators=["MatMul", "Add"])
     assert trace.model.op_counts() == {"MatMul": 1, "Add": 1}
+
+
+@pytest.mark.parametrize(("queries", "keys"), [(1, 3), (2, 3), (3, 5), (3, 2)])
+@pytest.mark.parametrize("past", ["", ', "", "", "", p, p'])
+def test_unidirectional_attention_with_other_keys_than_queries(queries, keys, past):
+    inputs = f"float[1, {queries}, 4] q, float[1, {keys}, 4] k, float[1, 2, 3, 2] p"
+    call = f"{MS}.MultiHeadAttention<num_heads = 2, unidirectional = 1>(q, k, k{past})"
+    results = "float[1, s, 4] y" + (", float[1, 2, t, 2] a, float[1, 2, t, 2] b" if past else "")
+    assert_same(parse(17, graph(inputs, call, results)), opset=17)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        GROUPED % ", local_window_size = 0",
+        graph(
+            f"{X}, int64[1] i, float[9, 8] c",
+            f"{MS}.RotaryEmbedding<num_heads = 2, rotary_embedding_dim = 4>(x, i, c, c)",
+        ),
+    ],
+    ids=["an empty window", "a wide table"],
+)
+def test_what_only_onnxruntime_gives_a_meaning_stays(text):
+    model = parse(17, text)
+    assert passlens.optimize(model, opset=17).model.op_counts() == passlens.load(model).op_counts()
+
+
+def test_einsum_sums_over_an_axis_that_it_broadcasts():
+    call = 'Einsum<equation = "ij,jk->ik">(a, b)'
+    assert_same(parse(13, graph("float[2, 1] a, float[3, 4] b", call, "float[2, 4] y")), opset=11)
+
+
+@pytest.mark.parametrize("op", ["ReduceMax", "ReduceMin"])
+@pytest.mark.parametrize("size", [0, 2])
+def test_a_widened_reduction_may_be_empty(op, size):
+    model = parse(13, graph("int8[2, n] x", f"{op}<axes = [1]>(x)", "int8[2, 1] y"))
+    assert_same(model, {"n": size}, opset=11)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("<float16 x = {48128}, int64 e = {2049}> { y = Pow(x, e) }", -1),
+        (
+            f"""<uint8[2] a = {{200, 200}}, float16 s = {{11264}}>
+            {{ y = {MS}.MatMulIntegerToFloat(a, a, s, s) }}""",
+            312.5,
+        ),
+    ],
+    ids=["an odd exponent", "a large sum"],
+)
+def test_float16_is_too_short_for_what_lies_between(text, expected):
+    """The constants are -1 and 1/16. onnxruntime would hide the fault by computing in float32."""
+    model = parse(15, f"() => (float16 y) {text}")
+    result = passlens.optimize(model, "none", opset=11).model.to_proto()
+    assert ReferenceEvaluator(result).run(None, {}) == [expected]

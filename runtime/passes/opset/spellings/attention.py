@@ -9,7 +9,7 @@ from functools import reduce
 import numpy as np
 from onnx import TensorProto
 
-from passlens.runtime.passes.opset.builder import END, Builder
+from passlens.runtime.passes.opset.builder import END, Builder, CannotSpell
 from passlens.runtime.passes.opset.downgrade_operators import may_pad_mask
 from passlens.runtime.passes.opset.spelling import spelling
 
@@ -190,9 +190,9 @@ def rotary_embedding(build: Builder, x: str, tables: list[str], positions: str, 
     width = build.get("rotary_embedding_dim") or depth
     angles = []
     for table in tables:
+        if build.fixed_size(table, -1) not in (width // 2, None):
+            raise CannotSpell(f'reads "{table}", which has not one column for each pair')
         rows = build("Gather", table, positions) if positions else table
-        if build.fixed_size(table, -1) != width // 2:
-            rows = build.slice(rows, 0, width // 2, 2)
         angles.append(build("Unsqueeze", rows, axes=[2 if packed else 1]))
     heads = build("Reshape", x, [0, 0, count, depth]) if packed else x
     y = rotate(build, heads, angles[0], angles[1], width, depth, bool(build.get("interleaved")))

@@ -13,7 +13,12 @@ _UNNAMED = "0123456789"
 def spell_out_einsum(build: Builder) -> str:
     """Einsum multiplies its operands in turn, each time by one MatMul over the shared axes."""
     terms, result = _parse(build)
-    (x, axes), *others = zip(build.node.inputs, terms, strict=True)
+    operands = []
+    for x, axes in zip(build.node.inputs, terms, strict=True):
+        # Einsum broadcasts an axis that it sums over, and MatMul does not.
+        longer = "".join(axis for at, axis in enumerate(axes) if build.fixed_size(x, at) != 1)
+        operands.append(_summed(build, x, axes, longer + result))
+    (x, axes), *others = operands
     for at, (y, y_axes) in enumerate(others):
         later = result + "".join(term for _, term in others[at + 1 :])
         x, axes = _product(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from functools import reduce
 
+import numpy as np
 from onnx import TensorProto
 
 from passlens.runtime.graph.value_types import elem_name
@@ -105,14 +106,16 @@ def spell_out_sum(build: Builder) -> str:
 
 @spelling("Pow")
 def spell_out_pow(build: Builder) -> str | None:
-    """A square or cube is a product. Another exponent gets the type of a floating-point base."""
+    """A square or cube is a product. Otherwise a float and its exponent get one type."""
     x, exponent = build.node.inputs
     power = build.graph.constant(exponent)
     if power is not None and power.shape == () and power in (2, 3):
         return reduce(lambda a, b: build("Mul", a, b), [x] * int(power))
     if build.dtype.kind != "f" or build.type_of(exponent) == build.elem_type:
         return None
-    return build("Pow", x, build("Cast", exponent, to=build.elem_type))
+    own, wide = build.elem_type, build.working_type()  # float16 would round the exponent.
+    exponent = build.cast(exponent, build.type_of(exponent), wide)
+    return build.cast(build("Pow", build.cast(x, own, wide), exponent), wide, own)
 
 
 @spelling("CastLike", needs="Cast")
@@ -174,11 +177,17 @@ def compute_in_wider_type(build: Builder) -> str | None:
         wide = TensorProto.FLOAT if node.op == "MaxPool" else TensorProto.INT32
     else:
         wide = None
-    shape = build.graph.shape(node.inputs[0])
-    if wide is None or (node.op.startswith("Reduce") and 0 in (shape or ())):
-        return None  # An empty reduction gives the end of its type's range.
+    if wide is None:
+        return None
     inputs = (
         build("Cast", name, to=wide) if name and build.graph.elem_type(name) == narrow else name
         for name in node.inputs
     )
-    return build("Cast", build(node.op, *inputs, **node.attributes), to=narrow)
+    y = build(node.op, *inputs, **node.attributes)
+    if node.op.startswith("Reduce") and 0 in (build.graph.facts(node.inputs[0]).fixed_shape or [0]):
+        # An empty reduction gives the end of its type's range.
+        limits = None if narrow == TensorProto.BOOL else np.iinfo(build.dtype)
+        low, high = (limits.min, limits.max) if limits else (0, 1)
+        end = np.array(low if node.op == "ReduceMax" else high, np.int32)
+        y = build(node.op.removeprefix("Reduce"), y, end)
+    return build("Cast", y, to=narrow)

@@ -162,8 +162,10 @@ def spell_out_integer_product(build: Builder) -> str:
         a, a_scale, a_zero = build.several(3, "DynamicQuantizeLinear", x)
     else:
         a, b, a_scale, b_scale, a_zero, b_zero, bias = build.inputs(7)
-    product = build("Cast", build("MatMulInteger", a, b, a_zero, b_zero), to=build.type_of(b_scale))
-    return plus(build, build("Mul", product, build("Mul", a_scale, b_scale)), bias)
+    own, wide = build.type_of(b_scale), TensorProto.FLOAT  # The sums would overflow float16.
+    product = build("Cast", build("MatMulInteger", a, b, a_zero, b_zero), to=wide)
+    scale = build("Mul", build.cast(a_scale, own, wide), build.cast(b_scale, own, wide))
+    return plus(build, build.cast(build("Mul", product, scale), wide, own), bias)
 
 
 def _stored(build: Builder, name: str) -> Array:

@@ -27,8 +27,8 @@ def _attend(build: Builder, q: Heads, k: Heads, v: Heads, *biases: str) -> str:
     return join_heads(build, build("MatMul", weights, v.repeated(build, q)), q.count * v.depth)
 
 
-def _masks(build: Builder, q: Heads, k: Heads, mask: str) -> list[str]:
-    """What padding and `unidirectional` add to the scores."""
+def _masks(build: Builder, q: Heads, k: Heads, mask: str, past: str) -> list[str]:
+    """What padding and `unidirectional` add to the scores. `past` is the cache of the keys."""
     keys, biases = build.positions(k.value, 2), []
     if mask:
         if (count := build.rank(mask)) == 1:
@@ -40,8 +40,11 @@ def _masks(build: Builder, q: Heads, k: Heads, mask: str) -> list[str]:
             raise CannotSpell(f"has a mask of rank {count}")
         biases.append(hide(build, [visible], "", build.get("mask_filter_value", -10000.0)))
     if build.get("unidirectional"):
-        past = build("Sub", build.size(k.value, 2), build.size(q.value, 2))
-        queries = build("Unsqueeze", build("Add", build.positions(q.value, 2), past), axes=[1])
+        # Queries count from the end of the past, and the last sees all keys, however many are new.
+        rows = build("Unsqueeze", build.positions(q.value, 2), axes=[1])
+        is_last = build("Equal", rows, build("Sub", build.size(q.value, 2), 1))
+        places = build("Add", rows, build.size(past, -2)) if past else rows
+        queries = build("Where", is_last, build.size(k.value, 2), places)
         biases.append(hide(build, window(build, queries, keys, -1, 0), ""))
     return biases
 
@@ -69,7 +72,7 @@ def spell_out_projected_attention(build: Builder) -> list[str]:
     q, k, v = (split_heads(build, p, count, w // count) for p, w in zip(parts, widths, strict=True))
     if past:
         k, v = (new.after(build, build("Gather", past, at)) for at, new in enumerate((k, v)))
-    results = [_attend(build, q, k, v, *_masks(build, q, k, mask), scores_bias)]
+    results = [_attend(build, q, k, v, *_masks(build, q, k, mask, past), scores_bias)]
     if build.wants(1):
         stacked = (build("Unsqueeze", heads.value, axes=[0]) for heads in (k, v))
         results.append(build("Concat", *stacked, axis=0))
@@ -93,7 +96,8 @@ def spell_out_multi_head_attention(build: Builder) -> list[str]:
         else:  # From a cache, which holds them with their bias.
             heads.append(heads_of(build, x, count))
     q, k, v = heads[0], heads[1].after(build, past_key), heads[2].after(build, past_value)
-    return [_attend(build, q, k, v, *_masks(build, q, k, mask), scores_bias), k.value, v.value]
+    y = _attend(build, q, k, v, *_masks(build, q, k, mask, past_key), scores_bias)
+    return [y, k.value, v.value]
 
 
 @microsoft_spelling("RotaryEmbedding")
@@ -133,7 +137,10 @@ def spell_out_group_query_attention(build: Builder) -> list[str]:
     """GroupQueryAttention rotates Q and K, writes each row's cache after its past, and attends."""
     query, _, _, past_key, past_value, last, total, cos, sin, positions, bias = build.inputs(11)
     refuse_if(
-        position_ids=positions, attention_bias=bias, further_inputs=any(build.node.inputs[11:])
+        position_ids=positions,
+        attention_bias=bias,
+        further_inputs=any(build.node.inputs[11:]),
+        an_empty_window=build.get("local_window_size") == 0,
     )
     for name, value in build.node.attributes.items():
         refuse_if(
