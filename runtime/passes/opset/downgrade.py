@@ -16,13 +16,11 @@ from passlens.runtime.operators.schema import find_schema, first_opset
 from passlens.runtime.operators.shapes.input_sizes import share_input_facts
 from passlens.runtime.passes.opset.downgrade_operators import NodeDowngrade, convert
 from passlens.runtime.passes.opset.type_constraints import type_objection
-from passlens.runtime.passes.opset.upgrade import inference_error
+from passlens.runtime.passes.opset.upgrade import NEWEST, inference_error
 from passlens.runtime.passes.trace import NearMiss, Rewrite
 from passlens.runtime.rewriting.workspace import Workspace
 
 NAME = "set_opset"
-NEWEST = 29
-"""The last opset whose changes are accounted for."""
 
 _FIRST_TYPES = {9: 17, 10: 21, 11: 23, 12: 24, 13: 25, 14: 27}
 """The first element type that each IR version added."""

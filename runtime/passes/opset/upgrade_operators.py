@@ -18,7 +18,7 @@ from passlens.runtime.graph.tensor import Array
 from passlens.runtime.graph.value_types import elem_name, to_dtype
 from passlens.runtime.operators.schema import attribute_defaults, find_schema, is_extension
 from passlens.runtime.passes.operands import FLOATS
-from passlens.runtime.passes.opset.downgrade_operators import may_pad_mask
+from passlens.runtime.passes.opset.downgrade_operators import REDUCTIONS, may_pad_mask
 from passlens.runtime.passes.wording import show_tensor
 from passlens.runtime.rewriting.workspace import Workspace
 
@@ -108,11 +108,7 @@ class NodeUpgrade:
 Upgrade: TypeAlias = Callable[[NodeUpgrade], None]
 _CONVERSIONS: dict[tuple[str, int], Upgrade] = {}
 
-_REDUCTIONS = tuple(
-    f"Reduce{name}"
-    for name in ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "SumSquare")
-)
-_EMPTY_MEANS_OMITTED = (*_REDUCTIONS, "ReduceSum", "Squeeze", "Split")
+_EMPTY_MEANS_OMITTED = (*REDUCTIONS.split(), "ReduceSum", "Squeeze", "Split")
 
 
 def _at(version: int, *op_types: str) -> Callable[[Upgrade], Upgrade]:
@@ -127,7 +123,7 @@ def _at(version: int, *op_types: str) -> Callable[[Upgrade], Upgrade]:
 
 
 @_at(13, "ReduceSum", "Squeeze", "Unsqueeze")
-@_at(18, *_REDUCTIONS)
+@_at(18, *REDUCTIONS.split())
 def _axes(up: NodeUpgrade) -> None:
     up.move("axes", 1)
 

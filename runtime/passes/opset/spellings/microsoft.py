@@ -8,6 +8,7 @@ import numpy as np
 from onnx import TensorProto
 
 from passlens.runtime.graph.tensor import Array
+from passlens.runtime.operators.microsoft.rule import microsoft
 from passlens.runtime.passes.opset.builder import Builder, CannotSpell
 from passlens.runtime.passes.opset.spelling import Spell, Spelling, spelling
 from passlens.runtime.passes.opset.spellings.elementwise import gelu, gemm, swish
@@ -16,7 +17,7 @@ from passlens.runtime.passes.opset.spellings.normalization import normalize, sca
 
 
 def microsoft_spelling(ops: str) -> Callable[[Spell], Spelling]:
-    return spelling(" ".join(f"com.microsoft.{op}" for op in ops.split()))
+    return spelling(microsoft(ops))
 
 
 def refuse_if(**features: object) -> None:
