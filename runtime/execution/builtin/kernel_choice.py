@@ -23,7 +23,7 @@ REFERENCE = ProviderOptions({KERNELS: NUMPY})
 """The options for a run that judges a model."""
 
 _LARGE = 8 * 2**20
-"""Bytes of weights and inputs, from which a first run is worth compiling for."""
+"""Bytes of weights and inputs, beyond which a first run is worth compiling for."""
 _MANY_RUNS, _LONG = 300, 0.1
 """A smaller model is compiled after this many runs, or seconds of running."""
 
@@ -54,12 +54,12 @@ class KernelChoice:
             if self.cpu not in usable_cpus():
                 names = ", ".join([*(cpu.name for cpu in usable_cpus()), NUMPY])
                 raise PasslensError(f'This machine cannot run kernels="{choice}", only {names}.')
-        elif (choice == COMPILED and not is_plain) or self._weights >= _LARGE:
+        elif (choice == COMPILED and not is_plain) or self._weights > _LARGE:
             self._compile()
 
     def before_run(self, arguments: Sequence[Any]) -> None:
         size = self._weights + sum(x.nbytes for x in arguments if type(x) is ndarray)
-        if size >= _LARGE or self._runs >= _MANY_RUNS or self._seconds >= _LONG:
+        if size > _LARGE or self._runs >= _MANY_RUNS or self._seconds >= _LONG:
             self._compile()
 
     def after_run(self, seconds: float) -> None:

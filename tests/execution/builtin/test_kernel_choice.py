@@ -109,7 +109,7 @@ def test_without_executable_memory_sessions_run_on_numpy_and_say_so_once(no_exec
 
 def test_a_model_with_large_weights_is_planned_only_for_compiled_kernels(best_kernels, monkeypatch):
     planned, plan = [], backend.plan_model
-    monkeypatch.setattr(kernel_choice, "_LARGE", 16)
+    monkeypatch.setattr(kernel_choice, "_LARGE", 15)
     monkeypatch.setattr(
         backend, "plan_model", lambda model, **how: planned.append(how["cpu"]) or plan(model, **how)
     )

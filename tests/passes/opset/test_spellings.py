@@ -1,5 +1,6 @@
 """What a target lacks is spelled out, and onnxruntime computes the same from it."""
 
+import numpy as np
 import pytest
 from onnx.reference import ReferenceEvaluator
 
@@ -138,6 +139,13 @@ ARITHMETIC += ["Transpose", "ReduceMax", "ReduceSum", "ReduceMean"]
 def test_a_device_gets_only_its_operators(call):
     model = parse(18, graph("float[b, 4, 4] x, float[4] g", call, "float[b, 4, 4] y"))
     assert assert_same(model, level="all", operators=ARITHMETIC).op_counts().keys() <= {*ARITHMETIC}
+
+
+def test_a_large_odd_exponent_stays_odd():
+    model = parse(15, "(float x, int64 e) => (float y) { y = Pow(x, e) }")
+    result = passlens.optimize(model, "none", opset=11).model.to_proto()
+    feeds = {"x": np.array(-1, np.float32), "e": np.array(2**24 + 1)}
+    assert ReferenceEvaluator(result).run(None, feeds) == [-1]
 
 
 def test_what_remains_is_listed_by_node_and_not_made_worse():

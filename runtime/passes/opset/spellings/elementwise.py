@@ -114,6 +114,9 @@ def spell_out_pow(build: Builder) -> str | None:
     if build.dtype.kind != "f" or build.type_of(exponent) == build.elem_type:
         return None
     own, wide = build.elem_type, build.working_type()  # float16 would round the exponent.
+    is_exact = power is not None and bool(np.all(power.astype(np.float32) == power))
+    if build.type_of(exponent) in (TensorProto.INT32, TensorProto.INT64) and not is_exact:
+        wide = TensorProto.DOUBLE  # float32 would make a large odd exponent even.
     exponent = build.cast(exponent, build.type_of(exponent), wide)
     return build.cast(build("Pow", build.cast(x, own, wide), exponent), wide, own)
 
