@@ -12,11 +12,12 @@ from passlens.runtime.checking.coverage import Coverage, coverage_of, sizes_cove
 from passlens.runtime.checking.noise import Noise
 from passlens.runtime.checking.settings import CheckSettings
 from passlens.runtime.checking.trials import INCONCLUSIVE, Evaluate, Trial
-from passlens.runtime.checking.verdict import Cause, Verdict
+from passlens.runtime.checking.verdict import Cause, Feeds, Verdict
 from passlens.runtime.errors import PasslensError
-from passlens.runtime.execution.providers import first_provider
+from passlens.runtime.execution.feeds import FeedChecker
+from passlens.runtime.execution.providers import BUILTIN, first_provider, resolve_provider
 from passlens.runtime.graph.model import Model
-from passlens.runtime.wording import counted
+from passlens.runtime.wording import counted, listed
 
 _AMPLIFIES = (
     "But the original differs as much from itself when the last bits of its values change, "
@@ -49,7 +50,8 @@ def judge(
                 return Verdict(Cause.CANNOT_RUN, str(error), count - 1)
             except PasslensError as error:
                 reason = f"Only the original runs{where}. {error}"
-                return Verdict(Cause.RESULT_FAILS, reason, count, np.inf, trial.feeds)
+                notes = _on_shared_names(original, trial.feeds, settings) if settings else ()
+                return Verdict(Cause.RESULT_FAILS, reason, count, np.inf, trial.feeds, notes=notes)
             largest = max([worst, *(difference.max_error for difference in found.values())])
             told = {n: f'The output "{n}" {it.description}{where}.' for n, it in found.items()}
             for name in (name for name in found if not found[name].equal):
@@ -74,3 +76,16 @@ def judge(
     left_out = f"On {counted(len(doubts), 'more set')} of inputs, rounding swamps the outputs."
     notes = (*coverage.notes, left_out) if doubts else coverage.notes
     return verdict(Cause.OUTPUTS_AGREE, reason, len(telling), worst, notes=notes)
+
+
+def _on_shared_names(original: Model, feeds: Feeds, settings: CheckSettings) -> tuple[str, ...]:
+    """onnxruntime plans its memory by the names, so any rewrite can make such inputs fail."""
+    arrays = {name: value for name, value in feeds.items() if isinstance(value, np.ndarray)}
+    names = [f'"{name}"' for name in FeedChecker(original.graph).broken_names(arrays)]
+    if not names or resolve_provider(settings.provider) == BUILTIN:
+        return ()
+    return (
+        f"Axes named {listed(names)} have different sizes here, and onnxruntime takes them to be "
+        "equal. If yours may differ, name them apart first, with passlens edit --shape. If not, "
+        "verify with --dim and --only-given-inputs.",
+    )

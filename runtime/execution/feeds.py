@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -57,16 +58,16 @@ class FeedChecker:
         """Checked values for only some of the inputs. None still leaves one out."""
         return {n: v if v is None else _check(n, v, self._types[n]) for n, v in some.items()}
 
-    def breaks_a_name(self, given: Mapping[str, Any]) -> bool:
-        """Whether two axes that are declared with one name have different sizes."""
+    def broken_names(self, given: Mapping[str, Any]) -> list[str]:
+        """Those that are declared for two axes of different sizes."""
         named = {
             (dim, size)
             for name, value in given.items()
-            if isinstance(declared := self._types[name], TensorType)
+            if isinstance(declared := self._types.get(name), TensorType)
             for dim, size in zip(declared.shape or (), value.shape, strict=False)
             if isinstance(dim, str)
         }
-        return len(named) > len(dict(named))
+        return sorted(dim for dim, count in Counter(dim for dim, _ in named).items() if count > 1)
 
     def _checked(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
         """`feeds` with lists and scalars made arrays. Raises PasslensError if any does not fit."""

@@ -51,7 +51,7 @@ class OnnxRuntimeBackend:
         try:
             return self._session.run(None, given, cancel, timeout)
         except PasslensError:
-            if not self._feeds.breaks_a_name(given):
+            if not self._feeds.broken_names(given):
                 raise
         # onnxruntime stores a value where another was, if the names of their dimensions agree.
         return self._open(reuse_memory=False).run(None, given, cancel, timeout)

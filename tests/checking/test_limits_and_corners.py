@@ -188,3 +188,16 @@ def test_no_two_sizes_are_empty_and_no_result_is_undefined(shape, body):
     for judge in Gate(model).judges:
         assert judge.check(model, corners=corners)
     assert not corners
+
+
+def test_a_failure_on_unequal_axes_of_one_name_says_how_to_avoid_it():
+    def optimized(x, y, z):
+        body = """a = Cast<to = 1>(x)  b = Cast<to = 1>(y)  p = MatMul(a, b)  t = Transpose(p)
+            s = Add(t, z)  out = Cast<to = 10>(s)"""
+        head = f"g (float16[{x}] x, float16[{y}] y, float[{z}] z) => (float16[{z}] out)"
+        return verify_trace(passlens.optimize(text_model(f"{head} {{ {body} }}"), "all"))
+
+    verdict = optimized("N,N", "N,N", "N,N")
+    assert verdict.cause is Cause.RESULT_FAILS
+    assert verdict.notes[0].startswith('Axes named "N" have different sizes')
+    assert optimized("M,K", "K,N", "N,M")
