@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
@@ -25,6 +27,9 @@ from passlens.runtime.passes.wording import show_names
 from passlens.runtime.rewriting.patch import Patch, Refusal
 from passlens.runtime.rewriting.workspace import Workspace
 
+_LAYER = 200
+"""The most nodes to search for the product that reads a result next."""
+
 
 @dataclass(frozen=True)
 class _Projection:
@@ -41,7 +46,8 @@ def merge_sibling_matmuls(match: Match) -> Patch | Refusal | None:
     """Products of one value with constant matrices are one product with them side by side.
 
     A Split then hands each reader its part. The biases merge too. It is done only where it saves
-    nodes, and never to a weight that something else reads.
+    nodes, and never to a weight that something else reads. Products for successive layers, such as
+    a decoder's cross-attention keys, stay apart.
     """
     return _merge(match.graph, match.root, least_saved=1)
 
@@ -82,10 +88,13 @@ def _merge(graph: Workspace, root: Node, least_saved: int) -> Patch | Refusal | 
         and len(sibling.weight) == len(own.weight)
         and not would_untie(graph, node.inputs[1])
     ]
-    old = [node for sibling in siblings for node in sibling.nodes]
-    biased = any(sibling.bias is not None for sibling in siblings)
-    if len(siblings) < 2 or len(old) - (3 if biased and root.op == "MatMul" else 2) < least_saved:
+    if _nodes_saved(siblings) < least_saved:
         return None
+    if _nodes_saved(siblings := _of_one_layer(graph, own, siblings)) < least_saved:
+        return Refusal(
+            f'Other layers also multiply "{x}". One product would keep all their results in memory '
+            "at once, and be slower."
+        )
     count = product_rank(graph, root)
     if not count and graph.opset < 11:
         return Refusal(f'Before opset 11, Split needs the rank of "{x}", which is unknown.')
@@ -94,7 +103,7 @@ def _merge(graph: Workspace, root: Node, least_saved: int) -> Patch | Refusal | 
     weight, merged = graph.fresh(f"{own_weight}_merged"), graph.fresh(f"{x}_projected")
     initializers: dict[str, Tensor | Array] = {weight: _side_by_side([s.weight for s in siblings])}
     biases = []
-    if biased:
+    if biased := any(sibling.bias is not None for sibling in siblings):
         biases.append(graph.fresh(f"{weight}_bias"))
         zeros = [np.zeros(width, own.weight.dtype) for width in widths]
         parts = [z if s.bias is None else s.bias for s, z in zip(siblings, zeros, strict=True)]
@@ -115,10 +124,46 @@ def _merge(graph: Workspace, root: Node, least_saved: int) -> Patch | Refusal | 
     reason = f'{names} all multiply "{x}", so they became one product, split into {widths} columns.'
     return Patch(
         reason,
-        remove=old,
+        remove=[node for sibling in siblings for node in sibling.nodes],
         add=[in_place_of(root, node) for node in new],
         initializers=initializers,
     )
+
+
+def _nodes_saved(siblings: Sequence[_Projection]) -> int:
+    """The merged form is a product and a Split, and an Add if any of them has one."""
+    counts = [len(sibling.nodes) for sibling in siblings]
+    return sum(counts) - max(counts) - 1
+
+
+def _of_one_layer(
+    graph: Workspace, own: _Projection, siblings: list[_Projection]
+) -> list[_Projection]:
+    """Those that lead to the same product as `own`, if such products follow each other. Or all."""
+
+    def next_product(projection: _Projection) -> Node | None:
+        later = islice(_downstream(graph, projection.nodes[-1:]), _LAYER)
+        products = (node for node in later if node.op in ("MatMul", "Gemm"))
+        return next((node for node in products if graph.tensor(node.input(1))), None)
+
+    ends = [next_product(sibling) for sibling in siblings]
+    layers = {end.id: end for end in ends if end}
+    if len(layers) < 2 or all(n.id not in layers for n in _downstream(graph, [*layers.values()])):
+        return siblings
+    own_end = next_product(own)
+    return [sibling for sibling, end in zip(siblings, ends, strict=True) if end is own_end]
+
+
+def _downstream(graph: Workspace, starts: Sequence[Node]) -> Iterator[Node]:
+    """The nodes that depend on the values of `starts`, not just on their sizes, nearest first."""
+    queue, seen = deque(starts), set[int]()
+    while queue:
+        for name in queue.popleft().outputs:
+            for node in graph.consumers(name):
+                if node.id not in seen and node.op not in ("Shape", "Size"):
+                    seen.add(node.id)
+                    queue.append(node)
+                    yield node
 
 
 def _projection(graph: Workspace, node: Node, x: str) -> _Projection | None:
